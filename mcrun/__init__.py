@@ -1,0 +1,26 @@
+"""Monte Carlo reinforcement learning experiments, graded against exact answers.
+
+>>> import mcrun
+>>> result = mcrun.predict(env="blackjack", episodes=10_000)
+>>> result.summary["start_value"], result.values  # doctest: +SKIP
+"""
+
+from mcrun.api import control, evaluate, load, predict, report, sample, solve, sweep
+from mcrun.errors import InputError, Interrupted, McrunError, SimulatorError
+from mcrun.version import __version__
+
+__all__ = [
+    "InputError",
+    "Interrupted",
+    "McrunError",
+    "SimulatorError",
+    "__version__",
+    "control",
+    "evaluate",
+    "load",
+    "predict",
+    "report",
+    "sample",
+    "solve",
+    "sweep",
+]

@@ -1,0 +1,118 @@
+"""The control methods of Sutton and Barto's chapter 5: what each learns from one episode.
+
+G is the return, W the product of the ratios target / behavior after a step, and Q an action's
+estimate. The target is the greedy policy, which shares its probability evenly among ties.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mcrun.algorithms.weights import ONE, Weight, rescaled, times
+from mcrun.arrays import Record, Records
+from mcrun.episodes.acting import UNDECIDED, Actor
+from mcrun.jit import inline
+
+ESTIMATE = np.dtype(
+    [
+        ("Q", np.float64),  # until its first visit, what an untried action counts as
+        ("C", np.float64),  # the sum of the weights
+        ("scale", np.int64),  # of the weights
+        ("visits", np.int64),
+        ("CC", np.float64),  # the sum of each episode's squared weight, for the effective size
+        ("episode", np.int64),  # the latest to visit, with its weight
+        ("episode_C", np.float64),
+    ]
+)
+
+
+class Agent(NamedTuple):
+    estimates: Records  # [pairs + 1]
+    greedy: Actor
+    gamma: float
+    step_size: float  # 0 for an average
+    every_visit: bool
+
+
+@inline
+def on_policy(agent: Agent, steps: Records, recency: float, improving: bool) -> None:
+    """Sections 5.3 and 5.4. Exploring starts and epsilon-greedy differ only in how they act."""
+    G = 0.0
+    for t in range(len(steps) - 1, -1, -1):
+        step = steps[t]
+        G = step.reward + agent.gamma * G
+        if step.counted:
+            _update(agent, agent.estimates[step.pair], G, ONE, recency)
+            if improving:
+                improve(agent, step.state)
+
+
+@inline
+def off_policy_weighted(agent: Agent, steps: Records, recency: float) -> None:
+    """Section 5.7. Nothing before an action that isn't greedy has any weight."""
+    G, W = 0.0, ONE
+    for t in range(len(steps) - 1, -1, -1):
+        step = steps[t]
+        G = step.reward + agent.gamma * G
+        if step.counted:
+            _update(agent, agent.estimates[step.pair], G, W, recency)
+            improve(agent, step.state)
+        if agent.greedy.share[step.pair] == 0:
+            break
+        W = times(W, agent.greedy.share[step.pair] / step.probability)
+
+
+@inline
+def off_policy_ordinary(agent: Agent, steps: Records, recency: float) -> None:
+    """The plain average of WG. A weight of 0 is a sample like any other."""
+    G, W = 0.0, ONE
+    for t in range(len(steps) - 1, -1, -1):
+        step = steps[t]
+        G = step.reward + agent.gamma * G
+        if step.counted:
+            _update(agent, agent.estimates[step.pair], rescaled(W.size * G, W.scale), ONE, recency)
+            improve(agent, step.state)
+        W = times(W, agent.greedy.share[step.pair] / step.probability)
+
+
+@inline
+def _update(agent: Agent, estimate: Record, G: float, W: Weight, recency: float) -> None:
+    """C = C + w, then Q = Q + (w / C)(G - Q), where w is W times the episode's recency."""
+    estimate.visits += 1
+    if estimate.visits == 1 and (agent.step_size == 0 or estimate.Q == -np.inf):
+        estimate.Q = G
+    if agent.step_size > 0:
+        # A weight of W counts as W steps, so no weight can carry Q past G.
+        estimate.Q += (1 - (1 - agent.step_size) ** rescaled(W.size, W.scale)) * (G - estimate.Q)
+        return
+    w = recency * W.size
+    if W.scale != estimate.scale:
+        if W.scale > estimate.scale or estimate.C == 0:
+            factor = rescaled(1.0, min(estimate.scale - W.scale, 0))
+            estimate.C *= factor
+            estimate.CC *= factor * factor
+            estimate.episode_C *= factor
+            estimate.scale = W.scale
+        w = rescaled(w, W.scale - estimate.scale)
+    estimate.C += w
+    estimate.Q += w / estimate.C * (G - estimate.Q)
+    estimate.CC += w * (w + 2 * estimate.episode_C)
+    estimate.episode_C += w
+
+
+@inline
+def improve(agent: Agent, state: int) -> None:
+    """Make the policy greedy in one state."""
+    greedy, estimates = agent.greedy, agent.estimates
+    first, stop = np.uint64(greedy.first_pair[state]), np.uint64(greedy.first_pair[state + 1])
+    best, ties, chosen = -np.inf, 0, first
+    for pair in range(first, stop):
+        best = max(best, estimates[pair].Q)
+    for pair in range(first, stop):
+        ties += estimates[pair].Q == best
+        chosen = max(chosen, pair * np.uint64(estimates[pair].Q == best))
+    if ties == 1 and greedy.sure[state] == np.int64(chosen):
+        return
+    for pair in range(first, stop):
+        greedy.share[pair] = 1 / ties if estimates[pair].Q == best else 0.0
+    greedy.sure[state] = np.int64(chosen) if ties == 1 else UNDECIDED

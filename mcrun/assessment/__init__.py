@@ -1,0 +1,1 @@
+"""Grading against exact answers, and deciding what can be trusted."""

@@ -1,0 +1,55 @@
+"""How far a run is from the exact answer."""
+
+import math
+import threading
+
+import numpy as np
+
+from mcrun.arrays import Floats
+from mcrun.mdp.linear import Budget, TooCostly
+from mcrun.mdp.solver import Solution, Solver
+
+LEAST_WORK = 1e10  # about fifteen seconds: any run may spend this on its exact answer
+WORK_PER_EPISODE = 1000
+CURVE_WORK = 2e9  # for the regret at a run's checkpoints before the last
+
+
+def budget_for(episodes: int) -> Budget:
+    return Budget(LEAST_WORK + WORK_PER_EPISODE * episodes)
+
+
+def rmse(values: Floats, exact: Floats | None) -> float:
+    """Over the states that have both an estimate and an exact value."""
+    if exact is None:
+        return math.nan
+    errors = values - exact
+    errors = errors[~np.isnan(errors)]
+    # hypot doesn't overflow where an ordinary importance sampling estimate is huge.
+    return float(np.hypot.reduce(errors, initial=0)) / len(errors) ** 0.5 if len(errors) else math.nan
+
+
+class Regret:
+    """What a policy loses against the optimal one, from the start."""
+
+    def __init__(self, solver: Solver, optimal: Solution, episodes: int, checkpoints: int) -> None:
+        self.solver, self.episodes = solver, episodes
+        self.best = solver.model.start.value(optimal.values)
+        trial = Budget()
+        if not solver.acyclic:
+            solver.values(optimal.policy, trial)
+        # On a large model, grading every checkpoint would cost far more than the run.
+        self.stride = max(1, math.ceil(trial.spent * checkpoints / CURVE_WORK))
+        self._latest = threading.local()
+
+    def of(self, policy: Floats) -> float:
+        """NaN if the policy may never end, or is too costly to solve."""
+        latest = vars(self._latest)
+        if not latest or not np.array_equal(policy, latest["policy"]):
+            try:
+                values = self.solver.values(policy, budget_for(self.episodes))
+                loss = self.best - self.solver.model.start.value(values)
+            except TooCostly:
+                loss = math.nan
+            rounding = loss <= 1e-12 * abs(self.best)
+            latest.update(policy=policy, regret=0.0 if rounding else loss)
+        return float(latest["regret"])

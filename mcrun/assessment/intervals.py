@@ -1,0 +1,99 @@
+"""95% intervals, and the reasons to withhold one."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtrit
+
+from mcrun.algorithms import averages
+from mcrun.algorithms.weights import UNIT
+from mcrun.arrays import Bools, Floats, Ints, Records
+from mcrun.files.values import finite
+
+FEWEST_EPISODES = 30
+CLEARLY = 4  # standard errors
+
+# In order of precedence. Each completes the sentence "There is no interval, since ...".
+REASONS = {
+    "overflow": "a product of ratios is too large for a float; a weighted method can hold it",
+    "infinite_variance": "the importance weights have infinite variance; use a behavior nearer "
+    "the target",
+    "heavy_weights": "the importance weights are too heavy for this many episodes",
+    "missing_weight": "the mean weight is clearly below 1, so the episodes miss some of what the "
+    "target does",
+    "few_episodes": f"there are fewer than {FEWEST_EPISODES} effective episodes",
+    "equal_returns": "all returns were equal",
+}
+TRUSTED = ""
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """NaN stands for what is unknown or withheld."""
+
+    value: Floats
+    stderr: Floats
+    ci_low: Floats
+    ci_high: Floats
+    visits: Ints
+    ess: Floats
+    withheld: Any  # an array with a key of REASONS, or TRUSTED, for each
+
+
+def assess(values: Records, weights: Records, needs: Floats | float, sampled: bool) -> Estimates:
+    """`needs` is the visits that the weights ask for. `sampled` weights may lack some actions."""
+    value, stderr = averages.means(values), averages.standard_errors(values)
+    ess, visits = averages.effective_sizes(weights), values["visits"]
+    known = values["w"] != 0
+    withheld = np.select(
+        [
+            ~known,
+            np.isnan(value),
+            np.isinf(needs) & known,
+            (visits < needs) & (visits >= FEWEST_EPISODES),
+            lacks_weight(weights) & sampled,
+            ess < FEWEST_EPISODES - 1e-9,
+            stderr == 0,
+            np.isnan(stderr),
+        ],
+        [TRUSTED, *REASONS, "overflow"],
+        TRUSTED,
+    )
+    # A small sample's standard error is still a fair summary; one under wild weights is not.
+    fair = (withheld == TRUSTED) | ((withheld == "few_episodes") & (ess >= 2))
+    stderr = np.where(fair & (stderr > 0), stderr, np.nan)
+    margin = np.where(withheld == TRUSTED, margin_of(stderr, ess), np.nan)
+    return Estimates(value, stderr, value - margin, value + margin, visits, ess, withheld)
+
+
+@np.errstate(all="ignore")
+def mean_weights(weights: Records) -> Floats:
+    mean: Floats = weights["w"] / weights["visits"] * UNIT ** weights["scale"].astype(float)
+    return mean
+
+
+@np.errstate(all="ignore")
+def lacks_weight(weights: Records) -> Bools:
+    """Weights average 1 if the behavior covers the target. Far less shows that it doesn't."""
+    mean, visits = mean_weights(weights), weights["visits"]
+    second = weights["ww"] / weights["w"] ** 2 * visits * mean**2
+    error = np.sqrt(np.fmax(second - mean**2, 0) / visits)
+    short: Bools = mean + CLEARLY * error < 1 - 1e-3
+    return short & (visits >= FEWEST_EPISODES)
+
+
+def margin_of(stderr: Any, size: Any) -> Any:
+    """Half of Student's interval, for a sample of this effective size."""
+    return stdtrit(np.fmax(size - 1, 1), 0.975) * stderr
+
+
+def over_seeds(figures: Floats) -> dict[str, float | None]:
+    """The mean with its t interval. It is unknown if any seed's figure is."""
+    mean = figures.mean()
+    with np.errstate(all="ignore"):
+        varies = len(figures) > 1 and np.ptp(figures) > 0
+        stderr = figures.std(ddof=1) / np.sqrt(len(figures)) if varies else np.nan
+    margin = margin_of(stderr, len(figures))
+    parts = {"estimate": mean, "stderr": stderr, "ci_low": mean - margin, "ci_high": mean + margin}
+    return {name: finite(part) for name, part in parts.items()}

@@ -1,0 +1,1 @@
+"""The built-in problems, and adapters for the ones that users bring."""

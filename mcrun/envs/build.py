@@ -1,0 +1,36 @@
+"""From the parsed `env` key to a problem."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from mcrun.envs.problem import Problem
+from mcrun.envs.registry import ENVIRONMENTS, GYM, Function
+from mcrun.files.inputs import Inputs
+
+
+def build_problem(env: Mapping[str, Any], inputs: Inputs, columns: Mapping[str, Any]) -> Problem:
+    parameters = dict(env)
+    name = parameters.pop("name", None)
+    if name is None:
+        from mcrun.envs.table_model import read_model
+
+        return read_model(env, inputs, columns)
+    if isinstance(name, Function):
+        from mcrun.envs.script import scripted
+
+        return scripted(name, parameters, inputs)
+    if name.startswith(GYM):
+        from mcrun.envs import gym
+
+        return gym.registered(name.removeprefix(GYM), parameters)
+
+    from mcrun.envs.maps import read_drawing
+
+    module, function = ENVIRONMENTS[name].builder.split(":")
+    for key, value in parameters.items():
+        if isinstance(value, Path | list):
+            parameters[key] = read_drawing(key, value, inputs)
+    problem: Problem = getattr(import_module(f"mcrun.envs.{module}"), function)(**parameters)
+    return problem

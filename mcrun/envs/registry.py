@@ -1,0 +1,154 @@
+"""The built-in environments and the `env` key. Plain data: nothing here loads NumPy or Numba."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mcrun.errors import InputError, shown
+from mcrun.files import values
+from mcrun.files.values import Parser, Text, number, whole_number
+
+GYM = "gym:"
+TRACKS = ("bend", "hook")
+
+
+class Parameter(NamedTuple):
+    default: Any
+    parse: Parser
+    help: str
+
+
+@dataclass(frozen=True)
+class Environment:
+    builder: str  # module:function in this package, which takes the parameters
+    summary: str
+    policies: str = ""
+    parameters: dict[str, Parameter] = field(default_factory=dict)
+
+
+def drawing(value: Any) -> Path | list[str]:
+    """A map's rows, or the file that holds them."""
+    if isinstance(value, list | tuple):
+        return [str(row) for row in value]
+    if isinstance(value, str) and ("\n" in value or re.fullmatch(r"[.#A-Z ]+", value)):
+        return value.splitlines()
+    return values.path(value)
+
+
+def track(value: Any) -> Path | list[str] | str:
+    if isinstance(value, str) and re.fullmatch(r"[\w-]+", value):
+        return values.one_of(*TRACKS)(value)
+    return drawing(value)
+
+
+ENVIRONMENTS = {
+    "blackjack": Environment(
+        "blackjack:build",
+        "Example 5.1, with an infinite deck",
+        "stick-12 ... stick-21 (default stick-20)",
+    ),
+    "infinite-variance": Environment(
+        "chains:infinite_variance",
+        "Example 5.5, where ordinary importance sampling has infinite variance",
+        "left (default), right",
+    ),
+    "random-walk": Environment(
+        "chains:random_walk",
+        "a walk from the middle of a line; leaving on the right pays 1",
+        parameters={"size": Parameter(5, whole_number(1, 1_000_000), "number of states")},
+    ),
+    "gridworld": Environment(
+        "gridworld:build",
+        "moves on a text map; by default Example 4.1",
+        "up, right, down, left",
+        {
+            "map": Parameter(
+                ["G...", "....", "....", "...G"],
+                drawing,
+                "text or a file: . floor, # wall, S start, G goal, P pit, C cliff",
+            ),
+            "slip": Parameter(0.0, number(0, 1), "chance of moving to one side instead"),
+            "step_reward": Parameter(-1.0, number(), "for an ordinary move"),
+            "goal_reward": Parameter(None, number(), "for a move to a goal, if not step_reward"),
+            "pit_reward": Parameter(-100.0, number(), "for a move into a pit, which ends it"),
+            "cliff_reward": Parameter(-100.0, number(), "for a fall, back to a start"),
+        },
+    ),
+    "racetrack": Environment(
+        "racetrack:build",
+        "Exercise 5.12: drive to the finish in few steps",
+        parameters={
+            "track": Parameter(TRACKS[0], track, f"{' or '.join(TRACKS)}, or text or a file"),
+            "noise": Parameter(0.1, number(0, 1), "chance that the velocity doesn't change"),
+        },
+    ),
+}
+
+OWN_PROBLEMS = {
+    "model.csv": "a table of state, action, next_state, probability, reward",
+    "gym:Taxi-v4": "a Gymnasium environment with discrete observations and actions",
+    "sim.py:make_env": "your function that returns a Gymnasium-style environment",
+}
+
+
+class Function(NamedTuple):
+    """A function in a user's file."""
+
+    file: Path
+    name: str
+
+
+def parse_env(value: Any) -> dict[str, Any]:
+    """The `env` key as a mapping with `name`, `file` or `transitions`, and every parameter."""
+    given = dict(value) if isinstance(value, Mapping) else {"name": value}
+    kinds = [key for key in ("name", "file", "transitions") if key in given]
+    if not kinds or isinstance(given.get("name"), Mapping | list):
+        raise InputError("use a name, or a mapping with `name`, `file` or `transitions`.")
+    source = given.pop(kinds[0])
+    table_keys: dict[str, Parser] = {"terminal": values.labels}
+    if kinds[0] == "transitions":
+        return {"transitions": _transitions(source), **values.fields(given, table_keys)}
+    if isinstance(source, Function):
+        return {"name": source, **values.typed(given)}
+    if str(source).lower().startswith(GYM):
+        return {"name": GYM + str(source)[len(GYM) :].strip(), **values.typed(given)}
+    if match := re.fullmatch(r"(.+\.py)(?::(\w*))?", str(source), re.IGNORECASE):
+        if not match[2]:
+            raise InputError(f"name the function that makes it, as in {match[1]}:make_env.")
+        file = values.path(Text.at(match[1], getattr(source, "base", Path())))
+        return {"name": Function(file, match[2]), **values.typed(given)}
+    if kinds[0] == "file" or values.looks_like_path(source):
+        return {"file": values.path(source), **values.fields(given, table_keys)}
+    if re.search(r"-v\d+$", str(source)):
+        raise InputError(f"{shown(source)} is unknown. For Gymnasium's, write {GYM}{source}.")
+    name = values.one_of(*ENVIRONMENTS)(source)
+    parameters = ENVIRONMENTS[name].parameters
+    defaults = {key: p.default for key, p in parameters.items() if p.default is not None}
+    parsed = values.fields(given, {key: p.parse for key, p in parameters.items()})
+    return {"name": name, **defaults, **parsed}
+
+
+def _transitions(rows: Any) -> list[dict[str, str]]:
+    columns = ("state", "action", "next_state", "probability", "reward")
+    if not isinstance(rows, list | tuple) or not rows:
+        raise InputError(f"`transitions` must be a list of rows, each [{', '.join(columns)}].")
+    parsers = dict.fromkeys((*columns, "cost"), values.label)
+    records = []
+    for index, row in enumerate(rows, 1):
+        with values.about(f"transitions, row {index}"):
+            if isinstance(row, list | tuple) and len(row) == len(columns):
+                row = dict(zip(columns, row, strict=True))
+            elif isinstance(row, Mapping) and "next_state" not in row:
+                raise InputError("`next_state` is missing. Use null to end the episode.")
+            records.append({"next_state": "", **values.fields(row, parsers)})
+    return records
+
+
+def env_title(env: Mapping[str, Any]) -> str:
+    """A short name, for summaries and folders."""
+    name = env.get("name")
+    if isinstance(name, Function):
+        return f"{name.file.name}:{name.name}"
+    return str(name or (env["file"].name if "file" in env else "transitions"))

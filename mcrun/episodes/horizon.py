@@ -1,0 +1,26 @@
+"""How far episodes are played, so that nothing hangs and no cut is taken for an ending."""
+
+import math
+
+from mcrun.episodes.steps import CUT, FADED, Horizon
+
+LONGEST = 10_000_000  # steps in one episode
+NEGLIGIBLE = 1e-6  # of the largest reward
+
+
+def tail(gamma: float) -> float:
+    """After how many steps all later rewards together are negligible."""
+    if gamma == 1:
+        return math.inf
+    return math.ceil(math.log(NEGLIGIBLE * (1 - gamma)) / math.log(gamma)) if gamma else 0
+
+
+def fades(gamma: float) -> bool:
+    """Whether an episode is long enough for the discount to complete its returns."""
+    return tail(gamma) <= LONGEST // 2
+
+
+def horizon_for(gamma: float, max_steps: int) -> Horizon:
+    if fades(gamma):
+        return Horizon(max_steps, max_steps + int(tail(gamma)), FADED)
+    return Horizon(max_steps, max_steps, CUT)

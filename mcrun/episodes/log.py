@@ -1,0 +1,199 @@
+"""Episodes from a log: a table with one row for each step."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from mcrun.arrays import Bools, Floats, Ints, offsets_of, totals
+from mcrun.episodes import lookup
+from mcrun.episodes.horizon import tail
+from mcrun.episodes.log_order import in_order
+from mcrun.episodes.steps import CUT, ENDED, FADED, STEP, Episodes
+from mcrun.errors import InputError
+from mcrun.files.inputs import Inputs
+from mcrun.files.sheets import ROW
+from mcrun.files.table import Column, Progress, Table, read_table
+from mcrun.mdp.model import Start
+from mcrun.mdp.space import Space, check_size
+
+SMALLEST_PROBABILITY = 1e-30
+
+
+@dataclass(frozen=True)
+class Log:
+    name: str
+    space: Space
+    episodes: Episodes
+    rows: Ints  # [steps]: each one's row in the file
+    has_probabilities: bool
+
+    def error(self, step: int, problem: str) -> InputError:
+        return InputError(f"{self.name}, row {self.rows[step]}: {problem}")
+
+    def first(self, count: int) -> "Log":
+        episodes = self.episodes.part(0, count)
+        return replace(self, episodes=episodes, rows=self.rows[: len(episodes.steps)])
+
+    @cached_property
+    def counts(self) -> Floats:
+        """How often each pair was taken."""
+        pairs = self.space.pairs
+        return np.bincount(self.episodes.steps["pair"], minlength=pairs + 1)[:pairs].astype(float)
+
+    @cached_property
+    def unseen(self) -> Bools:
+        """The pairs that were never taken, although their state was visited."""
+        return (self.counts == 0) & (self.space.per_state(self.counts) > 0)[self.space.pair_state]
+
+    @cached_property
+    def start(self) -> Start:
+        """How the logged episodes began."""
+        first = self.episodes.offsets[:-1]
+        state, reward = (self.episodes.steps[field][first] for field in ("state", "reward"))
+        share = np.bincount(state, minlength=self.space.states + 1) / len(state)
+        settled = reward[state == self.space.states]
+        return Start(share[:-1], ((share[-1], settled.mean()),) if len(settled) else ())
+
+    def mean_probabilities(self) -> Floats:
+        """Each pair's logged probability; 0 if it was never taken."""
+        steps, pairs = self.episodes.steps, self.space.pairs
+        sums = totals(steps["pair"], steps["probability"], pairs + 1)[:pairs]
+        return sums / np.maximum(self.counts, 1)
+
+
+def read_rows(
+    inputs: Inputs,
+    path: Path,
+    state_names: Sequence[str],
+    own_names: Mapping[str, Any],
+    progress: Progress,
+) -> Table:
+    columns = [
+        Column("episode", "text"),
+        Column("action", "label"),
+        Column("reward", "number"),
+        Column("step", "text", optional=True),
+        Column("probability", "number", optional=True),
+        Column("truncated", "flag", optional=True),
+        Column("counted", "flag", optional=True),
+    ]
+    # A column that the user names must be there, even one that logs may go without.
+    columns = [
+        c._replace(headers=(own_names[c.name],), optional=False) if c.name in own_names else c
+        for c in columns
+    ]
+    columns[1:1] = lookup.state_columns(state_names, own_names)
+    table = read_table(inputs, path, columns, progress=progress)
+    table.require("reward")
+    return table
+
+
+def space_of(table: Table, names: Sequence[str], policies: Sequence[Table], fill: bool) -> Space:
+    """The states that a log shows, with the actions that it or the policies give them.
+
+    With `fill`, a state also gets all other actions, unless the logged probabilities show that
+    it has no more.
+    """
+    table = table.where(table.frame["action"].is_not_null().to_numpy())
+    if not table.frame.height:
+        raise InputError(f"{table.sheet.name} has no row with an action. Add some.")
+    table.require(*names)
+    state, rows = table.distinct(names)
+    labels = table.frame.select(names)[rows].cast(pl.String)
+    columns = {name: np.array(labels[name].to_list(), object) for name in names}
+    states = Space.full(columns, ["any"])
+
+    action, logged = table.labels("action")
+    named_actions = [policy.labels("action")[1].drop_nulls() for policy in policies]
+    actions = pl.concat([logged, *named_actions]).unique(maintain_order=True)
+    width = len(actions)
+    pair, firsts = table.distinct([*names, "action"])
+    codes = [state[firsts] * width + action[firsts]]
+    for policy in policies:
+        found = lookup.find_states(states, policy)
+        chosen = policy.frame["action"].cast(pl.String).replace_strict(actions, np.arange(width))
+        codes.append((found * width + chosen.to_numpy())[found != lookup.MISSING])
+    if fill:
+        shown = np.zeros(states.states)
+        if "probability" in table:
+            mean = totals(pair, table.array("probability"), len(firsts)) / np.bincount(pair)
+            shown = totals(state[firsts], mean, states.states)
+        open_states = np.flatnonzero(shown < 1 - 1e-3)
+        check_size(len(open_states) * width)
+        codes.append((open_states[:, None] * width + np.arange(width)).ravel())
+    pairs = np.unique(np.concatenate(codes))
+    check_size(len(pairs))
+    return Space(columns, tuple(actions), offsets_of(pairs // width, states.states), pairs % width)
+
+
+def to_log(table: Table, space: Space, gamma: float) -> Log:
+    order, episode = in_order(table)
+    opens = np.diff(episode, prepend=-1) > 0
+    last = np.append(opens[1:], True)
+    del episode
+
+    def in_file_order(flags: Bools) -> Bools:
+        result = np.empty_like(flags)
+        result[order] = flags
+        return result
+
+    filled = pl.any_horizontal(pl.nth(table.frame.columns.index(n)).is_not_null() for n in (*space.columns, "action"))
+    decides = table.frame.select(filled).to_series().to_numpy()
+    table.refuse(
+        ~decides & ~in_file_order(opens & last),
+        "Only an episode's one and only row may have no state and no action.",
+        *space.columns,
+        "action",
+    )
+    steps = np.zeros(len(order), STEP)
+    decisions = table.where(decides)
+
+    def fill(field: str, values: Any, otherwise: float) -> None:
+        column = np.full(len(order), otherwise, steps[field].dtype)
+        column[decides] = values
+        steps[field] = column[order]
+
+    states = lookup.known_states(space, decisions)
+    fill("state", states, space.states)
+    fill("pair", lookup.known_pairs(space, decisions, states), space.pairs)
+    del states
+    fill("probability", _probabilities(decisions) if "probability" in table else 1.0, 1.0)
+    steps["reward"] = table.array("reward")[order]
+    steps["opens"], steps["continues"], steps["after"] = opens, ~last, last * np.uint8(ENDED)
+    steps["counted"] = _flags(table, "counted", True)[order]
+
+    truncated = _flags(table, "truncated", False)
+    table.refuse(
+        truncated & ~in_file_order(last),
+        "The episode goes on after it. Mark only an episode's last step.",
+        *(["truncated"] if "truncated" in table else []),
+    )
+    if len(stops := np.flatnonzero(truncated[order])):
+        # Steps that don't count may have completed the returns of all that do.
+        bounds = np.concatenate(([-1], np.flatnonzero(steps["counted"] | opens)))
+        uncounted = stops - bounds[np.searchsorted(bounds, stops, side="right") - 1]
+        steps["after"][stops] = np.where(uncounted >= tail(gamma), FADED, CUT)
+    rows = table.array(ROW)[order]
+    return Log(table.sheet.name, space, Episodes.of(steps), rows, "probability" in table)
+
+
+def _probabilities(table: Table) -> Floats:
+    table.require("probability")
+    probability: Floats = table.array("probability")
+    table.refuse(
+        (probability < SMALLEST_PROBABILITY) | (probability > 1),
+        "An action that was taken has a probability above 0 and at most 1.",
+        "probability",
+    )
+    return probability
+
+
+def _flags(table: Table, column: str, default: bool) -> Bools:
+    if column not in table:
+        return np.full(table.frame.height, default)
+    return table.frame[column].fill_null(default).to_numpy()

@@ -1,0 +1,79 @@
+"""The one episode type: a flat array of steps, one whole episode after another."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from mcrun.arrays import Ints, Records
+
+BLOCK_STEPS = 1 << 17  # enough to dwarf the cost of a call, and few enough to stay in the cache
+
+# What comes after a step.
+GOES_ON = 0
+ENDED = 1
+FADED = 2  # nothing, since the discount has made the rest too small to matter
+CUT = 3  # nothing, although the rest would have mattered
+
+# An episode with no decision is one step, whose state and pair are one past the last real ones.
+STEP = np.dtype(
+    [
+        ("state", np.uint32),
+        ("pair", np.uint32),
+        ("reward", np.float64),
+        ("probability", np.float64),  # of the action, under the policy that took it
+        ("continues", np.float32),  # 1 if `after` is GOES_ON, else 0: a factor needs no branch
+        ("after", np.uint8),
+        ("opens", np.uint8),  # 1 at an episode's first step, else 0
+        ("counted", np.bool_),  # if not, the step only completes earlier returns
+    ],
+    align=True,
+)
+
+
+class Horizon(NamedTuple):
+    """How far an episode is played."""
+
+    counted: int  # the steps whose visits count
+    limit: int  # the step at which play stops
+    after: int  # what the stop means: FADED or CUT
+
+
+@dataclass(frozen=True)
+class Episodes:
+    steps: Records
+    count: int
+    faded: int = 0
+    cut: int = 0
+
+    @classmethod
+    def of(cls, steps: Records) -> "Episodes":
+        after = np.bincount(steps["after"], minlength=CUT + 1).tolist()
+        return cls(steps, len(steps) - after[GOES_ON], after[FADED], after[CUT])
+
+    @cached_property
+    def offsets(self) -> Ints:
+        """Where each episode begins, and where the last one ends."""
+        return np.append(np.flatnonzero(self.steps["opens"]), len(self.steps))
+
+    def part(self, first: int, stop: int) -> "Episodes":
+        """The episodes numbered from `first` up to `stop`."""
+        stop = min(stop, self.count)
+        if first == 0 and stop == self.count:
+            return self
+        steps = self.steps[self.offsets[first] : self.offsets[stop]]
+        return Episodes.of(steps) if self.faded or self.cut else Episodes(steps, stop - first)
+
+    def blocks(self, steps: int = BLOCK_STEPS) -> list["Episodes"]:
+        """The episodes in parts of about this many steps."""
+        marks = np.searchsorted(self.offsets, np.arange(0, len(self.steps) + steps, steps))
+        bounds = np.unique(np.minimum(marks, self.count)).tolist()
+        return [self.part(first, stop) for first, stop in pairwise(bounds)]
+
+    def without_cut(self) -> "Episodes":
+        if not self.cut:
+            return self
+        ended = self.steps["after"][self.offsets[1:] - 1] != CUT
+        return Episodes.of(self.steps[np.repeat(ended, np.diff(self.offsets))])

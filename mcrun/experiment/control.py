@@ -1,0 +1,189 @@
+"""`control`: a learned policy, and how much it loses against the optimal one."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from mcrun.algorithms.controller import Controller, Settings
+from mcrun.arrays import Floats
+from mcrun.assessment.grading import Regret, rmse
+from mcrun.episodes.chance import stream
+from mcrun.episodes.simulator import Stepper
+from mcrun.episodes.steps import CUT, STEP, Horizon
+from mcrun.episodes.world import World, world_of
+from mcrun.experiment.learning import Learning
+from mcrun.experiment.plan import Plan
+from mcrun.experiment.plan_play import never_ends
+from mcrun.experiment.tables import Tables, curve_table
+from mcrun.mdp.model import Start
+from mcrun.mdp.solver import Solver
+from mcrun.watch import Watch
+
+LOGGED_EPISODES_PER_CALL = 50_000
+UNENDED_EPISODES = 200  # a simulator that ends none of so many is taken never to end
+
+Teach = Callable[[int], None]  # learns from some episodes, toward this many in all
+
+
+class Control(Learning):
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        self.settings = _settings(plan)
+        self.regret: Regret | None = None
+        self._optimal: Tables = {}
+        if not (model := plan.problem.model):
+            return
+        solver = Solver(model, self.config["gamma"])
+        if not (optimal := self.solve(solver.optimise)):
+            return
+        self.regret = Regret(solver, optimal, self.config["episodes"], len(plan.checkpoints))
+        self._optimal = {"optimal": self.labels.chosen(solver.best_pairs(optimal))}
+        epsilon = 0 if self.settings.algorithm.off_policy else self.settings.epsilon[1]
+        soft = self.solve(lambda budget: solver.optimise(budget, epsilon)) if epsilon else optimal
+        self.grade_against(soft)
+
+    def shared_tables(self) -> Tables:
+        return self._optimal
+
+    @cached_property
+    def _world(self) -> World:
+        assert self.plan.played
+        return world_of(self.plan.played, self.settings.algorithm.exploring)
+
+    def run(self, seed: int, watch: Watch, jobs: int) -> Tables | None:
+        controller = Controller(self.space, self.settings, stream(seed))
+        now, checkpoints = controller.now, self.plan.checkpoints
+        curve: list[tuple[float, ...]] = []
+        played = marked = late_cuts = 0
+        with self._teacher(controller, seed, watch) as (teach, start):
+            for index, checkpoint in enumerate(checkpoints):
+                cuts = int(now["cut"])
+                while played < checkpoint and not watch.stop.is_set():
+                    teach(checkpoint)
+                    watch.advance(int(now["episodes"]) - played)
+                    played = int(now["episodes"])
+                if played == marked and not curve:
+                    return None
+                last = watch.stop.is_set() or played == checkpoints[-1]
+                conclusion = controller.conclude()
+                graded = self.regret and (last or index % self.regret.stride == 0)
+                figures = (
+                    start().value(conclusion.values),
+                    rmse(conclusion.values, self.exact.values if self.exact else None),
+                    self.regret.of(conclusion.policy) if self.regret and graded else math.nan,
+                )
+                if played > marked:
+                    curve.append((played, now["return_sum"] / (played - marked), *figures))
+                    late_cuts = now["cut"] - cuts
+                marked, now["return_sum"] = played, 0
+                if last:
+                    break
+
+        visits, sizes = controller.estimates["visits"][:-1], controller.effective_sizes()
+        state_visits = self.space.per_state(visits).astype(np.int64)
+        state_sizes = self.space.per_state(np.where(conclusion.policy > 0, conclusion.policy * sizes, 0))
+        row = {
+            "seed": seed,
+            "episodes": played,
+            "steps": int(now["steps"]),
+            "cut_episodes": int(now["cut"]),
+            "unestimated_states": self.unestimated(conclusion.values, controller.seen_states()),
+            **dict(zip(("start_value", "rmse", "regret"), figures, strict=True)),
+            "late_cut_episodes": int(late_cuts),
+        }
+        exact = self.exact
+        tables = {
+            "values": self.labels.by_state(
+                seed, _columns(conclusion.values, state_visits, state_sizes, exact and exact.values)
+            ),
+            "action_values": self.labels.by_pair(
+                seed, _columns(conclusion.action_values, visits, sizes, exact and exact.action_values)
+            ),
+            "policy": self.labels.policy(seed, conclusion.policy),
+            "curve": curve_table(seed, ("mean_return", "start_value", "rmse", "regret"), curve),
+            "runs": pl.DataFrame([row]),
+        }
+        return tables | self.trajectories(seed, conclusion.policy)
+
+    @contextmanager
+    def _teacher(
+        self, controller: Controller, seed: int, watch: Watch
+    ) -> Iterator[tuple[Teach, Callable[[], Start]]]:
+        """Where the episodes come from, and how they begin."""
+        log, model, simulator = self.plan.log, self.plan.played, self.plan.problem.simulator
+        now, algorithm = controller.now, self.settings.algorithm
+
+        def replay(until: int) -> None:
+            assert log
+            first = int(now["episodes"])
+            episodes = log.episodes.part(first, min(until, first + LOGGED_EPISODES_PER_CALL))
+            controller.learn(episodes.steps.copy())
+
+        def step(until: int) -> None:
+            rows = stepper.play(controller.horizon, float(now["epsilon"]), algorithm.exploring)
+            controller.learn(np.array(rows, STEP))
+            if algorithm.off_policy and now["faded"] == now["episodes"] == patience:
+                raise never_ends(self.config, "the simulator's episodes")
+
+        if log:
+            yield replay, lambda: log.start
+        elif model:
+            yield lambda until: controller.play(self._world, until), lambda: model.start
+        else:
+            assert simulator
+            patience = min(UNENDED_EPISODES, self.config["episodes"])
+            with simulator.opened(seed) as env:
+                stepper = Stepper(simulator, env, seed, controller.behavior, watch.stop)
+                yield step, stepper.start
+
+    def warnings(self, runs: pl.DataFrame) -> list[str]:
+        found = []
+        if runs["late_cut_episodes"].sum():
+            found.append(
+                f"{runs['cut_episodes'].to_numpy().max():,} episodes were cut"
+                f"{self.in_worst_seed(runs)}, some of them near the end of the run. Only the visits "
+                "of their first halves count, with the rewards seen."
+            )
+        if self.regret and (unknown := np.isnan(runs["regret"].to_numpy()).sum()):
+            seeds = f" in {unknown:,} of the seeds" if runs.height > 1 else ""
+            why = "may loop for ever" if self.config["gamma"] == 1 else "is too costly to solve"
+            found.append(f"The regret is unknown{seeds}: the learned policy {why}.")
+        if self.config["algo"] == "offpolicy-ordinary" and self.exact and self.exact.values.max() < 0:
+            found.append(
+                "All values are negative here, and the zeros in an ordinary average then favour "
+                "the worst actions. offpolicy-weighted doesn't have this fault."
+            )
+        return found
+
+
+def _columns(values: Floats, visits: Any, sizes: Floats, exact: Any) -> dict[str, Any]:
+    """The returns come from changing policies, so no standard error would be true."""
+    ess = np.where(visits > 0, sizes, 0)
+    blank = dict.fromkeys(("stderr", "ci_low", "ci_high"))
+    return {"value": values, **blank, "visits": visits, "ess": ess, "exact": exact}
+
+
+def _settings(plan: Plan) -> Settings:
+    config, epsilon = plan.config, plan.config["epsilon"] or 0.0
+    first_policy = plan.problem.space.uniform() if plan.target is None else plan.target
+    omitted = plan.problem.space.per_state(first_policy)[plan.problem.space.pair_state] == 0
+    return Settings(
+        algorithm=config.algorithm,
+        episodes=config["episodes"],
+        gamma=config["gamma"],
+        every_visit=config["visit"] == "every",
+        epsilon=(epsilon["start"], epsilon["end"]) if isinstance(epsilon, dict) else (epsilon,) * 2,
+        recency=config["recency"] or 0.0,
+        step_size=config["step_size"] or 0.0,
+        initial_value=-math.inf if config["initial_value"] is None else config["initial_value"],
+        rounds=config["rounds"] or 0,
+        horizon=plan.horizon or Horizon(0, 0, CUT),
+        highest_limit=plan.highest_limit,
+        first_policy=np.where(omitted, plan.problem.space.uniform(), first_policy),
+        behavior=None if plan.log else plan.behavior,
+    )

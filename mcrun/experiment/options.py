@@ -1,0 +1,36 @@
+"""The choices that change no number."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mcrun.files import values
+
+
+@dataclass(frozen=True)
+class Options:
+    out: Path | None = None
+    write: bool = False  # to a folder under results/, where there is no `out`
+    force: bool = False
+    format: str = "csv"
+    jobs: int = 1
+    trace: bool = False
+    scheduler: str | None = None
+
+
+def parse_options(out: Any = None, format: Any = "csv", jobs: Any = None, **others: Any) -> Options:
+    with values.about("--format"):
+        format = values.one_of("csv", "json")(format)
+    with values.about("--jobs"):
+        jobs = usable_cores() if jobs is None else values.whole_number(1, 1024)(jobs)
+    with values.about("--out"):
+        if out is not None:
+            values.path(out)
+            out = Path(out).expanduser()
+    return Options(out=out, format=format, jobs=jobs, **others)
+
+
+def usable_cores() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1

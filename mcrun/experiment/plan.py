@@ -1,0 +1,89 @@
+"""A plan: a config with its problem built, its policies read, and all of it checked."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from mcrun.arrays import Bools, Floats
+from mcrun.envs.build import build_problem
+from mcrun.envs.problem import Problem
+from mcrun.episodes.log import Log
+from mcrun.episodes.steps import Horizon
+from mcrun.errors import InputError
+from mcrun.experiment.config import Config
+from mcrun.experiment.identity import fingerprint
+from mcrun.experiment.policies import Policies, resolve_start
+from mcrun.files.inputs import Inputs
+from mcrun.mdp.model import Model
+
+MAX_TABLE_ROWS = 50_000_000  # runs × (states + pairs + checkpoints)
+
+
+@dataclass
+class Plan:
+    config: Config
+    inputs: Inputs
+    problem: Problem
+    policies: Policies
+    target: Floats | None = None  # in control, the policy to begin with
+    behavior: Floats | None = None
+    candidates: dict[str, Floats] = field(default_factory=dict)  # of `evaluate`
+    log: Log | None = None
+    played: Model | None = None  # the model as simulated: a loop that can't pay is an ending
+    horizon: Horizon | None = None
+    highest_limit: int = 0  # up to which control may raise the horizon's limit
+    reachable: Bools | None = None  # None where only playing can tell
+    warnings: list[str] = field(default_factory=list)
+
+    @cached_property
+    def checkpoints(self) -> list[int]:
+        episodes, wanted = self.config["episodes"], self.config["checkpoints"]
+        if isinstance(wanted, int):
+            wanted = _log_spaced(episodes, wanted)
+        return [*(point for point in wanted or () if point < episodes), episodes]
+
+    def identity(self, *without: str) -> str:
+        """A hash of everything that decides the numbers."""
+        settings = {key: value for key, value in self.config.settings.items() if key not in without}
+        names = list(self.candidates)  # they come from file names, which otherwise don't count
+        return fingerprint([self.config.command, settings, names, self.problem.sources], self.inputs)
+
+    def check_size(self) -> None:
+        runs, space = self.config["runs"] or 1, self.problem.space
+        rows = runs * (space.states + space.pairs + len(self.checkpoints))
+        if rows > MAX_TABLE_ROWS:
+            self.config.refuse(
+                "runs",
+                f"{runs:,} runs would write {rows:,} rows, and the limit is {MAX_TABLE_ROWS:,}. "
+                f"Use at most {MAX_TABLE_ROWS * runs // rows:,} runs.",
+            )
+
+
+def _log_spaced(episodes: int, count: int) -> list[int]:
+    """`count` different episode numbers, or all of them if there are no more."""
+    points = [0]
+    for left in range(min(count, episodes), 0, -1):
+        ratio = (episodes / points[-1]) ** (1 / left) if points[-1] else 1
+        points.append(min(max(points[-1] + 1, round(points[-1] * ratio)), episodes - left + 1))
+    return points[1:-1]
+
+
+def problem_of(config: Config, inputs: Inputs) -> Problem:
+    """The config's environment, with its start."""
+    own_names = config["columns"] or {}
+    with config.about("env"):
+        # With a log, the own name of the state is the log's, and may be several columns.
+        for_model = {k: v for k, v in own_names.items() if isinstance(v, str)}
+        problem = build_problem(config["env"], inputs, for_model)
+    if not config["start"]:
+        return problem
+    with config.about("start"):
+        start = resolve_start(config["start"], problem.space, inputs, own_names)
+        if problem.model:
+            return replace(problem, model=replace(problem.model, start=start))
+        assert problem.simulator
+        if not problem.simulator.observation:
+            raise InputError(
+                f"{problem.simulator.name} can't be placed in a state. Give it a method "
+                "`set_state(observation)`, or remove `start`."
+            )
+        return replace(problem, simulator=replace(problem.simulator, start=start))

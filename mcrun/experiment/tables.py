@@ -1,0 +1,55 @@
+"""Result tables. Arrays hold NaN for what is unknown; `without_nan` makes it null at the end."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from mcrun.arrays import Bools, Floats
+from mcrun.episodes.lookup import label_frame
+from mcrun.mdp.space import Space
+
+Tables = dict[str, pl.DataFrame]
+
+
+class Labels:
+    """Puts the names of states and actions beside their numbers."""
+
+    def __init__(self, space: Space) -> None:
+        self.states = label_frame(space)
+        actions = pl.Series("action", space.actions, pl.String).gather(space.pair_action)
+        self.pairs = self.states[space.pair_state].with_columns(actions)
+
+    def by_state(self, seed: int | None, columns: Mapping[str, Any]) -> pl.DataFrame:
+        return _joined(seed, self.states, columns)
+
+    def by_pair(self, seed: int | None, columns: Mapping[str, Any]) -> pl.DataFrame:
+        return _joined(seed, self.pairs, columns)
+
+    def policy(self, seed: int | None, policy: Floats) -> pl.DataFrame:
+        return self.by_pair(seed, {"probability": policy}).filter(policy > 0)
+
+    def chosen(self, pairs: Bools) -> pl.DataFrame:
+        return self.pairs.filter(pairs)
+
+
+def _joined(seed: int | None, labels: pl.DataFrame, columns: Mapping[str, Any]) -> pl.DataFrame:
+    size = labels.height
+    first = [] if seed is None else [pl.Series("seed", np.full(size, seed))]
+    numbers = [
+        pl.Series(name, np.full(size, np.nan) if column is None else np.ascontiguousarray(column))
+        for name, column in columns.items()
+    ]
+    return pl.DataFrame([*first, *labels.get_columns(), *numbers])
+
+
+def curve_table(seed: int, names: Iterable[str], rows: list[tuple[Any, ...]]) -> pl.DataFrame:
+    """Each row begins with its episode."""
+    episodes, *figures = np.array(rows, np.float64).T.copy()
+    columns = {"seed": np.full(len(rows), seed), "episode": episodes.astype(np.int64)}
+    return pl.DataFrame(columns | dict(zip(names, figures, strict=True)))
+
+
+def stacked(runs: list[Tables]) -> Tables:
+    return {name: pl.concat([tables[name] for tables in runs]) for name in runs[0]}

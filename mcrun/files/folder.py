@@ -1,0 +1,157 @@
+"""Results folders: they appear whole or not at all, and never cost a user a file."""
+
+import json
+import os
+import shutil
+import sys
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from mcrun.errors import InputError, listed
+from mcrun.files.inputs import name_of
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+SUMMARY = "summary.json"
+PRIVATE = ".mcrun-"  # begins the name of work in progress
+LITTER = (PRIVATE, ".DS_Store", "Thumbs.db")
+
+Manifest = dict[str, Any]
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    """The record of which experiment a folder holds, and which of its files mcrun wrote."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        if manifest["format"] > FORMAT:
+            raise InputError(f"{name_of(folder)} was written by a newer mcrun. Upgrade to open it.")
+        # A folder may come from someone else, and these files get opened and removed.
+        names = [*manifest["files"], *manifest["folders"], *manifest["tables"]]
+        plain = all(Path(name).name == name and name not in ("", "..") for name in names)
+        return dict(manifest) if plain and manifest["experiment"] else None
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_whole(path, (json.dumps(value, indent=1, allow_nan=False) + "\n").encode())
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    draft = path.with_name(PRIVATE + uuid.uuid4().hex)
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """One writer at a time. The lock dies with its process, so `kill -9` leaves none behind."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+class Folder:
+    """Where one experiment's results go. Making one checks that they can."""
+
+    def __init__(self, path: Path, experiment: str, force: bool = False) -> None:
+        self.path, self.experiment, self.force = path, experiment, force
+        try:
+            nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
+            tempfile.TemporaryFile(dir=nearest, prefix=PRIVATE).close()
+            if path.exists():
+                with locked(path):
+                    self._admit([SUMMARY, MANIFEST, "config.yaml"])
+        except OSError as error:
+            raise InputError(
+                f"--out: can't write to {name_of(path)}: {error.strerror}. Choose another folder."
+            ) from None
+
+    @contextmanager
+    def draft(self) -> Iterator[Path]:
+        """An empty folder on the same disk, to fill and then `publish`."""
+        beside = self.path if self.path.exists() else self.path.absolute().parent
+        draft = beside / (PRIVATE + uuid.uuid4().hex)
+        draft.mkdir(parents=True)
+        try:
+            yield draft
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+    def publish(self, draft: Path, manifest: Manifest) -> bool:
+        """Move the draft into place, unless it is incomplete and a complete result is there."""
+        names = sorted((file.name for file in draft.iterdir()), key=lambda name: name == SUMMARY)
+        manifest = {"folders": [], "tables": {}, **manifest, "files": names}
+        manifest |= {"format": FORMAT, "experiment": self.experiment}
+        write_json(draft / MANIFEST, manifest)
+        if not self.path.exists():
+            try:
+                draft.rename(self.path)
+                return True
+            except OSError:
+                if not self.path.is_dir():  # otherwise another command just got there first
+                    raise
+        with locked(self.path):
+            old = self._admit(names) or {**manifest, "files": [], "complete": False}
+            if old["complete"] and not manifest["complete"]:
+                return False
+            same = old["experiment"] == self.experiment
+            if same:
+                manifest["folders"] = sorted({*old["folders"], *manifest["folders"]})
+            # Until the last file is in, the folder owns all of them and claims to be nothing.
+            both = {"files": sorted({*old["files"], *names}), "complete": False}
+            write_json(self.path / MANIFEST, old | both)
+            if not same:
+                remove_results(self.path, old)
+            for name in set(old["files"]) - set(names):
+                (self.path / name).unlink(missing_ok=True)
+            for name in names:
+                (draft / name).replace(self.path / name)
+            write_json(self.path / MANIFEST, manifest)
+        return True
+
+    def _admit(self, names: list[str]) -> Manifest | None:
+        """The manifest of what is there, if `names` may be written over it."""
+        old, here = read_manifest(self.path), name_of(self.path)
+        present = {file.name for file in self.path.iterdir() if not file.name.startswith(LITTER)}
+        if present and not self.force and (old is None or old["experiment"] != self.experiment):
+            holds, fix = ("another experiment", "replace") if old else ("other files", "add to")
+            raise InputError(
+                f"--out: {here} holds {holds}. Choose a new or empty folder, or {fix} what is "
+                "there with --force."
+            )
+        if foreign := (present & set(names)) - ({MANIFEST, *old["files"]} if old else set()):
+            raise InputError(
+                f"--out: {here} holds {listed(sorted(foreign))}, which mcrun didn't write and "
+                "won't replace. Move that away, or choose another folder."
+            )
+        return old
+
+
+def remove_results(folder: Path, manifest: Manifest) -> None:
+    """Remove the files that a manifest lists, and the results folders that it lists."""
+    for name in sorted(manifest["files"], key=lambda name: name != SUMMARY):
+        (folder / name).unlink(missing_ok=True)
+    for inner in (folder / name for name in manifest["folders"]):
+        if not inner.is_symlink() and (inner_manifest := read_manifest(inner)):
+            remove_results(inner, inner_manifest)
+            (inner / MANIFEST).unlink()
+            if not any(inner.iterdir()):
+                inner.rmdir()

@@ -1,0 +1,58 @@
+"""The files that an experiment reads."""
+
+import hashlib
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mcrun.errors import InputError
+
+MAX_FILE_BYTES = 1_000_000_000
+
+
+@dataclass
+class Inputs:
+    """Reads each file once and keeps it.
+
+    What is hashed is then what was used, and the files can travel to a worker with no shared disk.
+    """
+
+    contents: dict[Path, bytes] = field(default_factory=dict)
+    _digests: dict[Path, str] = field(default_factory=dict)
+
+    def read(self, path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
+        if path not in self.contents:
+            try:
+                with path.open("rb") as file:
+                    # A pipe or a device has no size until it is read.
+                    too_large = os.fstat(file.fileno()).st_size > limit
+                    content = b"" if too_large else file.read(-1 if path.is_file() else limit + 1)
+            except OSError as error:
+                raise InputError(
+                    f"can't read {name_of(path)}: {error.strerror}. Check the path: in a config "
+                    "it is relative to that config, and in a flag to the working directory."
+                ) from None
+            if too_large or len(content) > limit:
+                raise InputError(
+                    f"{name_of(path)} is larger than the limit of {limit / 1e6:,g} MB for this "
+                    "kind of file. Large tables belong in CSV or Parquet files of up to 1,000 MB."
+                )
+            self.contents[path] = content
+        return self.contents[path]
+
+    def text(self, path: Path, limit: int = MAX_FILE_BYTES) -> str:
+        from bs4 import UnicodeDammit
+
+        content = self.read(path, limit)
+        return UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+
+    def digest(self, path: Path) -> str:
+        if path not in self._digests:
+            self._digests[path] = hashlib.sha256(self.read(path)).hexdigest()
+        return self._digests[path]
+
+
+def name_of(path: Path) -> str:
+    """A path as the user would type it."""
+    here = Path.cwd()
+    return str(path.relative_to(here) if path.is_relative_to(here) else path)

@@ -1,0 +1,1 @@
+"""Models, policies and the exact solver. Nothing here reads or writes a file."""

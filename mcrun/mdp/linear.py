@@ -1,0 +1,97 @@
+"""Sparse linear systems, solved within a budget.
+
+Elimination is quick where states lie along a line or a grid, and hopeless where all are a few
+steps apart. Iteration is the other way round. So the cost of elimination is estimated first.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csgraph
+from scipy.sparse import linalg as sparse
+
+from mcrun.arrays import Floats
+from mcrun.errors import McrunError
+
+ITERATIONS = 100  # between checks of the answer
+TRIES = 3  # such rounds before elimination is preferred, if it is feasible
+MAX_ROUNDS = 1000
+MAX_ELIMINATION = 2e10  # beyond it the factors may not fit in memory
+RESIDUAL = 1e-14
+
+
+class TooCostly(McrunError):
+    """The exact answer would take more work than is allowed."""
+
+
+@dataclass
+class Budget:
+    """Work in multiplications, not seconds, so that every machine reaches the same result."""
+
+    limit: float = math.inf
+    spent: float = 0.0
+
+    def spend(self, work: float) -> None:
+        self.spent += work
+        if self.spent > self.limit:
+            raise TooCostly("solving this model exactly would cost far more than the run.")
+
+
+def solve_linear(matrix: Any, right: Floats, budget: Budget) -> Floats:
+    """The x with `matrix` @ x = `right`, where `matrix` is the identity less transitions."""
+    scale = np.abs(right).max(initial=0.0)
+    if scale == 0:
+        return np.zeros(len(right))
+    elimination = _elimination_cost(matrix)
+    round_cost = ITERATIONS * (2 * matrix.nnz + 12 * len(right) + 30_000)
+    affordable = elimination <= min(MAX_ELIMINATION, budget.limit - budget.spent)
+    rounds = min(TRIES, int(elimination / round_cost / TRIES)) if affordable else MAX_ROUNDS
+    answer = np.zeros(len(right))
+    for _ in range(rounds):
+        steps: list[None] = []
+        residual = right - matrix @ answer
+        size = np.abs(residual).max()
+        with np.errstate(all="ignore"):
+            correction, _ = sparse.bicgstab(
+                matrix,
+                residual / size,
+                rtol=1e-15 * scale / size,
+                maxiter=ITERATIONS,
+                callback=lambda _, steps=steps: steps.append(None),
+            )
+        budget.spend(round_cost * (len(steps) + 1) / ITERATIONS)
+        if not np.isfinite(correction).all():
+            break
+        answer = answer + size * correction
+        if np.abs(right - matrix @ answer).max() <= RESIDUAL * max(scale, np.abs(answer).max()):
+            return answer
+    if elimination > MAX_ELIMINATION:
+        raise TooCostly("the exact solver's iterations don't settle on this model.")
+    budget.spend(elimination)
+    try:
+        # The diagonal dominates, so pivoting would only add fill.
+        answer = sparse.splu(matrix.tocsc(), diag_pivot_thresh=0).solve(right)
+    except RuntimeError:
+        raise TooCostly("episodes end too rarely for an exact answer in floats.") from None
+    return answer
+
+
+def _elimination_cost(matrix: Any) -> float:
+    size = matrix.shape[0]
+    if size <= 300:
+        return float(size**3 / 10)
+    links = (abs(matrix) + abs(matrix.T)).tocsr()
+    # A few states that most others lead to, such as restarts, cost little when taken last.
+    ordinary = np.diff(links.indptr) <= 10 * math.sqrt(size)
+    hubs = size - ordinary.sum()
+    if hubs == size:
+        return float(size**3 / 10)
+    links = links[ordinary][:, ordinary]
+    order = csgraph.reverse_cuthill_mckee(links, symmetric_mode=True)
+    banded = links[order][:, order].tocoo()
+    reach = np.zeros(len(order), np.int64)
+    np.maximum.at(reach, banded.row, banded.row - banded.col)
+    # Against timings on grids, a tenth of the banded count is one multiplication of an iteration.
+    return float((((reach + hubs) ** 2.0).sum() + hubs**3.0) / 10 + 100 * matrix.nnz)

@@ -1,0 +1,180 @@
+"""Exact values of a policy, and optimal policies."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array, eye_array
+
+from mcrun.arrays import Bools, Floats, Ints
+from mcrun.errors import InputError
+from mcrun.jit import inline, kernel
+from mcrun.mdp.graph import Graph, lasting_pairs
+from mcrun.mdp.linear import Budget, solve_linear
+from mcrun.mdp.model import END, Model
+
+SWEEPS = 30  # of value iteration between exact evaluations: they carry good news a long way
+TIE = 1e-12  # a relative difference that is only rounding
+
+
+@dataclass(frozen=True)
+class Solution:
+    """NaN stands where a policy has no value."""
+
+    values: Floats
+    action_values: Floats
+    policy: Floats
+
+
+class _Arrays(NamedTuple):
+    first_pair: Ints
+    first_outcome: Ints
+    probability: Floats
+    next_state: Ints
+    reward: Floats
+    gamma: float
+
+
+class Solver:
+    def __init__(self, model: Model, gamma: float) -> None:
+        self.model, self.gamma, self.space = model, gamma, model.space
+        self.graph = Graph(model)
+        component, moves = self.graph.component, self.graph.targets != self.graph.end
+        # Where every move leads to a lower number, one pass in that order gives exact values.
+        self.acyclic = bool(
+            (component[self.graph.sources[moves]] > component[self.graph.targets[moves]]).all()
+        )
+        self._order = np.argsort(component[:-1], kind="stable")
+        self._arrays = _Arrays(
+            self.space.first_pair,
+            model.first_outcome,
+            model.probability,
+            model.next_state,
+            model.reward,
+            float(gamma),
+        )
+
+    def values(self, policy: Floats, budget: Budget) -> Floats:
+        """NaN from where the policy may reach a state that it omits, or pay for ever."""
+        model, states = self.model, self.space.states
+        if self.acyclic:
+            budget.spend(len(model.reward))
+            values = np.zeros(states + 1)  # END picks the last
+            _evaluate_in_order(self._arrays, self._order, policy, values)
+            return values[:-1]
+
+        budget.spend(30 * len(model.reward))
+        graph = Graph(model, policy > 0)
+        undefined = self.space.per_state(policy) == 0
+        undefined = graph.leads_to(undefined | graph.endless if self.gamma == 1 else undefined)
+        unknown = ~undefined & ~graph.idle
+        chance = policy[model.outcome_pair] * model.probability
+        moves = (chance > 0) & (model.next_state != END)
+        transitions = csr_array(
+            (chance[moves], (model.outcome_state[moves], model.next_state[moves])), (states, states)
+        )[unknown][:, unknown]
+        rewards = self.space.per_state(model.per_pair(chance * model.reward))[unknown]
+        values = np.where(undefined, np.nan, 0.0)
+        matrix = eye_array(len(rewards), format="csr") - self.gamma * transitions
+        values[unknown] = solve_linear(matrix, rewards, budget) + 0.0
+        return values
+
+    def evaluate(self, policy: Floats, budget: Budget) -> Solution:
+        values = self.values(policy, budget)
+        return Solution(values, self.model.action_values(values, self.gamma), policy)
+
+    def optimise(self, budget: Budget, epsilon: float = 0.0) -> Solution:
+        """The best policy among those that act at random a fraction `epsilon` of the time.
+
+        Policy iteration. It begins with a policy that has a value and changes an action only for
+        a strictly better one, so it never drifts into a loop of tied actions.
+        """
+        choice = self._first_choice()
+        earlier = np.full(self.space.states, -np.inf)
+        while True:
+            policy = self.space.softened(self.space.deterministic(choice), epsilon)
+            solution = self.evaluate(policy, budget)
+            if np.isnan(solution.values).any():
+                # Only a loop that gains on average can strictly improve on ending.
+                state = int(np.argmax(Graph(self.model, policy > 0).endless))
+                raise self._not_finite(state, "a policy can collect rewards for ever")
+            scale = np.abs(solution.values).max()
+            if (solution.values - earlier).max() <= 1e-15 * scale:
+                return solution
+            earlier, estimates, changes = solution.values, np.append(solution.values, 0.0), 0
+            for sweep in range(SWEEPS):
+                budget.spend(2 * len(self.model.reward))
+                order = self._order[::-1].copy() if sweep % 2 else self._order
+                changes += _improve(self._arrays, order, epsilon, 1e-15 * scale, estimates, choice)
+                if not changes:
+                    return solution
+                if self.acyclic:
+                    break
+
+    def best_pairs(self, optimal: Solution) -> Bools:
+        """The actions that are as good as the best, but for rounding."""
+        best = optimal.values[self.space.pair_state]
+        slack = 1e-9 * np.abs(best) + 1e-13 * np.abs(best).max()
+        return optimal.action_values >= best - slack
+
+    def _first_choice(self) -> Ints:
+        """For each state, a pair that heads for the end, or stays in a loop that pays nothing."""
+        model, space = self.model, self.space
+        if self.acyclic:
+            return space.first_pair[:-1].copy()
+        resting = np.zeros(space.pairs, np.bool_)
+        if self.gamma == 1:
+            resting = lasting_pairs(model, model.per_pair(model.reward != 0) == 0)
+        steps = self.graph.steps_to(np.append(space.pair_state[resting], self.graph.end))
+        if self.gamma == 1 and np.isinf(steps).any():
+            state = int(np.argmax(np.isinf(steps) & self.graph.trapped))
+            raise self._not_finite(state, "no policy can end the episode or stop the rewards")
+        nearer = np.append(steps, 0)[model.next_state] < steps[model.outcome_state]
+        merit = model.per_pair(model.probability * nearer) + 2 * resting
+        self._order = np.lexsort((steps, self.graph.component[:-1]))
+        return np.lexsort((-merit, space.pair_state))[space.first_pair[:-1]]
+
+    def _not_finite(self, state: int, why: str) -> InputError:
+        return InputError(
+            f"the optimal values aren't finite at gamma 1: from {self.space.name_state(state)} "
+            f"{why}. Set `gamma` below 1, such as 0.95, or give the problem an ending."
+        )
+
+
+@inline
+def _action_value(model: _Arrays, pair: int, values: Floats) -> float:
+    value = 0.0
+    for outcome in range(model.first_outcome[pair], model.first_outcome[pair + 1]):
+        following = model.gamma * values[model.next_state[outcome]]
+        value += model.probability[outcome] * (model.reward[outcome] + following)
+    return value
+
+
+@kernel
+def _evaluate_in_order(model: _Arrays, order: Ints, policy: Floats, values: Floats) -> None:
+    for state in order:
+        value, covered = 0.0, False
+        for pair in range(model.first_pair[state], model.first_pair[state + 1]):
+            if policy[pair] > 0:
+                value += policy[pair] * _action_value(model, pair, values)
+                covered = True
+        values[state] = value if covered else np.nan
+
+
+@kernel
+def _improve(
+    model: _Arrays, order: Ints, epsilon: float, noise: float, values: Floats, choice: Ints
+) -> int:
+    """One sweep of value iteration that keeps `choice` on a tie. Returns how many changed."""
+    changes = 0
+    for state in order:
+        first, stop = model.first_pair[state], model.first_pair[state + 1]
+        best, total = _action_value(model, choice[state], values), 0.0
+        for pair in range(first, stop):
+            value = _action_value(model, pair, values)
+            total += value
+            if value > best + TIE * abs(best) + noise:
+                best, choice[state] = value, pair
+                changes += 1
+        values[state] = (1 - epsilon) * best + epsilon * total / (stop - first)
+    return changes

@@ -1,0 +1,82 @@
+"""The states of a problem and the actions that each allows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mcrun.arrays import Floats, Ints, groups_of, totals
+from mcrun.errors import InputError, shown
+
+MAX_PAIRS = 5_000_000
+
+
+@dataclass(frozen=True)
+class Space:
+    """States and their actions, with no dynamics: all that a learner may know of a problem.
+
+    A *pair* is a state with one of its actions. Pairs are numbered state by state, and a policy
+    is an array with one probability for each.
+    """
+
+    columns: dict[str, NDArray[Any]]  # each [states]: whole numbers, or text as objects
+    actions: tuple[str, ...]
+    first_pair: Ints  # [states + 1]
+    pair_action: Ints  # [pairs], an index into `actions`
+
+    @classmethod
+    def full(cls, columns: dict[str, NDArray[Any]], actions: Sequence[str]) -> "Space":
+        """A space in which every state has every action."""
+        states = len(next(iter(columns.values())))
+        check_size(states * len(actions))
+        first_pair = np.arange(states + 1) * len(actions)
+        return cls(columns, tuple(actions), first_pair, np.tile(np.arange(len(actions)), states))
+
+    @property
+    def states(self) -> int:
+        return len(self.first_pair) - 1
+
+    @property
+    def pairs(self) -> int:
+        return len(self.pair_action)
+
+    @cached_property
+    def pair_state(self) -> Ints:
+        return groups_of(self.first_pair)
+
+    def per_state(self, by_pair: NDArray[Any]) -> Floats:
+        """The sum over each state's pairs."""
+        return totals(self.pair_state, by_pair, self.states)
+
+    def uniform(self) -> Floats:
+        return 1.0 / np.diff(self.first_pair)[self.pair_state]
+
+    def deterministic(self, chosen_pairs: Ints) -> Floats:
+        policy = np.zeros(self.pairs)
+        policy[chosen_pairs] = 1.0
+        return policy
+
+    def softened(self, policy: Floats, epsilon: float) -> Floats:
+        """`policy`, but with a uniformly random action a fraction `epsilon` of the time."""
+        return (1 - epsilon) * policy + epsilon * self.uniform()
+
+    def name_state(self, state: int) -> str:
+        if len(self.columns) == 1:
+            return f"state {shown(next(iter(self.columns.values())).item(state))}"
+        labels = (f"{name} {shown(column.item(state))}" for name, column in self.columns.items())
+        return f"state ({', '.join(labels)})"
+
+    def name_pair(self, pair: int) -> str:
+        action = self.actions[self.pair_action[pair]]
+        return f"action {shown(action)} in {self.name_state(self.pair_state[pair])}"
+
+
+def check_size(pairs: int) -> None:
+    if pairs > MAX_PAIRS:
+        raise InputError(
+            f"the problem has {pairs:,} state-action pairs, and the limit is {MAX_PAIRS:,}. "
+            "Use fewer or coarser states."
+        )

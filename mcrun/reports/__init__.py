@@ -1,0 +1,1 @@
+"""Figures and the HTML page, drawn from a results folder alone."""

@@ -1,0 +1,1 @@
+"""Grids of experiments: planning, workers, resuming and comparing."""
