@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 File = str | PathLike[str]
 
-_OPTIONS = ("out", "force", "format", "jobs", "trace", "scheduler")
+_OPTIONS = ("out", "force", "format", "jobs", "trace", "dry_run", "scheduler")
 
 
 def predict(config: File | None = None, **keys: Any) -> "Result":

@@ -145,7 +145,9 @@ def _record(learner: Learner, index: int, value: float, weight: Weight, episode:
     if learner.weighted:
         add(learner.values[index], value, weight, episode, learner.every_visit)
     else:
-        _record_product(learner, index, rescaled(value * weight.size, weight.scale), weight, episode)
+        _record_product(
+            learner, index, rescaled(value * weight.size, weight.scale), weight, episode
+        )
 
 
 @inline

@@ -50,7 +50,9 @@ _AVERAGING = ("visit", "recency", "step_size", "initial_value")
 ALGORITHMS = {
     "predict": (
         Algorithm("first-visit", "the mean return after first visits", ("cut",), "on_policy"),
-        Algorithm("every-visit", "the mean return after all visits", ("cut",), "on_policy", "every"),
+        Algorithm(
+            "every-visit", "the mean return after all visits", ("cut",), "on_policy", "every"
+        ),
         Algorithm(
             "exploring-starts",
             "action values, by starting from every state and action",

@@ -25,7 +25,9 @@ def rmse(values: Floats, exact: Floats | None) -> float:
     errors = values - exact
     errors = errors[~np.isnan(errors)]
     # hypot doesn't overflow where an ordinary importance sampling estimate is huge.
-    return float(np.hypot.reduce(errors, initial=0)) / len(errors) ** 0.5 if len(errors) else math.nan
+    return (
+        float(np.hypot.reduce(errors, initial=0)) / len(errors) ** 0.5 if len(errors) else math.nan
+    )
 
 
 class Regret:

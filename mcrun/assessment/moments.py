@@ -75,7 +75,9 @@ class Transitions:
 
     def _add(self, pair: Records, following: Records, amount: Floats, rho: Floats) -> None:
         for power, sums in enumerate(self.sums):
-            self.sums[power] = sums + csr_array((amount * rho**power, (pair, following)), sums.shape)
+            self.sums[power] = sums + csr_array(
+                (amount * rho**power, (pair, following)), sums.shape
+            )
 
     @np.errstate(all="ignore")
     def needs(self, start: Start, gamma: float) -> Needs:

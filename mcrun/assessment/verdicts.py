@@ -52,7 +52,9 @@ class Score:
     largest_share: float
 
 
-def score(log: Log, episodes: Episodes, target: Floats | None, gamma: float, covered: bool) -> Score:
+def score(
+    log: Log, episodes: Episodes, target: Floats | None, gamma: float, covered: bool
+) -> Score:
     """`target` None scores the logging policy, whose ratios are all 1."""
     estimates = {}
     needs = {1.0: 0.0, gamma: 0.0}
@@ -63,7 +65,9 @@ def score(log: Log, episodes: Episodes, target: Floats | None, gamma: float, cov
         needs = {discount: transitions.needs(log.start, discount).start for discount in needs}
 
     for name in ("ordinary", "weighted", "per-decision"):
-        algorithm = find_algorithm("predict", "first-visit" if target is None else f"offpolicy-{name}")
+        algorithm = find_algorithm(
+            "predict", "first-visit" if target is None else f"offpolicy-{name}"
+        )
         ratios = np.ones(log.space.pairs) if target is None else target
         learned = Predictor(algorithm, log.space, ratios, gamma, every_visit=False)
         for block in episodes.blocks():

@@ -41,8 +41,10 @@ def registered(env_id: str, parameters: Mapping[str, Any]) -> Problem:
     with problem.simulator.opened(0) as env:
         model = _faithful_model(env, problem.simulator)
         layout = _layout(env)
-    return replace(problem, layout=layout) if model is None else Problem(
-        model.space, model, layout=layout
+    return (
+        replace(problem, layout=layout)
+        if model is None
+        else Problem(model.space, model, layout=layout)
     )
 
 
@@ -168,7 +170,9 @@ def _agrees(
     for pair, counts in seen.items():
         tries = counts.total()
         for result, count in counts.items():
-            chance = sum(p for p, *row in (outcomes(*pair) if pair else starts) if (*row,) == result)
+            chance = sum(
+                p for p, *row in (outcomes(*pair) if pair else starts) if (*row,) == result
+            )
             spread = math.sqrt(tries * chance * abs(1 - chance))
             if chance == 0 or abs(count - tries * chance) > PROBE_SIGMAS * (spread + 1):
                 return False

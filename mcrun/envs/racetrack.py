@@ -25,7 +25,9 @@ COLUMNS = ("row", "col", "v_row", "v_col")
 class Track:
     def __init__(self, rows: list[str]) -> None:
         self.cells = cells_of(rows)
-        self.starts: list[State] = [(*at, 0, 0) for at, symbol in self.cells.items() if symbol == "S"]
+        self.starts: list[State] = [
+            (*at, 0, 0) for at, symbol in self.cells.items() if symbol == "S"
+        ]
 
     def steer(self, state: State, action: str) -> State:
         """Speeds stay from 0 to 4. Off the start line, an action that would stop the car fails."""
@@ -51,7 +53,9 @@ class Track:
     def results(self, state: State) -> list[State | None]:
         """The equally likely results of one move. None is the finish."""
         cell, symbol = self.move(state)
-        return [None] if symbol == "F" else [*self.starts] if symbol == "#" else [(*cell, *state[2:])]
+        return (
+            [None] if symbol == "F" else [*self.starts] if symbol == "#" else [(*cell, *state[2:])]
+        )
 
 
 def build(track: Drawing | str, noise: float) -> Problem:
@@ -92,7 +96,9 @@ def _drive(course: Track, numbers: dict[State, int], policy: Floats) -> list[dic
         while outcome is None:
             steered = course.steer(state, list(ACTIONS)[likeliest[numbers[state]]])
             cell, symbol = course.move(steered)
-            outcome = {"F": "finish", "#": "crash"}.get(symbol, None if any(steered[2:]) else "stall")
+            outcome = {"F": "finish", "#": "crash"}.get(
+                symbol, None if any(steered[2:]) else "stall"
+            )
             cells.append(cell)
             state = (*cell, *steered[2:])
         rows += [

@@ -15,7 +15,7 @@ from typing import Any
 from mcrun.envs.gym import stepped
 from mcrun.envs.problem import Problem
 from mcrun.envs.registry import Function
-from mcrun.episodes.simulator import users_code
+from mcrun.episodes.simulator import ONE_AT_A_TIME, users_code
 from mcrun.errors import InputError, suggest
 from mcrun.files.inputs import Inputs, name_of
 
@@ -34,7 +34,9 @@ def scripted(function: Function, parameters: Mapping[str, Any], inputs: Inputs) 
     try:
         inspect.signature(factory).bind(**parameters)
     except TypeError as error:
-        raise InputError(f"{name}: {function.name}() {error}. Check the keys under `env`.") from None
+        raise InputError(
+            f"{name}: {function.name}() {error}. Check the keys under `env`."
+        ) from None
 
     def make() -> Any:
         with neighbours.importable():
@@ -55,14 +57,15 @@ class _Neighbours(MetaPathFinder, Loader):
     @contextmanager
     def importable(self) -> Iterator[None]:
         """Another experiment may have other modules of the same names, so these don't stay."""
-        sys.modules.update(self.modules)
-        sys.meta_path.insert(0, self)
-        try:
-            yield
-        finally:
-            sys.meta_path.remove(self)
-            for name in self.modules:
-                sys.modules.pop(name, None)
+        with ONE_AT_A_TIME:
+            sys.modules.update(self.modules)
+            sys.meta_path.insert(0, self)
+            try:
+                yield
+            finally:
+                sys.meta_path.remove(self)
+                for name in self.modules:
+                    sys.modules.pop(name, None)
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         if "." in name and name.partition(".")[0] not in self.modules:

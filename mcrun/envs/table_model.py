@@ -35,7 +35,9 @@ def read_model(env: Mapping[str, Any], inputs: Inputs, own_names: Mapping[str, A
     else:
         table = records_table("transitions", env["transitions"], COLUMNS)
     if ("reward" in table) == ("cost" in table):
-        raise InputError(f"{table.sheet.name} needs either a `reward` or a `cost` column, not both.")
+        raise InputError(
+            f"{table.sheet.name} needs either a `reward` or a `cost` column, not both."
+        )
     payment = "reward" if "reward" in table else "cost"
     table.require("state", "action", "probability", payment)
     table = _without_terminal_rows(table, env.get("terminal", []), payment)

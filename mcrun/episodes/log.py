@@ -142,7 +142,9 @@ def to_log(table: Table, space: Space, gamma: float) -> Log:
         result[order] = flags
         return result
 
-    filled = pl.any_horizontal(pl.nth(table.frame.columns.index(n)).is_not_null() for n in (*space.columns, "action"))
+    filled = pl.any_horizontal(
+        pl.nth(table.frame.columns.index(n)).is_not_null() for n in (*space.columns, "action")
+    )
     decides = table.frame.select(filled).to_series().to_numpy()
     table.refuse(
         ~decides & ~in_file_order(opens & last),

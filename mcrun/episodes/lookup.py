@@ -33,7 +33,8 @@ def state_columns(names: Sequence[str], own_names: Mapping[str, Any]) -> list[Co
 def label_frame(space: Space) -> pl.DataFrame:
     """One row for each state."""
     return pl.DataFrame(
-        pl.Series(name, column.tolist(), pl.String) if column.dtype == object
+        pl.Series(name, column.tolist(), pl.String)
+        if column.dtype == object
         else pl.Series(name, column)
         for name, column in space.columns.items()
     )
@@ -77,7 +78,9 @@ def known_pairs(space: Space, table: Table, states: Ints) -> Ints:
         row, state = int(unknown[0]), states[unknown[0]]
         allowed = space.pair_action[space.first_pair[state] : space.first_pair[state + 1]]
         advice = suggest(typed[int(number[row])], [space.actions[a] for a in allowed])
-        raise table.error(row, f"There is none such in {space.name_state(state)}. {advice}", "action")
+        raise table.error(
+            row, f"There is none such in {space.name_state(state)}. {advice}", "action"
+        )
     return pairs
 
 

@@ -20,6 +20,8 @@ from mcrun.files.values import MAX_REWARD
 from mcrun.mdp.model import Start
 from mcrun.mdp.space import Space
 
+ONE_AT_A_TIME = threading.RLock()  # a user's code may use state that the whole process shares
+
 Row = tuple[int, int, float, float, int, int, bool, bool]  # a step's fields, in order
 
 
@@ -36,17 +38,17 @@ class Simulator:
     @contextmanager
     def opened(self, seed: int) -> Iterator[Any]:
         """A fresh environment. Many draw from the global generators, so those are seeded too."""
-        before = random.getstate(), np.random.get_state()
-        random.seed(seed)
-        np.random.seed(np.random.SeedSequence(seed, spawn_key=[1]).generate_state(4))
-        try:
-            with users_code(self.name):
+        with ONE_AT_A_TIME, users_code(self.name):
+            before = random.getstate(), np.random.get_state()
+            random.seed(seed)
+            np.random.seed(np.random.SeedSequence(seed, spawn_key=[1]).generate_state(4))
+            try:
                 env = self.make()
                 yield env
                 getattr(env, "close", lambda: None)()
-        finally:
-            random.setstate(before[0])
-            np.random.set_state(before[1])
+            finally:
+                random.setstate(before[0])
+                np.random.set_state(before[1])
 
 
 class Stepper:

@@ -49,7 +49,9 @@ class Request:
             advice = f"Give it as the flag --{key}." if flag else suggest(key, KEYS)
             raise InputError(f"{origin or 'the call'}: unknown key {shown(key)}. {advice}")
         if rest:
-            value = _nested(key, self.given.get(key), [rest] if key == "sweep" else rest.split("."), value)
+            value = _nested(
+                key, self.given.get(key), [rest] if key == "sweep" else rest.split("."), value
+            )
             origin = " and ".join(filter(None, (self.origins.get(key), origin)))
         return replace(self, given=self.given | {key: value}, origins=self.origins | {key: origin})
 
@@ -132,11 +134,15 @@ def configure(command: str, request: Request) -> Config:
     if candidates is not None:
         with request.about("policy"):
             several = isinstance(candidates, list | tuple)
-            given["policy"] = [parse_policy(one) for one in (candidates if several else [candidates])]
+            given["policy"] = [
+                parse_policy(one) for one in (candidates if several else [candidates])
+            ]
     config = Config(command, given, request)
     if command in COMMANDS and given.pop("command", command) != command:
         stated = request.parsed("command")
-        config.refuse("command", f"this config is for `mcrun {stated}`. Run that, or remove the key.")
+        config.refuse(
+            "command", f"this config is for `mcrun {stated}`. Run that, or remove the key."
+        )
     given.pop("command", None)
 
     used, logged = set(COMMAND_KEYS[command]), "log" in given and "log" in COMMAND_KEYS[command]
@@ -176,7 +182,9 @@ def _algorithm(config: Config, logged: bool) -> Algorithm:
         default = "offpolicy-weighted"
     with config.about("algo"):
         algorithm = find_algorithm(config.command, config["algo"] or default)
-        if logged and (algorithm.exploring or (config.command == "control" and not algorithm.off_policy)):
+        if logged and (
+            algorithm.exploring or (config.command == "control" and not algorithm.off_policy)
+        ):
             raise InputError(
                 f"{algorithm.name} chooses its own actions, so it can't learn from a log. "
                 "Use offpolicy-weighted."
@@ -192,11 +200,15 @@ def _algorithm(config: Config, logged: bool) -> Algorithm:
 def _check(config: Config) -> None:
     """What is wrong only together with other keys."""
     if config["behavior"] == "estimate" and not config["log"]:
-        config.refuse("behavior", "`estimate` counts the actions in a log. Give `log`, or a policy.")
+        config.refuse(
+            "behavior", "`estimate` counts the actions in a log. Give `log`, or a policy."
+        )
     if config["epsilon"] == 0 and config.algorithm.off_policy:
         config.refuse("epsilon", "with 0 the behavior never tries other actions. Use more than 0.")
     if config["rounds"] and config["rounds"] > config["episodes"]:
-        config.refuse("rounds", f"{config['rounds']} rounds need as many episodes. Use fewer rounds.")
+        config.refuse(
+            "rounds", f"{config['rounds']} rounds need as many episodes. Use fewer rounds."
+        )
     if config.command == "evaluate" and not config["log"]:
         raise InputError("evaluate needs a log. Give its path.")
     if config.command == "evaluate" and not config["policy"]:

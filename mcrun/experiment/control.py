@@ -86,7 +86,9 @@ class Control(Learning):
 
         visits, sizes = controller.estimates["visits"][:-1], controller.effective_sizes()
         state_visits = self.space.per_state(visits).astype(np.int64)
-        state_sizes = self.space.per_state(np.where(conclusion.policy > 0, conclusion.policy * sizes, 0))
+        state_sizes = self.space.per_state(
+            np.where(conclusion.policy > 0, conclusion.policy * sizes, 0)
+        )
         row = {
             "seed": seed,
             "episodes": played,
@@ -102,7 +104,8 @@ class Control(Learning):
                 seed, _columns(conclusion.values, state_visits, state_sizes, exact and exact.values)
             ),
             "action_values": self.labels.by_pair(
-                seed, _columns(conclusion.action_values, visits, sizes, exact and exact.action_values)
+                seed,
+                _columns(conclusion.action_values, visits, sizes, exact and exact.action_values),
             ),
             "policy": self.labels.policy(seed, conclusion.policy),
             "curve": curve_table(seed, ("mean_return", "start_value", "rmse", "regret"), curve),
@@ -153,7 +156,11 @@ class Control(Learning):
             seeds = f" in {unknown:,} of the seeds" if runs.height > 1 else ""
             why = "may loop for ever" if self.config["gamma"] == 1 else "is too costly to solve"
             found.append(f"The regret is unknown{seeds}: the learned policy {why}.")
-        if self.config["algo"] == "offpolicy-ordinary" and self.exact and self.exact.values.max() < 0:
+        if (
+            self.config["algo"] == "offpolicy-ordinary"
+            and self.exact
+            and self.exact.values.max() < 0
+        ):
             found.append(
                 "All values are negative here, and the zeros in an ordinary average then favour "
                 "the worst actions. offpolicy-weighted doesn't have this fault."

@@ -80,7 +80,9 @@ class Evaluation(Job):
         for name, found in self.scores.items():
             for reason, why in WHY.items():
                 if which := [key for key, e in found.estimates.items() if e.withheld == reason]:
-                    estimators = "" if len(which) == len(found.estimates) else f" by {', '.join(which)}"
+                    estimators = (
+                        "" if len(which) == len(found.estimates) else f" by {', '.join(which)}"
+                    )
                     warnings.append(f"{name} has no interval{estimators}: {why}.")
             if name in self.plan.candidates:
                 warnings += unseen_warning(log, self.plan.candidates[name], name)

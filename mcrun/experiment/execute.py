@@ -20,6 +20,8 @@ from mcrun.experiment.config import Config
 from mcrun.experiment.job import Job
 from mcrun.experiment.options import Options
 from mcrun.experiment.plan import Plan
+from mcrun.experiment.plan_log import plan_log
+from mcrun.experiment.plan_play import plan_play
 from mcrun.experiment.result import Result
 from mcrun.experiment.tables import Tables
 from mcrun.files.folder import FORMAT, SUMMARY, Folder, write_json
@@ -42,9 +44,6 @@ VERSIONS = {
 
 
 def make_plan(config: Config, inputs: Inputs, watch: Watch) -> Plan:
-    from mcrun.experiment.plan_log import plan_log
-    from mcrun.experiment.plan_play import plan_play
-
     return plan_log(config, inputs, watch) if config["log"] else plan_play(config, inputs)
 
 
@@ -77,11 +76,18 @@ def execute(config: Config, options: Options, watch: Watch) -> Result:
 def choose_folder(options: Options, name: str, experiment: str) -> Folder | None:
     if options.out is None and not options.write:
         return None
-    return Folder(options.out or identity.default_folder(name, experiment), experiment, options.force)
+    return Folder(
+        options.out or identity.default_folder(name, experiment), experiment, options.force
+    )
 
 
 def collect(
-    job: Job, pieces: Iterable[Tables], folder: Folder | None, extension: str, began: float
+    job: Job,
+    pieces: Iterable[Tables],
+    folder: Folder | None,
+    extension: str,
+    began: float,
+    **manifest: Any,
 ) -> Result:
     """Take a job's tables into a folder or, with none, into memory."""
     kept: dict[str, list[pl.DataFrame]] = defaultdict(list)
@@ -90,7 +96,7 @@ def collect(
         for piece in pieces:
             for name, table in piece.items():
                 table = without_nan(table)
-                if folder:
+                if folder and (name != "runs" or job.config["algo"]):
                     writer.append(name, table)
                 if not folder or name == "runs" or name not in kept:
                     kept[name].append(table)
@@ -104,15 +110,22 @@ def collect(
         writer.finish()
         settings = job.config.command, job.config.settings
         result = Result(summary, layout, folder.path, writer.schemas, first_pieces=tables)
-        publish(result, folder, draft, identity.config_text(*settings, folder.path))
+        publish(result, folder, draft, identity.config_text(*settings, folder.path), **manifest)
     return result
 
 
-def publish(result: Result, folder: Folder, draft: Path, config: str, **manifest: Any) -> None:
+def publish(
+    result: Result,
+    folder: Folder,
+    draft: Path,
+    config: str,
+    supersede: bool = False,
+    **manifest: Any,
+) -> None:
     (draft / "config.yaml").write_text(config, "utf-8")
     write_json(draft / SUMMARY, result.summary)
     manifest |= {"complete": result.summary["complete"], "layout": result.layout}
-    if not folder.publish(draft, manifest | {"tables": result.files}):
+    if not folder.publish(draft, manifest | {"tables": result.files}, supersede):
         result.summary["warnings"].append(
             "The folder holds a complete result of this experiment, which was kept instead."
         )

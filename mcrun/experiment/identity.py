@@ -29,6 +29,13 @@ def with_paths(value: Any, spell: Callable[[Path], str]) -> Any:
     return value if isinstance(value, int | float | None) else str(value)
 
 
+def files_of(value: Any) -> list[Path]:
+    if isinstance(value, Mapping | list | tuple):
+        parts = value.values() if isinstance(value, Mapping) else value
+        return [path for part in parts for path in files_of(part)]
+    return [value] if isinstance(value, Path) else []
+
+
 def fingerprint(value: Any, inputs: Inputs) -> str:
     """A hash in which a file counts by its contents, wherever it lies."""
     plain = with_paths(value, inputs.digest)

@@ -28,7 +28,11 @@ class Job(ABC):
         if not self.plan.problem.trajectories:
             return {}
         rows = self.plan.problem.trajectories(policy)
-        return {"trajectories": pl.DataFrame(rows if seed is None else [{"seed": seed} | r for r in rows])}
+        return {
+            "trajectories": pl.DataFrame(
+                rows if seed is None else [{"seed": seed} | r for r in rows]
+            )
+        }
 
     @abstractmethod
     def pieces(self, watch: Watch, jobs: int) -> Iterator[Tables]: ...

@@ -48,7 +48,8 @@ def _start(value: Any) -> Any:
     if not states:
         raise InputError("the list is empty. Name a state.")
     return [
-        {label(k): label(v) for k, v in state.items()} if isinstance(state, Mapping)
+        {label(k): label(v) for k, v in state.items()}
+        if isinstance(state, Mapping)
         else label(state)
         for state in states
     ]

@@ -89,7 +89,9 @@ class Learning(Job, ABC):
 
     def summary(self, runs: pl.DataFrame) -> dict[str, Any]:
         def figures(column: str) -> Floats:
-            return runs[column].cast(pl.Float64).to_numpy() if column in runs else np.array([np.nan])
+            return (
+                runs[column].cast(pl.Float64).to_numpy() if column in runs else np.array([np.nan])
+            )
 
         start = over_seeds(figures("start_value"))
         if runs.height == 1:

@@ -16,6 +16,7 @@ class Options:
     format: str = "csv"
     jobs: int = 1
     trace: bool = False
+    dry_run: bool = False
     scheduler: str | None = None
 
 

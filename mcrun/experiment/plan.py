@@ -45,7 +45,9 @@ class Plan:
         """A hash of everything that decides the numbers."""
         settings = {key: value for key, value in self.config.settings.items() if key not in without}
         names = list(self.candidates)  # they come from file names, which otherwise don't count
-        return fingerprint([self.config.command, settings, names, self.problem.sources], self.inputs)
+        return fingerprint(
+            [self.config.command, settings, names, self.problem.sources], self.inputs
+        )
 
     def check_size(self) -> None:
         runs, space = self.config["runs"] or 1, self.problem.space
@@ -73,7 +75,10 @@ def problem_of(config: Config, inputs: Inputs) -> Problem:
     with config.about("env"):
         # With a log, the own name of the state is the log's, and may be several columns.
         for_model = {k: v for k, v in own_names.items() if isinstance(v, str)}
-        problem = build_problem(config["env"], inputs, for_model)
+        key = repr((config["env"], for_model))
+        if key not in inputs.built:  # a sweep asks for the same problem many times
+            inputs.built = {key: build_problem(config["env"], inputs, for_model)}
+        problem: Problem = inputs.built[key]
     if not config["start"]:
         return problem
     with config.about("start"):

@@ -122,7 +122,8 @@ def _read(
     log = logs.to_log(table, problem.space, config["gamma"])
     if (config["episodes"] or 0) > log.episodes.count:
         config.refuse(
-            "episodes", f"{log.name} has only {log.episodes.count:,}. Remove the key to use them all."
+            "episodes",
+            f"{log.name} has only {log.episodes.count:,}. Remove the key to use them all.",
         )
     return problem, log.first(config["episodes"] or log.episodes.count)
 
@@ -143,7 +144,9 @@ def _candidate_names(config: Config, specs: list[Any]) -> list[str]:
     # The policies of two runs are both called policy.csv, so their folders tell them apart.
     repeated = {name for name, count in Counter([*names, LOGGED]).items() if count > 1}
     names = [
-        f"{file[0].parent.name}/{name}" if name in repeated and (file := policy_file(spec)) else name
+        f"{file[0].parent.name}/{name}"
+        if name in repeated and (file := policy_file(spec))
+        else name
         for name, spec in zip(names, specs, strict=True)
     ]
     if len(set(names)) < len(names):
@@ -153,7 +156,9 @@ def _candidate_names(config: Config, specs: list[Any]) -> list[str]:
 
 def _set_behavior(plan: Plan, log: Log, off_policy: bool) -> None:
     config, space, steps = plan.config, log.space, log.episodes.steps
-    if len({squeezed(a) for a in space.actions if a.isalpha()}) < sum(map(str.isalpha, space.actions)):
+    if len({squeezed(a) for a in space.actions if a.isalpha()}) < sum(
+        map(str.isalpha, space.actions)
+    ):
         plan.warnings.append("Some actions differ only in letter case, and count as different.")
     if config["behavior"] == "estimate":
         plan.behavior = log.counts / np.maximum(space.per_state(log.counts), 1)[space.pair_state]

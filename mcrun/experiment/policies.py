@@ -55,7 +55,9 @@ class Policies:
                 Column("probability", "number", optional=True),
                 Column("seed", "label", optional=True),
             ]
-            columns = lookup.state_columns(state_names, self.own_names) + named(columns, self.own_names)
+            columns = lookup.state_columns(state_names, self.own_names) + named(
+                columns, self.own_names
+            )
             table = _one_seed(read_table(self.inputs, path, columns), seed)
             table.require(*state_names, "action")
             self._tables[file] = table
@@ -82,7 +84,9 @@ class Policies:
 
 
 def _one_seed(table: Table, seed: int | None) -> Table:
-    seeds = table.frame["seed"].cast(pl.String) if "seed" in table else pl.Series([], dtype=pl.String)
+    seeds = (
+        table.frame["seed"].cast(pl.String) if "seed" in table else pl.Series([], dtype=pl.String)
+    )
     present = seeds.drop_nulls().unique(maintain_order=True).to_list()
     if seed is None and len(present) > 1:
         raise InputError(
@@ -90,7 +94,9 @@ def _one_seed(table: Table, seed: int | None) -> Table:
             f"in {{file: {table.sheet.name}, seed: {present[0]}}}."
         )
     if seed is not None and str(seed) not in present:
-        raise InputError(f"{table.sheet.name} has no seed {seed}; it has {listed(present) or 'none'}.")
+        raise InputError(
+            f"{table.sheet.name} has no seed {seed}; it has {listed(present) or 'none'}."
+        )
     return table if seed is None else table.where((seeds == str(seed)).fill_null(False).to_numpy())
 
 
@@ -100,7 +106,10 @@ def _from_table(table: Table, space: Space, from_log: bool) -> Floats:
     states = lookup.known_states(space, table)
     pairs = lookup.known_pairs(space, table, states)
     table.refuse(
-        ~pl.Series(pairs).is_first_distinct(), "It is listed twice. Keep one.", *space.columns, "action"
+        ~pl.Series(pairs).is_first_distinct(),
+        "It is listed twice. Keep one.",
+        *space.columns,
+        "action",
     )
     probability = _probabilities(table)
     sums = totals(states, probability, space.states)

@@ -131,7 +131,9 @@ class Prediction(Learning):
             "rmse": error,
             "start_value": start_value,
             **{n: math.nan if index is None else getattr(found, n)[index] for n in INTERVAL},
-            "withheld": "unestimated" if math.isnan(start_value) and reason != "overflow" else reason,
+            "withheld": "unestimated"
+            if math.isnan(start_value) and reason != "overflow"
+            else reason,
             **{reason: int((withheld == reason).sum()) for reason in REASONS},
         }
         return {
@@ -145,7 +147,9 @@ class Prediction(Learning):
 
     def warnings(self, runs: pl.DataFrame) -> list[str]:
         found = []
-        for value, reason in runs.select("start_value", "withheld").unique(maintain_order=True).rows():
+        for value, reason in (
+            runs.select("start_value", "withheld").unique(maintain_order=True).rows()
+        ):
             if finite(value) is None:
                 found.append(f"The start value is unknown: {START_REASONS[reason]}.")
             elif reason and runs.height == 1:
@@ -153,7 +157,9 @@ class Prediction(Learning):
         for reason, why in REASONS.items():
             if count := runs[reason].to_numpy().max():
                 where = self.in_worst_seed(runs)
-                found.append(f"No interval for {count:,} of the state and action values{where}: {why}.")
+                found.append(
+                    f"No interval for {count:,} of the state and action values{where}: {why}."
+                )
         found += cut_warning(int(runs["cut_episodes"].sum()), self.config["cut"])
         if self.plan.log and self.algorithm.off_policy:
             found += unseen_warning(self.plan.log, self.target, "The target")

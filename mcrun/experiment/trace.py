@@ -29,7 +29,9 @@ Row = dict[str, Any]
 
 def check_traceable(plan: Plan) -> None:
     if not plan.log:
-        raise InputError("--trace shows the updates of a log. Give --log; `mcrun sample` writes one.")
+        raise InputError(
+            "--trace shows the updates of a log. Give --log; `mcrun sample` writes one."
+        )
     if len(plan.log.rows) > MAX_STEPS:
         raise InputError(
             f"--trace: {plan.log.name} has {len(plan.log.rows):,} steps, and the limit is "
@@ -52,9 +54,15 @@ def trace(job: Job) -> pl.DataFrame:
         for t, pair, update in tracer.updates(steps):
             *state, action = job.labels.pairs.row(pair)
             names = [*state, action] if update.pop("table") == "Q" else state
-            place = {"episode": number + 1, "step": t, "row": int(job.plan.log.rows[episodes.offsets[number] + t])}
+            place = {
+                "episode": number + 1,
+                "step": t,
+                "row": int(job.plan.log.rows[episodes.offsets[number] + t]),
+            }
             of = f"{'Q' if len(names) > len(state) else 'V'}({', '.join(map(str, names))})"
-            rows.append(place | {"reward": steps["reward"][t], "return": returns[t], "of": of} | update)
+            rows.append(
+                place | {"reward": steps["reward"][t], "return": returns[t], "of": of} | update
+            )
     return without_nan(pl.DataFrame(rows, infer_schema_length=None))
 
 
@@ -85,14 +93,18 @@ class _PredictionTracer:
                 with np.errstate(over="ignore"):
                     size = weight["w"] * np.float64(UNIT) ** weight["scale"]
                 why = "not a first visit" if steps["counted"][t] else "not counted"
-                yield t, int(steps["pair"][t]), {
-                    "table": table,
-                    "weight": size,
-                    "sample": sample["origin"][0] if counts else np.nan,
-                    "before": before,
-                    "after": averages.means(average)[0],
-                    "note": "" if counts else why,
-                }
+                yield (
+                    t,
+                    int(steps["pair"][t]),
+                    {
+                        "table": table,
+                        "weight": size,
+                        "sample": sample["origin"][0] if counts else np.nan,
+                        "before": before,
+                        "after": averages.means(average)[0],
+                        "note": "" if counts else why,
+                    },
+                )
 
 
 class _ControlTracer:
@@ -119,11 +131,15 @@ class _ControlTracer:
             note = "greedy" if share else "not greedy"
             if now["visits"] == was["visits"]:
                 note = "no weight" if steps["counted"][t] else "not counted"
-            yield t, pair, {
-                "table": "Q",
-                "weight": weight,
-                "before": was["Q"] if was["visits"] else np.nan,
-                "after": now["Q"] if now["visits"] else np.nan,
-                "note": note,
-            }
+            yield (
+                t,
+                pair,
+                {
+                    "table": "Q",
+                    "weight": weight,
+                    "before": was["Q"] if was["visits"] else np.nan,
+                    "after": now["Q"] if now["visits"] else np.nan,
+                    "note": note,
+                },
+            )
             weight *= share / float(steps["probability"][t])

@@ -6,7 +6,7 @@ import shutil
 import sys
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ FORMAT = 1
 MANIFEST = "manifest.json"
 SUMMARY = "summary.json"
 PRIVATE = ".mcrun-"  # begins the name of work in progress
+PARTS = PRIVATE + "parts"  # a sweep's finished seeds
 LITTER = (PRIVATE, ".DS_Store", "Thumbs.db")
 
 Manifest = dict[str, Any]
@@ -95,8 +96,11 @@ class Folder:
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 
-    def publish(self, draft: Path, manifest: Manifest) -> bool:
-        """Move the draft into place, unless it is incomplete and a complete result is there."""
+    def publish(self, draft: Path, manifest: Manifest, supersede: bool = False) -> bool:
+        """Move the draft into place, unless it is incomplete and a complete result is there.
+
+        A sweep may `supersede` even that, since its own files are only a view of its folders.
+        """
         names = sorted((file.name for file in draft.iterdir()), key=lambda name: name == SUMMARY)
         manifest = {"folders": [], "tables": {}, **manifest, "files": names}
         manifest |= {"format": FORMAT, "experiment": self.experiment}
@@ -110,7 +114,7 @@ class Folder:
                     raise
         with locked(self.path):
             old = self._admit(names) or {**manifest, "files": [], "complete": False}
-            if old["complete"] and not manifest["complete"]:
+            if old["complete"] and not manifest["complete"] and not supersede:
                 return False
             same = old["experiment"] == self.experiment
             if same:
@@ -126,6 +130,15 @@ class Folder:
                 (draft / name).replace(self.path / name)
             write_json(self.path / MANIFEST, manifest)
         return True
+
+    def own(self, files: Sequence[str] = (), folders: Sequence[str] = ()) -> None:
+        """Record that mcrun is about to write these into the published folder."""
+        with locked(self.path):
+            manifest = self._admit(list(files))
+            assert manifest
+            for kind, names in (("files", files), ("folders", folders)):
+                manifest[kind] = sorted({*manifest[kind], *names})
+            write_json(self.path / MANIFEST, manifest)
 
     def _admit(self, names: list[str]) -> Manifest | None:
         """The manifest of what is there, if `names` may be written over it."""
@@ -145,10 +158,17 @@ class Folder:
         return old
 
 
+def remove_drafts(folder: Path) -> None:
+    """Remove what killed commands left half written."""
+    for draft in folder.glob(PRIVATE + "?" * 32 + "/"):
+        shutil.rmtree(draft, ignore_errors=True)
+
+
 def remove_results(folder: Path, manifest: Manifest) -> None:
     """Remove the files that a manifest lists, and the results folders that it lists."""
     for name in sorted(manifest["files"], key=lambda name: name != SUMMARY):
         (folder / name).unlink(missing_ok=True)
+    shutil.rmtree(folder / PARTS, ignore_errors=True)
     for inner in (folder / name for name in manifest["folders"]):
         if not inner.is_symlink() and (inner_manifest := read_manifest(inner)):
             remove_results(inner, inner_manifest)

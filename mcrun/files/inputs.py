@@ -4,6 +4,7 @@ import hashlib
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from mcrun.errors import InputError
 
@@ -18,6 +19,7 @@ class Inputs:
     """
 
     contents: dict[Path, bytes] = field(default_factory=dict)
+    built: dict[str, Any] = field(default_factory=dict)  # the latest thing made from them
     _digests: dict[Path, str] = field(default_factory=dict)
 
     def read(self, path: Path, limit: int = MAX_FILE_BYTES) -> bytes:

@@ -1,0 +1,3 @@
+from mcrun.cli.main import main
+
+main()

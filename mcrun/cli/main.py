@@ -1,0 +1,165 @@
+"""The commands and their flags. Nothing heavy is imported until a command needs it."""
+
+import gc
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from mcrun.algorithms.registry import ALGORITHMS
+from mcrun.cli import session
+from mcrun.experiment.keys import COMMAND_KEYS, KEYS
+from mcrun.version import __version__
+
+app = typer.Typer(
+    help="Monte Carlo reinforcement learning experiments, graded against exact answers.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+# Each flag's type, default and help. Values come as text, and get the config's own checks.
+FLAGS: dict[str, tuple[Any, Any, str]] = {
+    "set": (list[str] | None, None, "KEY=VALUE, also for nested keys: env.slip=0.2."),
+    "config": (str | None, None, "A YAML file of keys."),
+    "out": (str | None, None, "The results folder (default results/NAME-HASH)."),
+    "force": (bool, False, "Replace another experiment's files in --out."),
+    "format": (str, "csv", "Of the tables: csv or json."),
+    "json": (bool, False, "Print the summary, alone, as JSON."),
+    "quiet": (bool, False, "Print only warnings and errors."),
+    "plot": (bool, False, "Also draw the figures and report.html."),
+    "jobs": (str | None, None, "How many cores to use (default all)."),
+    "trace": (bool, False, "Print each update of a short log."),
+    "max_rmse": (str | None, None, "Exit with 3 if the worst seed's rmse is higher or unknown."),
+    "max_regret": (str | None, None, "Exit with 3 if its regret is higher or unknown."),
+    "dry_run": (bool, False, "Check and list the combinations, and run nothing."),
+    "scheduler": (str | None, None, "The address of a Dask scheduler to run on."),
+}
+COMMON = ("set", "out", "force", "format", "json", "quiet", "plot", "jobs")
+GATES = ("max_rmse", "max_regret")
+
+
+def _parameter(name: str, kind: Any, default: Any, info: Any) -> inspect.Parameter:
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, keyword, default=default, annotation=Annotated[kind, info])
+
+
+def _flag(name: str, kind: Any, default: Any, help: str, hidden: bool = False) -> inspect.Parameter:
+    info = typer.Option(
+        f"--{name.replace('_', '-')}",
+        help=help,
+        hidden=hidden,
+        show_default=False,
+        metavar=None if kind is bool else "VALUE",
+    )
+    return _parameter(name, kind, default, info)
+
+
+def _experiment_command(command: str, help: str, flags: Iterable[str]) -> None:
+    """Every config key is a flag. Those that the command has no use for stay out of its help."""
+
+    def run(**given: Any) -> None:
+        raise typer.Exit(session.run_command(command, given))
+
+    useful = set(COMMAND_KEYS.get(command, KEYS))
+    useful.update(*(algorithm.keys for algorithm in ALGORITHMS.get(command, ())))
+    argument, meaning = "config", "A YAML file of keys. Flags win over it."
+    keys = {name: (str | None, None, key.help, name not in useful) for name, key in KEYS.items()}
+    if command == "evaluate":
+        argument, meaning = "log", "The logged episodes."
+        del keys["log"]
+        keys["policy"] = (list[str] | None, None, "A candidate; give one or more.", False)
+    info = typer.Argument(help=meaning, metavar=f"[{argument.upper()}]", show_default=False)
+    run.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        [
+            _parameter(argument, str | None, None, info),
+            *(_flag(name, *details) for name, details in keys.items()),
+            *(_flag(name, *FLAGS[name]) for name in (*COMMON, *flags)),
+        ]
+    )
+    app.command(command, help=help)(run)
+
+
+_experiment_command("predict", "Estimate a policy's state and action values.", ("trace", *GATES))
+_experiment_command("control", "Learn a policy.", ("trace", *GATES))
+_experiment_command("solve", "Exact values of a policy, or an optimal policy.", ())
+_experiment_command(
+    "sweep", "Run a grid of experiments and compare them.", ("dry_run", "scheduler", *GATES)
+)
+_experiment_command("sample", "Play a policy and write its episodes as a log.", ())
+_experiment_command("evaluate", "Score candidate policies from a log.", ("config",))
+
+
+@app.command()
+def report(
+    folder: Annotated[Path, typer.Argument(help="A results folder.", metavar="DIR")],
+    quiet: Annotated[bool, typer.Option("--quiet", help=FLAGS["quiet"][2])] = False,
+) -> None:
+    """Draw a results folder: PNG figures and report.html."""
+    from mcrun import api
+
+    _finish(lambda: api.report(folder), quiet)
+
+
+@app.command("list")
+def list_names() -> None:
+    """List the environments, their policies, and the algorithms."""
+    from mcrun.cli.catalogue import catalogue
+
+    _finish(catalogue)
+
+
+@app.command()
+def init(
+    folder: Annotated[
+        Path, typer.Argument(help="Where to put configs/.", metavar="[DIR]")
+    ] = Path(),
+) -> None:
+    """Copy the shipped configs and examples to DIR/configs."""
+    from mcrun.cli.shipped import copy_configs
+
+    _finish(lambda: copy_configs(folder))
+
+
+def _finish(work: Callable[[], object], quiet: bool = False) -> None:
+    def run() -> int:
+        outcome = work()
+        if not quiet:
+            print(outcome)
+        return 0
+
+    raise typer.Exit(session.exit_status(run))
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(f"mcrun {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    # mcrun has its own threads, and a sum split over BLAS's would round by the number of cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # Importing Numba makes many objects and no garbage; collecting takes a fifth of a short run.
+    gc.set_threshold(200_000)
+    try:
+        app(prog_name="mcrun")
+    finally:
+        gc.freeze()

@@ -1,0 +1,196 @@
+"""One command from flags to exit status."""
+
+import contextlib
+import json
+import logging
+import os
+import re
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from mcrun import api
+from mcrun.errors import InputError, Interrupted, McrunError, shown
+from mcrun.experiment.config import Request
+from mcrun.experiment.keys import KEYS
+from mcrun.experiment.options import parse_options
+from mcrun.files import values, yaml_io
+from mcrun.watch import Watch
+
+FAILED, BAD_INPUT, GATE_FAILED, INTERRUPTED = 1, 2, 3, 130
+MOST_WARNINGS = 12
+
+
+def printable(text: object, keep: str = "") -> str:
+    """Users' text with its control codes spelled out, so that none can steer the terminal."""
+    codes = r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+    return re.sub(codes, lambda m: m[0] if m[0] in keep else ascii(m[0])[1:-1], str(text))
+
+
+def say(kind: str, message: object) -> None:
+    print(f"{kind}: {printable(message, keep=chr(10))}", file=sys.stderr)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say("warning" if record.levelno >= logging.WARNING else "note", record.getMessage())
+
+
+def exit_status(work: Callable[[], int]) -> int:
+    try:
+        status = work()
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # the reader has seen enough, as with `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except McrunError as error:
+        say("error", error)
+        return BAD_INPUT if isinstance(error, InputError) else FAILED
+    except OSError as error:
+        where = f" ({error.filename})" if error.filename else ""
+        say(
+            "error", f"{error.strerror or error}{where}. Mend that, and run the same command again."
+        )
+        return FAILED
+    except MemoryError:
+        say("error", "out of memory. Use a smaller problem, or fewer --jobs.")
+        return FAILED
+    except KeyboardInterrupt:
+        say("stopped", "there was nothing to keep yet.")
+        return INTERRUPTED
+
+
+def run_command(command: str, flags: dict[str, Any]) -> int:
+    logger = logging.getLogger("mcrun")
+    logger.handlers, logger.propagate = [_Notes()], False
+    logger.setLevel(logging.WARNING if flags["quiet"] else logging.INFO)
+    return exit_status(lambda: _run(command, flags))
+
+
+def _run(command: str, flags: dict[str, Any]) -> int:
+    request = _request(flags)
+    names = ("out", "force", "format", "jobs", "trace", "dry_run", "scheduler")
+    options = parse_options(write=True, **{name: flags[name] for name in names if name in flags})
+    gates = _gates(flags)
+
+    watch, status = Watch(), 0
+    # What a user's simulator prints is no result.
+    with (
+        _prompt_exit(watch),
+        contextlib.redirect_stdout(sys.stderr),
+        _progress(watch, flags["quiet"]),
+    ):
+        try:
+            result = api.run(command, request, options, watch)
+        except Interrupted as interruption:
+            result, status = interruption.result, INTERRUPTED
+        summary = result.summary
+        if flags["plot"] and result.folder and not status:
+            watch.begin("Drawing")
+            summary["report"] = str(api.report(result.folder))
+
+    if flags["json"]:
+        print(json.dumps(summary))
+    if options.trace or not (flags["json"] or flags["quiet"]):
+        from mcrun.cli import views
+
+        views.show(result, trace_only=flags["json"] or flags["quiet"], to_stderr=flags["json"])
+    sys.stdout.flush()
+    for warning in summary["warnings"][:MOST_WARNINGS]:
+        say("warning", warning)
+    if len(summary["warnings"]) > MOST_WARNINGS:
+        say("warning", f"summary.json has {len(summary['warnings']) - MOST_WARNINGS:,} more.")
+    for failure in summary.get("failed", ()):
+        say("error", f"{failure['combination']} failed: {failure['error']}")
+        status = FAILED
+    return status or (0 if options.dry_run else _judge(gates, summary["worst"]) if gates else 0)
+
+
+def _request(flags: dict[str, Any]) -> Request:
+    request = Request() if flags["config"] is None else Request.from_file(flags["config"])
+    for key in KEYS:
+        flag = f"--{key.replace('_', '-')}"
+        if isinstance(given := flags[key], list):
+            request = request.override(key, [_value(text, flag) for text in given], flag)
+        elif given is not None:
+            request = request.override(key, _value(given, flag), flag)
+    for assignment in flags["set"] or ():
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--set: got {shown(assignment)}; use KEY=VALUE, as in env.slip=0.2.")
+        request = request.override(key.strip(), _value(text, f"--set {key}"), f"--set {key}")
+    return request
+
+
+def _value(text: str, flag: str) -> Any:
+    """Text as it is, unless it begins as a YAML list, mapping or quotation does."""
+    if text.startswith(("[", "{", '"', "'")) or text in yaml_io.NULLS:
+        return yaml_io.Document(text, flag, Path()).value
+    return values.Text(text)
+
+
+def _gates(flags: dict[str, Any]) -> dict[str, float]:
+    gates = {}
+    for figure in ("rmse", "regret"):
+        if (limit := flags.get(f"max_{figure}")) is not None:
+            with values.about(f"--max-{figure}"):
+                gates[figure] = values.number(0)(limit)
+    return gates
+
+
+def _judge(gates: dict[str, float], worst: dict[str, Any]) -> int:
+    status = 0
+    for figure, limit in gates.items():
+        if worst[figure] is None:
+            problem = f"the {figure} is unknown"
+        elif worst[figure] > limit:
+            problem = f"the worst seed's {figure} is {worst[figure]:.4g}"
+        elif figure == "rmse" and worst["unestimated_states"]:
+            problem = f"{worst['unestimated_states']:,} reachable states have no estimate"
+        else:
+            continue
+        say("failed", f"--max-{figure} {limit:g}: {problem}.")
+        status = GATE_FAILED
+    return status
+
+
+def _progress(watch: Watch, quiet: bool) -> contextlib.AbstractContextManager[Any]:
+    if quiet or not sys.stderr.isatty():
+        return contextlib.nullcontext()
+    from mcrun.cli.progress import display
+
+    return display(watch)
+
+
+@contextlib.contextmanager
+def _prompt_exit(watch: Watch) -> Iterator[None]:
+    """Python notices Ctrl-C only between calls, and a compilation or a solve can be one long call.
+
+    So a thread hears the signal too, and ends the process if there is nothing to keep.
+    """
+    listener, bell = socket.socketpair()
+    bell.setblocking(False)
+
+    def listen() -> None:
+        with listener:
+            while (heard := listener.recv(1)) and heard[0] != signal.SIGINT:
+                pass
+        time.sleep(0.4)
+        if heard and not watch.has_results:
+            os.write(2, b"\x1b[?25h\n" if os.isatty(2) else b"")  # the progress bar hid the cursor
+            os.write(2, b"stopped: there was nothing to keep yet.\n")
+            os._exit(INTERRUPTED)
+
+    threading.Thread(target=listen, daemon=True).start()
+    earlier = signal.set_wakeup_fd(bell.fileno())
+    try:
+        yield
+    finally:
+        signal.set_wakeup_fd(earlier)
+        bell.close()

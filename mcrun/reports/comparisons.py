@@ -1,0 +1,136 @@
+"""Figures that compare: a sweep's combinations, and the candidates of `evaluate`."""
+
+import numpy as np
+import polars as pl
+from matplotlib import colormaps
+
+from mcrun.experiment.result import Result
+from mcrun.reports import facts
+from mcrun.reports.curves import log_scale
+from mcrun.reports.style import BLUE, GREY, VERMILION, Picture, canvas, interval_rows, literal
+
+MOST_NAMED_CURVES = 18
+MOST_ROWS = 60
+CURVES = {
+    "mse": "mean squared error of the start value",
+    "bias": "bias of the start value",
+    "rmse": "mean rmse of the state values",
+    "regret": "mean regret",
+}
+
+
+def titles(table: pl.DataFrame, keys: list[str]) -> list[str]:
+    if not keys:
+        return ["the config"] * table.height
+    return [", ".join(map(facts.short, row)) for row in table.select(keys).rows()]
+
+
+def sweep_curves(result: Result) -> list[Picture]:
+    keys, runs, curves = result.summary["keys"], result.summary["runs"], result["curves"]
+    groups = curves.partition_by(keys, maintain_order=True) if keys else [curves]
+    control, pictures = result.summary["swept_command"] == "control", []
+    for name in ("regret", "rmse") if control else ("mse", "bias", "rmse"):
+        if not curves[name].count():
+            continue
+        figure, [[axes]] = canvas(1, 1, 7.5, 4.2)
+        named = len(groups) <= MOST_NAMED_CURVES
+        for index, group in enumerate(groups):
+            style = {} if named else {"color": colormaps["viridis"](index / len(groups)), "ls": "-"}
+            (line,) = axes.plot(
+                group["episode"], group[name], marker="." if group.height <= 12 else "", **style
+            )
+            line.set_label(" " + literal(titles(group, keys)[0]))  # a leading _ would hide it
+            if name == "bias" and runs > 1:
+                margin = 1.96 * np.sqrt(group["variance"].to_numpy() / (runs - 1))
+                bias = group["bias"].to_numpy()
+                axes.fill_between(
+                    group["episode"],
+                    bias - margin,
+                    bias + margin,
+                    color=line.get_color(),
+                    alpha=0.15,
+                    lw=0,
+                )
+        axes.set(xscale="log", xlabel="episodes", ylabel=CURVES[name])
+        axes.grid(alpha=0.3)
+        if name == "bias":
+            axes.axhline(0, color="black", linewidth=1)
+        else:
+            log_scale(axes, curves[name].to_numpy())
+        if named and keys:
+            figure.legend(loc="outside right upper", title=literal(", ".join(keys)))
+        order = "" if named else " Colours run from dark to light in the order of the table."
+        seeds = f", over {runs:,} seeds" if runs > 1 else ""
+        pictures.append(Picture(name, f"{CURVES[name].capitalize()}{seeds}.{order}", figure))
+    return pictures
+
+
+def sweep_ranking(result: Result) -> Picture:
+    keys, measure = result.summary["keys"], result.summary["measure"]
+    table, caption = result["ranking"], facts.ranking(result)[1]
+    if table.height > MOST_ROWS:
+        table = table.sort(pl.col("difference").abs(), nulls_last=True).head(MOST_ROWS)
+        caption += f" These are the best {MOST_ROWS}."
+    figure, [[left, right]] = canvas(1, 2, 4.8, 1.2 + 0.26 * table.height)
+    names = titles(table, keys)
+    interval_rows(left, names, table, "mean", "ci_low", "ci_high")
+    left.set(
+        xlabel="regret" if measure == "regret" else "start value", ylabel=literal(", ".join(keys))
+    )
+    interval_rows(
+        right, table["verdict"].to_list(), table, "difference", "difference_low", "difference_high"
+    )
+    right.axvline(0, color=GREY, linewidth=1)
+    right.set_xlabel(f"{measure.replace('_', ' ')}, less that of the best")
+    for axes in (left, right):
+        axes.locator_params(axis="x", nbins=5)
+    return Picture("ranking", caption, figure)
+
+
+def evaluation(result: Result) -> list[Picture]:
+    estimates, comparisons = result["estimates"], result["comparisons"]
+    figure, [[axes]] = canvas(1, 1, 7.5, 1.2 + 0.24 * estimates.height)
+    names = [
+        f"{policy}: {estimator}" for policy, estimator in estimates["policy", "estimator"].rows()
+    ]
+    interval_rows(axes, names, estimates, "value", "ci_low", "ci_high")
+    exact = estimates.join(result["diagnostics"], "policy", "left", maintain_order="left")["exact"]
+    if exact.count():
+        axes.plot(exact, range(len(exact)), "|", color=VERMILION, ms=15, mew=1.5, label="exact")
+        figure.legend(loc="outside upper center", ncols=2)
+    axes.set_xlabel("value of an episode")
+
+    paired, [[axes]] = canvas(1, 1, 7.5, 1.2 + 0.3 * comparisons.height)
+    names = [
+        f"{a} - {b}: {verdict}"
+        for a, b, verdict in comparisons["policy", "against", "verdict"].rows()
+    ]
+    interval_rows(axes, names, comparisons, "difference", "ci_low", "ci_high")
+    axes.axvline(0, color=GREY, linewidth=1)
+    axes.set_xlabel("difference in value, by weighted-per-decision")
+    return [
+        Picture("comparisons", "Paired differences, with 95% intervals where they hold.", paired),
+        Picture(
+            "estimates",
+            "Each policy by each estimator, with 95% intervals where they hold.",
+            figure,
+        ),
+    ]
+
+
+def logged_episodes(result: Result) -> Picture:
+    discount = pl.lit(result.summary["gamma"]).pow(pl.col("step"))
+    episodes = (
+        result["episodes"]
+        .group_by("episode")
+        .agg(pl.len(), (discount * pl.col("reward")).sum().alias("#return"))
+    )
+    figure, [[left, right]] = canvas(1, 2, 4.2, 3.4)
+    for axes, column, label in ((left, "#return", "return"), (right, "len", "rows")):
+        values, counts = np.unique(episodes[column].to_numpy(), return_counts=True)
+        if len(values) <= 30:
+            axes.bar(values, counts, 0.8 * min(np.diff(values), default=1), color=BLUE)
+        else:
+            axes.hist(values, 30, weights=counts, color=BLUE)
+        axes.set(xlabel=label, ylabel="episodes")
+    return Picture("episodes", "The returns and lengths of the logged episodes.", figure)

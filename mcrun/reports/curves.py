@@ -1,0 +1,90 @@
+"""Learning curves."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from mcrun.arrays import Floats
+from mcrun.assessment.intervals import margin_of
+from mcrun.experiment.result import Result
+from mcrun.reports.style import BLUE, PALETTE, Picture, canvas
+
+MOST_LINES = 10  # up to so many runs, each has its own line
+TITLES = {
+    "start_value": "estimated start value",
+    "rmse": "root mean squared error of the state values",
+    "regret": "regret of the greedy policy",
+    "mean_return": "mean return since the last checkpoint",
+}
+
+
+def learning_curves(result: Result) -> list[Picture]:
+    curve, exact = result["curve"], result.summary["start_value"]["exact"]
+    seeds = curve["seed"].n_unique()
+    how = "one run" if seeds == 1 else f"the mean of {seeds:,} runs, with its 95% interval"
+    if 1 < seeds <= MOST_LINES:
+        how = f"each of {seeds} runs, and their mean (black) with its 95% interval"
+    pictures = []
+    for name, title in TITLES.items():
+        if name not in curve or curve[name].null_count() == curve.height:
+            continue
+        figure, [[axes]] = canvas(1, 1, 6.4, 3.8)
+        episodes, runs = _by_seed(curve, name)
+        _draw_runs(axes, episodes, runs)
+        axes.set(xscale="log", xlabel="episodes", ylabel=title)
+        if name in ("rmse", "regret"):
+            log_scale(axes, runs)
+        if name == "start_value" and exact is not None:
+            axes.axhline(
+                exact, color="black", linewidth=1, linestyle="--", label=f"exact: {exact:.5g}"
+            )
+            axes.legend()
+            _zoom_past_spikes(axes, runs, exact)
+        axes.grid(alpha=0.3)
+        pictures.append(Picture(name.replace("_", "-"), f"{title.capitalize()}: {how}.", figure))
+    return pictures
+
+
+def _by_seed(curve: pl.DataFrame, name: str) -> tuple[Floats, Floats]:
+    """The checkpoints, and a row of figures for each seed. A stopped seed's row ends in NaN."""
+    episodes, column = np.unique(curve["episode"].to_numpy(), return_inverse=True)
+    seeds, row = np.unique(curve["seed"].to_numpy(), return_inverse=True)
+    runs = np.full((len(seeds), len(episodes)), np.nan)
+    runs[row, column] = curve[name].to_numpy()
+    return episodes, runs
+
+
+def _draw_runs(axes: Any, episodes: Floats, runs: Floats) -> None:
+    if len(runs) == 1:
+        axes.plot(episodes, runs[0], color=BLUE, marker=".", markersize=4)
+        return
+    few = len(runs) <= MOST_LINES
+    for index, run in enumerate(runs if few else ()):
+        axes.plot(episodes, run, "-", color=PALETTE[index % len(PALETTE)], linewidth=0.8)
+    mean, colour = runs.mean(axis=0), "black" if few else BLUE
+    margin = margin_of(runs.std(axis=0, ddof=1) / np.sqrt(len(runs)), len(runs))
+    axes.plot(episodes, mean, "-", color=colour, linewidth=1.5)
+    axes.fill_between(episodes, mean - margin, mean + margin, color=colour, alpha=0.15, linewidth=0)
+
+
+def log_scale(axes: Any, figures: Floats) -> None:
+    """Errors fall by powers of ten. One that reaches 0 gets a short linear stretch to land on."""
+    positive = figures[figures > 0]
+    if not len(positive):
+        return
+    if (figures == 0).any():
+        axes.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(positive.min())), linscale=0.5)
+        axes.set_ylim(-positive.min() / 20, 1.5 * positive.max())
+    else:
+        axes.set_yscale("log")
+        axes.set_ylim(positive.min() / 1.5, 1.5 * positive.max())
+
+
+def _zoom_past_spikes(axes: Any, runs: Floats, exact: float) -> None:
+    """A few huge estimates would flatten all the rest, so let those leave the frame."""
+    low, high = np.nanquantile(runs, [0.02, 0.98])
+    low, high = min(low, exact), max(high, exact)
+    if high > low:
+        room = (high - low) / 3
+        axes.set_ylim(max(axes.get_ylim()[0], low - room), min(axes.get_ylim()[1], high + room))

@@ -1,0 +1,131 @@
+"""What a result says, in words and short numbers, for the terminal and the page alike."""
+
+import math
+from typing import Any
+
+import polars as pl
+
+from mcrun.experiment.result import Result
+
+UNKNOWN = "unknown"
+MEASURES = {
+    "squared_error": "the lowest squared error of the start value",
+    "regret": "the lowest regret",
+    "start_value": "the highest start value",
+}
+
+
+def short(value: Any, missing: str = "") -> str:
+    if value is None:
+        return missing
+    if isinstance(value, float) and value and 1e3 <= abs(value) < 1e12:
+        return f"{value:,.{max(0, 5 - int(math.log10(abs(value))))}f}"
+    if isinstance(value, float):
+        return f"{value + 0.0:.4g}"
+    return f"{value:,}" if type(value) is int else str(value)
+
+
+def interval(low: float | None, high: float | None) -> str:
+    if low is None or high is None:
+        return ""
+    # Enough digits to tell the two ends apart.
+    digits = (
+        4 if high <= low else min(max(4, 3 + int(math.log10(max(-low, high) / (high - low)))), 15)
+    )
+    return f"{low:.{digits}g} to {high:.{digits}g}"
+
+
+def headline(summary: dict[str, Any]) -> str:
+    command, runs = summary["command"], summary["runs"] or 1
+    if command == "sweep":
+        seeds = f" × {runs:,} seeds" if runs > 1 else ""
+        return (
+            f"sweep of {summary['swept_command']}: {summary['combinations']:,} combinations{seeds}"
+        )
+    what = summary["algo"] or command
+    parts = [f"{what} on {summary['log'] or summary['env']}"]
+    if isinstance(summary["policy"], str):
+        parts.append(f"{'from' if command == 'control' else 'policy'} {summary['policy']}")
+    if summary["episodes"]:
+        parts.append(
+            f"{summary['episodes']:,} episodes" + (f" × {runs:,} seeds" if runs > 1 else "")
+        )
+    if summary["gamma"] != 1:
+        parts.append(f"gamma {summary['gamma']:g}")
+    return ", ".join(parts)
+
+
+def key_figures(summary: dict[str, Any]) -> list[tuple[str, str]]:
+    if summary["command"] == "sample":
+        return [("episodes", short(summary["episodes_played"])), ("rows", short(summary["rows"]))]
+    if not (start := summary.get("start_value")):
+        return []
+    if summary["command"] == "solve":
+        return [
+            (
+                "start value",
+                f"{start['exact']:.10g} (exact)" if start["exact"] is not None else UNKNOWN,
+            )
+        ]
+
+    def with_interval(figure: dict[str, Any]) -> str:
+        span = interval(figure.get("ci_low"), figure.get("ci_high"))
+        across = " over seeds" if summary["runs"] > 1 else ""
+        return short(figure["estimate"], UNKNOWN) + (f"  (95%{across}: {span})" if span else "")
+
+    figures = [("start value", with_interval(start))]
+    if start["exact"] is None:
+        return [*figures, ("exact", "none to compare with")]
+    error = (
+        "" if start["estimate"] is None else f"  (error {start['estimate'] - start['exact']:+.2g})"
+    )
+    figures.append(("exact", short(start["exact"]) + error))
+    for name in ("rmse", "regret") if summary["command"] == "control" else ("rmse",):
+        spread = (summary["over_seeds"] or {}).get(name, {"estimate": summary[name]})
+        figures.append((name, with_interval(spread)))
+    return figures
+
+
+def verdicts(result: Result) -> list[str]:
+    sentences = []
+    for row in result["comparisons"].iter_rows(named=True):
+        ours, theirs, span = row["policy"], row["against"], interval(row["ci_low"], row["ci_high"])
+        if row["verdict"] == "unclear":
+            basis = (
+                f"difference {short(row['difference'])}, 95%: {span}"
+                if span
+                else "no interval holds"
+            )
+            sentences.append(
+                f"This log can't tell whether {ours} is better than {theirs} ({basis})."
+            )
+        else:
+            size = short(abs(row["difference"]))
+            sentences.append(f"{ours} is {row['verdict']} than {theirs}, by {size} (95%: {span}).")
+    return sentences
+
+
+def readable(table: pl.DataFrame) -> tuple[list[str], list[list[str]]]:
+    """A header and rows of text, with each interval's ends in one column and no empty columns."""
+    ends = {"ci_low": "ci_high", "difference_low": "difference_high"}
+    columns: dict[str, list[str]] = {}
+    for name in table.columns:
+        if name in ends:
+            title = "95% interval" if name == "ci_low" else "its 95% interval"
+            columns[title] = [interval(*row) for row in table.select(name, ends[name]).rows()]
+        elif name not in ends.values():
+            columns[name] = [short(value) for value in table[name]]
+    columns = {name: texts for name, texts in columns.items() if any(texts)}
+    return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
+
+
+def ranking(result: Result) -> tuple[pl.DataFrame, str]:
+    """A sweep's closing table, and how to read it."""
+    measure = result.summary["measure"]
+    mean = "regret" if measure == "regret" else "start value"
+    note = f"The best has {MEASURES[measure]}."
+    if result.summary["runs"] > 1:
+        note += " Differences from it are paired by seed; `unclear` may be only noise."
+    elif result.summary["swept_command"] != "solve":
+        note += " One seed can't separate a difference from noise: set `runs`."
+    return result["ranking"].rename({"mean": mean}), note

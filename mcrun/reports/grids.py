@@ -1,0 +1,189 @@
+"""Figures of states that form a grid: heat maps, policy charts and trajectories."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch, Rectangle
+from matplotlib.ticker import MaxNLocator
+
+from mcrun.arrays import Floats
+from mcrun.experiment.result import Result
+from mcrun.reports import places
+from mcrun.reports.style import ORANGE, PALETTE, SKY, VERMILION, Picture, canvas
+
+MOST_NUMBERED_CELLS = 50
+MOST_LETTERED_CELLS = 1600
+ARROWS = "↑→↓←"
+
+Layout = dict[str, Any]
+
+
+class Sheet:
+    """Axes in panels, each showing the same grid."""
+
+    def __init__(
+        self, table: pl.DataFrame, layout: Layout, columns: int = 1, across: bool = False
+    ) -> None:
+        self.layout, self.table = layout, table
+        self.panels = sorted(table["#panel"].unique(), reverse=True)
+        if "map" in layout:
+            self.xs, self.ys = range(len(layout["map"][0])), range(len(layout["map"]))
+        else:
+            self.xs, self.ys = (range(min(table[c]), max(table[c]) + 1) for c in ("#x", "#y"))
+        shape = min(max(len(self.ys) / len(self.xs), 0.3), 1.5)
+        width = (
+            3.9
+            if columns > 1 or len(self.panels) > 1
+            else min(7.5, 5.5 / shape, 2.5 + len(self.xs) / 2)
+        )
+        grid = (1, len(self.panels)) if across else (len(self.panels), columns)
+        self.figure: Figure
+        self.figure, self.axes = canvas(*grid, width, (width - 1) * shape + 1.1)
+        self.cells = len(self.xs) * len(self.ys)
+
+    def panel(self, panel: int) -> pl.DataFrame:
+        return self.table.filter(pl.col("#panel") == panel)
+
+    def paint(self, axes: Any, table: pl.DataFrame, colours: Floats, **style: Any) -> Any:
+        image = np.full((len(self.ys), len(self.xs)), np.nan)
+        image[table["#y"] - self.ys[0], table["#x"] - self.xs[0]] = colours
+        return self._show(axes, image, **style)
+
+    def _show(self, axes: Any, image: Any, **style: Any) -> Any:
+        extent = (self.xs[0] - 0.5, self.xs[-1] + 0.5, self.ys[0] - 0.5, self.ys[-1] + 0.5)
+        return axes.imshow(image, origin="lower", extent=extent, interpolation="nearest", **style)
+
+    def frame(self, axes: Any, title: str) -> None:
+        """The map's walls and letters, and the axes' labels."""
+        if rows := self.layout.get("map"):
+            symbols = np.array([list(row) for row in rows])
+            shades = np.where(
+                symbols == "#", 0.0, np.where(np.isin(symbols, [".", "S"]), np.nan, 1)
+            )
+            self._show(axes, shades, cmap=ListedColormap(["#555555", "#dddddd"]), vmin=0, vmax=1)
+            lettered = ~np.isin(symbols, [".", "#"]) & (self.cells <= MOST_LETTERED_CELLS)
+            for y, x in np.argwhere(lettered):
+                corner = symbols[y, x] == "S" and "symbols" in self.layout
+                size = self.font() * (0.6 if corner else 1)
+                axes.text(
+                    x - 0.33 * corner,
+                    y - 0.3 * corner,
+                    symbols[y, x],
+                    ha="center",
+                    va="center",
+                    size=size,
+                )
+            axes.set_ylim(self.ys[-1] + 0.5, -0.5)
+        axes.set(xlabel=self.layout["x"], ylabel=self.layout["y"], title=title)
+        for axis, ticks in ((axes.xaxis, self.xs), (axes.yaxis, self.ys)):
+            axis.set_major_locator(MaxNLocator(min(len(ticks), 12), integer=True, min_n_ticks=1))
+        axes.spines[:].set_visible(True)
+
+    def font(self) -> float:
+        inches = self.figure.get_figwidth() / self.axes.shape[1] - 1
+        return float(min(12, 45 * inches / len(self.xs)))
+
+
+def value_maps(result: Result) -> Picture:
+    layout, values = result.layout, places.placed(result.first_seed("values"), result.layout)
+    graded = "exact" in values and values["exact"].null_count() < values.height
+    shown = {
+        "estimate": pl.col("value"),
+        "exact": pl.col("exact"),
+        "error": pl.col("value") - pl.col("exact"),
+    }
+    shown = shown if graded else {"value": pl.col("value")}
+    shared = values.select("#x", "#y", "#panel").is_duplicated().any()
+    if shared:
+        values = values.drop_nulls("value") if values["value"].count() else values
+    cells = values.group_by("#panel", "#x", "#y").agg(**{n: e.mean() for n, e in shown.items()})
+    sheet = Sheet(cells, layout, len(shown))
+
+    known = cells.select(name for name in shown if name != "error").to_numpy()
+    low, high = (np.nanmin(known), np.nanmax(known)) if np.isfinite(known).any() else (0, 1)
+    worst = (np.nan_to_num(np.abs(cells["error"].to_numpy())).max() or 1) if graded else 1
+    for row, panel in zip(sheet.axes, sheet.panels, strict=True):
+        table = sheet.panel(panel)
+        for axes, name in zip(row, shown, strict=True):
+            style = {"cmap": "viridis", "vmin": low, "vmax": high}
+            if name == "error":
+                style = {"cmap": "PuOr_r", "vmin": -worst, "vmax": worst}
+            image = sheet.paint(axes, table, table[name].to_numpy(), **style)
+            sheet.frame(axes, ", ".join(filter(None, (name, places.panel_title(layout, panel)))))
+            sheet.figure.colorbar(image, ax=axes, shrink=0.8)
+            if sheet.cells <= MOST_NUMBERED_CELLS and len(sheet.xs) <= 8:
+                for x, y, value in table.select("#x", "#y", name).drop_nulls().rows():
+                    dark = sum(image.to_rgba(value)[:3]) < 1.4
+                    text = f"{value:.1g}" if name == "error" else f"{value:.3g}"
+                    size = min(9, sheet.font() * 0.5)
+                    axes.text(x, y, text, ha="center", va="center", size=size, color="wk"[not dark])
+    caption = "State values" + (" beside the exact ones." if graded else ".")
+    caption += " A cell shows the mean over its states that have an estimate." if shared else ""
+    caption += " White cells have no estimate." if cells[next(iter(shown))].null_count() else ""
+    return Picture("values", caption, sheet.figure)
+
+
+def policy_chart(result: Result) -> Picture:
+    layout = result.layout
+    chosen, symbols = places.placed(places.choices(result), layout), layout["symbols"]
+    sheet = Sheet(chosen, layout, across=True)
+    arrows = set(symbols.values()) <= set(ARROWS)
+    lettered = sheet.cells <= MOST_LETTERED_CELLS
+    colours = [ORANGE, SKY] if len(symbols) == 2 else [*PALETTE[2:]]
+    for axes, panel in zip(sheet.axes[0], sheet.panels, strict=True):
+        table = sheet.panel(panel)
+        actions = table["action"].replace_strict(list(symbols), range(len(symbols))).to_numpy()
+        shade = np.where(table["#tied"] | (arrows and lettered), np.nan, actions)
+        sheet.paint(axes, table, shade, cmap=ListedColormap(colours), vmin=0, vmax=len(colours) - 1)
+        sheet.frame(axes, places.panel_title(layout, panel))
+        if not lettered:
+            wrong = table.filter("#wrong")
+            axes.plot(wrong["#x"], wrong["#y"], ".", color="black", markersize=1)
+            continue
+        for x, y, action, tied, wrong in table["#x", "#y", "action", "#tied", "#wrong"].rows():
+            size = sheet.font() * (1.3 if arrows else 0.8)
+            axes.text(x, y, "?" if tied else symbols[action], ha="center", va="center", size=size)
+            if wrong:
+                outline = VERMILION if arrows else "black"
+                axes.add_patch(
+                    Rectangle((x - 0.44, y - 0.44), 0.88, 0.88, fill=False, ec=outline, lw=2)
+                )
+    key: list[Any] = []
+    if not (arrows and lettered):
+        key += [
+            Patch(color=c, label=f"{symbols[a]} {a}") for c, a in zip(colours, symbols, strict=True)
+        ]
+    if "optimal" in result:
+        label = f"not optimal ({chosen['#wrong'].sum():,} of {chosen.height:,})"
+        mark = Patch(fill=False, ec=VERMILION if arrows else "black", lw=2, label=label)
+        key.append(
+            mark if lettered else Line2D([], [], marker=".", ls="", color="black", label=label)
+        )
+    if key:
+        sheet.figure.legend(handles=key, loc="outside lower center", ncols=len(key))
+    return Picture(
+        "policy", "The policy." + (" ? is a tie." if chosen["#tied"].any() else ""), sheet.figure
+    )
+
+
+def trajectories(result: Result) -> Picture:
+    paths = result.first_seed("trajectories")
+    sheet = Sheet(places.placed(paths, result.layout), result.layout)
+    axes = sheet.axes[0][0]
+    sheet.frame(axes, "")
+    for (path, outcome), steps in paths.group_by("path", "outcome", maintain_order=True):
+        label = f"column {steps['col'][0]}: {outcome} in {steps.height - 1}"
+        nudge = 0.05 * (path - paths["path"].to_numpy().mean())  # so shared stretches all show
+        axes.plot(
+            steps["col"] + nudge, steps["row"] + nudge, marker="o", markersize=3.5, label=label
+        )
+    axes.set_xlim(-0.5, len(sheet.xs) - 0.5)
+    if paths["path"].n_unique() <= 12:
+        sheet.figure.legend(loc="outside lower center", ncols=2, title="start, and steps taken")
+    return Picture(
+        "trajectories", "The policy driven from each start, without noise.", sheet.figure
+    )

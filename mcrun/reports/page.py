@@ -1,0 +1,80 @@
+"""report.html: one file that opens offline, with no script and nothing fetched."""
+
+import base64
+from html import escape
+
+import polars as pl
+
+from mcrun.experiment.result import Result
+from mcrun.reports import facts
+
+MOST_ROWS = 200
+MOST_CONFIG_CHARACTERS = 20_000
+STYLE = """
+body { font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff;
+       max-width: 62rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
+h1 { font-size: 1.4rem } h2 { font-size: 1.1rem; margin-top: 2rem }
+figure { margin: 2rem 0 } img { max-width: 100% } figcaption, footer { color: #555 }
+.table { overflow-x: auto; margin: 1rem 0 } table { border-collapse: collapse; white-space: nowrap }
+th, td { padding: .15rem 1rem .15rem 0; text-align: left; font-variant-numeric: tabular-nums }
+thead th { border-bottom: 1px solid #999 }
+pre { background: #f4f4f4; padding: .8rem; overflow-x: auto }
+.warnings { border-left: 4px solid #E69F00; background: #fdf6e7; padding: .6rem 1rem .6rem 2rem }
+"""
+
+
+def page(result: Result, config: str, pictures: list[tuple[str, bytes]]) -> str:
+    """`pictures` are captions with their PNG files."""
+    summary, title = result.summary, escape(facts.headline(result.summary))
+    parts = [f"<h1>{title}{'' if summary['complete'] else ' (incomplete)'}</h1>"]
+    if figures := facts.key_figures(summary):
+        rows = "".join(
+            f"<tr><th>{escape(n)}</th><td>{escape(text)}</td></tr>" for n, text in figures
+        )
+        parts.append(f'<div class="table"><table>{rows}</table></div>')
+    if "comparisons" in result:
+        parts += [
+            f"<p><strong>{escape(verdict)}</strong></p>" for verdict in facts.verdicts(result)
+        ]
+        parts += [_table(result["estimates"]), _table(result["diagnostics"])]
+    if "ranking" in result:
+        table, note = facts.ranking(result)
+        parts += [_table(table), f"<p>{escape(note)}</p>"]
+    failures = [f"{f['combination']} failed: {f['error']}" for f in summary.get("failed", ())]
+    if warnings := [*failures, *summary["warnings"]]:
+        items = "".join(f"<li>{escape(warning)}</li>" for warning in warnings[:MOST_ROWS])
+        parts.append(f'<h2>Warnings</h2><ul class="warnings">{items}</ul>')
+    for caption, png in pictures:
+        source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+        parts.append(
+            f'<figure><img src="{source}" alt="{escape(caption)}">'
+            f"<figcaption>{escape(caption)}</figcaption></figure>"
+        )
+    flag = "--config " if summary["command"] == "evaluate" else ""
+    cut = "\n# ... and more" if len(config) > MOST_CONFIG_CHARACTERS else ""
+    versions = ", ".join(f"{name} {version}" for name, version in summary["versions"].items())
+    parts += [
+        "<h2>Settings</h2><p>They are in <code>config.yaml</code>. In its folder, this reruns them:</p>",
+        f"<pre>mcrun {escape(summary['command'])} {flag}config.yaml --out . --plot</pre>",
+        f"<pre>{escape(config[:MOST_CONFIG_CHARACTERS])}{cut}</pre>",
+        f"<footer>{escape(versions)}</footer>",
+    ]
+    body = "\n".join(parts)
+    return f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+      content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<title>{title}</title>
+<style>{STYLE}</style>
+{body}
+</html>
+"""
+
+
+def _table(frame: pl.DataFrame) -> str:
+    header, rows = facts.readable(frame.head(MOST_ROWS))
+    head = "".join(f"<th>{escape(name)}</th>" for name in header)
+    body = "".join(f"<tr>{''.join(f'<td>{escape(c)}</td>' for c in row)}</tr>" for row in rows)
+    return f'<div class="table"><table><thead><tr>{head}</tr></thead>{body}</table></div>'

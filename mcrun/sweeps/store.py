@@ -1,0 +1,114 @@
+"""One experiment of a sweep on disk: its finished seeds, and the results folder made from them."""
+
+import hashlib
+import math
+import time
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import polars as pl
+
+from mcrun.experiment.execute import collect, make_job, make_plan
+from mcrun.experiment.identity import files_of, slug
+from mcrun.experiment.learning import Learning
+from mcrun.experiment.plan import Plan
+from mcrun.experiment.tables import Tables
+from mcrun.files.folder import PARTS, Folder, read_manifest, write_whole
+from mcrun.files.inputs import Inputs
+from mcrun.sweeps.task import Task, build, unpack
+from mcrun.watch import Watch
+
+# A task is small enough to lose, and large enough to be worth sending.
+EPISODES_PER_TASK = 2_000_000
+STEPPED_EPISODES_PER_TASK = 2000
+ROWS_PER_TASK = 50_000
+SEEDS_PER_TASK = 250
+
+
+class Stored:
+    """Keeps no model, since a sweep may have thousands."""
+
+    def __init__(self, plan: Plan, title: str) -> None:
+        config, space = plan.config, plan.problem.space
+        self.config, self.title = config, title
+        self.experiment, self.family = plan.identity(), plan.identity("runs")
+        paths = files_of([config.settings, plan.problem.sources])
+        self.files = {path: plan.inputs.read(path) for path in paths}
+        self.seeds = range(config["seed"] or 0, (config["seed"] or 0) + (config["runs"] or 1))
+        self.rows = len(self.seeds) * (space.states + space.pairs)
+        episodes = STEPPED_EPISODES_PER_TASK if plan.problem.simulator else EPISODES_PER_TASK
+        by_work = episodes // (config["episodes"] or 1)
+        self._most = max(
+            1, min(by_work, ROWS_PER_TASK // (space.states + space.pairs), SEEDS_PER_TASK)
+        )
+        self.failure = ""
+
+    def place(self, sweep: Path, existing: dict[str, str]) -> None:
+        """`existing` maps the hashes in the names of the sweep's folders to those names."""
+        suffix = self.family[:8]
+        self.path = sweep / existing.get(suffix, f"{slug(self.title.replace(', ', '_'))}-{suffix}")
+        key = hashlib.sha256(f"{self.family} {build()}".encode()).hexdigest()[:16]
+        self._parts = sweep / PARTS / key
+
+    def is_done(self, extension: str) -> bool:
+        manifest = read_manifest(self.path)
+        return bool(
+            manifest
+            and (manifest["experiment"], manifest.get("build")) == (self.experiment, build())
+            and manifest["complete"]
+            and f"values.{extension}" in manifest["files"]
+            and all((self.path / name).is_file() for name in manifest["files"])
+        )
+
+    def tasks(self, wanted: int) -> list[Task]:
+        """The seeds that are missing, in about `wanted` tasks or more."""
+        size = min(self._most, math.ceil(len(self.seeds) / wanted))
+        return [
+            Task(self.experiment, self.config, self.files, gap[first : first + size])
+            for gap, part in self._cover()
+            if part is None
+            for first in range(0, len(gap), size)
+        ]
+
+    def keep(self, seeds: range, part: bytes) -> None:
+        self._parts.mkdir(parents=True, exist_ok=True)
+        write_whole(self._parts / f"{seeds.start}-{seeds.stop}.zip", part)
+
+    def _cover(self) -> Iterator[tuple[range, Path | None]]:
+        """All seeds in order, each stretch with the file that holds it, if any."""
+        found = [(*map(int, p.stem.split("-")), p) for p in self._parts.glob("[0-9]*-[0-9]*.zip")]
+        position, end = self.seeds.start, self.seeds.stop
+        for first, stop, part in sorted(found):
+            if first < end and stop > position and position < end and _is_intact(part):
+                if first > position:
+                    yield range(position, first), None
+                yield range(max(first, position), min(stop, end)), part
+                position = stop
+        if position < end:
+            yield range(position, end), None
+
+    def assemble(self, inputs: Inputs, extension: str, watch: Watch) -> None:
+        job = make_job(make_plan(self.config, inputs, Watch()))
+
+        def pieces() -> Iterator[Tables]:
+            for seeds, part in self._cover():
+                assert part
+                if watch.stop.is_set():
+                    raise KeyboardInterrupt
+                wanted = pl.col("seed").is_between(seeds.start, seeds.stop - 1)
+                yield {n: t.filter(wanted) if "seed" in t else t for n, t in unpack(part).items()}
+            if isinstance(job, Learning):
+                yield job.shared_tables()
+
+        folder = Folder(self.path, self.experiment, force=True)
+        collect(job, pieces(), folder, extension, time.perf_counter(), build=build())
+
+
+def _is_intact(part: Path) -> bool:
+    """A power cut can leave a file that has its name but not its contents."""
+    try:
+        with zipfile.ZipFile(part) as archive:
+            return archive.testzip() is None
+    except zipfile.BadZipFile:
+        return False
