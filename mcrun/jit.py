@@ -1,4 +1,4 @@
-"""The two decorators that compile Python with Numba.
+"""The decorators that compile Python with Numba.
 
 A kernel allocates nothing and is always called with the same argument types: the first spares it
 reference counting, and the second keeps processes that fill the cache at once from mixing it up.
@@ -22,8 +22,12 @@ KERNEL_PACKAGES = ("mdp", "episodes", "algorithms", "assessment")
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
-def kernel(function: Function) -> Function:
-    """Compile a function that Python calls. It releases the GIL and is cached on disk."""
+def kernel(function: Function, variant: str = "") -> Function:
+    """Compile a function that Python calls. It releases the GIL and is cached on disk.
+
+    Closures of one function over different constants each need their own `variant` name.
+    """
+    function.__qualname__ += variant
     folder = _cache_folder()
     # Numba reads the folder while decorating; the user's own functions must keep theirs.
     theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, folder

@@ -9,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from mcrun.algorithms.weights import ONE, Weight, rescaled, times
-from mcrun.arrays import Record, Records
-from mcrun.episodes.acting import UNDECIDED, Actor
+from mcrun.arrays import Floats, Record, Records
+from mcrun.episodes.acting import Actor
 from mcrun.jit import inline
+
+HUGE = 1e300  # subtracting it takes a number out of a maximum, with no branch
 
 ESTIMATE = np.dtype(
     [
@@ -29,49 +31,50 @@ ESTIMATE = np.dtype(
 class Agent(NamedTuple):
     estimates: Records  # [pairs + 1]
     greedy: Actor
+    rival: Floats  # [states + 1]: no action but the sure one has a higher estimate
     gamma: float
     step_size: float  # 0 for an average
     every_visit: bool
 
 
 @inline
-def on_policy(agent: Agent, steps: Records, recency: float, improving: bool) -> None:
+def on_policy(agent: Agent, steps: Records, length: int, recency: float, improving: bool) -> None:
     """Sections 5.3 and 5.4. Exploring starts and epsilon-greedy differ only in how they act."""
     G = 0.0
-    for t in range(len(steps) - 1, -1, -1):
-        step = steps[t]
+    for t in range(length - 1, -1, -1):
+        step = steps[np.uint64(t)]
         G = step.reward + agent.gamma * G
         if step.counted:
             _update(agent, agent.estimates[step.pair], G, ONE, recency)
             if improving:
-                improve(agent, step.state)
+                _stay_greedy(agent, step)
 
 
 @inline
-def off_policy_weighted(agent: Agent, steps: Records, recency: float) -> None:
+def off_policy_weighted(agent: Agent, steps: Records, length: int, recency: float) -> None:
     """Section 5.7. Nothing before an action that isn't greedy has any weight."""
     G, W = 0.0, ONE
-    for t in range(len(steps) - 1, -1, -1):
-        step = steps[t]
+    for t in range(length - 1, -1, -1):
+        step = steps[np.uint64(t)]
         G = step.reward + agent.gamma * G
         if step.counted:
             _update(agent, agent.estimates[step.pair], G, W, recency)
-            improve(agent, step.state)
+            _stay_greedy(agent, step)
         if agent.greedy.share[step.pair] == 0:
             break
         W = times(W, agent.greedy.share[step.pair] / step.probability)
 
 
 @inline
-def off_policy_ordinary(agent: Agent, steps: Records, recency: float) -> None:
+def off_policy_ordinary(agent: Agent, steps: Records, length: int, recency: float) -> None:
     """The plain average of WG. A weight of 0 is a sample like any other."""
     G, W = 0.0, ONE
-    for t in range(len(steps) - 1, -1, -1):
-        step = steps[t]
+    for t in range(length - 1, -1, -1):
+        step = steps[np.uint64(t)]
         G = step.reward + agent.gamma * G
         if step.counted:
             _update(agent, agent.estimates[step.pair], rescaled(W.size * G, W.scale), ONE, recency)
-            improve(agent, step.state)
+            _stay_greedy(agent, step)
         W = times(W, agent.greedy.share[step.pair] / step.probability)
 
 
@@ -101,18 +104,29 @@ def _update(agent: Agent, estimate: Record, G: float, W: Weight, recency: float)
 
 
 @inline
+def _stay_greedy(agent: Agent, step: Record) -> None:
+    """Most updates leave the greedy action in the lead, which takes no search to see."""
+    sure, Q = agent.greedy.sure[step.state], agent.estimates[step.pair].Q
+    rival = max(agent.rival[step.state], Q - HUGE * np.uint8(step.pair == sure))
+    agent.rival[step.state] = rival
+    if not agent.estimates[np.uint64(sure)].Q > rival:
+        improve(agent, step.state)
+
+
+@inline
 def improve(agent: Agent, state: int) -> None:
     """Make the policy greedy in one state."""
     greedy, estimates = agent.greedy, agent.estimates
-    first, stop = np.uint64(greedy.first_pair[state]), np.uint64(greedy.first_pair[state + 1])
-    best, ties, chosen = -np.inf, 0, first
-    for pair in range(first, stop):
-        best = max(best, estimates[pair].Q)
-    for pair in range(first, stop):
+    pairs = range(greedy.first_pair[state], greedy.first_pair[state + 1])
+    best, second, ties = -np.inf, -np.inf, 0
+    for pair in pairs:
+        Q = estimates[pair].Q
+        best, second = max(best, Q), max(second, min(best, Q))
+    for pair in pairs:
         ties += estimates[pair].Q == best
-        chosen = max(chosen, pair * np.uint64(estimates[pair].Q == best))
-    if ties == 1 and greedy.sure[state] == np.int64(chosen):
-        return
-    for pair in range(first, stop):
-        greedy.share[pair] = 1 / ties if estimates[pair].Q == best else 0.0
-    greedy.sure[state] = np.int64(chosen) if ties == 1 else UNDECIDED
+    for pair in pairs:
+        greedy.share[pair] = 0.0
+        if estimates[pair].Q == best:
+            greedy.share[pair] = 1 / ties
+            greedy.sure[state] = pair if ties == 1 else greedy.undecided
+    agent.rival[state] = second if ties == 1 else np.inf

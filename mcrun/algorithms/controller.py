@@ -50,24 +50,30 @@ class Controller:
         greedy = actor_for(space, settings.first_policy)
         self.behavior = greedy if settings.behavior is None else actor_for(space, settings.behavior)
         self.agent = Agent(
-            self.estimates, greedy, settings.gamma, settings.step_size, settings.every_visit
+            self.estimates,
+            greedy,
+            np.full(space.states + 1, np.inf),
+            settings.gamma,
+            settings.step_size,
+            settings.every_visit,
         )
         first, last = settings.epsilon
-        method = schedule.WEIGHTED if algorithm.weighted else schedule.ORDINARY
+        self._method = schedule.IN_ROUNDS if settings.rounds else schedule.ON_POLICY
+        if algorithm.off_policy:
+            self._method = schedule.WEIGHTED if algorithm.weighted else schedule.ORDINARY
         self._schedule = schedule.Schedule(
-            method if algorithm.off_policy else schedule.ON_POLICY,
             settings.episodes,
             settings.recency,
             settings.rounds,
             (last / first) ** (1 / max(settings.episodes - 1, 1)) if first else 1.0,
-            algorithm.exploring,
             self._counted(),
             horizon.after,
             settings.highest_limit,
         )
         self._progress = np.zeros(1, schedule.PROGRESS)
         self.now = self._progress[0]
-        self.now["epsilon"], self.now["limit"], self.now["counter"] = first, horizon.limit, counter
+        self.now["epsilon"], self.now["limit"] = first, horizon.limit
+        self.now["counter"] = self.now["opening_counter"] = counter
         self._steps = np.empty(0, STEP)
 
     def _counted(self) -> int:
@@ -83,13 +89,13 @@ class Controller:
         """Play and learn toward `until` episodes; it may return sooner."""
         if not len(self._steps):
             self._steps = np.empty(self.settings.highest_limit, STEP)
-        schedule.play_and_learn(
+        schedule.model_driver(self._method, self.settings.algorithm.exploring)(
             self.agent, self._schedule, self._progress, self.behavior, world, self._steps, until
         )
 
     def learn(self, steps: Records) -> None:
         """Learn from whole episodes. Their `counted` flags are used up."""
-        schedule.learn_episodes(self.agent, self._schedule, self._progress, steps)
+        schedule.learn_episodes(self._method, self.agent, self._schedule, self._progress, steps)
 
     def conclude(self) -> Conclusion:
         space, settings = self.space, self.settings
@@ -105,7 +111,8 @@ class Controller:
 
     def arrays(self) -> list[Records]:
         """All that learning changes."""
-        return [self.estimates, self.agent.greedy.share, self.agent.greedy.sure, self._progress]
+        greedy = self.agent.greedy
+        return [self.estimates, greedy.share, greedy.sure, self.agent.rival, self._progress]
 
     def seen_states(self) -> Bools:
         return self.space.per_state(self.estimates["episode"][:-1]) > 0

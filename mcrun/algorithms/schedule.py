@@ -1,5 +1,7 @@
 """What control does around each episode's update: which visits count, and what changes next."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +10,12 @@ from mcrun.algorithms import control
 from mcrun.algorithms.control import Agent
 from mcrun.arrays import Record, Records
 from mcrun.episodes.acting import Actor
-from mcrun.episodes.steps import CUT, ENDED, FADED, GOES_ON
-from mcrun.episodes.world import World, play_episode
+from mcrun.episodes.chance import STRIDE
+from mcrun.episodes.steps import ENDED, FADED, GOES_ON
+from mcrun.episodes.world import World, draw_opening, play_episode
 from mcrun.jit import inline, kernel
 
-ON_POLICY, WEIGHTED, ORDINARY = range(3)
+ON_POLICY, IN_ROUNDS, WEIGHTED, ORDINARY = range(4)
 PATIENCE = 20  # an automatic limit is at least this many times the mean length of ended episodes
 STEPS_PER_CALL = 1 << 20  # Ctrl-C is noticed only between calls
 
@@ -28,92 +31,120 @@ PROGRESS = np.dtype(
         ("limit", np.int64),
         ("rounds", np.int64),
         ("counter", np.uint64),
+        ("opening_counter", np.uint64),
     ]
 )
 
 
 class Schedule(NamedTuple):
-    method: int
     episodes: int
     recency: float
-    rounds: int  # 0 to improve the policy after every update
+    rounds: int
     epsilon_decay: float
-    exploring: bool
     counted: int
     after_limit: int
     highest_limit: int  # the limit may grow up to this
 
 
+@cache
+def model_driver(method: int, exploring: bool) -> Callable[..., None]:
+    """A kernel for each method: with the others' branches compiled away it runs much faster."""
+
+    def play_and_learn(
+        agent: Agent,
+        schedule: Schedule,
+        progress: Records,
+        behavior: Actor,
+        world: World,
+        steps: Records,
+        until: int,
+    ) -> None:
+        """Play until there are `until` episodes, or for about STEPS_PER_CALL steps."""
+        now, work = progress[0], 0
+        counter, following = now.counter, draw_opening(world, now.opening_counter)
+        while now.episodes < until and work < STEPS_PER_CALL:
+            # An opening doesn't depend on the policy, so draw it while this episode is played.
+            counter = now.opening_counter = counter + STRIDE
+            opening, following = following, draw_opening(world, counter)
+            epsilon = 0.0 if exploring else now.epsilon
+            length, counter = play_episode(
+                world, opening, behavior, epsilon, exploring, counter, steps, now.limit
+            )
+            if length >= schedule.counted or length == now.limit:
+                _mark_horizon(schedule, steps[:length])
+            _learn(method, agent, schedule, now, steps, length)
+            work += length
+        now.counter = counter
+
+    return kernel(play_and_learn, variant=f"{method}_{exploring}")
+
+
 @kernel
-def play_and_learn(
-    agent: Agent,
-    schedule: Schedule,
-    progress: Records,
-    behavior: Actor,
-    world: World,
-    steps: Records,
-    until: int,
+def learn_episodes(
+    method: int, agent: Agent, schedule: Schedule, progress: Records, steps: Records
 ) -> None:
-    """Play a model until there are `until` episodes, or for about STEPS_PER_CALL steps."""
-    now = progress[0]
-    pause = now.steps + now.episodes + STEPS_PER_CALL
-    while now.episodes < until and now.steps + now.episodes < pause:
-        length, now.counter = play_episode(
-            world, behavior, now.epsilon, schedule.exploring, now.counter, steps[: now.limit]
-        )
-        if steps[length - 1].after == GOES_ON:
-            steps[length - 1].after = schedule.after_limit
-        for t in range(schedule.counted, length):
-            steps[t].counted = False
-        _learn(agent, schedule, now, steps[:length])
-
-
-@kernel
-def learn_episodes(agent: Agent, schedule: Schedule, progress: Records, steps: Records) -> None:
     """Learn from episodes that a simulator or a log gave. Their `counted` flags are used up."""
     first = 0
     for t in range(len(steps)):
+        steps[t].counted &= steps[t].pair != agent.greedy.undecided
         if steps[t].after != GOES_ON:
-            _learn(agent, schedule, progress[0], steps[first : t + 1])
+            _learn(method, agent, schedule, progress[0], steps[first:], t + 1 - first)
             first = t + 1
 
 
 @inline
-def _learn(agent: Agent, schedule: Schedule, now: Record, steps: Records) -> None:
-    now.episodes += 1
-    length, after = len(steps), steps[len(steps) - 1].after
-    decides = steps[0].state < len(agent.greedy.first_pair) - 1
-    # The late visits of a cut episode have seen too little of their returns.
-    counted = (length + 1) // 2 if after == CUT else length
+def _mark_horizon(schedule: Schedule, steps: Records) -> None:
+    for t in range(schedule.counted, len(steps)):
+        steps[t].counted = False
+    if steps[len(steps) - 1].after == GOES_ON:
+        steps[len(steps) - 1].after = schedule.after_limit
+
+
+@inline
+def _learn(
+    method: int, agent: Agent, schedule: Schedule, now: Record, steps: Records, length: int
+) -> None:
+    episode = now.episodes + 1
+    now.episodes = episode
+    now.steps += length - (steps[0].pair == agent.greedy.undecided)
+    if steps[np.uint64(length - 1)].after != ENDED:
+        _note_unended(schedule, now, steps[:length])
+
     G, discount = 0.0, 1.0
-    for t in range(length):
-        step, estimate = steps[t], agent.estimates[steps[t].pair]
+    for step in steps:
+        estimate = agent.estimates[step.pair]
         G += discount * step.reward
         discount *= agent.gamma
-        first_visit = estimate.episode != now.episodes
-        step.counted &= decides & (t < counted) & (first_visit | agent.every_visit)
-        estimate.episode, estimate.episode_C = now.episodes, 0.0
-
-    recency = _power(now.episodes, schedule.recency)
-    if schedule.method == WEIGHTED:
-        control.off_policy_weighted(agent, steps, recency)
-    elif schedule.method == ORDINARY:
-        control.off_policy_ordinary(agent, steps, recency)
-    else:
-        control.on_policy(agent, steps, recency, schedule.rounds == 0)
-
+        step.counted &= agent.every_visit | (estimate.episode != episode)
+        estimate.episode, estimate.episode_C = episode, 0.0
+        if step.after != GOES_ON:  # with this exit the loop isn't unrolled, which is slower here
+            break
     now.return_sum += G
-    now.steps += length * decides
+
+    recency = _power(episode, schedule.recency)
+    if method == WEIGHTED:
+        control.off_policy_weighted(agent, steps, length, recency)
+    elif method == ORDINARY:
+        control.off_policy_ordinary(agent, steps, length, recency)
+    else:
+        control.on_policy(agent, steps, length, recency, method == ON_POLICY)
+
     now.epsilon *= schedule.epsilon_decay
-    if after != ENDED:
-        now.cut += after == CUT
-        now.faded += after == FADED
-        now.unended_steps += length
-        ended = now.episodes - now.cut - now.faded
-        typical = (now.steps - now.unended_steps) // max(ended, 1)
-        now.limit = min(max(now.limit, PATIENCE * typical), schedule.highest_limit)
-    if now.episodes * schedule.rounds >= (now.rounds + 1) * schedule.episodes:
+    if method == IN_ROUNDS and episode * schedule.rounds >= (now.rounds + 1) * schedule.episodes:
         _end_round(agent, schedule, now)
+
+
+@inline
+def _note_unended(schedule: Schedule, now: Record, steps: Records) -> None:
+    now.unended_steps += len(steps)
+    if steps[len(steps) - 1].after == FADED:
+        now.faded += 1
+        return
+    now.cut += 1
+    for t in range((len(steps) + 1) // 2, len(steps)):
+        steps[t].counted = False  # these visits have seen too little of their returns
+    typical = (now.steps - now.unended_steps) // max(now.episodes - now.cut - now.faded, 1)
+    now.limit = min(max(now.limit, PATIENCE * typical), schedule.highest_limit)
 
 
 @inline

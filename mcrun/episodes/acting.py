@@ -8,36 +8,38 @@ from mcrun.arrays import Floats, Ints
 from mcrun.jit import inline
 from mcrun.mdp.space import Space
 
-UNDECIDED = -1
-
 
 class Actor(NamedTuple):
     """A policy that can change between episodes."""
 
     first_pair: Ints  # [states + 1]
     share: Floats  # [pairs + 1]: the policy
-    sure: Ints  # [states + 1]: the pair that has the whole share, or UNDECIDED
+    sure: Ints  # [states + 1]: the pair that has the whole share, or `undecided`
+    undecided: int  # the number of pairs
 
 
 def actor_for(space: Space, policy: Floats) -> Actor:
-    sure = np.full(space.states + 1, UNDECIDED)
+    sure = np.full(space.states + 1, space.pairs)
     certain = np.flatnonzero(policy == 1)
     sure[space.pair_state[certain]] = certain
-    return Actor(space.first_pair, np.append(policy, 1.0), sure)
+    return Actor(space.first_pair, np.append(policy, 1.0), sure, space.pairs)
 
 
 @inline
 def act(actor: Actor, state: int, epsilon: float, chance: float) -> tuple[int, float]:
     """An epsilon-soft choice, from a uniform random `chance`: the pair, and its probability."""
+    pair = actor.sure[state]
+    if epsilon == 0 and pair != actor.undecided:
+        return pair, 1.0
     first = actor.first_pair[state]
     actions = actor.first_pair[state + 1] - first
-    pair = actor.sure[state]
     if chance < epsilon:
         pair = first + min(int(chance / epsilon * actions), actions - 1)
-    elif pair == UNDECIDED:
+    elif pair == actor.undecided:
         left = (chance - epsilon) / (1 - epsilon)
         for candidate in range(first, first + actions):
-            if actor.share[candidate] > 0 and left >= 0:
-                pair = candidate
-                left -= actor.share[candidate]
+            if actor.share[candidate] > 0:
+                pair, left = candidate, left - actor.share[candidate]
+                if left < 0:
+                    break
     return pair, epsilon / actions + (1 - epsilon) * actor.share[pair]

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from mcrun.episodes.acting import UNDECIDED, Actor, act
+from mcrun.episodes.acting import Actor, act
 from mcrun.episodes.steps import CUT, ENDED, GOES_ON, Horizon
 from mcrun.errors import InputError, McrunError, SimulatorError, shown
 from mcrun.files.values import MAX_REWARD
@@ -62,7 +62,7 @@ class Stepper:
         self._seed: dict[str, int] = {"seed": seed}
         self._random = random.Random(f"actions {seed}")
         # Views see every change to the policy, and give Python numbers without NumPy's cost.
-        self._actor = Actor(*(memoryview(array) for array in actor))  # type: ignore[arg-type]
+        self._actor = Actor(*map(memoryview, actor[:-1]), actor[-1])  # type: ignore[arg-type]
         self._key = operator.index if "state" in simulator.space.columns else _flat_key
         self._states: dict[Any, int] = {}
         if start := simulator.start:
@@ -75,7 +75,7 @@ class Stepper:
         state, rows = self._begin(exploring), []
         for age in range(horizon.limit):
             pair, probability = choose(actor, state, 1.0 if exploring else epsilon, chance())
-            if pair == UNDECIDED:
+            if pair == actor.undecided:
                 raise uncovered(self.simulator.space, state)
             result = step(actions[pair % len(actions)])
             try:
