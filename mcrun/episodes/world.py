@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcrun.arrays import Record, Records
+from mcrun.arrays import Records
 from mcrun.episodes.acting import Actor, act
 from mcrun.episodes.chance import STRIDE, alias_table, draw, uniform
-from mcrun.episodes.steps import ENDED
+from mcrun.episodes.steps import ENDED, GOES_ON
 from mcrun.jit import inline
 from mcrun.mdp.model import END, Model
 
@@ -48,14 +48,14 @@ def world_of(model: Model, exploring: bool) -> World:
 
 
 @inline
-def draw_opening(world: World, counter: np.uint64) -> Record:
-    return world.outcomes[draw(world.slots, world.rows[len(world.rows) - 1], counter)]
+def draw_opening(world: World, counter: np.uint64) -> int:
+    return draw(world.slots, world.rows[len(world.rows) - 1], counter)
 
 
 @inline
 def play_episode(
     world: World,
-    opening: Record,
+    opening: int,
     actor: Actor,
     epsilon: float,
     exploring: bool,
@@ -64,24 +64,30 @@ def play_episode(
     limit: int,
 ) -> tuple[int, np.uint64]:
     """Play until the episode ends or has `limit` steps. Returns its length, and the counter."""
-    outcome, length = opening, 0
-    if exploring or opening.next_state == END:
-        _write(steps[0], opening, 1.0)
-        length = 1
-    while outcome.next_state != END and length < limit:
-        counter += STRIDE
-        pair, probability = act(actor, np.uint32(outcome.next_state), epsilon, uniform(counter))
-        counter += STRIDE
-        outcome = world.outcomes[draw(world.slots, world.rows[np.uint64(pair)], counter)]
-        _write(steps[np.uint64(length)], outcome, probability)
+    drawn, probability, length = opening, 1.0, 0
+    if not exploring and world.outcomes[drawn].next_state != END:
+        drawn, probability, counter = _move_on(world, drawn, actor, epsilon, counter)
+    while True:
+        step, outcome = steps[np.uint64(length)], world.outcomes[drawn]
+        step.state, step.pair, step.reward = outcome.state, outcome.pair, outcome.reward
+        step.probability, step.after = probability, GOES_ON
+        step.counted = exploring or outcome.pair != actor.undecided
         length += 1
-    if not exploring:
-        steps[0].counted = steps[0].pair != actor.undecided
-    return length, counter
+        if outcome.next_state == END:
+            step.after = ENDED
+            return length, counter
+        if length == limit:
+            return length, counter
+        drawn, probability, counter = _move_on(world, drawn, actor, epsilon, counter)
 
 
 @inline
-def _write(step: Record, outcome: Record, probability: float) -> None:
-    step.state, step.pair, step.reward = outcome.state, outcome.pair, outcome.reward
-    step.probability, step.counted = probability, True
-    step.after = ENDED * (outcome.next_state == END)
+def _move_on(
+    world: World, drawn: int, actor: Actor, epsilon: float, counter: np.uint64
+) -> tuple[int, float, np.uint64]:
+    """Act where an outcome led: the next outcome, the action's probability, and the counter."""
+    state = np.uint32(world.outcomes[drawn].next_state)
+    counter += STRIDE
+    pair, probability = act(actor, state, epsilon, uniform(counter))
+    counter += STRIDE
+    return draw(world.slots, world.rows[np.uint64(pair)], counter), probability, counter
