@@ -24,6 +24,7 @@ ESTIMATE = np.dtype(
         ("CC", np.float64),  # the sum of each episode's squared weight, for the effective size
         ("episode", np.int64),  # the latest to visit, with its weight
         ("episode_C", np.float64),
+        ("unused", np.int64),  # fills one cache line
     ]
 )
 

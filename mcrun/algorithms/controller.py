@@ -68,6 +68,7 @@ class Controller:
             (last / first) ** (1 / max(settings.episodes - 1, 1)) if first else 1.0,
             self._counted(),
             horizon.after,
+            horizon.limit,
             settings.highest_limit,
         )
         self._progress = np.zeros(1, schedule.PROGRESS)

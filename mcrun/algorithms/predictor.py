@@ -15,9 +15,8 @@ from mcrun.mdp.space import Space
 
 # For each step, the average that it adds to for its state, its action and its whole episode.
 VISIT = np.dtype([("state", np.uint32), ("action", np.uint32), ("start", np.uint32)])
-NOWHERE = 0  # the average that takes what doesn't count, so that no branch is needed
-START = 1
-FIRST_STATE = 2
+# What doesn't count goes to a spare average, so no branch is needed. Sharing one would queue them.
+SPARE_STATE, SPARE_ACTION, SPARE_START, START, FIRST_STATE = range(5)
 
 _buffers = threading.local()
 
@@ -82,7 +81,9 @@ def _find_visits(steps: Records, visits: Records, seen: Ints, first_pair: int, e
         step, visit = steps[t], visits[t]
         episode += step.opens
         state, action = np.uint32(FIRST_STATE + step.state), np.uint32(first_pair + step.pair)
-        visit.state = state * (step.counted & (every | (seen[state] != episode)))
-        visit.action = action * (step.counted & (every | (seen[action] != episode)))
-        visit.start = START * step.opens
+        new_state = step.counted & (every | (seen[state] != episode))
+        new_action = step.counted & (every | (seen[action] != episode))
+        visit.state = SPARE_STATE + new_state * (state - SPARE_STATE)
+        visit.action = SPARE_ACTION + new_action * (action - SPARE_ACTION)
+        visit.start = SPARE_START + step.opens
         seen[state] = seen[action] = episode

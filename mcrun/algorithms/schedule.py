@@ -43,7 +43,8 @@ class Schedule(NamedTuple):
     epsilon_decay: float
     counted: int
     after_limit: int
-    highest_limit: int  # the limit may grow up to this
+    lowest_limit: int  # an automatic limit moves between these two
+    highest_limit: int
 
 
 @cache
@@ -144,7 +145,7 @@ def _note_unended(schedule: Schedule, now: Record, steps: Records) -> None:
     for t in range((len(steps) + 1) // 2, len(steps)):
         steps[t].counted = False  # these visits have seen too little of their returns
     typical = (now.steps - now.unended_steps) // max(now.episodes - now.cut - now.faded, 1)
-    now.limit = min(max(now.limit, PATIENCE * typical), schedule.highest_limit)
+    now.limit = min(max(schedule.lowest_limit, PATIENCE * typical), schedule.highest_limit)
 
 
 @inline
