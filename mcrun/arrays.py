@@ -1,4 +1,4 @@
-"""Names for the array types, and the one array idiom that every layer uses."""
+"""Names for the array types, and the array idioms that every layer uses."""
 
 from typing import Any
 
@@ -26,3 +26,13 @@ def groups_of(offsets: Ints) -> Ints:
 def totals(groups: Ints, weights: Floats | Bools, count: int) -> Floats:
     """The sum of `weights` in each of `count` groups."""
     return np.bincount(groups, weights, count).astype(np.float64, copy=False)
+
+
+def by_first_appearance(codes: NDArray[Any]) -> tuple[Ints, Ints]:
+    """Renumber small codes in the order they first appear: the new codes, and those places."""
+    first = np.full(codes.max(initial=0) + 1, len(codes), np.uint32)
+    np.minimum.at(first, codes, np.arange(len(codes), dtype=np.uint32))
+    order = np.argsort(first, kind="stable")[: (first < len(codes)).sum()]
+    number = np.empty(len(first), np.int64)
+    number[order] = np.arange(len(order))
+    return number[codes], first[order].astype(np.int64)

@@ -5,4 +5,4 @@ env: {name: racetrack, track: bend, noise: 0.1}
 algo: exploring-starts
 recency: 0
 initial_value: 0
-episodes: 10000000
+episodes: 20000000

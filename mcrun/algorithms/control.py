@@ -83,7 +83,7 @@ def off_policy_ordinary(agent: Agent, steps: Records, length: int, recency: floa
 def _update(agent: Agent, estimate: Record, G: float, W: Weight, recency: float) -> None:
     """C = C + w, then Q = Q + (w / C)(G - Q), where w is W times the episode's recency."""
     estimate.visits += 1
-    if estimate.visits == 1 and (agent.step_size == 0 or estimate.Q == -np.inf):
+    if estimate.visits == 1 and (agent.step_size == 0 or -np.inf == estimate.Q):
         estimate.Q = G
     if agent.step_size > 0:
         # A weight of W counts as W steps, so no weight can carry Q past G.
@@ -110,7 +110,7 @@ def _stay_greedy(agent: Agent, step: Record) -> None:
     sure, Q = agent.greedy.sure[step.state], agent.estimates[step.pair].Q
     rival = max(agent.rival[step.state], Q - HUGE * np.uint8(step.pair == sure))
     agent.rival[step.state] = rival
-    if not agent.estimates[np.uint64(sure)].Q > rival:
+    if not rival < agent.estimates[np.uint64(sure)].Q:
         improve(agent, step.state)
 
 
@@ -124,10 +124,10 @@ def improve(agent: Agent, state: int) -> None:
         Q = estimates[pair].Q
         best, second = max(best, Q), max(second, min(best, Q))
     for pair in pairs:
-        ties += estimates[pair].Q == best
+        ties += best == estimates[pair].Q
     for pair in pairs:
         greedy.share[pair] = 0.0
-        if estimates[pair].Q == best:
+        if best == estimates[pair].Q:
             greedy.share[pair] = 1 / ties
             greedy.sure[state] = pair if ties == 1 else greedy.undecided
     agent.rival[state] = second if ties == 1 else np.inf

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcrun.arrays import Floats, Records
-from mcrun.episodes.steps import GOES_ON, Episodes
-from mcrun.jit import kernel
+from mcrun.arrays import Floats, Ints, Records
+from mcrun.episodes.steps import Episodes
+from mcrun.jit import inline, kernel
 
 
 class PerDecision(NamedTuple):
@@ -23,61 +23,93 @@ class PerDecision(NamedTuple):
     largest_share: float  # of one episode in the sum of the discounting-aware weights
 
 
+class _Sums(NamedTuple):
+    """Sums of weights, and of weights times rewards, in units of exp(`scale`)."""
+
+    scale: Floats
+    weight: Floats
+    reward: Floats
+
+
+@np.errstate(all="ignore")
 def weighted_per_decision(
     episodes: Episodes, target: Floats | None, gamma: float, matters: float
 ) -> PerDecision:
     """With no `target` all ratios are 1. After `matters` steps the discount leaves nothing."""
-    steps, last = episodes.steps, episodes.offsets[1:] - 1
-    log_weight, time = np.empty(len(steps)), np.empty(len(steps), np.uint32)
-    overall = np.empty(episodes.count)
+    steps, offsets = episodes.steps, episodes.offsets
+    size = int(np.diff(offsets).max()) + 1
     ratios = np.empty(0) if target is None else np.append(target, 1.0)
-    _accumulate(steps, ratios, gamma, log_weight, time, overall)
-    final, lengths, longest = log_weight[last], time[last] + 1, int(time.max()) + 1
+    playing, ending = (_Sums(np.full(size, -np.inf), *np.zeros((2, size))) for _ in range(2))
+    overall = np.empty(episodes.count)
+    _add_up(steps, offsets, ratios, gamma, playing, ending, overall)
+    largest_share = float(1 / np.exp(overall - overall.max(), out=overall).sum())
 
-    with np.errstate(all="ignore"):
-        ended = np.logaddexp.accumulate(_log_sums(lengths, final, longest + 1))
-        total = np.logaddexp(_log_sums(time, log_weight, longest), ended[:-1])
-        weightless = total == -np.inf
-        total[weightless] = 0
-        share = np.exp(np.subtract(log_weight, total[time], out=log_weight), out=log_weight)
-        discount = gamma ** np.arange(longest)
-        mean = np.bincount(time, share * steps["reward"], longest)
-        share *= discount[time]
-        share *= steps["reward"] - mean[time]
-        influence = np.add.reduceat(share, episodes.offsets[:-1])
-        # An ended episode goes on pulling each later step's mean toward 0.
-        for sign in (1, -1):
-            pull = np.append(np.log(np.maximum(sign * discount * mean, 0)) - total, -np.inf)
-            influence -= sign * np.exp(final + np.logaddexp.accumulate(pull[::-1])[::-1][lengths])
-        largest_share = float(1 / np.exp(overall - overall.max()).sum())
-    unknown = (weightless & (np.arange(longest) < max(matters, 1))).any()
+    ended = np.logaddexp.accumulate(ending.scale + np.log(ending.weight))
+    total = np.logaddexp(playing.scale + np.log(playing.weight), ended)
+    weightless = total == -np.inf
+    total[weightless] = 0
+    mean, discount = playing.reward * np.exp(playing.scale - total), gamma ** np.arange(size)
+    # An ended episode goes on pulling each later step's mean toward 0.
+    pulls = (np.log(np.maximum(sign * discount * mean, 0)) - total for sign in (1, -1))
+    down, up = (np.logaddexp.accumulate(pull[::-1])[::-1] for pull in pulls)
+    influence = overall
+    _influences(steps, offsets, ratios, np.array([total, mean, discount, down, up]), influence)
+
+    unknown = weightless[: int(min(max(matters, 1), size - 1))].any()
     value = math.nan if unknown else float((discount * mean).sum())
     return PerDecision(value, influence, largest_share)
 
 
-def _log_sums(groups: Records, logs: Floats, count: int) -> Floats:
-    """The logarithm of each group's sum."""
-    largest = np.full(count, -np.inf)
-    np.maximum.at(largest, groups, logs)
-    largest[largest == -np.inf] = 0
-    sums: Floats = np.log(np.bincount(groups, np.exp(logs - largest[groups]), count)) + largest
-    return sums
+@kernel
+def _add_up(
+    steps: Records,
+    offsets: Ints,
+    target: Floats,
+    gamma: float,
+    playing: _Sums,
+    ending: _Sums,
+    overall: Floats,
+) -> None:
+    """Sum the weights by step and by length, and average each episode's by the discount."""
+    log_gamma, log_stop = np.log(gamma), np.log(1 - gamma)
+    for episode in range(len(overall)):
+        length = offsets[episode + 1] - offsets[episode]
+        log_weight, stopped, reached = 0.0, -np.inf, 0.0
+        for t in range(length):
+            if t and gamma < 1:
+                stopped = np.logaddexp(stopped, reached + log_stop)
+            step = steps[offsets[episode] + t]
+            log_weight += np.log(target[step.pair] / step.probability) if len(target) else 0.0
+            reached = log_weight + t * log_gamma if t else log_weight
+            _add(playing, t, log_weight, step.reward)
+        _add(ending, length, log_weight, 0.0)
+        overall[episode] = np.logaddexp(stopped, reached) if gamma < 1 else reached
+
+
+@inline
+def _add(sums: _Sums, t: int, log_weight: float, reward: float) -> None:
+    if log_weight > sums.scale[t]:
+        factor = np.exp(sums.scale[t] - log_weight)
+        sums.scale[t] = log_weight
+        sums.weight[t] *= factor
+        sums.reward[t] *= factor
+    if log_weight > -np.inf:
+        weight = np.exp(log_weight - sums.scale[t])
+        sums.weight[t] += weight
+        sums.reward[t] += weight * reward
 
 
 @kernel
-def _accumulate(
-    steps: Records, target: Floats, gamma: float, log_weight: Floats, time: Records, overall: Floats
+def _influences(
+    steps: Records, offsets: Ints, target: Floats, by_step: Floats, influence: Floats
 ) -> None:
-    """Each step's weight and time, and each episode's weights averaged by the discount."""
-    episode, t, running, stopped = 0, 0, 0.0, -np.inf
-    for index in range(len(steps)):
-        step = steps[index]
-        if len(target):
-            running += np.log(target[step.pair] / step.probability)
-        log_weight[index], time[index] = running, t
-        reached = running + t * np.log(gamma) if t else running
-        if step.after == GOES_ON:
-            stopped, t = np.logaddexp(stopped, reached + np.log(1 - gamma)), t + 1
-        else:
-            overall[episode] = np.logaddexp(stopped, reached)
-            episode, t, running, stopped = episode + 1, 0, 0.0, -np.inf
+    total, mean, discount, down, up = by_step[0], by_step[1], by_step[2], by_step[3], by_step[4]
+    for episode in range(len(influence)):
+        length = offsets[episode + 1] - offsets[episode]
+        log_weight = own = 0.0
+        for t in range(length):
+            step = steps[offsets[episode] + t]
+            log_weight += np.log(target[step.pair] / step.probability) if len(target) else 0.0
+            own += discount[t] * np.exp(log_weight - total[t]) * (step.reward - mean[t])
+        later = np.exp(log_weight + up[length]) - np.exp(log_weight + down[length])
+        influence[episode] = own + later

@@ -1,7 +1,8 @@
 """How heavy the importance weights are expected to be.
 
 A sample's own weights can't tell: they look mildest when the rare heavy ones were missed. So the
-moments of the weights are worked out from the two policies and the transitions.
+moments of the weights are worked out from the two policies and the transitions. The k-th moment
+from a state is m(s) = Σ_a target^k / behavior^(k-1) · Σ_s' p(s'|s,a) m(s'), and 1 at the end.
 """
 
 from dataclasses import dataclass
@@ -11,18 +12,18 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from mcrun.arrays import Floats, Records
-from mcrun.episodes.steps import GOES_ON
+from mcrun.episodes.steps import Episodes
 from mcrun.mdp.model import END, Model, Start
 from mcrun.mdp.space import Space
 
 # Cochran's rule asks for a multiple of the squared skewness before a mean is near enough normal.
 VISITS_PER_SKEWNESS = 30
+VARIANCE_COVERED = 0.99
 SETTLED = 1e-7
 UNBOUNDED = 1e40
-VARIANCE_COVERED = 0.99
 MAX_ITERATIONS = 100_000
 MAX_WORK = 1e9
-POWERS = (2, 3)
+STEPS_PER_SUM = 300_000
 
 
 @dataclass(frozen=True)
@@ -35,104 +36,116 @@ class Needs:
 
 
 class Transitions:
-    """For each pair and what followed it, the sums of 1, rho and rho²."""
+    """For each pair and what followed it, the sums of 1, 1 / behavior and 1 / behavior²."""
 
-    def __init__(self, space: Space, target: Floats) -> None:
-        self.space, self.target = space, target
-        self.sums = [csr_array((space.pairs, space.states + 1)) for _ in range(3)]
-        self.longest = MAX_ITERATIONS
-        self._waiting: list[Records] = []
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self._sums = [csr_array((space.pairs, space.states + 1)) for _ in range(3)]
+        self._longest = 0
+        self._waiting: list[tuple[Records, Records, Floats]] = []
         self._waiting_steps = 0
 
     @classmethod
-    def of_model(cls, model: Model, target: Floats, behavior: Floats) -> "Transitions":
-        transitions = cls(model.space, target)
-        rho = np.divide(target, behavior, out=np.zeros_like(target), where=behavior > 0)
+    def of_model(cls, model: Model, behavior: Floats) -> "Transitions":
+        transitions = cls(model.space)
+        inverse = np.divide(1, behavior, out=np.zeros_like(behavior), where=behavior > 0)
         following = np.where(model.next_state == END, model.space.states, model.next_state)
-        transitions._add(model.outcome_pair, following, model.probability, rho[model.outcome_pair])
+        pair = model.outcome_pair
+        transitions._add(pair, following, inverse[pair], model.probability)
         return transitions
 
-    def observe(self, steps: Records) -> None:
-        """Take in whole episodes of a log or a simulator."""
-        self._waiting.append(steps)
+    def observe(self, episodes: Episodes) -> None:
+        """Take in some episodes of a log or a simulator."""
+        steps = episodes.steps
+        self._longest = max(self._longest, int(np.diff(episodes.offsets).max(initial=0)))
+        following = np.where(steps["continues"], np.roll(steps["state"], -1), self.space.states)
+        real = steps["pair"] < self.space.pairs
+        self._waiting.append((steps["pair"][real], following[real], 1 / steps["probability"][real]))
         self._waiting_steps += len(steps)
-        if self._waiting_steps > max(500_000, self.sums[0].nnz):
+        if self._waiting_steps > max(STEPS_PER_SUM, self._sums[0].nnz):
             self._flush()
 
     def _flush(self) -> None:
-        if not self._waiting:
-            return
-        steps = np.concatenate(self._waiting)
+        if self._waiting:
+            pair, following, inverse = map(np.concatenate, zip(*self._waiting, strict=True))
+            self._add(pair, following, inverse, np.ones(len(pair)))
         self._waiting, self._waiting_steps = [], 0
-        # Sampled states may hide a clock, so don't let episodes run longer than any that was seen.
-        longest = int(np.diff(np.flatnonzero(steps["after"] != GOES_ON), prepend=-1).max())
-        self.longest = max(longest, self.longest if self.sums[0].nnz else 0)
-        following = np.where(steps["continues"], np.roll(steps["state"], -1), self.space.states)
-        real = steps["pair"] < self.space.pairs
-        pair = steps["pair"][real]
-        rho = self.target[pair] / steps["probability"][real]
-        self._add(pair, following[real], np.ones(len(pair)), rho)
 
-    def _add(self, pair: Records, following: Records, amount: Floats, rho: Floats) -> None:
-        for power, sums in enumerate(self.sums):
-            self.sums[power] = sums + csr_array(
-                (amount * rho**power, (pair, following)), sums.shape
-            )
+    def _add(self, pair: Records, following: Records, inverse: Floats, amount: Floats) -> None:
+        for power, sums in enumerate(self._sums):
+            more = csr_array((amount * inverse**power, (pair, following)), sums.shape)
+            self._sums[power] = sums + more
 
     @np.errstate(all="ignore")
-    def needs(self, start: Start, gamma: float) -> Needs:
+    def needs(self, target: Floats, start: Start, gamma: float) -> Needs:
         """`gamma` is 1 for the methods whose weights ignore the discount."""
         self._flush()
-        space, totals = self.space, self.sums[0].sum(axis=1)
-        per_visit = np.where(totals > 0, 1 / totals, 0.0)
-        choose = csr_array(
-            (self.target * per_visit, (space.pair_state, np.arange(space.pairs))),
-            (space.states, space.pairs),
+        taken = self._sums[0].sum(axis=1)
+        per_visit = np.where(taken > 0, 1 / taken, 0.0)
+        second, third = (
+            _Moment(self.space, self._sums[power - 1], target, per_visit, gamma, power)
+            for power in (2, 3)
         )
-        choose.eliminate_zeros()
-        unseen = np.maximum(1 - space.per_state(self.target * (totals > 0)), 0)
-        steps = [choose @ self.sums[power - 1] for power in POWERS]
-        limit = min(self.longest, max(1000, int(MAX_WORK / (steps[0].nnz + 10 * space.states))))
-
-        def after(moment: Floats, power: int) -> Floats:
-            """The moment that follows a step. With a discount, some of the weight stops there."""
-            return np.append(1 - gamma**power + (gamma**power * moment if gamma else 0 * unseen), 1)
-
-        def advance(matrix: Any, moment: Floats, power: int) -> Floats:
-            grown = matrix @ after(moment, power) + unseen
-            return np.where(grown < UNBOUNDED, grown, np.inf)
-
-        second, iterations, moving = np.ones(space.states), 0, np.ones(space.states, np.bool_)
-        while moving.any() and iterations < limit:
-            earlier, second = second, advance(steps[0], second, 2)
-            moving = np.abs(second - earlier) > SETTLED * earlier
-            iterations += 1
-        if limit < self.longest or limit == MAX_ITERATIONS:
-            second[moving] = np.inf
+        # Sampled states may hide a clock, so no episode is taken to outlast the longest seen.
+        affordable = int(MAX_WORK / (self._sums[0].nnz + 10 * self.space.states))
+        limit = min(max(affordable, 1000), MAX_ITERATIONS)
+        squares = second.settled(min(limit, self._longest or limit), 0 < self._longest < limit)
 
         # Ever longer episodes can make the third moment infinite while adding nothing that a
         # sample would notice. So count it only over the lengths that make up the variance.
-        partial, third = np.ones(space.states), np.ones(space.states)
-        counted, waiting = np.ones(space.states), np.isfinite(second)
-        for _ in range(iterations):
-            waiting &= partial < VARIANCE_COVERED * second
-            if not waiting.any():
-                break
-            partial, third = advance(steps[0], partial, 2), advance(steps[1], third, 3)
-            counted[waiting] = third[waiting]
-        counted = np.minimum(counted, UNBOUNDED)
+        partial_squares, partial_cubes, cubes = np.ones((3, self.space.states))
+        waiting = np.isfinite(squares)
+        while (waiting := waiting & (partial_squares < VARIANCE_COVERED * squares)).any():
+            partial_squares = second.longer(partial_squares)
+            partial_cubes = third.longer(partial_cubes)
+            cubes[waiting] = np.minimum(partial_cubes[waiting], UNBOUNDED)
 
-        by_pair = [self.sums[0] @ after(m, p) * per_visit for m, p in ((second, 2), (counted, 3))]
-        certain = sum(chance for chance, _ in start.settled)
-        opening = Start(start.probability, ((certain, 1.0),))
+        opening = Start(start.probability, tuple((chance, 1.0) for chance, _ in start.settled))
         return Needs(
-            _visits(second, counted),
-            _visits(*by_pair),
-            float(_visits(np.array(opening.value(second)), np.array(opening.value(counted)))),
+            _visits(squares, cubes),
+            _visits(
+                self._sums[0] @ second.following(squares) * per_visit,
+                self._sums[0] @ third.following(cubes) * per_visit,
+            ),
+            float(_visits(np.array(opening.value(squares)), np.array(opening.value(cubes)))),
         )
 
 
-def _visits(second: Floats, third: Floats) -> Floats:
-    # Skewness is at least 1 for weights of mean 1, and the spread alone asks for as many visits.
-    skewness = np.fmax(np.fmax(third**2 / second**3, second), 1)
-    return np.where(np.isinf(second), np.inf, VISITS_PER_SKEWNESS * skewness)
+class _Moment:
+    """One moment of the weights from each state, over ever longer episodes."""
+
+    def __init__(
+        self, space: Space, sums: Any, target: Floats, per_visit: Floats, gamma: float, power: int
+    ) -> None:
+        choices = csr_array(
+            (target**power * per_visit, (space.pair_state, np.arange(space.pairs))),
+            (space.states, space.pairs),
+        )
+        self._step = choices @ sums
+        self._step.eliminate_zeros()
+        self._unseen = np.maximum(1 - space.per_state(target * (per_visit > 0)), 0)
+        self._going_on = gamma**power
+
+    def following(self, moment: Floats) -> Floats:
+        """With a discount, some of the weight stops after each step."""
+        later = self._going_on * moment if self._going_on else np.zeros(len(moment))
+        return np.append(1 - self._going_on + later, 1)
+
+    def longer(self, moment: Floats) -> Floats:
+        grown = self._step @ self.following(moment) + self._unseen
+        return np.where(grown < UNBOUNDED, grown, np.inf)
+
+    def settled(self, steps: int, bounded: bool) -> Floats:
+        """What still grows after `steps` is infinite, unless episodes are `bounded` by them."""
+        moment = np.ones(len(self._unseen))
+        for _ in range(steps):
+            earlier, moment = moment, self.longer(moment)
+            if not (growing := np.abs(moment - earlier) > SETTLED * earlier).any():
+                break
+        return moment if bounded else np.where(growing, np.inf, moment)
+
+
+def _visits(squares: Floats, cubes: Floats) -> Floats:
+    # For weights of mean 1 the squared skewness is about cubes² / squares³, and at least `squares`.
+    skewness = np.fmax(np.fmax(cubes**2 / squares**3, squares), 1)
+    return np.where(np.isinf(squares), np.inf, VISITS_PER_SKEWNESS * skewness)

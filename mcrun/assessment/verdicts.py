@@ -17,6 +17,7 @@ from mcrun.episodes.horizon import tail
 from mcrun.episodes.log import Log
 from mcrun.episodes.steps import Episodes
 
+ROUNDING = 1e-14
 DECIDING = "weighted-per-decision"
 WHY = REASONS | {
     "uncovered": "the logging policy never takes some of its actions",
@@ -52,48 +53,53 @@ class Score:
     largest_share: float
 
 
-def score(
-    log: Log, episodes: Episodes, target: Floats | None, gamma: float, covered: bool
-) -> Score:
-    """`target` None scores the logging policy, whose ratios are all 1."""
-    estimates = {}
-    needs = {1.0: 0.0, gamma: 0.0}
-    if target is not None:
-        transitions = Transitions(log.space, target)
-        for block in episodes.blocks():
-            transitions.observe(block.steps)
-        needs = {discount: transitions.needs(log.start, discount).start for discount in needs}
+class Scorer:
+    def __init__(self, log: Log, episodes: Episodes, gamma: float) -> None:
+        self.log, self.episodes, self.gamma = log, episodes, gamma
+        self._blocks = episodes.blocks()
+        self._transitions = Transitions(log.space)
+        for block in self._blocks:
+            self._transitions.observe(block)
 
-    for name in ("ordinary", "weighted", "per-decision"):
-        algorithm = find_algorithm(
-            "predict", "first-visit" if target is None else f"offpolicy-{name}"
-        )
-        ratios = np.ones(log.space.pairs) if target is None else target
-        learned = Predictor(algorithm, log.space, ratios, gamma, every_visit=False)
-        for block in episodes.blocks():
+    def score(self, target: Floats | None, covered: bool) -> Score:
+        """`target` None scores the logging policy, whose ratios are all 1."""
+        estimates = {}
+        for name in ("ordinary", "weighted", "per-decision"):
+            estimates[name], mean_weight = self._estimate(name, target)
+
+        # The deciding estimator has the weights of per-decision, and so its reasons for doubt.
+        deciding = weighted_per_decision(self.episodes, target, self.gamma, tail(self.gamma))
+        stderr, twin = _standard_error(deciding.influence), estimates["per-decision"]
+        doubt = "heavy_weights" if twin.withheld == "overflow" else twin.withheld
+        if doubt in (TRUSTED, "equal_returns"):
+            doubt = TRUSTED if stderr > ROUNDING * abs(deciding.value) else "equal_returns"
+        estimates[DECIDING] = Estimate(deciding.value, stderr or math.nan, twin.ess, doubt)
+
+        for name, estimate in estimates.items():
+            if not covered:
+                estimates[name] = replace(estimate, withheld="uncovered")
+            elif math.isnan(estimate.value) and estimate.withheld not in ("overflow", "never_ends"):
+                estimates[name] = replace(estimate, withheld="no_weight")
+        return Score(estimates, deciding.influence, mean_weight, deciding.largest_share)
+
+    def _estimate(self, name: str, target: Floats | None) -> tuple[Estimate, float]:
+        """One of the prediction methods' start value, and its mean weight."""
+        space, needs = self.log.space, 0.0
+        if target is None:
+            algorithm, target = find_algorithm("predict", "first-visit"), np.ones(space.pairs)
+        else:
+            algorithm = find_algorithm("predict", f"offpolicy-{name}")
+            discount = 1.0 if algorithm.whole_episode else self.gamma
+            needs = self._transitions.needs(target, self.log.start, discount).start
+        learned = Predictor(algorithm, space, target, self.gamma, every_visit=False)
+        for block in self._blocks:
             learned.learn(block)
-        whole, weights = algorithm.whole_episode, learned.weights[[START]]
-        found = assess(learned.values[[START]], weights, needs[1.0 if whole else gamma], True)
+        weights = learned.weights[[START]]
+        found = assess(learned.values[[START]], weights, needs, sampled=True)
         estimate = Estimate(found.value[0], found.stderr[0], found.ess[0], str(found.withheld[0]))
-        if whole and episodes.faded:
+        if algorithm.whole_episode and self.episodes.faded:
             estimate = Estimate(math.nan, math.nan, estimate.ess, "never_ends")
-        estimates[name] = estimate
-
-    # It has the weights of per-decision, which the loop ends on, and so the same reasons for doubt.
-    deciding = weighted_per_decision(episodes, target, gamma, tail(gamma))
-    stderr, doubt = _standard_error(deciding.influence), estimate.withheld
-    if doubt in (TRUSTED, "equal_returns", "overflow"):
-        doubt = TRUSTED if stderr > 1e-12 * abs(deciding.value) else "equal_returns"
-        doubt = "heavy_weights" if estimate.withheld == "overflow" else doubt
-    estimates[DECIDING] = Estimate(deciding.value, stderr or math.nan, estimate.ess, doubt)
-
-    for name, estimate in estimates.items():
-        if not covered:
-            estimates[name] = replace(estimate, withheld="uncovered")
-        elif math.isnan(estimate.value) and estimate.withheld not in ("overflow", "never_ends"):
-            estimates[name] = replace(estimate, withheld="no_weight")
-    mean_weight = float(intervals.mean_weights(weights)[0])
-    return Score(estimates, deciding.influence, mean_weight, deciding.largest_share)
+        return estimate, float(intervals.mean_weights(weights)[0])
 
 
 def compare(ours: Score, theirs: Score) -> dict[str, Any]:
@@ -103,7 +109,7 @@ def compare(ours: Score, theirs: Score) -> dict[str, Any]:
     if first.withheld == second.withheld == TRUSTED:
         stderr = _standard_error(ours.influence - theirs.influence)
         margin = float(margin_of(stderr, min(first.ess, second.ess)))
-    clear = abs(difference) > margin + 1e-9 * (first.stderr + abs(first.value) * 1e-3)
+    clear = abs(difference) > margin + 100 * ROUNDING * (abs(first.value) + first.stderr)
     return {
         "difference": difference,
         "ci_low": difference - margin,

@@ -75,7 +75,7 @@ def _experiment_command(command: str, help: str, flags: Iterable[str]) -> None:
         argument, meaning = "log", "The logged episodes."
         del keys["log"]
         keys["policy"] = (list[str] | None, None, "A candidate; give one or more.", False)
-    info = typer.Argument(help=meaning, metavar=f"[{argument.upper()}]", show_default=False)
+    info = typer.Argument(help=meaning, metavar=argument.upper(), show_default=False)
     run.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
         [
             _parameter(argument, str | None, None, info),
@@ -117,9 +117,7 @@ def list_names() -> None:
 
 @app.command()
 def init(
-    folder: Annotated[
-        Path, typer.Argument(help="Where to put configs/.", metavar="[DIR]")
-    ] = Path(),
+    folder: Annotated[Path, typer.Argument(help="Where to put configs/.", metavar="DIR")] = Path(),
 ) -> None:
     """Copy the shipped configs and examples to DIR/configs."""
     from mcrun.cli.shipped import copy_configs

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from mcrun.arrays import Bools, Floats, Ints, offsets_of, totals
 from mcrun.episodes import lookup
@@ -66,18 +67,33 @@ class Log:
         return sums / np.maximum(self.counts, 1)
 
 
+@dataclass(frozen=True)
+class Rows:
+    """A log's table. Its few distinct choices are looked up, in place of its many rows."""
+
+    table: Table
+    choice: NDArray[np.uint32]  # [rows]: the number of the row's state and action
+    decisions: Table  # the first row of each choice that has a state or an action
+    decides: Bools  # [choices]: whether it is one of those
+
+    def per_row(self, by_decision: Any, otherwise: Any) -> Any:
+        by_choice = np.full(len(self.decides), otherwise)
+        by_choice[self.decides] = by_decision
+        return by_choice[self.choice]
+
+
 def read_rows(
     inputs: Inputs,
     path: Path,
     state_names: Sequence[str],
     own_names: Mapping[str, Any],
     progress: Progress,
-) -> Table:
+) -> Rows:
     columns = [
-        Column("episode", "text"),
+        Column("episode", "id"),
         Column("action", "label"),
         Column("reward", "number"),
-        Column("step", "text", optional=True),
+        Column("step", "order", optional=True),
         Column("probability", "number", optional=True),
         Column("truncated", "flag", optional=True),
         Column("counted", "flag", optional=True),
@@ -90,21 +106,24 @@ def read_rows(
     columns[1:1] = lookup.state_columns(state_names, own_names)
     table = read_table(inputs, path, columns, progress=progress)
     table.require("reward")
-    return table
+    choice, firsts = table.distinct([*state_names, "action"])
+    choices = table.take(firsts)
+    decides = np.any([choices.frame[n].is_not_null() for n in (*state_names, "action")], axis=0)
+    return Rows(table, choice.astype(np.uint32), choices.where(decides), decides)
 
 
-def space_of(table: Table, names: Sequence[str], policies: Sequence[Table], fill: bool) -> Space:
+def space_of(rows: Rows, names: Sequence[str], policies: Sequence[Table], fill: bool) -> Space:
     """The states that a log shows, with the actions that it or the policies give them.
 
     With `fill`, a state also gets all other actions, unless the logged probabilities show that
     it has no more.
     """
-    table = table.where(table.frame["action"].is_not_null().to_numpy())
+    table = rows.decisions
     if not table.frame.height:
         raise InputError(f"{table.sheet.name} has no row with an action. Add some.")
-    table.require(*names)
-    state, rows = table.distinct(names)
-    labels = table.frame.select(names)[rows].cast(pl.String)
+    table.require(*names, "action")
+    state, firsts = table.distinct(names)
+    labels = table.frame.select(names)[firsts].cast(pl.String)
     columns = {name: np.array(labels[name].to_list(), object) for name in names}
     states = Space.full(columns, ["any"])
 
@@ -112,8 +131,7 @@ def space_of(table: Table, names: Sequence[str], policies: Sequence[Table], fill
     named_actions = [policy.labels("action")[1].drop_nulls() for policy in policies]
     actions = pl.concat([logged, *named_actions]).unique(maintain_order=True)
     width = len(actions)
-    pair, firsts = table.distinct([*names, "action"])
-    codes = [state[firsts] * width + action[firsts]]
+    codes = [state * width + action]
     for policy in policies:
         found = lookup.find_states(states, policy)
         chosen = policy.frame["action"].cast(pl.String).replace_strict(actions, np.arange(width))
@@ -121,8 +139,8 @@ def space_of(table: Table, names: Sequence[str], policies: Sequence[Table], fill
     if fill:
         shown = np.zeros(states.states)
         if "probability" in table:
-            mean = totals(pair, table.array("probability"), len(firsts)) / np.bincount(pair)
-            shown = totals(state[firsts], mean, states.states)
+            sums = np.bincount(rows.choice, rows.table.array("probability"))
+            shown = totals(state, (sums / np.bincount(rows.choice))[rows.decides], states.states)
         open_states = np.flatnonzero(shown < 1 - 1e-3)
         check_size(len(open_states) * width)
         codes.append((open_states[:, None] * width + np.arange(width)).ravel())
@@ -131,40 +149,29 @@ def space_of(table: Table, names: Sequence[str], policies: Sequence[Table], fill
     return Space(columns, tuple(actions), offsets_of(pairs // width, states.states), pairs % width)
 
 
-def to_log(table: Table, space: Space, gamma: float) -> Log:
-    order, episode = in_order(table)
-    opens = np.diff(episode, prepend=-1) > 0
+def to_log(rows: Rows, space: Space, gamma: float) -> Log:
+    table = rows.table
+    order, opens = in_order(table)
     last = np.append(opens[1:], True)
-    del episode
 
     def in_file_order(flags: Bools) -> Bools:
         result = np.empty_like(flags)
         result[order] = flags
         return result
 
-    filled = pl.any_horizontal(
-        pl.nth(table.frame.columns.index(n)).is_not_null() for n in (*space.columns, "action")
-    )
-    decides = table.frame.select(filled).to_series().to_numpy()
+    decides = rows.per_row(True, False)
     table.refuse(
         ~decides & ~in_file_order(opens & last),
         "Only an episode's one and only row may have no state and no action.",
         *space.columns,
         "action",
     )
+    states = lookup.known_states(space, rows.decisions)
+    pairs = lookup.known_pairs(space, rows.decisions, states)
     steps = np.zeros(len(order), STEP)
-    decisions = table.where(decides)
-
-    def fill(field: str, values: Any, otherwise: float) -> None:
-        column = np.full(len(order), otherwise, steps[field].dtype)
-        column[decides] = values
-        steps[field] = column[order]
-
-    states = lookup.known_states(space, decisions)
-    fill("state", states, space.states)
-    fill("pair", lookup.known_pairs(space, decisions, states), space.pairs)
-    del states
-    fill("probability", _probabilities(decisions) if "probability" in table else 1.0, 1.0)
+    steps["state"] = rows.per_row(states, np.uint32(space.states))[order]
+    steps["pair"] = rows.per_row(pairs, np.uint32(space.pairs))[order]
+    steps["probability"] = _probabilities(table, decides)[order] if "probability" in table else 1
     steps["reward"] = table.array("reward")[order]
     steps["opens"], steps["continues"], steps["after"] = opens, ~last, last * np.uint8(ENDED)
     steps["counted"] = _flags(table, "counted", True)[order]
@@ -180,15 +187,14 @@ def to_log(table: Table, space: Space, gamma: float) -> Log:
         bounds = np.concatenate(([-1], np.flatnonzero(steps["counted"] | opens)))
         uncounted = stops - bounds[np.searchsorted(bounds, stops, side="right") - 1]
         steps["after"][stops] = np.where(uncounted >= tail(gamma), FADED, CUT)
-    rows = table.array(ROW)[order]
-    return Log(table.sheet.name, space, Episodes.of(steps), rows, "probability" in table)
+    numbers = table.array(ROW)[order]
+    return Log(table.sheet.name, space, Episodes.of(steps), numbers, "probability" in table)
 
 
-def _probabilities(table: Table) -> Floats:
-    table.require("probability")
-    probability: Floats = table.array("probability")
+def _probabilities(table: Table, decides: Bools) -> Floats:
+    probability = np.where(decides, table.array("probability"), 1.0)
     table.refuse(
-        (probability < SMALLEST_PROBABILITY) | (probability > 1),
+        ~((probability >= SMALLEST_PROBABILITY) & (probability <= 1)),
         "An action that was taken has a probability above 0 and at most 1.",
         "probability",
     )

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from mcrun.arrays import Floats, Ints
+from mcrun.arrays import Bools, Floats, Ints, by_first_appearance
 from mcrun.files import cells
 from mcrun.files.table import Table
 
@@ -13,24 +13,29 @@ _ZONED = ("%Y-%m-%d %H:%M:%S%.f%#z", "%Y-%m-%d %H:%M%#z")
 TIME_FORMATS = (*(day + time for day in _DAYS for time in _TIMES), *_ZONED)
 
 
-def in_order(table: Table) -> tuple[Ints, Ints]:
-    """The rows in playing order, and the episode of each. Episodes count as they first appear."""
+def in_order(table: Table) -> tuple[Ints, Bools]:
+    """The rows in playing order, and which of those open an episode.
+
+    Episodes count as they first appear.
+    """
     table.require("episode")
     episode = _episodes(table)
     if "step" not in table:
         order = np.argsort(episode, kind="stable")
-        return order, episode[order]
-    table.require("step")
-    text = pl.col("step")
-    number = table.frame.select(cells.as_plain_number(text)).to_series()
+        return order, np.diff(episode[order], prepend=-1) > 0
+    number = table.frame["step"]
     if number.null_count():
-        number = table.frame.select(cells.as_number(text, ",")).to_series()
+        text = table.text("step")
+        table.refuse(text.is_null(), "Fill it in, or remove the row.", "step")
+        plain = text.head(1).str.contains(r"^[-+\d,.]*\d$").all()
+        number = pl.select(cells.as_number(pl.lit(text), ",")).to_series() if plain else number
     numeric = not number.null_count() and number.is_finite().all()
     step = number.to_numpy() if numeric else _times(table, episode)
 
     order = _sorted(episode, step)
-    episode, advance = episode[order], np.diff(step[order])
-    within = episode[1:] == episode[:-1]
+    within = np.diff(episode[order]) == 0
+    del episode
+    advance = np.diff(step[order])
     for bad, problem in (
         (advance == 0, "The episode has that step twice. Remove or renumber one."),
         (
@@ -41,15 +46,22 @@ def in_order(table: Table) -> tuple[Ints, Ints]:
     ):
         if len(places := np.flatnonzero(bad & within)):
             raise table.error(order[places[0] + 1], problem, "episode", "step")
-    return order, episode
+    return order, np.append(True, ~within)
 
 
 def _episodes(table: Table) -> Ints:
-    ids = table.frame["episode"]
-    runs = ids.rle_id().to_numpy().astype(np.int64)
-    # Usually each episode's rows stand together, and distinct hashes prove it at little cost.
-    hashes = np.sort(ids.hash().to_numpy()[np.diff(runs, prepend=-1) > 0])
-    return runs if (hashes[1:] != hashes[:-1]).all() else table.distinct(["episode"])[0]
+    ids = table.array("episode")
+    new = np.append(True, ids[1:] != ids[:-1])
+    heads = np.sort(ids[new])
+    if (heads[1:] != heads[:-1]).all():  # usually each episode's rows stand together
+        return np.cumsum(new) - 1
+    del heads
+    order = np.argsort(ids)
+    ids = ids[order]
+    rank = np.empty(len(ids), np.uint32)
+    rank[order] = np.cumsum(np.append(False, ids[1:] != ids[:-1]), dtype=np.uint32)
+    del ids, order
+    return by_first_appearance(rank)[0]
 
 
 def _sorted(episode: Ints, step: Floats | Ints) -> Ints:
@@ -61,7 +73,7 @@ def _sorted(episode: Ints, step: Floats | Ints) -> Ints:
 
 def _times(table: Table, episode: Ints) -> Ints:
     """Dates or times as nanoseconds. Day first and month first must give the same order."""
-    text = table.frame["step"].str.replace(r"(\d)T(\d)", "$1 $2")
+    text = table.text("step").str.replace(r"(\d)T(\d)", "$1 $2")
     text = text.str.replace(r"^(\d?\d:\d\d)", "2000-01-01 $1")
     readings, fewest_unread = [], text.is_not_null()
     for days in _DAYS:

@@ -50,8 +50,9 @@ class Episodes:
 
     @classmethod
     def of(cls, steps: Records) -> "Episodes":
-        after = np.bincount(steps["after"], minlength=CUT + 1).tolist()
-        return cls(steps, len(steps) - after[GOES_ON], after[FADED], after[CUT])
+        after = steps["after"].copy()
+        faded, cut = (int(np.count_nonzero(after == kind)) for kind in (FADED, CUT))
+        return cls(steps, int(np.count_nonzero(after)), faded, cut)
 
     @cached_property
     def offsets(self) -> Ints:

@@ -9,7 +9,7 @@ import polars as pl
 
 from mcrun.arrays import Floats
 from mcrun.assessment.grading import budget_for
-from mcrun.assessment.verdicts import DECIDING, WHY, Score, compare, score
+from mcrun.assessment.verdicts import DECIDING, WHY, Score, Scorer, compare
 from mcrun.experiment.job import Job
 from mcrun.experiment.plan_log import LOGGED, cut_warning, uncovered_pairs, unseen_warning
 from mcrun.experiment.tables import Tables
@@ -25,10 +25,11 @@ class Evaluation(Job):
         assert log
         episodes = log.episodes.without_cut() if self.config["cut"] == "drop" else log.episodes
         watch.begin("Scoring", len(candidates) + 1, "policies")
+        scorer = Scorer(log, episodes, self.config["gamma"])
         scores: dict[str, Score] = {}
         for name, target in {LOGGED: None, **candidates}.items():
             covered = target is None or not uncovered_pairs(self.plan, target).any()
-            scores[name] = score(log, episodes, target, self.config["gamma"], covered)
+            scores[name] = scorer.score(target, covered)
             watch.done += 1
         self.scores = scores
 

@@ -83,6 +83,10 @@ class Learning(Job, ABC):
         """The tables that are the same for all seeds."""
         return {}
 
+    def doubt_over_seeds(self, runs: pl.DataFrame) -> str:
+        """Why the spread of the seeds' start values says little of their error, if it does."""
+        return ""
+
     def unestimated(self, values: Floats, seen: Bools) -> int:
         reachable = seen if self.plan.reachable is None else self.plan.reachable
         return int((reachable & np.isnan(values)).sum())
@@ -100,6 +104,9 @@ class Learning(Job, ABC):
         spread = {name: over_seeds(figures(name)) for name in ("rmse", "regret")}
         played, unestimated = int(runs["episodes"].sum()), int(figures("unestimated_states").max())
         warnings = self.warnings(runs)
+        if runs.height > 1 and (doubt := self.doubt_over_seeds(runs)):
+            start |= dict.fromkeys(START_FIGURES[1:])
+            warnings.insert(0, f"The mean start value has no interval: {doubt}.")
         if unestimated:
             warnings.append(
                 f"{unestimated:,} reachable states have no estimate{self.in_worst_seed(runs)}. "

@@ -111,15 +111,15 @@ def _read(
     for name in names:
         if name in RESERVED + RESERVED_IN_RESULTS:
             config.refuse("columns", f"mcrun has its own column {shown(name)}. Rename the state's.")
-    table = logs.read_rows(policies.inputs, config["log"], names, own_names, watch.reading)
+    rows = logs.read_rows(policies.inputs, config["log"], names, own_names, watch.reading)
     watch.begin("Checking the log")
     if problem is None:
         specs = [*specs, *filter(None, [config["behavior"]])]
         files = [policies.table(file, names) for file in map(policy_file, specs) if file]
         spreads = any(s == "uniform" or (isinstance(s, Mapping) and "base" in s) for s in specs)
         fill = spreads or config["initial_value"] is not None
-        problem = Problem(logs.space_of(table, names, files, fill))
-    log = logs.to_log(table, problem.space, config["gamma"])
+        problem = Problem(logs.space_of(rows, names, files, fill))
+    log = logs.to_log(rows, problem.space, config["gamma"])
     if (config["episodes"] or 0) > log.episodes.count:
         config.refuse(
             "episodes",

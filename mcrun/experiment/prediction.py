@@ -56,12 +56,12 @@ class Prediction(Learning):
         return Predictor(self.algorithm, self.space, self.target, self.config["gamma"], every)
 
     def run(self, seed: int, watch: Watch, jobs: int) -> Tables | None:
-        transitions = Transitions(self.space, self.target) if self.sampled else None
+        transitions = Transitions(self.space) if self.sampled else None
 
         def inspect(episodes: Episodes) -> None:
             self._refuse_unfinished(episodes)
             if transitions and episodes.count:
-                transitions.observe(episodes.steps)
+                transitions.observe(episodes)
 
         def measure(learned: Predictor) -> tuple[float, float]:
             means, start = averages.means(learned.values[: learned.states.stop]), blocks.start()
@@ -101,10 +101,11 @@ class Prediction(Learning):
         model, behavior = self.plan.played, self.plan.behavior
         if not model or behavior is None or np.array_equal(self.target, behavior):
             return None
-        return self._needs(Transitions.of_model(model, self.target, behavior), model.start)
+        return self._needs(Transitions.of_model(model, behavior), model.start)
 
     def _needs(self, transitions: Transitions, start: Start) -> Needs:
-        return transitions.needs(start, 1 if self.algorithm.whole_episode else self.config["gamma"])
+        gamma = 1 if self.algorithm.whole_episode else self.config["gamma"]
+        return transitions.needs(self.target, start, gamma)
 
     def _tables(self, seed: int, run: PredictionRun, needs: Needs | None) -> Tables:
         learned, exact = run.learned, self.exact
@@ -134,6 +135,7 @@ class Prediction(Learning):
             "withheld": "unestimated"
             if math.isnan(start_value) and reason != "overflow"
             else reason,
+            "visits_needed": visits[index or START],
             **{reason: int((withheld == reason).sum()) for reason in REASONS},
         }
         return {
@@ -144,6 +146,13 @@ class Prediction(Learning):
             "curve": curve_table(seed, ("mean_return", "start_value", "rmse"), run.curve),
             "runs": pl.DataFrame([row], schema_overrides={"withheld": pl.String}),
         }
+
+    def doubt_over_seeds(self, runs: pl.DataFrame) -> str:
+        # All seeds together are one larger sample, and miss the heavy weights just as one does.
+        needed = runs["visits_needed"].fill_null(math.inf).to_numpy().max()
+        if needed > runs["episodes"].sum():
+            return REASONS["infinite_variance" if math.isinf(needed) else "heavy_weights"]
+        return REASONS["missing_weight"] if "missing_weight" in runs["withheld"] else ""
 
     def warnings(self, runs: pl.DataFrame) -> list[str]:
         found = []

@@ -17,7 +17,14 @@ def unguarded(text: pl.Expr) -> pl.Expr:
 
 
 def as_label(text: pl.Expr) -> pl.Expr:
-    return unguarded(text).str.normalize("NFC")
+    def clean(labels: pl.Series) -> pl.Series:
+        # Each step is slow and seldom changes anything, so look before taking it.
+        if labels.str.starts_with("'").any():
+            labels = pl.select(unguarded(pl.lit(labels))).to_series()
+        plain = labels.str.len_bytes().equals(labels.str.len_chars())
+        return labels if plain else labels.str.normalize("NFC")
+
+    return text.map_batches(clean, pl.String, is_elementwise=True)
 
 
 def as_flag(text: pl.Expr) -> pl.Expr:

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import polars as pl
 
-from mcrun.arrays import Bools, Ints
+from mcrun.arrays import Bools, Ints, by_first_appearance
 from mcrun.errors import InputError, listed, shown
 from mcrun.files import cells
 from mcrun.files.inputs import Inputs
@@ -21,10 +21,11 @@ Progress = Callable[[int, int], None]  # rows read, and about how many there are
 
 
 class Column(NamedTuple):
-    """A label repeats often and text seldom, so only labels are stored as categories."""
+    """An `id` is only ever compared, so it is kept as a hash. An `order` is read as a plain number
+    where it is one, and `Table.text` gives the rest."""
 
     name: str
-    kind: Literal["label", "text", "number", "flag"]
+    kind: Literal["label", "id", "number", "order", "flag"]
     optional: bool = False
     headers: tuple[str, ...] = ()  # what a file may call it, if not `name`; the first found wins
 
@@ -46,6 +47,9 @@ class Table:
     def where(self, keep: Bools) -> "Table":
         return Table(self.frame.filter(keep), self.sheet, self.positions)
 
+    def take(self, rows: Ints) -> "Table":
+        return Table(self.frame[rows], self.sheet, self.positions)
+
     def error(self, index: int, problem: str, *columns: str) -> InputError:
         """An error that names the file, the row, and what these columns hold there."""
         row = self.frame[ROW][int(index)]
@@ -66,13 +70,21 @@ class Table:
         for column in columns:
             self.refuse(self.frame[column].is_null(), "Fill it in, or remove the row.", column)
 
+    def text(self, column: str) -> pl.Series:
+        """A column as it was typed."""
+        texts = _texts(self.sheet).select(pl.col(str(self.positions[column])).alias(column))
+        return texts.collect(engine="streaming").to_series()
+
     def distinct(self, columns: Sequence[str]) -> tuple[Ints, Ints]:
-        """Number the distinct values as they first appear: each row's number, and those rows."""
-        index = pl.int_range(pl.len(), dtype=pl.UInt32).alias("#index")
-        indexed = self.frame.select(*columns, index)
-        first = indexed.select(pl.col("#index").first().over(columns)).to_series().to_numpy()
-        new = first == np.arange(len(first), dtype=np.uint32)
-        return (np.cumsum(new) - 1)[first], np.flatnonzero(new)
+        """Number the distinct labels as they first appear: each row's number, and those rows."""
+        code = np.zeros(self.frame.height, np.int64)
+        for column in columns:
+            category = (self.frame[column].to_physical() + 1).fill_null(0).to_numpy()
+            code *= int(category.max(initial=0)) + 1
+            code += category
+            if code.max(initial=0) > 4 * len(code):
+                code = np.unique(code, return_inverse=True)[1]
+        return by_first_appearance(code)
 
     def labels(self, column: str) -> tuple[Ints, pl.Series]:
         """Each row's number among a column's distinct labels, and those labels."""
@@ -112,14 +124,12 @@ def records_table(name: str, records: Iterable[Any], columns: Sequence[Column]) 
 def _read(sheet: Sheet, columns: Sequence[Column], progress: Progress | None) -> Table:
     positions = _positions(sheet, columns)
     found = [column for column in columns if column.name in positions]
-    names = [name for name in sheet.cells.collect_schema() if name != ROW]
-    texts = sheet.cells.with_columns(pl.col(names).str.strip_chars().replace("", None)).filter(
-        pl.any_horizontal(pl.col(names).is_not_null())
-    )
+    texts = _texts(sheet)
     source = {name: pl.col(str(position)) for name, position in positions.items()}
     convert: dict[str, Callable[[pl.Expr], pl.Expr]] = {
         "label": lambda text: cells.as_label(text).cast(pl.Categorical(pl.Categories.random())),
-        "text": cells.as_label,
+        "id": lambda text: pl.when(text.is_not_null()).then(cells.as_label(text).hash()),
+        "order": cells.as_plain_number,
         "number": cells.as_plain_number,
         "flag": cells.as_flag,
     }
@@ -127,7 +137,7 @@ def _read(sheet: Sheet, columns: Sequence[Column], progress: Progress | None) ->
         ROW,
         *(convert[column.kind](source[column.name]).alias(column.name) for column in found),
         *(text.is_not_null().alias(f"#filled {name}") for name, text in source.items()),
-        (pl.col(OVERFLOW).is_not_null() if OVERFLOW in names else pl.lit(False)).alias(OVERFLOW),
+        (pl.col(OVERFLOW).is_not_null() if sheet.separator else pl.lit(False)).alias(OVERFLOW),
     )
     batches, rows = [], 0
     for batch in query.collect_batches():
@@ -152,6 +162,13 @@ def _read(sheet: Sheet, columns: Sequence[Column], progress: Progress | None) ->
             huge = ~(table.frame[name].abs() <= MAX_REWARD).fill_null(True)
             table.refuse(huge, f"Use a number between -{MAX_REWARD:g} and {MAX_REWARD:g}.", name)
     return Table(table.frame.select(ROW, *positions), sheet, positions)
+
+
+def _texts(sheet: Sheet) -> pl.LazyFrame:
+    """The rows that aren't blank, without the spaces around their cells."""
+    cell = pl.exclude(ROW)
+    stripped = sheet.cells.with_columns(cell.str.strip_chars().replace("", None))
+    return stripped.filter(pl.any_horizontal(cell.is_not_null()))
 
 
 def _unread(frame: pl.DataFrame, column: str) -> pl.Series:

@@ -21,17 +21,14 @@ TITLES = {
 
 def learning_curves(result: Result) -> list[Picture]:
     curve, exact = result["curve"], result.summary["start_value"]["exact"]
-    seeds = curve["seed"].n_unique()
-    how = "one run" if seeds == 1 else f"the mean of {seeds:,} runs, with its 95% interval"
-    if 1 < seeds <= MOST_LINES:
-        how = f"each of {seeds} runs, and their mean (black) with its 95% interval"
     pictures = []
     for name, title in TITLES.items():
         if name not in curve or curve[name].null_count() == curve.height:
             continue
         figure, [[axes]] = canvas(1, 1, 6.4, 3.8)
         episodes, runs = _by_seed(curve, name)
-        _draw_runs(axes, episodes, runs)
+        band = name != "start_value" or result.summary["start_value"]["ci_low"] is not None
+        how = _draw_runs(axes, episodes, runs, band)
         axes.set(xscale="log", xlabel="episodes", ylabel=title)
         if name in ("rmse", "regret"):
             log_scale(axes, runs)
@@ -55,17 +52,23 @@ def _by_seed(curve: pl.DataFrame, name: str) -> tuple[Floats, Floats]:
     return episodes, runs
 
 
-def _draw_runs(axes: Any, episodes: Floats, runs: Floats) -> None:
+def _draw_runs(axes: Any, episodes: Floats, runs: Floats, band: bool) -> str:
+    """Returns what was drawn, for the caption."""
     if len(runs) == 1:
         axes.plot(episodes, runs[0], color=BLUE, marker=".", markersize=4)
-        return
+        return "one run"
     few = len(runs) <= MOST_LINES
     for index, run in enumerate(runs if few else ()):
         axes.plot(episodes, run, "-", color=PALETTE[index % len(PALETTE)], linewidth=0.8)
     mean, colour = runs.mean(axis=0), "black" if few else BLUE
     margin = margin_of(runs.std(axis=0, ddof=1) / np.sqrt(len(runs)), len(runs))
     axes.plot(episodes, mean, "-", color=colour, linewidth=1.5)
-    axes.fill_between(episodes, mean - margin, mean + margin, color=colour, alpha=0.15, linewidth=0)
+    if band:
+        axes.fill_between(episodes, mean - margin, mean + margin, color=colour, alpha=0.15, lw=0)
+    drawn = (
+        f"each of {len(runs)} runs, and their mean" if few else f"the mean of {len(runs):,} runs"
+    )
+    return drawn + (" with its 95% interval" if band else "")
 
 
 def log_scale(axes: Any, figures: Floats) -> None:
@@ -83,8 +86,11 @@ def log_scale(axes: Any, figures: Floats) -> None:
 
 def _zoom_past_spikes(axes: Any, runs: Floats, exact: float) -> None:
     """A few huge estimates would flatten all the rest, so let those leave the frame."""
-    low, high = np.nanquantile(runs, [0.02, 0.98])
+    drawn = runs if len(runs) <= MOST_LINES else runs.mean(axis=0)
+    if not np.isfinite(drawn).any():
+        return
+    low, high = np.nanquantile(drawn, [0.04, 0.96])
     low, high = min(low, exact), max(high, exact)
     if high > low:
-        room = (high - low) / 3
+        room = (high - low) / 2
         axes.set_ylim(max(axes.get_ylim()[0], low - room), min(axes.get_ylim()[1], high + room))

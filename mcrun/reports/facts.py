@@ -101,6 +101,7 @@ def verdicts(result: Result) -> list[str]:
             )
         else:
             size = short(abs(row["difference"]))
+            span = interval(*sorted((abs(row["ci_low"]), abs(row["ci_high"]))))
             sentences.append(f"{ours} is {row['verdict']} than {theirs}, by {size} (95%: {span}).")
     return sentences
 
@@ -113,6 +114,8 @@ def readable(table: pl.DataFrame) -> tuple[list[str], list[list[str]]]:
         if name in ends:
             title = "95% interval" if name == "ci_low" else "its 95% interval"
             columns[title] = [interval(*row) for row in table.select(name, ends[name]).rows()]
+        elif name == "ess":
+            columns[name] = [short(size if size < 100 else round(size)) for size in table[name]]
         elif name not in ends.values():
             columns[name] = [short(value) for value in table[name]]
     columns = {name: texts for name, texts in columns.items() if any(texts)}
@@ -128,4 +131,5 @@ def ranking(result: Result) -> tuple[pl.DataFrame, str]:
         note += " Differences from it are paired by seed; `unclear` may be only noise."
     elif result.summary["swept_command"] != "solve":
         note += " One seed can't separate a difference from noise: set `runs`."
-    return result["ranking"].rename({"mean": mean}), note
+    across = [] if result.summary["runs"] > 1 else ["variance", "mse"]
+    return result["ranking"].rename({"mean": mean}).drop(across, strict=False), note

@@ -8,6 +8,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
 from mcrun.arrays import Floats
@@ -76,6 +77,7 @@ class Sheet:
                     ha="center",
                     va="center",
                     size=size,
+                    path_effects=[withStroke(linewidth=2, foreground="white")],
                 )
             axes.set_ylim(self.ys[-1] + 0.5, -0.5)
         axes.set(xlabel=self.layout["x"], ylabel=self.layout["y"], title=title)
@@ -123,7 +125,8 @@ def value_maps(result: Result) -> Picture:
                     axes.text(x, y, text, ha="center", va="center", size=size, color="wk"[not dark])
     caption = "State values" + (" beside the exact ones." if graded else ".")
     caption += " A cell shows the mean over its states that have an estimate." if shared else ""
-    caption += " White cells have no estimate." if cells[next(iter(shown))].null_count() else ""
+    blank = shared or cells[next(iter(shown))].null_count()
+    caption += " White cells have no estimate, or can't be reached." if blank else ""
     return Picture("values", caption, sheet.figure)
 
 

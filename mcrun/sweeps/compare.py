@@ -22,6 +22,7 @@ class Outcome:
     values: dict[str, Any]
     folder: str
     exact: float
+    start: dict[str, Any]  # the summary's
     runs: pl.DataFrame  # seed and FIGURES
     curve: pl.DataFrame | None
     changed_states: int | None
@@ -43,7 +44,9 @@ def read_outcome(values: dict[str, Any], result: Result, first: Result) -> Outco
         curve, changed = None, _changed_states(result, first)
     unknown = pl.lit(None, pl.Float64)
     runs = runs.select("seed", *(pl.col(n) if n in runs else unknown.alias(n) for n in FIGURES))
-    return Outcome(values, result.folder.name, exact, runs, curve, changed)
+    return Outcome(
+        values, result.folder.name, exact, result.summary["start_value"], runs, curve, changed
+    )
 
 
 def _over_seeds(curve: pl.DataFrame, exact: float) -> pl.DataFrame:
@@ -87,8 +90,9 @@ def ranking_measure(command: str, outcomes: list[Outcome]) -> str:
 
 def sweep_tables(command: str, outcomes: list[Outcome]) -> Tables:
     def labelled(outcome: Outcome, table: pl.DataFrame) -> pl.DataFrame:
-        labels = pl.DataFrame([outcome.values] * table.height) if outcome.values else pl.DataFrame()
-        return labels.hstack(table)
+        if not outcome.values:
+            return table
+        return pl.DataFrame([outcome.values]).join(table, how="cross", maintain_order="left_right")
 
     tables = {
         "sweep": pl.concat(
@@ -116,7 +120,8 @@ def _ranking(command: str, outcomes: list[Outcome]) -> pl.DataFrame:
 
     rows = []
     for index, (outcome, score) in enumerate(zip(outcomes, scores, strict=True)):
-        mean = over_seeds(outcome.figure("regret" if measure == "regret" else "start_value"))
+        own = measure == "regret" or command == "solve"
+        mean = over_seeds(score) if own else outcome.start
         row = outcome.values | _interval(mean, "mean", "ci_low", "ci_high")
         if command == "predict" and outcome.curve is not None:
             row |= outcome.curve.select("bias", "variance", "mse").row(-1, named=True)

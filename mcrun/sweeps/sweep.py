@@ -175,7 +175,11 @@ class Sweep:
             worst.append(result.summary.get("worst", {}))
             if result.summary["warnings"]:
                 warnings[combination.title] = result.summary["warnings"]
-        notes = [f"{title}: {text}" for title, texts in warnings.items() for text in texts]
+        notes = [
+            f"{title}: {text}" if self.grid.lists else text
+            for title, texts in warnings.items()
+            for text in texts
+        ]
         summary = self._summary(not failed, notes) | {"failed": failed, "worst": _worst(worst)}
         tables = compare.sweep_tables(self.grid.command, outcomes) if outcomes else {}
         tables = {name: without_nan(table) for name, table in tables.items()}

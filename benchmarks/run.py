@@ -1,0 +1,33 @@
+"""The benchmarks: python benchmarks/run.py [speed] [start-up] [scale]
+
+They need a C compiler and an idle machine, and print Markdown tables.
+"""
+
+import argparse
+import contextlib
+import tempfile
+
+PARTS = ("scale", "speed", "start-up")
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)} (default all)")
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    parts = arguments.parts or PARTS
+    if not set(parts) <= set(PARTS):
+        parser.error(f"choose from {', '.join(PARTS)}")
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        # Memory is measured first, while this process is still small.
+        if "scale" in parts:
+            import scale
+
+            scale.main()
+        if "speed" in parts:
+            import speed
+
+            speed.main(arguments.repeats)
+        if "start-up" in parts:
+            import speed
+
+            speed.start_up(arguments.repeats)

@@ -1,0 +1,218 @@
+"""mcrun against the baselines. Each command runs at two episode counts, so that its start-up and
+its rate come apart, and each answer is checked against the exact one."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from timing import BASELINES, MCRUN, ROOT, fastest, once, print_table
+
+import mcrun
+from mcrun.experiment.config import Request, configure
+from mcrun.experiment.execute import make_plan
+from mcrun.files.inputs import Inputs
+from mcrun.watch import Watch
+
+# Each workload's keys, and a bound on the standard deviation of an episode's return.
+WORKLOADS = {
+    "blackjack": ({"env": "blackjack", "policy": "stick-20"}, 1),
+    "frozenlake": ({"env": {"name": "gym:FrozenLake-v1", "map_name": "8x8"}}, 0.05),
+    "racetrack": ({"env": "racetrack", "policy": {"base": "optimal", "epsilon": 0.2}}, 12),
+}
+MOST_REGRET = {"blackjack": 0.002, "racetrack": 0.47}
+
+
+@dataclass
+class Entry:
+    workload: str
+    name: str
+    command: Callable[[int], list]
+    episodes: float  # the larger count; the smaller is a tenth
+    answer: Callable[[str], float] = lambda output: float(output.split()[0])
+    control: bool = False
+    runs: int = 1
+    spread: float = 1  # how much noisier than the plain mean its estimate is
+    rate: float = 0
+    start_up: float = 0
+
+
+def ours(workload, name, episodes, *flags, command="predict", jobs=1, runs=1, spread=1):
+    keys = WORKLOADS[workload][0]
+    flags = [f"--{k}={v}" for k, v in keys.items() if command == "predict" or k == "env"] + [*flags]
+
+    def line(count):
+        return [
+            MCRUN,
+            command,
+            *flags,
+            f"--episodes={count}",
+            f"--jobs={jobs}",
+            f"--runs={runs}",
+            "--json",
+        ]
+
+    def answer(output):
+        summary = json.loads(output)
+        return summary["regret"] if command == "control" else summary["start_value"]["estimate"]
+
+    return Entry(
+        workload, f"mcrun {name}", line, episodes, answer, command == "control", runs, spread
+    )
+
+
+def script(workload, name, episodes, file, argument):
+    return Entry(
+        workload, name, lambda n: [sys.executable, BASELINES / file, argument, n], episodes
+    )
+
+
+def regret_of_chart(output):
+    actions = ["hit" if line == "1" else "stick" for line in output.split()]
+    optimal = mcrun.solve()
+    optimal.values.drop("value").with_columns(action=pl.Series(actions)).write_csv("chart.csv")
+    exact = mcrun.solve(policy="chart.csv").summary["start_value"]["exact"]
+    return optimal.summary["start_value"]["exact"] - exact
+
+
+def save_table(workload):
+    """The workload in the form that batched_numpy.py reads."""
+    plan = make_plan(configure("predict", Request(WORKLOADS[workload][0])), Inputs(), Watch())
+    model, start = plan.problem.model, plan.problem.model.start
+    rows = [{} for _ in range(model.space.states)]
+    chances = plan.target[model.outcome_pair] * model.probability
+    for state, chance, *result in zip(
+        model.outcome_state, chances, model.next_state, model.reward, strict=True
+    ):
+        if chance:
+            rows[state][*result] = rows[state].get((*result,), 0) + chance
+    rows.append({(state, 0): start.probability[state] for state in start.states})
+    rows[-1] |= {(-1, reward): chance for chance, reward in start.settled}
+    table = np.zeros((3, len(rows), max(map(len, rows))))
+    for number, row in enumerate(rows):
+        table[:, number, : len(row)] = np.array([(p, *result) for result, p in row.items()]).T
+    cumulative = np.minimum(table[0].cumsum(axis=1), 1)
+    np.savez(workload, cumulative=cumulative, next_state=table[1].astype(int), reward=table[2])
+    return f"{workload}.npz"
+
+
+def entries():
+    subprocess.run(
+        ["cc", "-O3", "-march=native", BASELINES / "blackjack.c", "-o", "cards"], check=True
+    )
+    cards = [(total, dealer, ace) for total in range(32) for dealer in range(11) for ace in (0, 1)]
+    rows = [f"{total},{dealer},{ace},{int(total < 20)}" for total, dealer, ace in cards]
+    Path("stick.csv").write_text("\n".join(["state_0,state_1,state_2,action", *rows]))
+    stepped = ["--env={name: gym:Blackjack-v1, sab: true}", "--policy=stick.csv"]
+    return [
+        ours("blackjack", "first-visit", 2e8),
+        ours("blackjack", "first-visit, two threads", 4e8, jobs=2),
+        ours("blackjack", "offpolicy-weighted", 1.5e8, "--algo=offpolicy-weighted", spread=2),
+        Entry("blackjack", "C, prediction", lambda n: ["./cards", "predict", n], 1e8),
+        script("blackjack", "NumPy", 1e7, "batched_numpy.py", save_table("blackjack")),
+        script("blackjack", "Gymnasium loop", 5e4, "gymnasium_loop.py", "blackjack"),
+        script("blackjack", "Gymnasium, only stepping", 6e4, "gymnasium_loop.py", "bare"),
+        ours("blackjack", "stepping Gymnasium", 6e4, *stepped),
+        ours("blackjack", "exploring-starts", 1e8, command="control"),
+        ours(
+            "blackjack",
+            "exploring-starts, 2 seeds, two threads",
+            1e8,
+            command="control",
+            jobs=2,
+            runs=2,
+        ),
+        ours(
+            "blackjack",
+            "offpolicy-weighted control",
+            5e7,
+            "--algo=offpolicy-weighted",
+            command="control",
+        ),
+        Entry(
+            "blackjack",
+            "C, exploring starts",
+            lambda n: ["./cards", "control", n],
+            1e8,
+            regret_of_chart,
+            True,
+        ),
+        ours("frozenlake", "first-visit", 5e6),
+        script("frozenlake", "NumPy", 1e6, "batched_numpy.py", save_table("frozenlake")),
+        script("frozenlake", "Gymnasium loop", 1e4, "gymnasium_loop.py", "frozenlake"),
+        ours("racetrack", "first-visit", 1e7),
+        script("racetrack", "NumPy", 1e6, "batched_numpy.py", save_table("racetrack")),
+        ours("racetrack", "exploring-starts", 1e7, command="control"),
+    ]
+
+
+def measure(entries, repeats):
+    """Round by round, so that a slow spell of the machine falls on all entries alike."""
+    times = {id(entry): [np.inf, np.inf] for entry in entries}
+    for round_ in range(repeats):
+        for entry in entries:
+            if not round_:
+                once(entry.command(100))  # compiles
+            for index, count in enumerate((int(entry.episodes / 10), int(entry.episodes))):
+                run = once(entry.command(count))
+                times[id(entry)][index] = min(times[id(entry)][index], run.seconds)
+            check(entry, entry.answer(run.output))
+    for entry in entries:
+        short, long = times[id(entry)]
+        entry.rate = 0.9 * entry.episodes * entry.runs / (long - short)
+        entry.start_up = max(short - (long - short) / 9, 0)
+
+
+def check(entry, answer):
+    keys, deviation = WORKLOADS[entry.workload]
+    if entry.control:
+        error, allowed = answer, MOST_REGRET[entry.workload]
+    else:
+        exact = mcrun.solve(**{"policy": "uniform"} | keys).summary["start_value"]["exact"]
+        error, allowed = abs(answer - exact), 5 * entry.spread * deviation / entry.episodes**0.5
+    if not error <= allowed:
+        sys.exit(f"{entry.name} is wrong on {entry.workload}: off by {error}, over {allowed}.")
+
+
+def main(repeats):
+    measured = entries()
+    measure(measured, repeats)
+    print_table(
+        ["workload", "program", "million episodes a second", "start-up, s"],
+        [[e.workload, e.name, f"{e.rate / 1e6:.3g}", f"{e.start_up:.2f}"] for e in measured],
+    )
+    rate = {entry.name: entry.rate for entry in measured if entry.workload == "blackjack"}
+    pairs = [
+        ("mcrun first-visit", "C, prediction"),
+        ("mcrun exploring-starts", "C, exploring starts"),
+        ("mcrun offpolicy-weighted", "mcrun first-visit"),
+        ("mcrun first-visit, two threads", "mcrun first-visit"),
+        ("mcrun exploring-starts, 2 seeds, two threads", "mcrun exploring-starts"),
+        ("mcrun stepping Gymnasium", "Gymnasium, only stepping"),
+    ]
+    print_table(
+        ["rate of", "against", "ratio"], [[a, b, f"{rate[a] / rate[b]:.2f}"] for a, b in pairs]
+    )
+
+
+def start_up(repeats):
+    Path("typo.yaml").write_text("episods: 10\n")
+    main_job = [MCRUN, "predict", ROOT / "configs" / "blackjack.yaml"]
+    least = fastest([sys.executable, BASELINES / "numba_start.py"], 3 * repeats).seconds
+    times = {
+        "import Numba and call a cached function": least,
+        "`mcrun predict configs/blackjack.yaml`": fastest(main_job, 3 * repeats).seconds,
+        "`mcrun --help`": fastest([MCRUN, "--help"], 3 * repeats).seconds,
+        "`mcrun list`": fastest([MCRUN, "list"], 3 * repeats).seconds,
+        "a mistyped key": fastest([MCRUN, "predict", "typo.yaml"], 3 * repeats, 2).seconds,
+        "the first `predict`, compiling": once(main_job, NUMBA_CACHE_DIR="cold-1").seconds,
+        "the first `control`, compiling": once(
+            [MCRUN, "control"], NUMBA_CACHE_DIR="cold-2"
+        ).seconds,
+    }
+    rows = [[name, f"{seconds:.2f}", f"{seconds / least:.2f}"] for name, seconds in times.items()]
+    print_table(["command", "seconds", "against the first row"], rows)
