@@ -68,7 +68,7 @@ def _announce() -> None:
     logging.getLogger("mcrun").info("Compiling the kernels that this run needs. %s", again)
 
 
-class _Announcer(event.Listener):
+class _Announcer(event.Listener):  # type: ignore[misc]
     def on_start(self, compilation: Any) -> None:
         if str(compilation.data["dispatcher"].py_func.__module__).startswith("mcrun."):
             _announce()

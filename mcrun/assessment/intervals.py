@@ -79,8 +79,7 @@ def lacks_weight(weights: Records) -> Bools:
     mean, visits = mean_weights(weights), weights["visits"]
     second = weights["ww"] / weights["w"] ** 2 * visits * mean**2
     error = np.sqrt(np.fmax(second - mean**2, 0) / visits)
-    short: Bools = mean + CLEARLY * error < 1 - 1e-3
-    return short & (visits >= FEWEST_EPISODES)
+    return np.asarray((mean + CLEARLY * error < 1 - 1e-3) & (visits >= FEWEST_EPISODES))
 
 
 def margin_of(stderr: Any, size: Any) -> Any:

@@ -70,7 +70,9 @@ def _experiment_command(command: str, help: str, flags: Iterable[str]) -> None:
     useful = set(COMMAND_KEYS.get(command, KEYS))
     useful.update(*(algorithm.keys for algorithm in ALGORITHMS.get(command, ())))
     argument, meaning = "config", "A YAML file of keys. Flags win over it."
-    keys = {name: (str | None, None, key.help, name not in useful) for name, key in KEYS.items()}
+    keys: dict[str, Any] = {
+        name: (str | None, None, key.help, name not in useful) for name, key in KEYS.items()
+    }
     if command == "evaluate":
         argument, meaning = "log", "The logged episodes."
         del keys["log"]

@@ -49,7 +49,8 @@ class Log:
     @cached_property
     def unseen(self) -> Bools:
         """The pairs that were never taken, although their state was visited."""
-        return (self.counts == 0) & (self.space.per_state(self.counts) > 0)[self.space.pair_state]
+        visited = self.space.per_state(self.counts)[self.space.pair_state] > 0
+        return np.asarray(visited & (self.counts == 0))
 
     @cached_property
     def start(self) -> Start:

@@ -54,7 +54,7 @@ def _episodes(table: Table) -> Ints:
     new = np.append(True, ids[1:] != ids[:-1])
     heads = np.sort(ids[new])
     if (heads[1:] != heads[:-1]).all():  # usually each episode's rows stand together
-        return np.cumsum(new) - 1
+        return np.asarray(np.cumsum(new) - 1)
     del heads
     order = np.argsort(ids)
     ids = ids[order]

@@ -62,17 +62,18 @@ class Stepper:
         self._seed: dict[str, int] = {"seed": seed}
         self._random = random.Random(f"actions {seed}")
         # Views see every change to the policy, and give Python numbers without NumPy's cost.
-        self._actor = Actor(*map(memoryview, actor[:-1]), actor[-1])  # type: ignore[arg-type]
+        self._actor = Actor._make([*(array.data for array in actor[:-1]), actor.undecided])
         self._key = operator.index if "state" in simulator.space.columns else _flat_key
         self._states: dict[Any, int] = {}
         if start := simulator.start:
-            self._starts = start.states.tolist(), np.cumsum(start.probability[start.states])
+            self._starts = start.states.tolist(), start.probability[start.states].cumsum().tolist()
 
     def play(self, horizon: Horizon, epsilon: float, exploring: bool) -> list[Row]:
         """One episode's steps; none if it was interrupted."""
         choose, actor, chance = act.py_func, self._actor, self._random.random  # type: ignore[attr-defined]
         step, actions, stopped = self.env.step, self.simulator.actions, self.stop.is_set
-        state, rows = self._begin(exploring), []
+        state = self._begin(exploring)
+        rows: list[Row] = []
         for age in range(horizon.limit):
             pair, probability = choose(actor, state, 1.0 if exploring else epsilon, chance())
             if pair == actor.undecided:

@@ -1,6 +1,6 @@
 """Episodes from a model, one at a time, for a policy that changes between them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -86,7 +86,7 @@ def _move_on(
     world: World, drawn: int, actor: Actor, epsilon: float, counter: np.uint64
 ) -> tuple[int, float, np.uint64]:
     """Act where an outcome led: the next outcome, the action's probability, and the counter."""
-    state = np.uint32(world.outcomes[drawn].next_state)
+    state: Any = np.uint32(world.outcomes[drawn].next_state)
     counter += STRIDE
     pair, probability = act(actor, state, epsilon, uniform(counter))
     counter += STRIDE

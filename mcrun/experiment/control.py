@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from mcrun.algorithms.controller import Controller, Settings
+from mcrun.algorithms.controller import Conclusion, Controller, Settings
 from mcrun.arrays import Floats
 from mcrun.assessment.grading import Regret, rmse
 from mcrun.episodes.chance import stream
@@ -24,6 +24,7 @@ from mcrun.mdp.model import Start
 from mcrun.mdp.solver import Solver
 from mcrun.watch import Watch
 
+FIGURES = ("start_value", "rmse", "regret")
 LOGGED_EPISODES_PER_CALL = 50_000
 UNENDED_EPISODES = 200  # a simulator that ends none of so many is taken never to end
 
@@ -59,59 +60,56 @@ class Control(Learning):
         controller = Controller(self.space, self.settings, stream(seed))
         now, checkpoints = controller.now, self.plan.checkpoints
         curve: list[tuple[float, ...]] = []
-        played = marked = late_cuts = 0
         with self._teacher(controller, seed, watch) as (teach, start):
             for index, checkpoint in enumerate(checkpoints):
-                cuts = int(now["cut"])
-                while played < checkpoint and not watch.stop.is_set():
+                earlier, earlier_cuts, now["return_sum"] = int(now["episodes"]), int(now["cut"]), 0
+                while (played := int(now["episodes"])) < checkpoint and not watch.stop.is_set():
                     teach(checkpoint)
                     watch.advance(int(now["episodes"]) - played)
-                    played = int(now["episodes"])
-                if played == marked and not curve:
-                    return None
-                last = watch.stop.is_set() or played == checkpoints[-1]
-                conclusion = controller.conclude()
-                graded = self.regret and (last or index % self.regret.stride == 0)
-                figures = (
-                    start().value(conclusion.values),
-                    rmse(conclusion.values, self.exact.values if self.exact else None),
-                    self.regret.of(conclusion.policy) if self.regret and graded else math.nan,
-                )
-                if played > marked:
-                    curve.append((played, now["return_sum"] / (played - marked), *figures))
-                    late_cuts = now["cut"] - cuts
-                marked, now["return_sum"] = played, 0
-                if last:
+                if played == earlier:
                     break
+                last = watch.stop.is_set() or played == checkpoints[-1]
+                figures = self._measure(controller.conclude(), start(), 0 if last else index)
+                curve.append((played, now["return_sum"] / (played - earlier), *figures))
+        return self._tables(seed, controller, curve, earlier_cuts) if curve else None
 
+    def _measure(self, conclusion: Conclusion, start: Start, index: int) -> tuple[float, ...]:
+        regret = math.nan
+        if self.regret and index % self.regret.stride == 0:
+            regret = self.regret.of(conclusion.policy)
+        error = rmse(conclusion.values, self.exact.values if self.exact else None)
+        return start.value(conclusion.values), error, regret
+
+    def _tables(
+        self, seed: int, controller: Controller, curve: list[tuple[float, ...]], earlier_cuts: int
+    ) -> Tables:
+        (policy, values, action_values), now, exact = (
+            controller.conclude(),
+            controller.now,
+            self.exact,
+        )
         visits, sizes = controller.estimates["visits"][:-1], controller.effective_sizes()
         state_visits = self.space.per_state(visits).astype(np.int64)
-        state_sizes = self.space.per_state(
-            np.where(conclusion.policy > 0, conclusion.policy * sizes, 0)
-        )
+        state_sizes = self.space.per_state(np.where(policy > 0, policy * sizes, 0))
         row = {
             "seed": seed,
-            "episodes": played,
+            "episodes": int(now["episodes"]),
             "steps": int(now["steps"]),
             "cut_episodes": int(now["cut"]),
-            "unestimated_states": self.unestimated(conclusion.values, controller.seen_states()),
-            **dict(zip(("start_value", "rmse", "regret"), figures, strict=True)),
-            "late_cut_episodes": int(late_cuts),
+            "unestimated_states": self.unestimated(values, controller.seen_states()),
+            **dict(zip(FIGURES, curve[-1][2:], strict=True)),
+            "late_cut_episodes": int(now["cut"]) - earlier_cuts,
         }
-        exact = self.exact
-        tables = {
-            "values": self.labels.by_state(
-                seed, _columns(conclusion.values, state_visits, state_sizes, exact and exact.values)
-            ),
-            "action_values": self.labels.by_pair(
-                seed,
-                _columns(conclusion.action_values, visits, sizes, exact and exact.action_values),
-            ),
-            "policy": self.labels.policy(seed, conclusion.policy),
-            "curve": curve_table(seed, ("mean_return", "start_value", "rmse", "regret"), curve),
+        by_state = _columns(values, state_visits, state_sizes, exact and exact.values)
+        by_pair = _columns(action_values, visits, sizes, exact and exact.action_values)
+        return {
+            "values": self.labels.by_state(seed, by_state),
+            "action_values": self.labels.by_pair(seed, by_pair),
+            "policy": self.labels.policy(seed, policy),
+            "curve": curve_table(seed, ("mean_return", *FIGURES), curve),
             "runs": pl.DataFrame([row]),
+            **self.trajectories(seed, policy),
         }
-        return tables | self.trajectories(seed, conclusion.policy)
 
     @contextmanager
     def _teacher(
@@ -149,8 +147,8 @@ class Control(Learning):
         if runs["late_cut_episodes"].sum():
             found.append(
                 f"{runs['cut_episodes'].to_numpy().max():,} episodes were cut"
-                f"{self.in_worst_seed(runs)}, some of them near the end of the run. Only the visits "
-                "of their first halves count, with the rewards seen."
+                f"{self.in_worst_seed(runs)}, some of them near the end of the run. Only the "
+                "visits of their first halves count, with the rewards seen."
             )
         if self.regret and (unknown := np.isnan(runs["regret"].to_numpy()).sum()):
             seeds = f" in {unknown:,} of the seeds" if runs.height > 1 else ""

@@ -74,7 +74,7 @@ def _columns(value: Any) -> Any:
 def _sweep(value: Any) -> dict[str, list[Any]]:
     if not isinstance(value, Mapping):
         raise InputError(f"got {shown(value)}; map each key to a list, as in {{gamma: [0.9, 1]}}.")
-    grid = {}
+    grid: dict[str, list[Any]] = {}
     for key, options in value.items():
         if isinstance(options, Mapping):
             grid |= {f"{key}.{inner}": found for inner, found in _sweep(options).items()}

@@ -99,7 +99,7 @@ def uncovered_pairs(plan: Plan, target: Floats) -> Bools:
         return np.zeros(space.pairs, np.bool_)
     assert plan.log
     known = space.per_state(plan.behavior)[space.pair_state] > 0
-    return (target > 0) & (plan.behavior == 0) & known & plan.log.unseen
+    return np.asarray((target > 0) & (plan.behavior == 0) & known & plan.log.unseen)
 
 
 def _read(

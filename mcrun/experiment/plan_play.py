@@ -74,7 +74,7 @@ def _check_coverage(
         config.refuse(
             "behavior",
             f"it never takes {space.name_pair(missed[0])}, which the target policy may take. Give "
-            "that action some probability, as with `behavior: uniform` or {base: ..., epsilon: 0.1}.",
+            "that action some probability, as with `behavior: uniform`.",
         )
 
 
@@ -115,10 +115,10 @@ def _check_model(plan: Plan, model: Model, exploring: bool) -> tuple[int, bool]:
                 )
     trapped = (graph.trapped | moves.trapped) & reachable
     differs = control or not np.array_equal(target, acting)
-    if config["algo"] and config.algorithm.whole_episode and differs and trapped.any():
-        if fades(config["gamma"]):
-            with config.about("algo"):
-                raise never_ends(config, f"from {space.name_state(int(trapped.argmax()))} episodes")
+    multiplies = config["algo"] and config.algorithm.whole_episode and differs
+    if multiplies and trapped.any() and fades(config["gamma"]):
+        with config.about("algo"):
+            raise never_ends(config, f"from {space.name_state(int(trapped.argmax()))} episodes")
     return int(steps[reachable].max()), not trapped.any()
 
 

@@ -120,7 +120,7 @@ def _from_table(table: Table, space: Space, from_log: bool) -> Floats:
             wrong[0], f"the actions of {space.name_state(state)} sum to {sums[state]:.10g}. {fix}"
         )
     forced = (space.uniform() == 1) & (not from_log)
-    policy = forced.astype(np.float64)
+    policy: Floats = forced.astype(np.float64)
     policy[pairs] = probability / sums[states]
     return policy
 
@@ -149,6 +149,7 @@ def resolve_start(spec: Any, space: Space, inputs: Inputs, own_names: Mapping[st
     weights = totals(lookup.known_states(space, table), _probabilities(table), space.states)
     if "probability" in table and abs(weights.sum() - 1) > SUM_TOLERANCE:
         raise InputError(
-            f"the probabilities in {table.sheet.name} sum to {weights.sum():.10g}. Make them sum to 1."
+            f"the probabilities in {table.sheet.name} sum to {weights.sum():.10g}. "
+            "Make them sum to 1."
         )
     return Start(weights / weights.sum())

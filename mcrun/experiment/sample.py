@@ -45,7 +45,7 @@ class Sample(Job):
         if rows > MAX_ROWS:
             self.config.refuse(
                 "episodes",
-                f"the log would have about {rows:,} rows, and the limit is {MAX_ROWS:,}. Use fewer.",
+                f"the log would have about {rows:,} rows; the limit is {MAX_ROWS:,}. Use fewer.",
             )
 
     def _table(self, episodes: Episodes) -> pl.DataFrame:

@@ -116,7 +116,8 @@ def _rows(text: str, separator: str) -> Iterable[list[str]]:
 
 def _requoted(name: str, text: str, separator: str) -> str:
     # An open quote would swallow the rows below it, and this last line with them.
-    output, row = io.StringIO(), []
+    output = io.StringIO()
+    row: list[str] = []
     writer = csv.writer(output, delimiter=separator, lineterminator="\n")
     number = 0
     for number, row in enumerate(_rows(text + "\n\n", separator), 1):  # noqa: B007
@@ -134,7 +135,7 @@ def _workbook(inputs: Inputs, path: Path, score: Score) -> Sheet:
     try:
         with warnings.catch_warnings(action="ignore"):  # they are about styles
             for sheet in openpyxl.load_workbook(io.BytesIO(content), True, data_only=True):
-                sheet.reset_dimensions()  # type: ignore[union-attr]  # some programs save wrong ones
+                sheet.reset_dimensions()  # some programs save wrong ones
                 sheets[sheet.title] = list(sheet.iter_rows(values_only=True))
     except Exception as error:  # a damaged file raises whatever the zip or XML parser meets
         raise InputError(f"{name} isn't an .xlsx workbook ({error}). Save it again.") from None

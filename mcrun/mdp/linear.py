@@ -48,7 +48,7 @@ def solve_linear(matrix: Any, right: Floats, budget: Budget) -> Floats:
     round_cost = ITERATIONS * (2 * matrix.nnz + 12 * len(right) + 30_000)
     affordable = elimination <= min(MAX_ELIMINATION, budget.limit - budget.spent)
     rounds = min(TRIES, int(elimination / round_cost / TRIES)) if affordable else MAX_ROUNDS
-    answer = np.zeros(len(right))
+    answer: Floats = np.zeros(len(right))
     for _ in range(rounds):
         steps: list[None] = []
         residual = right - matrix @ answer

@@ -115,7 +115,7 @@ class Solver:
         """The actions that are as good as the best, but for rounding."""
         best = optimal.values[self.space.pair_state]
         slack = 1e-9 * np.abs(best) + 1e-13 * np.abs(best).max()
-        return optimal.action_values >= best - slack
+        return np.asarray(optimal.action_values >= best - slack)
 
     def _first_choice(self) -> Ints:
         """For each state, a pair that heads for the end, or stays in a loop that pays nothing."""

@@ -54,7 +54,8 @@ def page(result: Result, config: str, pictures: list[tuple[str, bytes]]) -> str:
     cut = "\n# ... and more" if len(config) > MOST_CONFIG_CHARACTERS else ""
     versions = ", ".join(f"{name} {version}" for name, version in summary["versions"].items())
     parts += [
-        "<h2>Settings</h2><p>They are in <code>config.yaml</code>. In its folder, this reruns them:</p>",
+        "<h2>Settings</h2>",
+        "<p>They are in <code>config.yaml</code>. In its folder, this reruns them:</p>",
         f"<pre>mcrun {escape(summary['command'])} {flag}config.yaml --out . --plot</pre>",
         f"<pre>{escape(config[:MOST_CONFIG_CHARACTERS])}{cut}</pre>",
         f"<footer>{escape(versions)}</footer>",

@@ -89,7 +89,7 @@ def _labels(key: str, options: list[Any]) -> list[Any]:
     typed = [values.typed(option) for option in options]
     if all(type(value) in (int, float) for value in typed):
         whole = all(value == int(value) and abs(value) < 2**63 for value in typed)
-        shown = list(map(int if whole else float, typed))
+        shown: list[Any] = list(map(int if whole else float, typed))
     else:
         shown = [
             json.dumps(with_paths(value, str), ensure_ascii=False).replace('"', "")

@@ -77,7 +77,8 @@ class Stored:
 
     def _cover(self) -> Iterator[tuple[range, Path | None]]:
         """All seeds in order, each stretch with the file that holds it, if any."""
-        found = [(*map(int, p.stem.split("-")), p) for p in self._parts.glob("[0-9]*-[0-9]*.zip")]
+        names = {part: part.stem.split("-") for part in self._parts.glob("[0-9]*-[0-9]*.zip")}
+        found = [(int(first), int(stop), part) for part, (first, stop) in names.items()]
         position, end = self.seeds.start, self.seeds.stop
         for first, stop, part in sorted(found):
             if first < end and stop > position and position < end and _is_intact(part):

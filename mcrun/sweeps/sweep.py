@@ -218,7 +218,7 @@ class Sweep:
 
 def _worst(figures: list[dict[str, Any]]) -> dict[str, Any]:
     def highest(key: str) -> Any:
-        found = [figure.get(key) for figure in figures]
+        found: list[Any] = [figure.get(key) for figure in figures]
         return None if not found or None in found else max(found)
 
     return {key: highest(key) for key in ("rmse", "regret", "unestimated_states")}

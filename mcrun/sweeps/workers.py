@@ -129,8 +129,8 @@ class Cluster(Here):
                 )
         except (OSError, ValueError, RuntimeError) as error:
             raise InputError(
-                f"--scheduler: no Dask scheduler answers at {address} ({error}). Check the address, "
-                "and that `dask scheduler` is running."
+                f"--scheduler: no Dask scheduler answers at {address} ({error}). Check the "
+                "address, and that `dask scheduler` is running."
             ) from None
         self.address, self._counted = address, 0.0
         self._executor = self.client.get_executor(pure=False)

@@ -1,0 +1,108 @@
+"""Control must learn under the default settings. A figure is the median of five seeds."""
+
+import polars as pl
+import pytest
+from helpers import CONFIGS, STAY_OR_GO, by_label, start, write_policy
+
+import mcrun
+
+
+def median_regret(*config, **keys):
+    runs = mcrun.control(*config, runs=5, checkpoints=1, **keys).runs
+    return runs["regret"].fill_null(float("inf")).median()
+
+
+@pytest.mark.parametrize(
+    ("algo", "most"),
+    [
+        ("exploring-starts", 0.002),
+        ("policy-iteration", 0.003),
+        ("onpolicy", 0.002),
+        ("offpolicy-ordinary", 0.002),
+        ("offpolicy-weighted", 0.002),
+    ],
+)
+def test_blackjack(algo, most):
+    assert median_regret(algo=algo, episodes=5_000_000) < most
+
+
+@pytest.mark.parametrize(
+    ("env", "gamma", "episodes", "least"),
+    [
+        ("CliffWalking-v1", 1, 200_000, {"es": -13, "onpolicy": -17, "offpolicy-weighted": -13}),
+        ("Taxi-v4", 0.99, 300_000, {"es": 6.2, "onpolicy": 5.0, "offpolicy-weighted": 6.2}),
+        ("FrozenLake-v1", 0.99, 500_000, {"es": 0.53, "onpolicy": 0.53}),
+    ],
+)
+def test_gymnasium(env, gamma, episodes, least):
+    keys = {"env": f"gym:{env}", "gamma": gamma}
+    best = start(mcrun.solve(**keys), "exact")
+    for algo, value in least.items():
+        assert best - median_regret(**keys, algo=algo, episodes=episodes) >= value - 1e-9, algo
+
+
+@pytest.mark.parametrize(
+    ("algo", "share"), [("es", 0.05), ("onpolicy", 0.15), ("offpolicy-weighted", 0.15)]
+)
+def test_racetrack(algo, share):
+    best = start(mcrun.solve(env="racetrack"), "exact")
+    assert median_regret(CONFIGS / "racetrack.yaml", algo=algo) <= share * abs(best)
+
+
+@pytest.mark.parametrize("algo", ["es", "policy-iteration", "onpolicy"])
+@pytest.mark.parametrize("example", ["job-search", "inventory"])
+def test_problems_with_no_ending(algo, example):
+    config = CONFIGS / "examples" / f"{example}.yaml"
+    best = start(mcrun.solve(config), "exact")
+    assert median_regret(config, algo=algo, episodes=20_000) <= 0.01 * abs(best)
+
+
+def test_regret_is_what_solve_says_of_the_policy_written():
+    result = mcrun.control(episodes=3000, out="learned")
+    loss = start(mcrun.solve(), "exact") - start(mcrun.solve(policy="learned/policy.csv"), "exact")
+    assert result.summary["regret"] == pytest.approx(loss)
+    assert result.values["stderr"].count() == result.values["ci_low"].count() == 0
+
+
+def test_on_policy_estimates_are_of_the_soft_policy():
+    rows = [["A", "x", "B", 1, 0], ["B", "good", None, 1, 1], ["B", "bad", None, 1, 0]]
+    keys = {"env": {"transitions": rows}, "start": "A", "algo": "onpolicy", "episodes": 100_000}
+    result = mcrun.control(**keys, epsilon={"start": 0.21, "end": 0.2})
+    assert by_label(result.values, "exact") == pytest.approx({"A": 0.9, "B": 0.9})
+    error = 0.3 / by_label(result.values, "ess")["A"] ** 0.5
+    assert start(result) == pytest.approx(0.9, abs=4 * error + 0.001)
+    assert by_label(result.policy, "probability") == {("A", "x"): 1, ("B", "good"): 1}
+
+
+def test_tied_actions_are_taken_evenly_whatever_their_position():
+    rows = [["A", action, None, 1, 0] for action in "xyz"]
+    result = mcrun.control(env={"transitions": rows}, algo="onpolicy", epsilon=0, episodes=9000)
+    assert (result.action_values["visits"] - 3000).abs().max() < 4 * (9000 * 2 / 9) ** 0.5
+    assert result.policy["probability"].to_list() == pytest.approx([1 / 3] * 3)
+
+
+def test_a_cut_episode_teaches_its_first_half():
+    keys = {"algo": "onpolicy", "epsilon": 0, "visit": "every", "max_steps": 10, "episodes": 1}
+    result = mcrun.control(env=STAY_OR_GO, policy=write_policy({"A": "stay"}), **keys)
+    assert result.summary["cut_episodes"] == 1
+    assert result.action_values["value", "visits"].row(0) == ((-10 - 9 - 8 - 7 - 6) / 5, 5)
+    assert result.summary["regret"] is None
+
+
+def test_episodes_that_are_long_by_nature_stop_being_cut():
+    rows = [["A", "x", "A", 0.9995, 1], ["A", "x", None, 0.0005, 1]]
+    result = mcrun.control(env={"transitions": rows}, episodes=5000)
+    error = 2000 / result.values["ess"][0] ** 0.5
+    assert start(result) == pytest.approx(2000, abs=4 * error)
+
+
+def test_policy_iteration_averages_only_the_last_round():
+    result = mcrun.control(algo="policy-iteration", rounds=10, episodes=1_000_000)
+    totals = result.action_values.select(pl.col("visits", "ess").sum()).row(0)
+    assert totals[1] / totals[0] == pytest.approx(0.1, rel=0.1)
+
+
+def test_ordinary_control_fails_where_all_returns_are_negative():
+    keys = {"env": "gridworld", "episodes": 50_000}
+    assert median_regret(**keys, algo="offpolicy-weighted") == 0
+    assert median_regret(**keys, algo="offpolicy-ordinary") > 0.5

@@ -1,0 +1,140 @@
+"""The exact solver against published figures, closed forms and QuantEcon."""
+
+import numpy as np
+import polars as pl
+import pytest
+from helpers import HARD_13, STAY_OR_GO, by_label, refusal, start
+from quantecon.markov import DiscreteDP
+
+import mcrun
+from mcrun.assessment import grading
+
+
+def exact(**keys):
+    return start(mcrun.solve(**keys), "exact")
+
+
+def test_blackjack_values():
+    """From a separate dynamic program over the cards. The book simulated -0.27726 for the first."""
+    values = by_label(mcrun.solve(policy="stick-20").values)
+    assert values[tuple(HARD_13.values())] == pytest.approx(-0.2772041918, abs=1e-10)
+    assert values[20, 10, 0] == pytest.approx(0.4349577537, abs=1e-10)
+    assert exact(policy="stick-20") == pytest.approx(-0.350111, abs=1e-6)
+    assert exact() == pytest.approx(-0.043113, abs=1e-6)
+
+
+def test_blackjack_chart_is_the_books_figure_5_2():
+    sticks = mcrun.solve().policy.filter(action="stick")
+    lowest = (
+        sticks.group_by("usable_ace", "dealer")
+        .agg(pl.col("player").min())
+        .sort("usable_ace", "dealer")
+    )
+    assert lowest["player"][:10].to_list() == [17, 13, 13, 12, 12, 12, 17, 17, 17, 17]
+    assert lowest["player"][10:].to_list() == [19, 18, 18, 18, 18, 18, 18, 18, 19, 19]
+
+
+def test_gridworld_is_the_books_figure_4_1():
+    values = mcrun.solve(env="gridworld", policy="uniform").values["value"].to_list()
+    assert values == pytest.approx(
+        [-14, -20, -22, -14, -18, -20, -20, -20, -20, -18, -14, -22, -20, -14]
+    )
+
+
+@pytest.mark.parametrize("size", [1, 5, 20_000])
+def test_random_walk_is_a_gamblers_ruin(size):
+    values = mcrun.solve(env={"name": "random-walk", "size": size}).values
+    assert values["value"].to_numpy() == pytest.approx(
+        values["state"].to_numpy() / (size + 1), abs=1e-8
+    )
+
+
+@pytest.mark.parametrize(
+    ("env", "value"), [("FrozenLake-v1", 14 / 17), ("CliffWalking-v1", -13), ("Taxi-v4", 7.93)]
+)
+def test_gymnasiums_known_optima_and_the_policy_achieves_them(env, value):
+    assert exact(env=f"gym:{env}", out="best") == pytest.approx(value, abs=1e-9)
+    assert exact(env=f"gym:{env}", policy="best/policy.csv") == pytest.approx(value, abs=1e-9)
+
+
+def random_model(seed, states, actions, branches):
+    """As a file, and as QuantEcon's arrays."""
+    random = np.random.default_rng(seed)
+    shape = (states, actions, branches)
+    following, rewards = random.integers(states, size=shape), random.normal(size=shape)
+    chances = random.dirichlet(np.ones(branches), shape[:2])
+    state, action, _ = np.indices(shape)
+    columns = {"state": state, "action": action, "next_state": following}
+    columns |= {"probability": chances, "reward": rewards}
+    pl.DataFrame({name: column.ravel() for name, column in columns.items()}).write_csv("random.csv")
+    transitions = np.zeros((states, actions, states))
+    np.add.at(transitions, (state, action, following), chances)
+    return (chances * rewards).sum(axis=2), transitions
+
+
+@pytest.mark.parametrize(
+    ("seed", "states", "gamma"),
+    [(0, 2, 0.5), (1, 7, 0.9), (2, 40, 0.99), (3, 200, 0.999), (4, 2000, 0.95)],
+)
+def test_random_models_agree_with_quantecon(seed, states, gamma):
+    theirs = DiscreteDP(*random_model(seed, states, 3, 4), gamma).solve("policy_iteration")
+    ours = mcrun.solve(env="random.csv", gamma=gamma)
+    assert ours.values["value"].to_numpy() == pytest.approx(theirs.v, rel=1e-9)
+    assert ours.policy["action"].cast(int).to_list() == theirs.sigma.tolist()
+
+
+def test_the_best_soft_values_agree_with_quantecon():
+    """Section 5.4: they are the optimal values of a problem that overrules some actions."""
+    arrays = [0.8 * a + 0.2 * a.mean(axis=1, keepdims=True) for a in random_model(5, 12, 3, 3)]
+    ours = mcrun.control(env="random.csv", gamma=0.9, algo="onpolicy", epsilon=0.2, episodes=1)
+    assert ours.values["exact"].to_numpy() == pytest.approx(DiscreteDP(*arrays, 0.9).solve().v)
+
+
+def test_a_loop_that_pays_nothing_is_worth_zero_and_may_be_best():
+    rows = [
+        ["A", "pay", None, 1, -1],
+        ["A", "wait", "B", 1, 0],
+        ["B", "wait", "A", 1, 0],
+        ["C", "go", "A", 1, 2],
+    ]
+    result = mcrun.solve(env={"transitions": rows})
+    assert by_label(result.values) == {"A": 0, "B": 0, "C": 2}
+    assert ("A", "wait") in by_label(result.policy, "probability")
+
+
+def test_the_policy_does_not_loop_among_tied_actions():
+    rows = [["A", "wait", "A", 1, 0], ["A", "win", None, 1, 1]]
+    assert mcrun.solve(env={"transitions": rows}).policy["action"].to_list() == ["win"]
+
+
+@pytest.mark.parametrize("command", [mcrun.solve, mcrun.control])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["A", "end", None, 1, 0], ["A", "milk", "B", 1, 2], ["B", "back", "A", 1, -1]],
+        [["A", "end", None, 1, 0], ["A", "fall", "B", 1, 0], ["B", "stay", "B", 1, -1]],
+    ],
+)
+def test_optimal_values_that_are_not_finite_are_refused(command, rows):
+    assert "aren't finite" in refusal(command, env={"transitions": rows})
+
+
+def test_a_discount_gives_a_loop_its_value():
+    assert exact(env=STAY_OR_GO, policy="uniform", gamma=0.5) == pytest.approx(-1 / (1 - 0.25))
+
+
+def test_a_huge_penalty_elsewhere_does_not_blur_a_small_choice():
+    rows = [["A", "x", "A", 1, 1], ["A", "y", "A", 1, 1.0001], ["B", "x", "A", 1, -1e9]]
+    assert by_label(mcrun.solve(env={"transitions": rows}, gamma=0.5).values)["A"] == pytest.approx(
+        2.0002
+    )
+
+
+@pytest.mark.parametrize("command", [mcrun.predict, mcrun.control])
+def test_a_run_too_costly_to_grade_still_delivers(command, monkeypatch):
+    monkeypatch.setattr(grading, "LEAST_WORK", 0)
+    monkeypatch.setattr(grading, "WORK_PER_EPISODE", 0)
+    result = command(env="gridworld", episodes=2000)
+    assert result.values["value"].null_count() == result.values["exact"].count() == 0
+    assert result.summary["rmse"] is None
+    assert "wasn't graded" in result.summary["warnings"][0]
