@@ -18,7 +18,7 @@ from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-KERNEL_PACKAGES = ("mdp", "episodes", "algorithms", "assessment")
+KERNEL_PACKAGES = ("mdp", "episodes", "algorithms")
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 

@@ -99,7 +99,7 @@ def test_a_checkpoint_shows_what_a_run_of_that_length_would():
     assert curve["episode"].to_list() == [1000, 200_000, 300_000]
     shorter = mcrun.predict(episodes=200_000).summary
     assert curve["rmse"][1] == pytest.approx(shorter["rmse"])
-    assert (curve["mean_return"][:2] * [1000, 199_000]).sum() / 200_000 == pytest.approx(
+    assert (curve["mean_return"].to_numpy()[:2] * [1000, 199_000]).sum() / 200_000 == pytest.approx(
         curve["start_value"][1]
     )
 

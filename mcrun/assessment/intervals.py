@@ -12,6 +12,7 @@ from mcrun.arrays import Bools, Floats, Ints, Records
 from mcrun.files.values import finite
 
 FEWEST_EPISODES = 30
+UNEVENNESS_COST = 8  # chosen for coverage in small samples of Example 4.1 and blackjack
 CLEARLY = 4  # standard errors
 
 # In order of precedence. Each completes the sentence "There is no interval, since ...".
@@ -63,8 +64,20 @@ def assess(values: Records, weights: Records, needs: Floats | float, sampled: bo
     # A small sample's standard error is still a fair summary; one under wild weights is not.
     fair = (withheld == TRUSTED) | ((withheld == "few_episodes") & (ess >= 2))
     stderr = np.where(fair & (stderr > 0), stderr, np.nan)
-    margin = np.where(withheld == TRUSTED, margin_of(stderr, ess), np.nan)
+    margin = np.where(withheld == TRUSTED, margin_of(stderr, _freedom(values, ess) + 1), np.nan)
     return Estimates(value, stderr, value - margin, value + margin, visits, ess, withheld)
+
+
+@np.errstate(all="ignore")
+def _freedom(values: Records, ess: Floats) -> Floats:
+    """Student's degrees of freedom: n - 1 where each episode counts once, else fewer.
+
+    With repeated visits or unequal weights, a few episodes make up most of the variance, so its
+    estimate is less sure than the effective size suggests.
+    """
+    size = averages.effective_sizes(values)
+    unevenness = np.maximum(1 - size / values["visits"], 0)
+    return np.fmin(ess - 1, (size - 1) / (1 + UNEVENNESS_COST * unevenness))
 
 
 @np.errstate(all="ignore")

@@ -66,7 +66,7 @@ def solve_linear(matrix: Any, right: Floats, budget: Budget) -> Floats:
             break
         answer = answer + size * correction
         if np.abs(right - matrix @ answer).max() <= RESIDUAL * max(scale, np.abs(answer).max()):
-            return answer
+            return np.asarray(answer)
     if elimination > MAX_ELIMINATION:
         raise TooCostly("the exact solver's iterations don't settle on this model.")
     budget.spend(elimination)

@@ -1,0 +1,180 @@
+"""The command line: streams, exit statuses, gates, Ctrl-C and the kernel cache."""
+
+import json
+import os
+import pty
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import CONFIGS, MCRUN, ROOT, cli, summary_of, wait_for, write
+
+import mcrun
+from mcrun.algorithms.registry import ALGORITHMS
+from mcrun.envs.registry import ENVIRONMENTS
+
+
+def test_the_main_job():
+    done = cli("predict", CONFIGS / "blackjack.yaml")
+    folder = done.stdout.split()[-1]
+    assert folder.startswith("results/blackjack-")
+    assert "exact        -0.3501" in done.stdout
+    assert "\x1b" not in done.stdout + done.stderr
+    summary = mcrun.load(folder).summary
+    assert (summary["algo"], summary["policy"], summary["episodes"]) == (
+        "first-visit",
+        "stick-20",
+        500_000,
+    )
+
+
+def test_the_chart_marks_what_differs_from_the_optimal_policy():
+    printed = cli("control", "--episodes", 20_000, "--out", "out").stdout
+    result = mcrun.load("out")
+    wrong = result.policy.join(result.optimal, result.optimal.columns, "anti")
+    count = wrong.select("player", "dealer", "usable_ace").n_unique()
+    assert sum(printed.count(f"{symbol}*") for symbol in "SH?") == count > 0
+    assert f"({count} of 200 states)" in printed
+
+
+def test_arrows_even_where_only_ascii_prints():
+    plain = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    arguments = ("solve", "--env", "gridworld", "--set", "env.map=S.G")
+    assert "→  →  G" in cli(*arguments).stdout
+    assert ">  >  G" in cli(*arguments, **plain).stdout
+
+
+def test_flags_win_and_set_reaches_inside():
+    config = write("sub/c.yaml", "env: {name: random-walk, size: 3}\nepisodes: 5\nseed: 4")
+    summary = summary_of(
+        "predict", config, "--episodes", "1e3", "--set", "env.size=7", "--start", "[1, 2]"
+    )
+    assert (summary["episodes"], summary["seed"]) == (1000, 4)
+    assert summary["start_value"]["exact"] == pytest.approx(1.5 / 8)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "part"),
+    [
+        (["predict", "--gamma", "1.5"], "--gamma: got '1.5'"),
+        (["control", "--algo", "qlearning"], "--algo: 'qlearning' is unknown"),
+        (["predict", "--set", "env.slip"], "KEY=VALUE"),
+        (["predict", "--format", "xml"], "--format"),
+        (["predict", "--jobs", "0"], "--jobs"),
+        (["predict", "--max-rmse", "low"], "--max-rmse"),
+        (["predict", "missing.yaml"], "can't read missing.yaml"),
+        (["predict", "--trace"], "--log"),
+        (["evaluate", "log.csv"], "--policy"),
+        (["report", "nowhere"], "isn't a results folder"),
+    ],
+)
+def test_bad_input_is_one_message_and_status_2(arguments, part):
+    done = cli(*arguments, status=2)
+    assert part in done.stderr
+    assert (done.stdout, len(done.stderr.splitlines())) == ("", 1)
+    assert not list(Path().iterdir())
+
+
+def test_gates_judge_the_worst_seed():
+    runs = mcrun.control(episodes=20_000, runs=3).runs
+    arguments = ("control", "--episodes", 20_000, "--runs", 3, "--quiet")
+    assert cli(*arguments, "--max-regret", runs["regret"].max(), "--max-rmse", 1).stdout == ""
+    assert "worst seed" in cli(*arguments, "--max-regret", runs["regret"].mean(), status=3).stderr
+
+
+def test_what_is_unknown_fails_a_gate():
+    assert "no estimate" in cli("predict", "--episodes", 50, "--max-rmse", 9, status=3).stderr
+    assert "unknown" in cli("predict", "--episodes", 50, "--max-regret", 9, status=3).stderr
+
+
+def test_labels_cannot_steer_the_terminal():
+    rows = "".join(f"{label},x,,1,0\n" for label in ("[red]a[/]", "\x1b[2Jb", ":smile:"))
+    printed = cli(
+        "solve", "--env", write("m.csv", "state,action,next_state,probability,reward\n" + rows)
+    ).stdout
+    assert "[red]a[/]" in printed
+    assert ":smile:" in printed
+    assert "\\x1b[2Jb" in printed
+
+
+def test_a_simulators_prints_stay_out_of_the_json():
+    source = "import gymnasium\nprint('hello')\ndef make(): return gymnasium.make('FrozenLake-v1')"
+    done = cli("predict", "--env", write("sim.py", source) + ":make", "--episodes", 5, "--json")
+    assert json.loads(done.stdout)["episodes"] == 5
+    assert "hello" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [["predict"], ["control", "--runs", "4"], ["predict", "--env", "gym:Blackjack-v1"]],
+    ids=" ".join,
+)
+def test_the_progress_bar_and_ctrl_c(arguments):
+    terminal, device = pty.openpty()
+    command = subprocess.Popen(
+        [*MCRUN, *arguments, "--episodes", "1e12", "--out", "out"],
+        stdout=subprocess.PIPE,
+        stderr=device,
+        env=os.environ | {"NO_COLOR": "1", "TERM": "xterm", "COLUMNS": "120"},
+    )
+    shown = bytearray()
+    try:
+        wait_for(lambda: shown.extend(os.read(terminal, 4096)) or b" left" in shown)
+        command.send_signal(signal.SIGINT)
+        assert b"(incomplete)" in command.communicate(timeout=60)[0]
+    finally:
+        command.kill()
+        os.close(terminal)
+        os.close(device)
+    assert command.returncode == 130
+    assert b"/s" in shown
+    assert b"\x1b[38" not in shown
+    result = mcrun.load("out")
+    assert result.summary["complete"] is False
+    assert result.values["visits"].sum() > 0
+
+
+def test_list_names_everything():
+    printed = cli("list").stdout
+    for name in [*ENVIRONMENTS, *(a.name for known in ALGORITHMS.values() for a in known), "slip"]:
+        assert name in printed
+
+
+def test_init_keeps_the_users_changes():
+    cli("init", "work")
+    write("work/configs/blackjack.yaml", "mine")
+    Path("work/configs/examples/maze.txt").unlink()
+    assert "Copied 1 file" in cli("init", "work").stdout
+    assert Path("work/configs/blackjack.yaml").read_text() == "mine"
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["list"], ["predict", "--gamma", "2"]])
+def test_quick_answers_import_nothing_heavy(arguments):
+    imports = subprocess.run(
+        [sys.executable, "-X", "importtime", *MCRUN[1:], *arguments], capture_output=True
+    )
+    assert b"mcrun.cli.main" in imports.stderr
+    assert b"numpy" not in imports.stderr
+    assert b"polars" not in imports.stderr
+
+
+def test_a_changed_helper_is_compiled_afresh(tmp_path):
+    shutil.copytree(ROOT / "mcrun", "mcrun")  # `python -m` finds this copy first
+    cache = {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    arguments = ("predict", "--episodes", 100, "--json")
+    first, warm = cli(*arguments, **cache), cli(*arguments, **cache)
+    assert "Compiling" in first.stderr
+    assert "Compiling" not in warm.stderr
+    helper = Path("mcrun/episodes/chance.py")
+    helper.write_text(helper.read_text().replace("0xBF58476D1CE4E5B9", "0xBF58476D1CE4E5BB"))
+    changed = cli(*arguments, **cache)
+    assert json.loads(changed.stdout)["rmse"] != json.loads(first.stdout)["rmse"]
+
+
+def test_it_runs_with_nowhere_to_cache():
+    done = cli("solve", NUMBA_CACHE_DIR=write("file", "") + "/cache")
+    assert "-0.04311" in done.stdout
+    assert "NUMBA_CACHE_DIR" in done.stderr

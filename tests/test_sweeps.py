@@ -1,0 +1,279 @@
+"""Sweeps give the same tables wherever and however often they run, and lose nothing."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import psutil
+import pytest
+from helpers import (
+    CONFIGS,
+    HARD_13,
+    ROOT,
+    cli,
+    refusal,
+    spawn,
+    summary_of,
+    tables_in,
+    wait_for,
+    write,
+)
+from scipy import stats
+
+import mcrun
+from mcrun.sweeps import store
+
+MODEL = "state,action,next_state,probability,reward\nA,x,A,0.5,{}\nA,x,,0.5,0\nA,y,,1,0.5\n"
+CONFIG = """
+command: control
+env: model.csv
+episodes: 400000
+runs: 12
+checkpoints: 5
+sweep: {algo: [es, onpolicy, offpolicy-weighted], gamma: [0.9, 1]}
+"""
+# Dies with seed 1 as many times as the file `lives` has characters.
+FRAGILE = """
+import os, pathlib, gymnasium
+class Env(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Discrete(1)
+    def __init__(self, prize): self.prize = prize
+    def reset(self, seed=None):
+        super().reset(seed=seed)
+        lives = pathlib.Path(LIVES)
+        if seed == 1 and self.prize == 2 and lives.read_text():
+            lives.write_text(lives.read_text()[1:])
+            os._exit(9)
+        return 0, {}
+    def step(self, action): return 0, self.np_random.random() / self.prize, True, False, {}
+def make(prize): return Env(prize)
+"""
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    write(folder / "model.csv", MODEL.format(1))
+    mcrun.sweep(write(folder / "c.yaml", CONFIG), out=folder / "out", jobs=1)
+    return tables_in(folder / "out")
+
+
+@pytest.fixture
+def config():
+    write("model.csv", MODEL.format(1))
+    return write("c.yaml", CONFIG)
+
+
+def fragile(deaths, prizes=(1, 2)):
+    lives = Path(write("lives", "x" * deaths)).absolute()
+    write("sim.py", FRAGILE.replace("LIVES", repr(str(lives))))
+    return write(
+        "f.yaml", f"env: sim.py:make\nepisodes: 50\nruns: 3\nsweep: {{env.prize: {list(prizes)}}}"
+    )
+
+
+def parts():
+    return list(Path("out").glob(".mcrun-parts/*/*.zip"))
+
+
+def test_processes_give_the_same_tables(config, unbroken):
+    cli("sweep", config, "--jobs", 2, "--out", "out")
+    assert tables_in("out") == unbroken
+
+
+def test_each_combination_is_an_ordinary_results_folder():
+    result = mcrun.sweep(episodes=500, runs=3, sweep={"policy": ["stick-17", "stick-20"]}, jobs=1)
+    folder = result.folder / result.sweep["folder"][-1]
+    mcrun.predict(folder / "config.yaml", out="alone")
+    assert tables_in(folder) == tables_in("alone")
+    assert result.sweep.columns == ["policy", "seed", "start_value", "rmse", "regret", "folder"]
+    assert mcrun.sweep(result.folder / "config.yaml").summary["runs_computed"] == 0
+
+
+def test_the_curves_and_the_paired_comparison():
+    algos = ["offpolicy-ordinary", "offpolicy-weighted"]
+    result = mcrun.sweep(start=HARD_13, episodes=6, runs=200, sweep={"algo": algos}, jobs=1)
+    exact = -0.2772041918
+    estimates = [result.sweep.filter(algo=algo)["start_value"] for algo in algos]
+    ordinary, weighted = (column.fill_null(0).to_numpy() for column in estimates)
+    last = result.curves.row(-1, named=True)
+    assert last["n_estimated"] == estimates[1].count() < 200
+    assert (last["bias"], last["variance"]) == pytest.approx(
+        (weighted.mean() - exact, weighted.var())
+    )
+    assert last["mse"] == pytest.approx(np.mean((weighted - exact) ** 2))
+    paired = stats.ttest_rel((ordinary - exact) ** 2, (weighted - exact) ** 2).confidence_interval()
+    assert result.ranking["difference_low", "difference_high"].row(0) == pytest.approx(
+        tuple(paired)
+    )
+    assert result.ranking["verdict"].to_list() == ["worse", "best"]
+
+
+def test_noise_is_not_a_ranking():
+    result = mcrun.sweep(
+        command="control", episodes=5000, runs=8, sweep={"recency": [1, 1.01]}, jobs=1
+    )
+    assert sorted(result.ranking["verdict"]) == ["best", "unclear"]
+
+
+def test_a_sweep_of_solve_shows_where_the_policy_changes():
+    """A patient job seeker holds out: at 0.5 an offer of 30 is taken, and at 0.99 it isn't."""
+    config = CONFIGS / "examples" / "job-search.yaml"
+    result = mcrun.sweep(config, command="solve", sweep={"gamma": [0.5, 0.99]}, jobs=1)
+    accepted = [
+        set(mcrun.load(result.folder / f).policy.filter(action="accept")["state"])
+        for f in result.sweep["folder"]
+    ]
+    assert "offer-30" in accepted[0] - accepted[1]
+    assert result.ranking["changed_states"].to_list() == [0, len(accepted[0] - accepted[1])]
+
+
+def test_every_combination_is_checked_before_any_runs():
+    assert "'1.5'" in refusal(mcrun.sweep, episodes=1e12, sweep={"gamma": [0.5, 1.5]})
+    message = refusal(
+        mcrun.sweep, episodes=1e12, env="gridworld", sweep={"policy": ["uniform", "up"]}
+    )
+    assert "with policy=up" in message
+    assert "limit" in refusal(
+        mcrun.sweep, sweep={"gamma": [n / 200 for n in range(200)], "episodes": range(1, 99)}
+    )
+    assert not Path("results").exists()
+
+
+def test_a_dry_run_lists_and_writes_nothing(config):
+    printed = cli("sweep", config, "--dry-run", "--gamma", 0.5).stdout
+    assert "3 combinations" in printed  # the flag wins over the file's list
+    assert "offpolicy-weighted" in printed
+    assert not Path("results").exists()
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_sweep_resumes(how, config, unbroken):
+    command = spawn("sweep", config, "--jobs", 2, "--out", "out")
+    wait_for(lambda: len(parts()) >= 2)
+    children = psutil.Process(command.pid).children(recursive=True)
+    os.killpg(command.pid, how) if how == signal.SIGINT else command.kill()
+    errors = command.communicate(timeout=60)[1]  # it returns once no worker holds the pipes
+    assert command.returncode == (130 if how == signal.SIGINT else -9)
+    assert "Traceback" not in errors
+    assert children
+    assert mcrun.load("out").summary["complete"] is False
+    assert 0 < summary_of("sweep", config, "--out", "out")["runs_computed"] < 72
+    assert tables_in("out") == unbroken
+
+
+def test_a_full_disk_and_a_damaged_part(config, unbroken, monkeypatch):
+    write_whole = store.write_whole
+
+    def nearly_full(path, content):
+        if len(parts()) == 4:
+            raise OSError(28, "No space left on device")
+        write_whole(path, content)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(store, "write_whole", nearly_full)
+        mcrun.sweep(config, out="out", jobs=1)
+    for part in parts():
+        part.write_bytes(part.read_bytes()[:100])
+    assert mcrun.sweep(config, out="out", jobs=1).summary["runs_computed"] == 60
+    assert tables_in("out") == unbroken
+
+
+def test_more_values_and_seeds_run_only_the_new_ones(config, unbroken):
+    fewer = mcrun.sweep(config, runs=5, sweep={"algo": ["onpolicy"], "gamma": [0.9, 1]}, jobs=1)
+    grown = mcrun.sweep(config, jobs=1)
+    assert grown.folder == fewer.folder
+    assert grown.summary["runs_computed"] == 72 - 10
+    assert tables_in(grown.folder) == unbroken
+
+
+def test_changed_files_and_other_versions_are_never_mixed_in(monkeypatch):
+    keys = {"episodes": 100, "runs": 2, "sweep": {"env": ["a.csv", "b.csv"]}, "jobs": 1}
+    for name in ("a.csv", "b.csv"):
+        write(name, MODEL.format(ord(name[0])))
+    mcrun.sweep(**keys)
+    write("b.csv", MODEL.format(-1000))
+    changed = mcrun.sweep(**keys)
+    assert changed.summary["runs_computed"] == 2
+    assert changed.sweep.filter(env="b.csv")["start_value"].max() < 0
+    monkeypatch.setattr(store, "build", lambda: "9.9")
+    assert mcrun.sweep(**keys).summary["runs_computed"] == 4
+
+
+def test_a_failing_combination_does_not_stop_the_rest():
+    done = cli("sweep", fragile(0, [0, 1]), "--out", "out", "--jobs", 1, status=1)
+    assert "env.prize=0 failed" in done.stderr
+    assert "ZeroDivisionError" in done.stderr
+    assert pl.read_csv("out/sweep.csv")["env.prize"].to_list() == [1, 1, 1]
+
+
+def test_a_dead_worker():
+    cli("sweep", fragile(0), "--out", "unbroken", "--jobs", 1)
+    assert "died twice" in cli("sweep", fragile(3), "--out", "out", "--jobs", 2, status=1).stderr
+    cli("sweep", "f.yaml", "--out", "out", "--jobs", 2)  # it dies once more, and is retried
+    assert tables_in("out") == tables_in("unbroken")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def cluster(workers, **environment):
+    """A real scheduler and workers on loopback, in a folder of their own."""
+    from distributed import Client
+
+    port, away = free_port(), Path("away")
+    away.mkdir(exist_ok=True)
+    address = f"tcp://127.0.0.1:{port}"
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    commands = [["scheduler", "--port", str(port), *local]]
+    commands += [["worker", address, "--nthreads", "1", "--no-nanny", *local]] * workers
+    with ExitStack() as stack:
+        for command in commands:
+            process = subprocess.Popen(
+                [sys.executable, "-m", "dask", *command],
+                cwd=away,
+                env=os.environ | environment,
+                stderr=subprocess.DEVNULL,
+            )
+            stack.callback(process.wait)
+            stack.callback(process.kill)
+        with Client(address, timeout=120) as client:
+            client.wait_for_workers(workers, timeout=120)
+        yield address
+
+
+def test_dask_gives_the_same_tables_with_no_shared_disk(config, unbroken):
+    cli("sweep", fragile(0), "--out", "here", "--jobs", 1)
+    with cluster(2) as address:
+        command = spawn("sweep", config, "--scheduler", address, "--out", "out")
+        wait_for(lambda: Path("out").exists())
+        Path("model.csv").unlink()  # from here on, only the client has it
+        assert command.wait(300) == 0, command.communicate()[1]
+        cli("sweep", fragile(1), "--scheduler", address, "--out", "there")  # kills one worker
+    assert tables_in("out") == unbroken
+    assert Path("lives").read_text() == ""
+    assert tables_in("there") == tables_in("here")
+
+
+def test_workers_with_another_version_are_refused(config):
+    shutil.copytree(ROOT / "mcrun", "other/mcrun")
+    write("other/mcrun/version.py", '__version__ = "0.0.1"')
+    with cluster(1, PYTHONPATH=str(Path("other").absolute())) as address:
+        assert "version 0.0.1" in cli("sweep", config, "--scheduler", address, status=2).stderr
+    assert not Path("results").exists()
+
+
+def test_an_unreachable_scheduler(config):
+    address = f"tcp://127.0.0.1:{free_port()}"
+    assert f"answers at {address}" in cli("sweep", config, "--scheduler", address, status=2).stderr
