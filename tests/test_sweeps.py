@@ -136,7 +136,7 @@ def test_a_sweep_of_solve_shows_where_the_policy_changes():
 
 
 def test_every_combination_is_checked_before_any_runs():
-    assert "'1.5'" in refusal(mcrun.sweep, episodes=1e12, sweep={"gamma": [0.5, 1.5]})
+    assert "gamma: got 1.5" in refusal(mcrun.sweep, episodes=1e12, sweep={"gamma": [0.5, 1.5]})
     message = refusal(
         mcrun.sweep, episodes=1e12, env="gridworld", sweep={"policy": ["uniform", "up"]}
     )

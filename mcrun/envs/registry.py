@@ -38,7 +38,7 @@ def drawing(value: Any) -> Path | list[str]:
 
 
 def track(value: Any) -> Path | list[str] | str:
-    if isinstance(value, str) and re.fullmatch(r"[\w-]+", value):
+    if isinstance(value, str) and re.fullmatch(r"(?![SF]+$)[\w-]+", value):
         return values.one_of(*TRACKS)(value)
     return drawing(value)
 

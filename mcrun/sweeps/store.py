@@ -37,7 +37,8 @@ class Stored:
         self.files = {path: plan.inputs.read(path) for path in paths}
         self.seeds = range(config["seed"] or 0, (config["seed"] or 0) + (config["runs"] or 1))
         self.rows = len(self.seeds) * (space.states + space.pairs)
-        episodes = STEPPED_EPISODES_PER_TASK if plan.problem.simulator else EPISODES_PER_TASK
+        self.stepped = bool(plan.problem.simulator)
+        episodes = STEPPED_EPISODES_PER_TASK if self.stepped else EPISODES_PER_TASK
         by_work = episodes // (config["episodes"] or 1)
         self._most = max(
             1, min(by_work, ROWS_PER_TASK // (space.states + space.pairs), SEEDS_PER_TASK)

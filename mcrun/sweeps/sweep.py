@@ -125,7 +125,9 @@ class Sweep:
         for stored in self.distinct:
             if not left[stored] and not stored.is_done(self.options.format):
                 self._assemble(stored)
-        if type(workers) is Here and self.options.jobs > 1 and len(queue) > 1:
+        # One task isn't worth starting a process, unless it runs a user's code, which may crash.
+        worth_processes = len(queue) > 1 or any(stored.stepped for stored in left)
+        if type(workers) is Here and self.options.jobs > 1 and worth_processes:
             workers = Processes(self.watch, self.options.jobs)
 
         running: dict[Pending, tuple[Stored, Task]] = {}
