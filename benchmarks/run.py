@@ -13,6 +13,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)} (default all)")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--size", type=float, default=1, help="below 1, only tries the code")
     arguments = parser.parse_args()
     parts = arguments.parts or PARTS
     if not set(parts) <= set(PARTS):
@@ -22,11 +23,11 @@ if __name__ == "__main__":
         if "scale" in parts:
             import scale
 
-            scale.main()
+            scale.main(arguments.size)
         if "speed" in parts:
             import speed
 
-            speed.main(arguments.repeats)
+            speed.main(arguments.repeats, arguments.size)
         if "start-up" in parts:
             import speed
 

@@ -24,16 +24,19 @@ pl.DataFrame({
 """
 
 
-def cases():
-    for episodes in ("1e6", "1e8"):
+def cases(size):
+    def sizes(smaller, larger):
+        return [smaller, larger] if size >= 1 else [int(size * larger)]
+
+    for episodes in sizes(10**6, 10**8):
         for command in ("predict", "control"):
-            yield f"{command}, blackjack, {episodes} episodes", [command, "--episodes", episodes]
-    for states in (10_000, 100_000):
+            yield f"{command}, blackjack, {episodes:,} episodes", [command, "--episodes", episodes]
+    for states in sizes(10_000, 100_000):
         subprocess.run([sys.executable, "-c", WRITE_MODEL, str(states), "model.csv"], check=True)
         for command in ("predict", "control"):
-            name = f"{command}, a model of {states:,} states and {10 * states:,} rows, 1e6 episodes"
+            name = f"{command}, a model of {states:,} states and {10 * states:,} rows, a million episodes"
             yield name, [command, "--env", "model.csv", "--episodes", "1e6"]
-    for rows in (10**6, 10**7):
+    for rows in sizes(10**6, 10**7):
         episodes = round(rows / ROWS_PER_EPISODE)
         once(
             [MCRUN, "sample", "--policy=uniform", f"--episodes={episodes}", "--out=log", "--force"]
@@ -45,14 +48,14 @@ def cases():
             f"evaluate, two policies, {rows:,} rows",
             ["evaluate", *log, "--policy=stick-20", "--policy=optimal"],
         )
-    for runs in (1000, 10_000):
+    for runs in sizes(1000, 10_000):
         for command in ("predict", "control"):
             flags = ["sweep", "--command", command, "--runs", runs, "--episodes", 10_000]
             yield f"sweep of {command}, {runs:,} seeds × 10,000 episodes", flags
 
 
-def rows():
-    for name, arguments in cases():
+def rows(size):
+    for name, arguments in cases(size):
         if arguments[0] != "sweep":
             once([MCRUN, *arguments, "--episodes", 100, "--quiet"])  # compiles
         run = once([MCRUN, *arguments, "--json"])
@@ -63,5 +66,5 @@ def rows():
         yield name, f"{run.seconds:.1f}", f"{run.megabytes:,.0f}"
 
 
-def main():
-    print_table(["job", "seconds", "peak MB"], rows())
+def main(size):
+    print_table(["job", "seconds", "peak MB"], rows(size))

@@ -24,6 +24,7 @@ WORKLOADS = {
     "frozenlake": ({"env": {"name": "gym:FrozenLake-v1", "map_name": "8x8"}}, 0.05),
     "racetrack": ({"env": "racetrack", "policy": {"base": "optimal", "epsilon": 0.2}}, 12),
 }
+ENOUGH_TO_LEARN = 3e6
 MOST_REGRET = {"blackjack": 0.002, "racetrack": 0.47}
 
 
@@ -178,8 +179,10 @@ def check(entry, answer):
         sys.exit(f"{entry.name} is wrong on {entry.workload}: off by {error}, over {allowed}.")
 
 
-def main(repeats):
+def main(repeats, size):
     measured = entries()
+    for entry in measured:
+        entry.episodes = max(size * entry.episodes, ENOUGH_TO_LEARN * entry.control)
     measure(measured, repeats)
     print_table(
         ["workload", "program", "million episodes a second", "start-up, s"],

@@ -61,6 +61,7 @@ def test_control_from_a_log():
         ["2025-01-01T09:00:00Z", "2025-01-01T09:00:00.5Z", "2025-01-01T08:30:00-02:00"],
         ["31.01.2025 9:05", "01.02.2025 08:00", "01.02.2025 10:00"],
         ["1/31/2025", "2/1/2025", "10/1/2025"],
+        ["31 Jan 2025", "1 Feb 2025", "1 Apr 2025"],
         ["9:05", "10:00", "10:00:01"],
     ],
 )
@@ -98,6 +99,7 @@ def test_own_column_names_and_several_state_columns():
         ("1,0,A,x,1,1\n1,1,B,x,1,1\n", ["row 3", "no action for state 'B'"]),
         ("1,0,A,x,1,1\n1,1,,,1,\n", ["row 3", "one and only row"]),
         ("1,0,A,x,1,1\n2,0,A,,1,1\n", ["row 3", "action is empty"]),
+        ("1,0,A,x,1,0.5\n2,0,A,X,1,0.5\n", ["row 3", "Spell both alike"]),
         (",0,A,x,1,1\n", ["row 2", "episode is empty"]),
         ("", ["no rows"]),
     ],

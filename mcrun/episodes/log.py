@@ -1,5 +1,8 @@
 """Episodes from a log: a table with one row for each step."""
 
+import re
+import unicodedata
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,7 +18,7 @@ from mcrun.episodes import lookup
 from mcrun.episodes.horizon import tail
 from mcrun.episodes.log_order import in_order
 from mcrun.episodes.steps import CUT, ENDED, FADED, STEP, Episodes
-from mcrun.errors import InputError
+from mcrun.errors import InputError, shown
 from mcrun.files.inputs import Inputs
 from mcrun.files.sheets import ROW
 from mcrun.files.table import Column, Progress, Table, read_table
@@ -131,6 +134,14 @@ def space_of(rows: Rows, names: Sequence[str], policies: Sequence[Table], fill: 
     action, logged = table.labels("action")
     named_actions = [policy.labels("action")[1].drop_nulls() for policy in policies]
     actions = pl.concat([logged, *named_actions]).unique(maintain_order=True)
+    # An action that no policy names just gets no weight, so a misspelled one would go unnoticed.
+    known = {name for names in named_actions for name in names}
+    spellings = {_spelling(name): name for name in sorted(known)}
+    for number, name in enumerate(logged):
+        if name not in known and (twin := spellings.get(_spelling(name))):
+            table.refuse(
+                action == number, f"The policy has {shown(twin)}. Spell both alike.", "action"
+            )
     width = len(actions)
     codes = [state * width + action]
     for policy in policies:
@@ -138,16 +149,25 @@ def space_of(rows: Rows, names: Sequence[str], policies: Sequence[Table], fill: 
         chosen = policy.frame["action"].cast(pl.String).replace_strict(actions, np.arange(width))
         codes.append((found * width + chosen.to_numpy())[found != lookup.MISSING])
     if fill:
-        shown = np.zeros(states.states)
+        covered = np.zeros(states.states)
         if "probability" in table:
             sums = np.bincount(rows.choice, rows.table.array("probability"))
-            shown = totals(state, (sums / np.bincount(rows.choice))[rows.decides], states.states)
-        open_states = np.flatnonzero(shown < 1 - 1e-3)
+            covered = totals(state, (sums / np.bincount(rows.choice))[rows.decides], states.states)
+        open_states = np.flatnonzero(covered < 1 - 1e-3)
         check_size(len(open_states) * width)
         codes.append((open_states[:, None] * width + np.arange(width)).ravel())
     pairs = np.unique(np.concatenate(codes))
     check_size(len(pairs))
     return Space(columns, tuple(actions), offsets_of(pairs // width, states.states), pairs % width)
+
+
+def _spelling(action: str) -> str:
+    return re.sub(r"\.0*$", "", unicodedata.normalize("NFKC", action).casefold())
+
+
+def look_alikes(actions: Sequence[str]) -> list[str]:
+    counts = Counter(map(_spelling, actions))
+    return [action for action in actions if counts[_spelling(action)] > 1]
 
 
 def to_log(rows: Rows, space: Space, gamma: float) -> Log:

@@ -17,7 +17,6 @@ from mcrun.experiment.plan import Plan, problem_of
 from mcrun.experiment.plan_play import never_ends
 from mcrun.experiment.policies import Policies, policy_file, policy_name
 from mcrun.files.inputs import Inputs
-from mcrun.files.values import squeezed
 from mcrun.mdp.graph import Graph
 from mcrun.watch import Watch
 
@@ -39,6 +38,8 @@ def plan_log(config: Config, inputs: Inputs, watch: Watch) -> Plan:
     problem, log = _read(config, problem, policies, specs, watch)
     plan = Plan(config.having(episodes=log.episodes.count), inputs, problem, policies, log=log)
     plan.reachable = problem.space.per_state(log.counts) > 0
+    if twins := logs.look_alikes(problem.space.actions):
+        plan.warnings.append(f"The actions {listed(map(shown, twins))} count as different.")
     with config.about("policy"):
         targets = [_covering(spec, plan, log) for spec in specs]
     if config.command == "evaluate":
@@ -156,10 +157,6 @@ def _candidate_names(config: Config, specs: list[Any]) -> list[str]:
 
 def _set_behavior(plan: Plan, log: Log, off_policy: bool) -> None:
     config, space, steps = plan.config, log.space, log.episodes.steps
-    if len({squeezed(a) for a in space.actions if a.isalpha()}) < sum(
-        map(str.isalpha, space.actions)
-    ):
-        plan.warnings.append("Some actions differ only in letter case, and count as different.")
     if config["behavior"] == "estimate":
         plan.behavior = log.counts / np.maximum(space.per_state(log.counts), 1)[space.pair_state]
         plan.warnings.append(
