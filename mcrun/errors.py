@@ -33,6 +33,10 @@ def suggest(word: object, choices: Iterable[str]) -> str:
     return f"Choose from {listed(by_case.values(), 12)}."
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def listed(names: Iterable[object], most: int = 5) -> str:
     """The first few names, and how many more there are."""
     texts = [str(name) for name in names]

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from mcrun import api
-from mcrun.errors import InputError, Interrupted, McrunError, shown
+from mcrun.errors import InputError, Interrupted, McrunError, counted, shown
 from mcrun.experiment.config import Request
 from mcrun.experiment.keys import KEYS
 from mcrun.experiment.options import parse_options
@@ -152,7 +152,7 @@ def _judge(gates: dict[str, float], worst: dict[str, Any]) -> int:
         elif worst[figure] > limit:
             problem = f"the worst seed's {figure} is {worst[figure]:.4g}"
         elif figure == "rmse" and worst["unestimated_states"]:
-            problem = f"{worst['unestimated_states']:,} reachable states have no estimate"
+            problem = f"no estimate for {counted(worst['unestimated_states'], 'reachable state')}"
         else:
             continue
         say("failed", f"--max-{figure} {limit:g}: {problem}.")

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from mcrun.errors import InputError, listed
+from mcrun.errors import InputError, counted, listed
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel has them inside the package, and a checkout beside it.
@@ -28,6 +28,4 @@ def copy_configs(folder: Path) -> str:
             f"can't write to {target}: {error.strerror}. Choose another folder."
         ) from None
     own = f" Kept your own {listed(kept)}." if kept else ""
-    return (
-        f"Copied {copied} files to {target}.{own}\nTry: mcrun predict {target / 'blackjack.yaml'}"
-    )
+    return f"Copied {counted(copied, 'file')} to {target}.{own}\nTry: mcrun predict {target / 'blackjack.yaml'}"

@@ -11,6 +11,7 @@ import polars as pl
 from mcrun.arrays import Bools, Floats
 from mcrun.assessment.grading import budget_for
 from mcrun.assessment.intervals import over_seeds
+from mcrun.errors import counted
 from mcrun.experiment.job import Job
 from mcrun.experiment.plan import Plan
 from mcrun.experiment.tables import Tables, stacked
@@ -109,8 +110,8 @@ class Learning(Job, ABC):
             warnings.insert(0, f"The mean start value has no interval: {doubt}.")
         if unestimated:
             warnings.append(
-                f"{unestimated:,} reachable states have no estimate{self.in_worst_seed(runs)}. "
-                "More episodes may reach them."
+                f"No estimate for {counted(unestimated, 'reachable state')}"
+                f"{self.in_worst_seed(runs)}. More episodes may help."
             )
         return {
             "complete": played == len(self.seeds) * self.config["episodes"],

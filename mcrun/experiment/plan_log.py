@@ -11,7 +11,7 @@ from mcrun.envs.problem import Problem
 from mcrun.episodes import log as logs
 from mcrun.episodes.log import Log
 from mcrun.episodes.steps import CUT, FADED
-from mcrun.errors import InputError, listed, shown
+from mcrun.errors import InputError, counted, listed, shown
 from mcrun.experiment.config import Config
 from mcrun.experiment.plan import Plan, problem_of
 from mcrun.experiment.plan_play import never_ends
@@ -78,8 +78,8 @@ def ask_for_cut(what: str) -> str:
 
 
 def cut_warning(cut: int, rule: str) -> list[str]:
-    effect = "count up to the cut" if rule == "keep" else "were dropped"
-    text = f"{cut:,} cut episodes {effect}, so the values aren't those of whole episodes."
+    effect = "Kept" if rule == "keep" else "Dropped"
+    text = f"{effect} {counted(cut, 'cut episode')}, so the values aren't those of whole episodes."
     return [text] if cut else []
 
 
@@ -88,8 +88,8 @@ def unseen_warning(log: Log, target: Floats, who: str) -> list[str]:
     if not len(unseen):
         return []
     return [
-        f"{who} takes {len(unseen):,} actions that the log never shows in their states, such as "
-        f"{log.space.name_pair(unseen[0])}. The estimates leave out what follows them."
+        f"{who} takes {counted(len(unseen), 'action')} that the log never shows there, such as "
+        f"{log.space.name_pair(unseen[0])}. The estimates leave out what follows."
     ]
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from mcrun.errors import counted
 from mcrun.experiment.result import Result
 
 UNKNOWN = "unknown"
@@ -39,16 +40,14 @@ def headline(summary: dict[str, Any]) -> str:
     command, runs = summary["command"], summary["runs"] or 1
     if command == "sweep":
         seeds = f" × {runs:,} seeds" if runs > 1 else ""
-        return (
-            f"sweep of {summary['swept_command']}: {summary['combinations']:,} combinations{seeds}"
-        )
+        return f"sweep of {summary['swept_command']}: {counted(summary['combinations'], 'combination')}{seeds}"
     what = summary["algo"] or command
     parts = [f"{what} on {summary['log'] or summary['env']}"]
     if isinstance(summary["policy"], str):
         parts.append(f"{'from' if command == 'control' else 'policy'} {summary['policy']}")
     if summary["episodes"]:
         parts.append(
-            f"{summary['episodes']:,} episodes" + (f" × {runs:,} seeds" if runs > 1 else "")
+            counted(summary["episodes"], "episode") + (f" × {runs:,} seeds" if runs > 1 else "")
         )
     if summary["gamma"] != 1:
         parts.append(f"gamma {summary['gamma']:g}")

@@ -1,0 +1,81 @@
+"""The commands of docs/book.md, checked against the exact answers that the page gives."""
+
+import re
+import shutil
+
+import polars as pl
+import pytest
+from helpers import CONFIGS, ROOT, start, summary_of
+
+import mcrun
+
+PAGE = (ROOT / "docs" / "book.md").read_text("utf-8")
+COMMANDS = {
+    match[2]: match[1].split()
+    for match in re.finditer(r"^mcrun (.*book/(.*)\.yaml.*)", PAGE, re.MULTILINE)
+}
+
+
+def run(name, *figures):
+    shutil.copytree(CONFIGS, "configs")
+    result = mcrun.load(summary_of(*COMMANDS[name])["out"])
+    for figure in figures:
+        assert (result.folder / f"{figure}.png").exists()
+    return result
+
+
+def test_the_page_has_every_config_and_its_images():
+    assert set(COMMANDS) == {path.stem for path in (CONFIGS / "book").glob("*.yaml")}
+    assert len(COMMANDS) == PAGE.count("```sh") == 6
+    for image in re.findall(r"\((images/.*)\)", PAGE):
+        assert (ROOT / "docs" / image).exists()
+
+
+def test_figure_5_1():
+    result = run("figure-5-1", "values-1", "values-2")
+    values = mcrun.load(result.folder / result.sweep["folder"][1]).values
+    hard_20 = values.filter(player=20, dealer=10, usable_ace=0).row(0, named=True)
+    assert abs(hard_20["value"] - 0.4349577537) < 4 * hard_20["stderr"]
+    # The error falls with the square root of the episodes, by about 7.
+    assert 5 < result.sweep["rmse"][0] / result.sweep["rmse"][1] < 10
+
+
+def test_figure_5_2():
+    result = run("figure-5-2", "policy", "values")
+    assert result.policy.drop("seed").equals(mcrun.solve().policy)
+
+
+def test_figure_5_3():
+    curves = run("figure-5-3", "mse").curves
+    ordinary, weighted = curves.partition_by("algo")
+    # A mean of 100 squared normal errors has a relative standard error of √(2 / 100).
+    assert ordinary["mse"][-1] == pytest.approx(10.156 / 10_000, rel=3 * 0.02**0.5)
+    assert weighted["mse"][0] < 1 < ordinary["mse"][0]
+
+
+def test_figure_5_4():
+    result = run("figure-5-4", "start-value")
+    assert result.runs["episodes"].to_list() == [10**8] * 10
+    assert (start(result, "exact"), start(result, "ci_low")) == (pytest.approx(1), None)
+    # With a variance of 1, errors would be near 0.0001 by now.
+    assert 0.01 < (result.runs["start_value"] - 1).abs().median() < 0.3
+
+
+def test_exercise_5_12():
+    result = run("exercise-5-12", "trajectories")
+    assert set(result.trajectories["outcome"]) == {"finish"}
+    assert result.summary["regret"] < 0.05 * abs(start(result, "exact"))
+
+
+def test_first_against_every_visit():
+    """An episode's length L is geometric, with variance 2. After one episode first-visit gives L,
+    and every-visit (L + 1) / 2, whose bias is -0.5 and variance 0.5."""
+    result = run("first-vs-every-visit", "mse", "bias")
+    expected = {"first-visit": (2, 0.2), "every-visit": (0.75, 0.228)}
+    for algo, folder in result.sweep["algo", "folder"].unique().rows():
+        curve = mcrun.load(result.folder / folder).curve
+        for episode, mse in zip((1, 10), expected[algo], strict=True):
+            errors = (curve.filter(episode=episode)["start_value"] - 2) ** 2
+            stated = result.curves.filter(pl.col("algo") == algo, episode=episode)["mse"].item()
+            assert abs(stated - mse) < 4 * errors.std() / len(errors) ** 0.5
+    assert result.ranking["verdict"].to_list() == ["best", "worse"]
