@@ -34,7 +34,7 @@ def cases(size):
     for states in sizes(10_000, 100_000):
         subprocess.run([sys.executable, "-c", WRITE_MODEL, str(states), "model.csv"], check=True)
         for command in ("predict", "control"):
-            name = f"{command}, a model of {states:,} states and {10 * states:,} rows, a million episodes"
+            name = f"{command}, 1e6 episodes, a model of {states:,} states and {10 * states:,} rows"
             yield name, [command, "--env", "model.csv", "--episodes", "1e6"]
     for rows in sizes(10**6, 10**7):
         episodes = round(rows / ROWS_PER_EPISODE)

@@ -77,7 +77,7 @@ def _freedom(values: Records, ess: Floats) -> Floats:
     """
     size = averages.effective_sizes(values)
     unevenness = np.maximum(1 - size / values["visits"], 0)
-    return np.fmin(ess - 1, (size - 1) / (1 + UNEVENNESS_COST * unevenness))
+    return np.asarray(np.fmin(ess - 1, (size - 1) / (1 + UNEVENNESS_COST * unevenness)))
 
 
 @np.errstate(all="ignore")

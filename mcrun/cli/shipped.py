@@ -28,4 +28,5 @@ def copy_configs(folder: Path) -> str:
             f"can't write to {target}: {error.strerror}. Choose another folder."
         ) from None
     own = f" Kept your own {listed(kept)}." if kept else ""
-    return f"Copied {counted(copied, 'file')} to {target}.{own}\nTry: mcrun predict {target / 'blackjack.yaml'}"
+    first = target / "blackjack.yaml"
+    return f"Copied {counted(copied, 'file')} to {target}.{own}\nTry: mcrun predict {first}"

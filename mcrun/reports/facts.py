@@ -40,7 +40,8 @@ def headline(summary: dict[str, Any]) -> str:
     command, runs = summary["command"], summary["runs"] or 1
     if command == "sweep":
         seeds = f" × {runs:,} seeds" if runs > 1 else ""
-        return f"sweep of {summary['swept_command']}: {counted(summary['combinations'], 'combination')}{seeds}"
+        combinations = counted(summary["combinations"], "combination")
+        return f"sweep of {summary['swept_command']}: {combinations}{seeds}"
     what = summary["algo"] or command
     parts = [f"{what} on {summary['log'] or summary['env']}"]
     if isinstance(summary["policy"], str):
