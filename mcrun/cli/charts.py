@@ -41,12 +41,14 @@ def draw(console: Console, result: Result) -> bool:
         largest = max((abs(value) for value in values["value"].drop_nulls()), default=0)
         form = ".2f" if 0.1 <= largest < 10 else ".1f" if 10 <= largest < 1000 else ".3g"
         texts = [Text("?" if value is None else format(value, form)) for value in values["value"]]
-        panels, note = _panels(values, texts), "Estimated state values."
+        panels, note = _panels(values, texts), "State values."
 
     grids = [_grid(cells, layout, places.panel_title(layout, key)) for key, cells in panels.items()]
     if max(len(line) for grid in grids for line in grid.plain.splitlines()) > console.width:
         return False
-    console.print(Columns(grids, padding=(1, 4)))
+    console.print("", Columns(grids, padding=(1, 4)))
+    if "map" not in layout:
+        note = f"Rows: {layout['y']}. Columns: {layout['x']}.\n{note}"
     if note := (seed_note(result) + note).strip():
         console.print(Text(note, "dim"), soft_wrap=True)
     return True
@@ -96,7 +98,6 @@ def _grid(cells: Cells, layout: dict[str, Any], title: str) -> Text:
         rows = [[Text(""), *(Text(f"{x}" + " " * marked, "dim") for x in xs)]]
         rows += [[Text(str(y), "dim"), *(cells[x, y] for x in xs)] for y in reversed(ys)]
         width = max(width, *(len(text) for text in rows[0]))
-        title = f"{title} ({layout['y']} down, {layout['x']} across)"
     gap = "" if marked and width > 2 else " "
     lines = [Text(gap).join(Text(" " * (width - len(text))) + text for text in row) for row in rows]
     return Text("\n").join([Text(title), *lines] if title else lines)

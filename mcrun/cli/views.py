@@ -21,7 +21,8 @@ def show(result: Result, trace_only: bool, to_stderr: bool) -> None:
     if not console.is_terminal:
         console.width = PIPE_WIDTH
     if "trace" in result:
-        console.print(table_of(result["trace"], digits=True), "")
+        print_table(console, result["trace"], 2, digits=True)
+        console.print()
     if trace_only:
         return
     summary = result.summary
@@ -29,19 +30,17 @@ def show(result: Result, trace_only: bool, to_stderr: bool) -> None:
     _line(console, facts.headline(summary) + stopped, "bold")
     for name, figure in facts.key_figures(summary):
         _line(console, f"  {name:<13}{figure}")
-    if "values" in result:
-        console.print()
-        if not charts.draw(console, result):
-            _states(console, result)
+    if "values" in result and not charts.draw(console, result):
+        _states(console, result)
     if "estimates" in result:
         _evaluation(console, result)
     if "ranking" in result:
         table, note = facts.ranking(result)
-        console.print("", table_of(table.head(MOST_COMBINATIONS)))
+        print_table(console, table.head(MOST_COMBINATIONS), len(summary["keys"]))
         more = table.height - MOST_COMBINATIONS
         _line(console, note + (f" The ranking table has {more:,} more rows." if more > 0 else ""))
     if summary.get("dry_run"):
-        console.print("", table_of(result["combinations"]))
+        print_table(console, result["combinations"], len(summary["keys"]))
     console.print()
     _line(console, f"{'Would write to' if summary.get('dry_run') else 'Results'}: {summary['out']}")
     if "report" in summary:
@@ -52,7 +51,9 @@ def _line(console: Console, text: str, style: str = "") -> None:
     console.print(Text(printable(text), style), soft_wrap=True)
 
 
-def table_of(frame: pl.DataFrame, digits: bool = False) -> Table:
+def print_table(console: Console, frame: pl.DataFrame, labels: int, digits: bool = False) -> None:
+    """A table too wide for the terminal goes on below, with its first `labels` columns again."""
+    texts = {name for name, dtype in frame.schema.items() if dtype == pl.String}
     if digits:  # enough to check by hand
         frame = frame.with_columns(
             pl.Series(name, [None if x is None else f"{x:.8g}" for x in frame[name]], pl.String)
@@ -60,15 +61,26 @@ def table_of(frame: pl.DataFrame, digits: bool = False) -> Table:
             if dtype.is_float()
         )
     header, rows = facts.readable(frame)
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    for name in header:
-        text = frame.schema.get(name) == pl.String and not digits
-        table.add_column(
-            Text(printable(name)), justify="left" if text else "right", overflow="fold"
-        )
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    return table
+    columns = [
+        [Text(printable(cell)) for cell in column] for column in zip(header, *rows, strict=True)
+    ]
+    widths = [max(cell.cell_len for cell in column) + 2 for column in columns]
+    parts = [list(range(min(labels, len(columns))))]
+    for index in range(labels, len(columns)):
+        used = sum(widths[shown] for shown in parts[-1])
+        if len(parts[-1]) > labels and used + widths[index] - 2 > console.width:
+            parts.append(list(range(labels)))
+        parts[-1].append(index)
+    for part in parts:
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+        for index in part:
+            left = header[index] in texts
+            table.add_column(
+                columns[index][0], justify="left" if left else "right", overflow="fold"
+            )
+        for row in range(1, len(rows) + 1):
+            table.add_row(*(columns[index][row] for index in part))
+        console.print("", table)
 
 
 def _states(console: Console, result: Result) -> None:
@@ -88,7 +100,7 @@ def _states(console: Console, result: Result) -> None:
             pl.nth(range(len(states))), pl.nth(-1), pl.nth(range(len(states), table.width - 1))
         )
         note = charts.differences(result, chosen)
-    console.print(table_of(table))
+    print_table(console, table, len(states))
     if values.height > table.height:
         note = f"{table.height} of {values.height:,} states. {note}"
     if note := (charts.seed_note(result) + note).strip():
@@ -96,6 +108,8 @@ def _states(console: Console, result: Result) -> None:
 
 
 def _evaluation(console: Console, result: Result) -> None:
-    console.print("", table_of(result["estimates"]), "", table_of(result["diagnostics"]), "")
+    print_table(console, result["estimates"], 2)
+    print_table(console, result["diagnostics"], 1)
+    console.print()
     for verdict in facts.verdicts(result):
         _line(console, verdict, "bold")

@@ -27,6 +27,7 @@ from mcrun.mdp.model import Start
 from mcrun.mdp.solver import Solver
 from mcrun.watch import Watch
 
+SOME_WITHHELD = "No interval for"
 INTERVAL = ("stderr", "ci_low", "ci_high")
 START_REASONS = REASONS | {
     "exploring": "with exploring starts it is put together from the values of several states",
@@ -167,7 +168,7 @@ class Prediction(Learning):
             if count := runs[reason].to_numpy().max():
                 where = self.in_worst_seed(runs)
                 found.append(
-                    f"No interval for {count:,} of the state and action values{where}: {why}."
+                    f"{SOME_WITHHELD} {count:,} of the state and action values{where}: {why}."
                 )
         found += cut_warning(int(runs["cut_episodes"].sum()), self.config["cut"])
         if self.plan.log and self.algorithm.off_policy:

@@ -112,7 +112,7 @@ def readable(table: pl.DataFrame) -> tuple[list[str], list[list[str]]]:
     columns: dict[str, list[str]] = {}
     for name in table.columns:
         if name in ends:
-            title = "95% interval" if name == "ci_low" else "its 95% interval"
+            title = "95% interval" if name == "ci_low" else "95% of the difference"
             columns[title] = [interval(*row) for row in table.select(name, ends[name]).rows()]
         elif name == "ess":
             columns[name] = [short(size if size < 100 else round(size)) for size in table[name]]

@@ -15,6 +15,7 @@ from mcrun.experiment import identity
 from mcrun.experiment.execute import choose_folder, closing_figures, make_plan, publish
 from mcrun.experiment.options import Options
 from mcrun.experiment.plan import MAX_TABLE_ROWS
+from mcrun.experiment.prediction import SOME_WITHHELD
 from mcrun.experiment.result import Result
 from mcrun.files import values
 from mcrun.files.folder import FORMAT, PARTS, Folder, locked, read_manifest, remove_drafts
@@ -175,8 +176,9 @@ class Sweep:
             first = first or result
             outcomes.append(compare.read_outcome(combination.values, result, first))
             worst.append(result.summary.get("worst", {}))
-            if result.summary["warnings"]:
-                warnings[combination.title] = result.summary["warnings"]
+            # The sweep's tables have no single states; their own folders speak of those.
+            own = result.summary["warnings"]
+            warnings[combination.title] = [w for w in own if not w.startswith(SOME_WITHHELD)]
         notes = [
             f"{title}: {text}" if self.grid.lists else text
             for title, texts in warnings.items()
