@@ -24,7 +24,8 @@ ESTIMATE = np.dtype(
         ("CC", np.float64),  # the sum of each episode's squared weight, for the effective size
         ("episode", np.int64),  # the latest to visit, with its weight
         ("episode_C", np.float64),
-        ("unused", np.int64),  # fills one cache line
+        ("stretch", np.uint32),  # these two are for `loops.notice`
+        ("laps", np.uint32),
     ]
 )
 
@@ -46,24 +47,26 @@ def on_policy(agent: Agent, steps: Records, length: int, recency: float, improvi
         step = steps[np.uint64(t)]
         G = step.reward + agent.gamma * G
         if step.counted:
-            _update(agent, agent.estimates[step.pair], G, ONE, recency)
+            update(agent, agent.estimates[step.pair], G, ONE, recency)
             if improving:
                 _stay_greedy(agent, step)
 
 
 @inline
-def off_policy_weighted(agent: Agent, steps: Records, length: int, recency: float) -> None:
-    """Section 5.7. Nothing before an action that isn't greedy has any weight."""
+def off_policy_weighted(agent: Agent, steps: Records, length: int, recency: float) -> int:
+    """Section 5.7. Steps before an action that isn't greedy have no weight: returns how many."""
     G, W = 0.0, ONE
     for t in range(length - 1, -1, -1):
         step = steps[np.uint64(t)]
         G = step.reward + agent.gamma * G
         if step.counted:
-            _update(agent, agent.estimates[step.pair], G, W, recency)
+            update(agent, agent.estimates[step.pair], G, W, recency)
+            agent.estimates[step.pair].laps = 0
             _stay_greedy(agent, step)
         if agent.greedy.share[step.pair] == 0:
-            break
+            return t
         W = times(W, agent.greedy.share[step.pair] / step.probability)
+    return 0
 
 
 @inline
@@ -74,13 +77,13 @@ def off_policy_ordinary(agent: Agent, steps: Records, length: int, recency: floa
         step = steps[np.uint64(t)]
         G = step.reward + agent.gamma * G
         if step.counted:
-            _update(agent, agent.estimates[step.pair], rescaled(W.size * G, W.scale), ONE, recency)
+            update(agent, agent.estimates[step.pair], rescaled(W.size * G, W.scale), ONE, recency)
             _stay_greedy(agent, step)
         W = times(W, agent.greedy.share[step.pair] / step.probability)
 
 
 @inline
-def _update(agent: Agent, estimate: Record, G: float, W: Weight, recency: float) -> None:
+def update(agent: Agent, estimate: Record, G: float, W: Weight, recency: float) -> None:
     """C = C + w, then Q = Q + (w / C)(G - Q), where w is W times the episode's recency."""
     estimate.visits += 1
     if estimate.visits == 1 and (agent.step_size == 0 or -np.inf == estimate.Q):

@@ -65,6 +65,7 @@ class Controller:
             settings.episodes,
             settings.recency,
             settings.rounds,
+            not settings.step_size and settings.recency == settings.initial_value == 0,
             (last / first) ** (1 / max(settings.episodes - 1, 1)) if first else 1.0,
             self._counted(),
             horizon.after,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcrun.algorithms import control
+from mcrun.algorithms import control, loops
 from mcrun.algorithms.control import Agent
 from mcrun.arrays import Record, Records
 from mcrun.episodes.acting import Actor
@@ -16,7 +16,7 @@ from mcrun.episodes.world import World, draw_opening, play_episode
 from mcrun.jit import inline, kernel
 
 ON_POLICY, IN_ROUNDS, WEIGHTED, ORDINARY = range(4)
-PATIENCE = 20  # an automatic limit is at least this many times the mean length of ended episodes
+PATIENCE = 8  # an automatic limit is this many times the typical length of ended episodes
 STEPS_PER_CALL = 1 << 20  # Ctrl-C is noticed only between calls
 
 PROGRESS = np.dtype(
@@ -26,6 +26,7 @@ PROGRESS = np.dtype(
         ("cut", np.int64),
         ("faded", np.int64),
         ("unended_steps", np.int64),
+        ("squared_lengths", np.int64),  # of the episodes that ended
         ("return_sum", np.float64),
         ("epsilon", np.float64),  # for the next episode, as is the limit
         ("limit", np.int64),
@@ -40,6 +41,7 @@ class Schedule(NamedTuple):
     episodes: int
     recency: float
     rounds: int
+    textbook: bool
     epsilon_decay: float
     counted: int
     after_limit: int
@@ -110,6 +112,8 @@ def _learn(
     now.steps += length - (steps[0].pair == agent.greedy.undecided)
     if steps[np.uint64(length - 1)].after != ENDED:
         _note_unended(schedule, now, steps[:length])
+    else:
+        now.squared_lengths += length * length
 
     G, discount = 0.0, 1.0
     for step in steps:
@@ -124,7 +128,9 @@ def _learn(
 
     recency = _power(episode, schedule.recency)
     if method == WEIGHTED:
-        control.off_policy_weighted(agent, steps, length, recency)
+        weightless = control.off_policy_weighted(agent, steps, length, recency)
+        if not schedule.textbook:
+            loops.notice(agent, steps, weightless, recency, now.steps - length)
     elif method == ORDINARY:
         control.off_policy_ordinary(agent, steps, length, recency)
     else:
@@ -144,7 +150,8 @@ def _note_unended(schedule: Schedule, now: Record, steps: Records) -> None:
     now.cut += 1
     for t in range((len(steps) + 1) // 2, len(steps)):
         steps[t].counted = False  # these visits have seen too little of their returns
-    typical = (now.steps - now.unended_steps) // max(now.episodes - now.cut - now.faded, 1)
+    # The length of the episode that a typical step lies in: short episodes can't hide long ones.
+    typical = now.squared_lengths // max(now.steps - now.unended_steps, 1)
     now.limit = min(max(schedule.lowest_limit, PATIENCE * typical), schedule.highest_limit)
 
 
