@@ -1,3 +1,14 @@
-from mcrun.cli.main import main
+import sys
 
-main()
+
+def main() -> None:
+    try:
+        from mcrun.cli.main import main
+
+        main()
+    except KeyboardInterrupt:  # while the command line was still loading
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()

@@ -12,11 +12,23 @@ Item = TypeVar("Item")
 Output = TypeVar("Output")
 
 
+class _Stop(threading.Event):
+    """For a part of a job: it stops with the job, but can also stop alone."""
+
+    def __init__(self, outer: threading.Event) -> None:
+        super().__init__()
+        self._outer = outer
+
+    def is_set(self) -> bool:
+        return self._outer.is_set() or super().is_set()
+
+
 class Watch:
     """Counters that a display can poll from another thread."""
 
-    def __init__(self) -> None:
-        self.stop = threading.Event()
+    def __init__(self, outer_stop: threading.Event | None = None) -> None:
+        self.stop: threading.Event = _Stop(outer_stop) if outer_stop else threading.Event()
+        self.resumable = False  # whether the results so far are on disk already
         self.task, self.unit, self.done, self.total = "Preparing", "", 0, 0
         self.has_results = False  # whether stopping now leaves something to keep
         self._lock = threading.Lock()

@@ -31,7 +31,7 @@ def test_blackjack(algo, most):
     [
         ("CliffWalking-v1", 1, 200_000, {"es": -13, "onpolicy": -17, "offpolicy-weighted": -13}),
         ("Taxi-v4", 0.99, 300_000, {"es": 6.2, "onpolicy": 5.0, "offpolicy-weighted": 6.2}),
-        ("FrozenLake-v1", 0.99, 500_000, {"es": 0.53, "onpolicy": 0.53}),
+        ("FrozenLake-v1", 0.99, 500_000, {"es": 0.53, "onpolicy": 0.53, "offpolicy-weighted": 0.5}),
     ],
 )
 def test_gymnasium(env, gamma, episodes, least):
@@ -106,3 +106,28 @@ def test_ordinary_control_fails_where_all_returns_are_negative():
     keys = {"env": "gridworld", "episodes": 50_000}
     assert median_regret(**keys, algo="offpolicy-weighted") == 0
     assert median_regret(**keys, algo="offpolicy-ordinary") > 0.5
+
+
+@pytest.mark.parametrize("gamma", [0.95, 1])
+def test_weighted_control_does_not_stay_in_a_loop_that_looked_good_once(gamma):
+    rows = [["A", "wait", "A", 1, -0.1], ["A", "sell", None, 0.5, 20], ["A", "sell", None, 0.5, 0]]
+    keys = {"env": {"transitions": rows}, "gamma": gamma}
+    assert mcrun.control(**keys, algo="offpolicy-weighted", runs=10).summary["regret"] == 0
+    mcrun.sample(**keys, episodes=50_000, out="log")
+    assert mcrun.control(**keys, log="log/episodes.csv").summary["regret"] == 0
+
+
+def test_short_episodes_do_not_keep_long_ones_cut():
+    rows = [
+        ["A", "wait", "A", 0.9999, -1],
+        ["A", "wait", None, 0.0001, -1],
+        ["A", "quit", None, 1, -3000],
+    ]
+    assert mcrun.control(env={"transitions": rows}, episodes=20_000, runs=5).summary["regret"] == 0
+
+
+def test_a_policy_that_loops_among_tied_actions_is_flagged():
+    rows = [["A", "stay", "A", 1, 0], ["A", "go", None, 0.5, 2], ["A", "go", None, 0.5, 0]]
+    result = mcrun.control(env={"transitions": rows}, algo="onpolicy", episodes=2000, runs=10)
+    assert result.runs["may_loop"].to_list() == result.runs["regret"].to_list()
+    assert "may loop for ever" in result.summary["warnings"][0]

@@ -216,3 +216,9 @@ def test_a_module_beside_the_simulator_is_part_of_the_experiment():
     write("prizes.py", "prize = 4")
     assert start(mcrun.predict(env=env, episodes=2)) == 4
     assert "another experiment" in refusal(mcrun.predict, env=env, episodes=2, out="out")
+
+
+def test_a_reward_in_a_reused_array():
+    env = simulator("6, np.add(total, 1, out=total), self.steps == 3, False, {}")
+    write("sim.py", "import numpy as np\ntotal = np.zeros(())\n" + Path("sim.py").read_text())
+    assert start(mcrun.predict(env=env, episodes=1)) == 1 + 2 + 3

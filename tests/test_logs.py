@@ -221,3 +221,38 @@ def test_the_trace_of_control_ends_where_the_run_does():
     traced = dict(result.trace["of", "after"].rows())
     for (row, col, action), value in by_label(result.action_values).items():
         assert traced.get(f"Q({row}, {col}, {action})") == value
+
+
+def test_an_estimated_logger_cannot_tell_where_unseen_actions_could_matter():
+    common = [[("A", "x", n % 3)] for n in range(87)]
+    log = write_log(*common, *[[("V", "y", -10)]] * 13)
+    result = mcrun.evaluate(log, policy=write_policy({"A": "x", "V": "x"}), behavior="estimate")
+    assert result.comparisons["verdict"].to_list() == ["unclear"]
+    mcrun.sample(policy="uniform", episodes=50_000, out="log")
+    covered = mcrun.evaluate(
+        "log/episodes.csv", env="blackjack", policy="optimal", behavior="estimate"
+    )
+    assert covered.comparisons["verdict"].to_list() == ["better"]
+
+
+def test_a_verdict_where_episodes_never_end():
+    rows = [["A", "a", "A", 0.5, 1], ["A", "a", "A", 0.5, 3], ["A", "b", "A", 1, 0]]
+    keys = {"env": {"transitions": rows}, "gamma": 0.5}
+    mcrun.sample(**keys, episodes=5000, out="log")
+    result = mcrun.evaluate("log/episodes.csv", **keys, policy=write_policy({"A": "a"}))
+    row = result.estimates.row(-1, named=True)
+    assert abs(row["value"] - 4) < 4 * row["stderr"]
+    assert result.comparisons["verdict"].to_list() == ["better"]
+
+
+def test_a_log_is_graded_from_where_its_episodes_start():
+    mcrun.sample(env="gridworld", start={"row": 0, "col": 1}, episodes=5000, out="log")
+    assert start(mcrun.predict(log="log/episodes.csv", env="gridworld"), "exact") == pytest.approx(
+        -14
+    )
+
+
+def test_wrong_probabilities_show_in_the_mean_weight():
+    log = write_log(*([("A", "xxxxy"[n % 5], n % 2, 0.5)] for n in range(1000)))
+    warnings = mcrun.evaluate(log, policy=write_policy({"A": "x"})).summary["warnings"]
+    assert "mean weight of 1.6" in warnings[0]

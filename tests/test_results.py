@@ -152,3 +152,18 @@ def test_folders_of_format_1_still_open_and_rerun(kind):
     again = getattr(mcrun, kind)(config=f"old/{kind}/config.yaml", out="again")
     for name, table in old.tables.items():
         assert set(table.columns) <= set(again[name].columns)
+
+
+def test_force_never_removes_the_runs_own_input():
+    mcrun.sample(episodes=10, out="out")
+    message = refusal(mcrun.predict, log="out/episodes.csv", env="blackjack", out="out", force=True)
+    assert "would remove it" in message
+    assert Path("out/episodes.csv").exists()
+
+
+def test_a_stopped_run_with_force_loses_neither_result():
+    mcrun.solve(out="out")
+    with pytest.raises(mcrun.Interrupted) as caught:
+        run("predict", Request(), Options(out=Path("out"), force=True), StopsEarly())
+    assert mcrun.load("out").summary["command"] == "solve"
+    assert mcrun.load(caught.value.result.summary["out"]).values["visits"].sum() > 0

@@ -138,3 +138,14 @@ def test_a_run_too_costly_to_grade_still_delivers(command, monkeypatch):
     assert result.values["value"].null_count() == result.values["exact"].count() == 0
     assert result.summary["rmse"] is None
     assert "wasn't graded" in result.summary["warnings"][0]
+
+
+def test_a_huge_penalty_in_an_unrelated_state_changes_nothing():
+    rows = [["S", "cheap", None, 1, -1], ["S", "detour", "T", 1, 0], ["T", "go", None, 1, 5]]
+    assert exact(env={"transitions": [*rows, ["ruin", "pay", None, 1, -1e16]]}, start="S") == 5
+    random_model(6, 3000, 2, 4)
+    before = mcrun.solve(env="random.csv", gamma=0.95).values["value"].to_numpy()
+    with open("random.csv", "a") as file:
+        file.write("ruin,pay,0,1,-1e16\n")
+    after = mcrun.solve(env="random.csv", gamma=0.95).values["value"].to_numpy()
+    assert after[:-1] == pytest.approx(before, rel=1e-9)

@@ -102,13 +102,17 @@ def test_the_curves_and_the_paired_comparison():
     result = mcrun.sweep(start=HARD_13, episodes=6, runs=200, sweep={"algo": algos}, jobs=1)
     exact = -0.2772041918
     estimates = [result.sweep.filter(algo=algo)["start_value"] for algo in algos]
-    ordinary, weighted = (column.fill_null(0).to_numpy() for column in estimates)
+    weighted = estimates[1].fill_null(0).to_numpy()
     last = result.curves.row(-1, named=True)
     assert last["n_estimated"] == estimates[1].count() < 200
     assert (last["bias"], last["variance"]) == pytest.approx(
         (weighted.mean() - exact, weighted.var())
     )
     assert last["mse"] == pytest.approx(np.mean((weighted - exact) ** 2))
+    result = mcrun.sweep(start=HARD_13, episodes=60, runs=200, sweep={"algo": algos}, jobs=1)
+    ordinary, weighted = (
+        result.sweep.filter(algo=algo)["start_value"].to_numpy() for algo in algos
+    )
     paired = stats.ttest_rel((ordinary - exact) ** 2, (weighted - exact) ** 2).confidence_interval()
     assert result.ranking["difference_low", "difference_high"].row(0) == pytest.approx(
         tuple(paired)
@@ -277,3 +281,63 @@ def test_workers_with_another_version_are_refused(config):
 def test_an_unreachable_scheduler(config):
     address = f"tcp://127.0.0.1:{free_port()}"
     assert f"answers at {address}" in cli("sweep", config, "--scheduler", address, status=2).stderr
+
+
+def test_a_combination_with_no_estimate_is_neither_best_nor_worse():
+    algos = ["offpolicy-weighted", "first-visit"]
+    ranking = mcrun.sweep(start=HARD_13, episodes=2, runs=30, sweep={"algo": algos}, jobs=1).ranking
+    assert ranking["verdict"].to_list() == ["unclear", "best"]
+    assert ranking["mse"][0] is None
+
+
+def test_policies_are_ranked_by_value_and_rounding_is_a_tie():
+    policies = mcrun.sweep(episodes=2000, runs=5, sweep={"policy": ["stick-20", "optimal"]}, jobs=1)
+    assert policies.ranking["verdict"].to_list() == ["worse", "best"]
+    walks = mcrun.sweep(command="solve", env="random-walk", sweep={"env.size": [3, 9, 21]}, jobs=1)
+    assert sorted(walks.ranking["verdict"]) == ["best", "tied", "tied"]
+
+
+def test_flags_win_inside_and_around_swept_keys():
+    keys = {"command": "solve", "jobs": 1}
+    config = write(
+        "a.yaml", "sweep: {env: [{name: gridworld, map: SG}, {name: gridworld, map: S.G}]}"
+    )
+    inside = mcrun.sweep(config, **keys, **{"env.slip": 0.5})
+    assert inside.sweep["start_value"].to_list() == pytest.approx([-2, -4])
+    config = write("b.yaml", "env: gridworld\nsweep: {env.slip: [0, 0.2], max-steps: [5, 9]}")
+    around = mcrun.sweep(config, **keys, env={"name": "gridworld", "slip": 0.5}, max_steps=7)
+    assert around.summary["combinations"] == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "start: {player: 13, dealer: 2, usable_ace: 1}\nsweep: {start.player: [13, 14]}",
+        "sweep: {env.name: [gridworld, random-walk]}",
+        "start: 010\nsweep: {env: [m.csv, {file: m.csv}], gamma: [0.5, 1]}",
+        "env: gym:FrozenLake-v1\nsweep: {env.is_slippery: [no, yes]}",
+    ],
+)
+def test_a_saved_sweep_reruns_as_the_same_sweep(text):
+    write("in/m.csv", MODEL.format(1).replace("A", "010"))
+    mcrun.sweep(write("in/c.yaml", f"command: solve\n{text}"), out="out", jobs=1)
+    before = tables_in("out")
+    assert mcrun.sweep("out/config.yaml", out="out", seed=0).summary["runs_computed"] == 0
+    assert tables_in("out") == before
+
+
+def test_an_edited_table_is_rebuilt_and_a_copied_folder_is_left_alone(config, unbroken):
+    result = mcrun.sweep(config, out="out", jobs=1)
+    folder = result.folder / result.sweep["folder"][0]
+    copy = shutil.copytree(folder, folder.with_name(f"backup-{folder.name}"))
+    pl.read_csv(folder / "curve.csv").sort("episode").write_csv(folder / "curve.csv")
+    assert mcrun.sweep(config, out="out", jobs=1).summary["runs_computed"] == 0
+    shutil.rmtree(copy)
+    assert tables_in("out") == unbroken
+
+
+def test_a_failed_attempt_to_grow_keeps_the_tables():
+    cli("sweep", fragile(0), "--out", "out", "--runs", 1, "--jobs", 1)
+    before = Path("out/sweep.csv").read_text()
+    cli("sweep", fragile(2), "--out", "out", "--jobs", 1, status=1)
+    assert Path("out/sweep.csv").read_text() == before

@@ -13,6 +13,7 @@ from mcrun.arrays import Floats, Record, Records
 from mcrun.episodes.acting import Actor
 from mcrun.jit import inline
 
+LOWEST_CAP = 4.0
 HUGE = 1e300  # subtracting it takes a number out of a maximum, with no branch
 
 ESTIMATE = np.dtype(
@@ -37,6 +38,7 @@ class Agent(NamedTuple):
     gamma: float
     step_size: float  # 0 for an average
     every_visit: bool
+    caps_weights: bool
 
 
 @inline
@@ -60,8 +62,9 @@ def off_policy_weighted(agent: Agent, steps: Records, length: int, recency: floa
         step = steps[np.uint64(t)]
         G = step.reward + agent.gamma * G
         if step.counted:
-            update(agent, agent.estimates[step.pair], G, W, recency)
-            agent.estimates[step.pair].laps = 0
+            estimate = agent.estimates[step.pair]
+            update(agent, estimate, G, _capped(W, estimate) if agent.caps_weights else W, recency)
+            estimate.laps = 0
             _stay_greedy(agent, step)
         if agent.greedy.share[step.pair] == 0:
             return t
@@ -80,6 +83,18 @@ def off_policy_ordinary(agent: Agent, steps: Records, length: int, recency: floa
             update(agent, agent.estimates[step.pair], rescaled(W.size * G, W.scale), ONE, recency)
             _stay_greedy(agent, step)
         W = times(W, agent.greedy.share[step.pair] / step.probability)
+
+
+@inline
+def _capped(W: Weight, estimate: Record) -> Weight:
+    """Not in the book: one huge weight could fix a wrong action for the rest of the run.
+
+    The cap is the cube root of the visits, so its bias vanishes as they grow.
+    """
+    size = rescaled(W.size, W.scale)
+    if size <= LOWEST_CAP or size * size * size <= estimate.visits:
+        return W
+    return Weight(max(LOWEST_CAP, estimate.visits ** (1 / 3)), 0)
 
 
 @inline

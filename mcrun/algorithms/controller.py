@@ -31,6 +31,7 @@ class Settings:
     highest_limit: int
     first_policy: Floats
     behavior: Floats | None  # None to act on the current estimates
+    from_log: bool
 
 
 class Conclusion(NamedTuple):
@@ -56,6 +57,7 @@ class Controller:
             settings.gamma,
             settings.step_size,
             settings.every_visit,
+            settings.recency > 0 and settings.behavior is None and not settings.from_log,
         )
         first, last = settings.epsilon
         self._method = schedule.IN_ROUNDS if settings.rounds else schedule.ON_POLICY

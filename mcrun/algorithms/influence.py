@@ -18,7 +18,8 @@ from mcrun.jit import inline, kernel
 
 
 class PerDecision(NamedTuple):
-    value: float  # NaN if a step that matters has no weight at all
+    value: float
+    omitted: float  # at most so much of the value lies in steps that have no weight at all
     influence: Floats  # each episode's share of the error: their squares sum to its variance
     largest_share: float  # of one episode in the sum of the discounting-aware weights
 
@@ -32,10 +33,8 @@ class _Sums(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def weighted_per_decision(
-    episodes: Episodes, target: Floats | None, gamma: float, matters: float
-) -> PerDecision:
-    """With no `target` all ratios are 1. After `matters` steps the discount leaves nothing."""
+def weighted_per_decision(episodes: Episodes, target: Floats | None, gamma: float) -> PerDecision:
+    """With no `target` all ratios are 1."""
     steps, offsets = episodes.steps, episodes.offsets
     size = int(np.diff(offsets).max()) + 1
     ratios = np.empty(0) if target is None else np.append(target, 1.0)
@@ -55,9 +54,10 @@ def weighted_per_decision(
     influence = overall
     _influences(steps, offsets, ratios, np.array([total, mean, discount, down, up]), influence)
 
-    unknown = weightless[: int(min(max(matters, 1), size - 1))].any()
-    value = math.nan if unknown else float((discount * mean).sum())
-    return PerDecision(value, influence, largest_share)
+    lost = discount[:-1][weightless[:-1]].sum()
+    omitted = float(lost and lost * np.abs(steps["reward"]).max())
+    value = math.nan if weightless[0] else float((discount * mean).sum())
+    return PerDecision(value, omitted, influence, largest_share)
 
 
 @kernel

@@ -13,6 +13,7 @@ from mcrun.files.values import finite
 
 FEWEST_EPISODES = 30
 UNEVENNESS_COST = 8  # chosen for coverage in small samples of Example 4.1 and blackjack
+ROUNDED_PROBABILITIES = 0.01  # how far they may move a mean weight
 CLEARLY = 4  # standard errors
 
 # In order of precedence. Each completes the sentence "There is no interval, since ...".
@@ -53,7 +54,7 @@ def assess(values: Records, weights: Records, needs: Floats | float, sampled: bo
             np.isnan(value),
             np.isinf(needs) & known,
             (visits < needs) & (visits >= FEWEST_EPISODES),
-            lacks_weight(weights) & sampled,
+            _lacks_weight(weights) & sampled,
             ess < FEWEST_EPISODES - 1e-9,
             stderr == 0,
             np.isnan(stderr),
@@ -81,18 +82,22 @@ def _freedom(values: Records, ess: Floats) -> Floats:
 
 
 @np.errstate(all="ignore")
-def mean_weights(weights: Records) -> Floats:
-    mean: Floats = weights["w"] / weights["visits"] * UNIT ** weights["scale"].astype(float)
-    return mean
+def mean_weights(weights: Records) -> tuple[Floats, Floats]:
+    """With their standard errors. Weights average 1 if the behavior covers the target."""
+    visits = weights["visits"]
+    mean = weights["w"] / visits * UNIT ** weights["scale"].astype(float)
+    relative_variance = np.fmax(weights["ww"] / weights["w"] ** 2 * visits - 1, 0)
+    return mean, mean * np.sqrt(relative_variance / visits)
+
+
+def clearly_above(higher: Any, lower: Any, error: Any) -> Any:
+    return higher - lower > CLEARLY * error + ROUNDED_PROBABILITIES
 
 
 @np.errstate(all="ignore")
-def lacks_weight(weights: Records) -> Bools:
-    """Weights average 1 if the behavior covers the target. Far less shows that it doesn't."""
-    mean, visits = mean_weights(weights), weights["visits"]
-    second = weights["ww"] / weights["w"] ** 2 * visits * mean**2
-    error = np.sqrt(np.fmax(second - mean**2, 0) / visits)
-    return np.asarray((mean + CLEARLY * error < 1 - 1e-3) & (visits >= FEWEST_EPISODES))
+def _lacks_weight(weights: Records) -> Bools:
+    mean, error = mean_weights(weights)
+    return np.asarray(clearly_above(1, mean, error) & (weights["visits"] >= FEWEST_EPISODES))
 
 
 def margin_of(stderr: Any, size: Any) -> Any:

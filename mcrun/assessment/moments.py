@@ -77,11 +77,22 @@ class Transitions:
             self._sums[power] = sums + more
 
     @np.errstate(all="ignore")
+    def lost_share(self, target: Floats, start: Start, gamma: float) -> float:
+        """The discounted chance that the target comes to an action that was never observed."""
+        self._flush()
+        kept = _Moment(self.space, self._sums[0], target, self._per_visit(), gamma, 1)
+        kept.unseen[:] = 0
+        return float((start.probability * (1 - kept.settled(self._longest, bounded=True))).sum())
+
+    def _per_visit(self) -> Floats:
+        taken = self._sums[0].sum(axis=1)
+        return np.divide(1, taken, out=np.zeros(len(taken)), where=taken > 0)
+
+    @np.errstate(all="ignore")
     def needs(self, target: Floats, start: Start, gamma: float) -> Needs:
         """`gamma` is 1 for the methods whose weights ignore the discount."""
         self._flush()
-        taken = self._sums[0].sum(axis=1)
-        per_visit = np.where(taken > 0, 1 / taken, 0.0)
+        per_visit = self._per_visit()
         second, third = (
             _Moment(self.space, self._sums[power - 1], target, per_visit, gamma, power)
             for power in (2, 3)
@@ -123,7 +134,7 @@ class _Moment:
         )
         self._step = choices @ sums
         self._step.eliminate_zeros()
-        self._unseen = np.maximum(1 - space.per_state(target * (per_visit > 0)), 0)
+        self.unseen = np.maximum(1 - space.per_state(target * (per_visit > 0)), 0)
         self._going_on = gamma**power
 
     def following(self, moment: Floats) -> Floats:
@@ -132,12 +143,12 @@ class _Moment:
         return np.append(1 - self._going_on + later, 1)
 
     def longer(self, moment: Floats) -> Floats:
-        grown = self._step @ self.following(moment) + self._unseen
+        grown = self._step @ self.following(moment) + self.unseen
         return np.where(grown < UNBOUNDED, grown, np.inf)
 
     def settled(self, steps: int, bounded: bool) -> Floats:
         """What still grows after `steps` is infinite, unless episodes are `bounded` by them."""
-        moment = np.ones(len(self._unseen))
+        moment = np.ones(len(self.unseen))
         for _ in range(steps):
             earlier, moment = moment, self.longer(moment)
             if not (growing := np.abs(moment - earlier) > SETTLED * earlier).any():

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,19 +10,19 @@ import numpy as np
 from mcrun.algorithms.influence import weighted_per_decision
 from mcrun.algorithms.predictor import START, Predictor
 from mcrun.algorithms.registry import find_algorithm
-from mcrun.arrays import Floats
+from mcrun.arrays import Floats, Records
 from mcrun.assessment import intervals
 from mcrun.assessment.intervals import REASONS, TRUSTED, assess, margin_of
 from mcrun.assessment.moments import Transitions
-from mcrun.episodes.horizon import tail
 from mcrun.episodes.log import Log
 from mcrun.episodes.steps import Episodes
 
 ROUNDING = 1e-14
+NEGLIGIBLE = 0.5  # of a standard error: a bias that costs a 95% interval under 3% of its coverage
 DECIDING = "weighted-per-decision"
 WHY = REASONS | {
     "uncovered": "the logging policy never takes some of its actions",
-    "no_weight": "no logged episode follows it to the end",
+    "no_weight": "no logged episode follows it far enough",
     "never_ends": "whole-episode weights make no sense where episodes never end",
 }
 
@@ -50,40 +51,60 @@ class Score:
     estimates: dict[str, Estimate]
     influence: Floats  # of the deciding estimator
     mean_weight: float
+    overweight: bool  # the mean is clearly above 1, so the logged probabilities are wrong
     largest_share: float
 
 
 class Scorer:
-    def __init__(self, log: Log, episodes: Episodes, gamma: float) -> None:
-        self.log, self.episodes, self.gamma = log, episodes, gamma
+    def __init__(self, log: Log, episodes: Episodes, gamma: float, estimated: bool) -> None:
+        """`estimated` says that the logging policy is only the log's own frequencies."""
+        self.log, self.episodes, self.gamma, self.estimated = log, episodes, gamma, estimated
         self._blocks = episodes.blocks()
         self._transitions = Transitions(log.space)
         for block in self._blocks:
             self._transitions.observe(block)
 
+    @cached_property
+    def _return_range(self) -> float:
+        steps, offsets = self.episodes.steps, self.episodes.offsets
+        time = np.arange(len(steps)) - np.repeat(offsets[:-1], np.diff(offsets))
+        return float(np.ptp(np.add.reduceat(self.gamma**time * steps["reward"], offsets[:-1])))
+
     def score(self, target: Floats | None, covered: bool) -> Score:
         """`target` None scores the logging policy, whose ratios are all 1."""
         estimates = {}
         for name in ("ordinary", "weighted", "per-decision"):
-            estimates[name], mean_weight = self._estimate(name, target)
+            estimates[name], weights = self._estimate(name, target)
 
         # The deciding estimator has the weights of per-decision, and so its reasons for doubt.
-        deciding = weighted_per_decision(self.episodes, target, self.gamma, tail(self.gamma))
+        deciding = weighted_per_decision(self.episodes, target, self.gamma)
         stderr, twin = _standard_error(deciding.influence), estimates["per-decision"]
         doubt = "heavy_weights" if twin.withheld == "overflow" else twin.withheld
         if doubt in (TRUSTED, "equal_returns"):
             doubt = TRUSTED if stderr > ROUNDING * abs(deciding.value) else "equal_returns"
-        estimates[DECIDING] = Estimate(deciding.value, stderr or math.nan, twin.ess, doubt)
+        value = (
+            deciding.value if deciding.omitted <= NEGLIGIBLE * np.nan_to_num(stderr) else math.nan
+        )
+        if self.estimated and target is not None:
+            # An action that the log never shows has no estimated probability, and its episodes
+            # drop out of the estimate. That must be too little to change it.
+            lost = self._transitions.lost_share(target, self.log.start, self.gamma)
+            covered = not lost * self._return_range > NEGLIGIBLE * stderr
+        estimates[DECIDING] = Estimate(value, stderr or math.nan, twin.ess, doubt)
 
         for name, estimate in estimates.items():
             if not covered:
                 estimates[name] = replace(estimate, withheld="uncovered")
             elif math.isnan(estimate.value) and estimate.withheld not in ("overflow", "never_ends"):
                 estimates[name] = replace(estimate, withheld="no_weight")
-        return Score(estimates, deciding.influence, mean_weight, deciding.largest_share)
+        mean, error = (float(figure[0]) for figure in intervals.mean_weights(weights))
+        overweight = (
+            intervals.clearly_above(mean, 1, error) and twin.ess >= intervals.FEWEST_EPISODES
+        )
+        return Score(estimates, deciding.influence, mean, bool(overweight), deciding.largest_share)
 
-    def _estimate(self, name: str, target: Floats | None) -> tuple[Estimate, float]:
-        """One of the prediction methods' start value, and its mean weight."""
+    def _estimate(self, name: str, target: Floats | None) -> tuple[Estimate, Records]:
+        """One of the prediction methods' start value, and the average that holds its weights."""
         space, needs = self.log.space, 0.0
         if target is None:
             algorithm, target = find_algorithm("predict", "first-visit"), np.ones(space.pairs)
@@ -99,7 +120,7 @@ class Scorer:
         estimate = Estimate(found.value[0], found.stderr[0], found.ess[0], str(found.withheld[0]))
         if algorithm.whole_episode and self.episodes.faded:
             estimate = Estimate(math.nan, math.nan, estimate.ess, "never_ends")
-        return estimate, float(intervals.mean_weights(weights)[0])
+        return estimate, weights
 
 
 def compare(ours: Score, theirs: Score) -> dict[str, Any]:

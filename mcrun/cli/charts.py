@@ -62,6 +62,8 @@ def differences(result: Result, chosen: pl.DataFrame) -> str:
     if "optimal" not in result:
         return ""
     wrong = chosen["#wrong"].sum()
+    if not wrong and result.first_seed("runs")["may_loop"][0]:
+        return "Each action ties with the best, but together they may loop for ever."
     if not wrong:
         return "Optimal in every state."
     return f"* differs from the optimal policy ({wrong:,} of {chosen.height:,} states)."

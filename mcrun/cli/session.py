@@ -24,6 +24,9 @@ from mcrun.watch import Watch
 
 FAILED, BAD_INPUT, GATE_FAILED, INTERRUPTED = 1, 2, 3, 130
 MOST_WARNINGS = 12
+PATIENCE_SECONDS = 0.6
+NOTHING_KEPT = "there was nothing to keep yet."
+RESUME = "the same command runs only what is missing."
 
 
 def printable(text: object, keep: str = "") -> str:
@@ -62,7 +65,7 @@ def exit_status(work: Callable[[], int]) -> int:
         say("error", "out of memory. Use a smaller problem, or fewer --jobs.")
         return FAILED
     except KeyboardInterrupt:
-        say("stopped", "there was nothing to keep yet.")
+        say("stopped", NOTHING_KEPT)
         return INTERRUPTED
 
 
@@ -172,7 +175,7 @@ def _progress(watch: Watch, quiet: bool) -> contextlib.AbstractContextManager[An
 def _prompt_exit(watch: Watch) -> Iterator[None]:
     """Python notices Ctrl-C only between calls, and a compilation or a solve can be one long call.
 
-    So a thread hears the signal too, and ends the process if there is nothing to keep.
+    So a thread hears the signal too, and ends the process if that loses nothing.
     """
     listener, bell = socket.socketpair()
     bell.setblocking(False)
@@ -181,12 +184,15 @@ def _prompt_exit(watch: Watch) -> Iterator[None]:
         with listener:
             while (heard := listener.recv(1)) and heard[0] != signal.SIGINT:
                 pass
-        time.sleep(0.4)
-        if heard and not watch.has_results:
+        time.sleep(PATIENCE_SECONDS)
+        if heard and (watch.resumable or not watch.has_results):
             os.write(2, b"\x1b[?25h\n" if os.isatty(2) else b"")  # the progress bar hid the cursor
-            os.write(2, b"stopped: there was nothing to keep yet.\n")
+            os.write(2, f"stopped: {RESUME if watch.resumable else NOTHING_KEPT}\n".encode())
             os._exit(INTERRUPTED)
 
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        # `timeout` and job schedulers ask in this way, and deserve their results too.
+        signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     threading.Thread(target=listen, daemon=True).start()
     earlier = signal.set_wakeup_fd(bell.fileno())
     try:

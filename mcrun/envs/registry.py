@@ -100,6 +100,13 @@ class Function(NamedTuple):
     name: str
 
 
+def function_in(text: Any) -> Function | None:
+    """The function that `sim.py:make_env` names."""
+    if match := re.fullmatch(r"(.+\.py):(\w+)", str(text), re.IGNORECASE):
+        return Function(values.path(Text.at(match[1], getattr(text, "base", Path()))), match[2])
+    return None
+
+
 def parse_env(value: Any) -> dict[str, Any]:
     """The `env` key as a mapping with `name`, `file` or `transitions`, and every parameter."""
     given = dict(value) if isinstance(value, Mapping) else {"name": value}
@@ -114,11 +121,10 @@ def parse_env(value: Any) -> dict[str, Any]:
         return {"name": source, **values.typed(given)}
     if str(source).lower().startswith(GYM):
         return {"name": GYM + str(source)[len(GYM) :].strip(), **values.typed(given)}
-    if match := re.fullmatch(r"(.+\.py)(?::(\w*))?", str(source), re.IGNORECASE):
-        if not match[2]:
-            raise InputError(f"name the function that makes it, as in {match[1]}:make_env.")
-        file = values.path(Text.at(match[1], getattr(source, "base", Path())))
-        return {"name": Function(file, match[2]), **values.typed(given)}
+    if function := function_in(source):
+        return {"name": function, **values.typed(given)}
+    if str(source).lower().endswith((".py", ".py:")):
+        raise InputError(f"name its function, as in {str(source).rstrip(':')}:make_env.")
     if kinds[0] == "file" or values.looks_like_path(source):
         return {"file": values.path(source), **values.fields(given, table_keys)}
     if re.search(r"-v\d+$", str(source)):

@@ -81,7 +81,7 @@ class Stepper:
             result = step(actions[pair % len(actions)])
             try:
                 observation, reward, ended, truncated, _ = result
-                if not -MAX_REWARD <= float(reward) <= MAX_REWARD:
+                if not -MAX_REWARD <= (reward := float(reward)) <= MAX_REWARD:
                     raise ValueError
             except (TypeError, ValueError):
                 raise InputError(

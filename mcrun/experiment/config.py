@@ -9,12 +9,15 @@ from typing import Any
 
 from mcrun.algorithms.registry import Algorithm, find_algorithm
 from mcrun.errors import InputError, shown, suggest
-from mcrun.experiment.keys import COMMAND_KEYS, COMMANDS, KEYS, parse_policy
+from mcrun.experiment.keys import COMMAND_KEYS, COMMANDS, KEYS, parse_policy, spelled
 from mcrun.files import values, yaml_io
 from mcrun.files.inputs import Inputs, name_of
 
-DEFAULT_EPISODES = 500_000
-DEFAULT_CHECKPOINTS = 50
+
+def plain_defaults() -> dict[str, Any]:
+    """The defaults that depend on no other key."""
+    numbers = {"episodes": 500_000, "seed": 0, "runs": 1, "gamma": 1.0, "checkpoints": 50}
+    return {"env": {"name": "blackjack"}, **numbers}
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Request:
     given: dict[str, Any] = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)
     name: str = ""
+    overrides: dict[str, Any] = field(default_factory=dict)  # the flags, by dotted key
 
     @classmethod
     def from_file(cls, path: Path) -> "Request":
@@ -35,15 +39,14 @@ class Request:
         request = cls(name="" if path.stem == "config" else path.stem)
         for key, value in (document.value or {}).items():
             origin = f"{name}, line {document.lines.get(key, 1)}"
-            if key.replace("-", "_") in request.given:
+            if spelled(key) in request.given:
                 raise InputError(f"{origin}: {shown(key)} is given twice. Keep one.")
             request = request.set(key, value, origin)
         return request
 
     def set(self, dotted: str, value: Any, origin: str) -> "Request":
         """The request with one key changed. A dotted key reaches inside a mapping."""
-        key, _, rest = dotted.partition(".")
-        key = key.replace("-", "_")
+        key, _, rest = spelled(dotted).partition(".")
         if key not in KEYS:
             flag = key in ("out", "format", "jobs", "force", "json", "quiet", "plot")
             advice = f"Give it as the flag --{key}." if flag else suggest(key, KEYS)
@@ -56,12 +59,16 @@ class Request:
         return replace(self, given=self.given | {key: value}, origins=self.origins | {key: origin})
 
     def override(self, dotted: str, value: Any, origin: str) -> "Request":
-        """`set`, for a flag: it also wins over the file's sweep of that key."""
-        request, swept = self.set(dotted, value, origin), self.parsed("sweep") or {}
-        if dotted.partition(".")[0] == "sweep" or dotted not in swept:
+        """`set`, for a flag: it also wins over the file's lists for what it gives."""
+        dotted, swept = spelled(dotted), self.parsed("sweep") or {}
+        request = replace(
+            self.set(dotted, value, origin), overrides=self.overrides | {dotted: value}
+        )
+        given = _leaves(dotted, value)
+        if dotted.partition(".")[0] == "sweep" or not given & swept.keys():
             return request
-        del swept[dotted]
-        return request.set("sweep", swept, self.origins["sweep"])
+        kept = {key: options for key, options in swept.items() if key not in given}
+        return request.set("sweep", kept, self.origins["sweep"])
 
     def about(self, key: str) -> AbstractContextManager[None]:
         origin = self.origins.get(key, "")
@@ -75,6 +82,12 @@ class Request:
             if isinstance(value, str) and not value.strip():
                 raise InputError("it has no value. Give one, or remove the key.")
             return KEYS[key].parse(value)
+
+
+def _leaves(dotted: str, value: Any) -> set[str]:
+    """A dotted key, with those of everything inside its value."""
+    inner = value.items() if isinstance(value, Mapping) else ()
+    return {dotted}.union(*(_leaves(f"{dotted}.{key}", item) for key, item in inner))
 
 
 def _nested(key: str, current: Any, path: list[str], value: Any) -> dict[str, Any]:
@@ -120,6 +133,7 @@ class Config:
     def mention_unused(self) -> None:
         for key in self.unused:
             user = "a log" if self["log"] and key in _NOT_WITH_LOG else self["algo"] or self.command
+            user = "a log that has no `env`" if key == "start" else user
             advice = " To run it, use `mcrun sweep`." if key == "sweep" else ""
             logging.getLogger("mcrun").warning("`%s` isn't used with %s.%s", key, user, advice)
 
@@ -146,10 +160,9 @@ def configure(command: str, request: Request) -> Config:
     given.pop("command", None)
 
     used, logged = set(COMMAND_KEYS[command]), "log" in given and "log" in COMMAND_KEYS[command]
-    defaults: dict[str, Any] = {"gamma": 1.0, "seed": 0, "runs": 1}
-    defaults["checkpoints"] = DEFAULT_CHECKPOINTS
-    if not logged:
-        defaults |= {"env": KEYS["env"].parse("blackjack"), "episodes": DEFAULT_EPISODES}
+    defaults = plain_defaults()
+    if logged:
+        del defaults["env"], defaults["episodes"]
     if "algo" in used:
         algorithm = _algorithm(config, logged)
         given["algo"] = algorithm.name

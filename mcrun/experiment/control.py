@@ -20,6 +20,7 @@ from mcrun.experiment.learning import Learning
 from mcrun.experiment.plan import Plan
 from mcrun.experiment.plan_play import never_ends
 from mcrun.experiment.tables import Tables, curve_table
+from mcrun.mdp.graph import Graph
 from mcrun.mdp.model import Start
 from mcrun.mdp.solver import Solver
 from mcrun.watch import Watch
@@ -99,6 +100,7 @@ class Control(Learning):
             "unestimated_states": self.unestimated(values, controller.seen_states()),
             **dict(zip(FIGURES, curve[-1][2:], strict=True)),
             "late_cut_episodes": int(now["cut"]) - earlier_cuts,
+            "may_loop": int(self._loops_at_a_loss(policy, curve[-1][-1])),
         }
         by_state = _columns(values, state_visits, state_sizes, exact and exact.values)
         by_pair = _columns(action_values, visits, sizes, exact and exact.action_values)
@@ -110,6 +112,16 @@ class Control(Learning):
             "runs": pl.DataFrame([row]),
             **self.trajectories(seed, policy),
         }
+
+    def _loops_at_a_loss(self, policy: Floats, regret: float) -> bool:
+        """Without a discount, waiting can tie with acting in every state, and never collect."""
+        model = self.plan.problem.model
+        if not (model and self.regret) or self.regret.solver.acyclic:
+            return False
+        if self.config["gamma"] < 1 or regret == 0:
+            return False
+        graph = Graph(model, policy > 0)
+        return bool((graph.trapped & np.isfinite(graph.steps_from(model.start.states))).any())
 
     @contextmanager
     def _teacher(
@@ -148,12 +160,17 @@ class Control(Learning):
             found.append(
                 f"{runs['cut_episodes'].to_numpy().max():,} episodes were cut"
                 f"{self.in_worst_seed(runs)}, some of them near the end of the run. Only the "
-                "visits of their first halves count, with the rewards seen."
+                "visits of their first halves count, with the rewards seen. If episodes are long "
+                "by nature, raise `max_steps`."
             )
-        if self.regret and (unknown := np.isnan(runs["regret"].to_numpy()).sum()):
-            seeds = f" in {unknown:,} of the seeds" if runs.height > 1 else ""
-            why = "may loop for ever" if self.config["gamma"] == 1 else "is too costly to solve"
-            found.append(f"The regret is unknown{seeds}: the learned policy {why}.")
+        seeds = "" if runs.height == 1 else " in some seeds"
+        if runs["may_loop"].sum():
+            found.append(
+                f"The learned policy may loop for ever{seeds}; where the loop pays, its regret is "
+                "unknown. More episodes, or a `gamma` just below 1, make ending the better choice."
+            )
+        elif self.regret and np.isnan(runs["regret"].to_numpy()).any():
+            found.append(f"The regret is unknown{seeds}: the policy is too costly to solve.")
         if (
             self.config["algo"] == "offpolicy-ordinary"
             and self.exact
@@ -191,4 +208,5 @@ def _settings(plan: Plan) -> Settings:
         highest_limit=plan.highest_limit,
         first_policy=np.where(omitted, plan.problem.space.uniform(), first_policy),
         behavior=None if plan.log else plan.behavior,
+        from_log=bool(plan.log),
     )

@@ -25,7 +25,7 @@ class Evaluation(Job):
         assert log
         episodes = log.episodes.without_cut() if self.config["cut"] == "drop" else log.episodes
         watch.begin("Scoring", len(candidates) + 1, "policies")
-        scorer = Scorer(log, episodes, self.config["gamma"])
+        scorer = Scorer(log, episodes, self.config["gamma"], self.config["behavior"] == "estimate")
         scores: dict[str, Score] = {}
         for name, target in {LOGGED: None, **candidates}.items():
             covered = target is None or not uncovered_pairs(self.plan, target).any()
@@ -85,6 +85,11 @@ class Evaluation(Job):
                         "" if len(which) == len(found.estimates) else f" by {', '.join(which)}"
                     )
                     warnings.append(f"{name} has no interval{estimators}: {why}.")
+            if found.overweight:
+                warnings.append(
+                    f"{name} has a mean weight of {found.mean_weight:.3g}, clearly above 1. Check "
+                    "that the logged probabilities are those of the actions taken."
+                )
             if name in self.plan.candidates:
                 warnings += unseen_warning(log, self.plan.candidates[name], name)
         return {

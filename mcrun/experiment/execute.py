@@ -24,8 +24,8 @@ from mcrun.experiment.plan_log import plan_log
 from mcrun.experiment.plan_play import plan_play
 from mcrun.experiment.result import Result
 from mcrun.experiment.tables import Tables
-from mcrun.files.folder import FORMAT, SUMMARY, Folder, write_json
-from mcrun.files.inputs import Inputs
+from mcrun.files.folder import FORMAT, SUMMARY, Folder, read_manifest, write_json
+from mcrun.files.inputs import Inputs, name_of
 from mcrun.files.writer import TableWriter, without_nan
 from mcrun.version import __version__
 from mcrun.watch import Watch
@@ -60,7 +60,7 @@ def execute(config: Config, options: Options, watch: Watch) -> Result:
         from mcrun.experiment import trace
 
         trace.check_traceable(plan)
-    folder = choose_folder(options, identity.default_name(config), plan.identity())
+    folder = choose_folder(options, identity.default_name(config), plan.identity(), plan.inputs)
     config.mention_unused()
     watch.begin("Solving")
     job = make_job(plan)
@@ -73,12 +73,11 @@ def execute(config: Config, options: Options, watch: Watch) -> Result:
     return result
 
 
-def choose_folder(options: Options, name: str, experiment: str) -> Folder | None:
+def choose_folder(options: Options, name: str, experiment: str, inputs: Inputs) -> Folder | None:
     if options.out is None and not options.write:
         return None
-    return Folder(
-        options.out or identity.default_folder(name, experiment), experiment, options.force
-    )
+    path = options.out or identity.default_folder(name, experiment)
+    return Folder(path, experiment, options.force, inputs.contents)
 
 
 def collect(
@@ -123,12 +122,18 @@ def publish(
     **manifest: Any,
 ) -> None:
     (draft / "config.yaml").write_text(config, "utf-8")
-    write_json(draft / SUMMARY, result.summary)
     manifest |= {"complete": result.summary["complete"], "layout": result.layout}
+    there = read_manifest(folder.path)
+    other = there and there["complete"] and there["experiment"] != folder.experiment
+    if other and not (manifest["complete"] or supersede):
+        # Neither the other experiment nor this one's episodes may be lost.
+        beside = f"{folder.path.resolve()}-{folder.experiment[:8]}"
+        result.summary["warnings"].append(f"{folder.path} keeps its complete result.")
+        folder = Folder(Path(name_of(Path(beside))), folder.experiment)
+        result.folder, result.summary["out"] = folder.path, str(folder.path)
+    write_json(draft / SUMMARY, result.summary)
     if not folder.publish(draft, manifest | {"tables": result.files}, supersede):
-        result.summary["warnings"].append(
-            "The folder holds a complete result of this experiment, which was kept instead."
-        )
+        result.summary["warnings"].append("The folder's complete result was kept instead.")
 
 
 def _summary(job: Job, runs: pl.DataFrame, folder: Folder | None, began: float) -> dict[str, Any]:

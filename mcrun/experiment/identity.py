@@ -11,6 +11,7 @@ from typing import Any
 from mcrun.envs.registry import Function, env_title
 from mcrun.experiment.config import Config
 from mcrun.files.inputs import Inputs
+from mcrun.files.values import Text
 from mcrun.files.yaml_io import to_yaml
 
 RESULTS = Path("results")
@@ -26,7 +27,8 @@ def with_paths(value: Any, spell: Callable[[Path], str]) -> Any:
         return [with_paths(item, spell) for item in value]
     if isinstance(value, Path):
         return spell(value)
-    return value if isinstance(value, int | float | None) else str(value)
+    value = value.item() if hasattr(value, "item") else value  # NumPy's numbers
+    return value if isinstance(value, int | float | Text | None) else str(value)
 
 
 def files_of(value: Any) -> list[Path]:

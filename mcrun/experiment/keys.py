@@ -71,6 +71,12 @@ def _columns(value: Any) -> Any:
     return columns | {"state": state[0]} if "state" in columns and len(state) == 1 else columns
 
 
+def spelled(dotted: str) -> str:
+    """A key may have hyphens, as its flag has. What lies inside it is left as it is."""
+    key, dot, rest = dotted.partition(".")
+    return key.replace("-", "_") + dot + rest
+
+
 def _sweep(value: Any) -> dict[str, list[Any]]:
     if not isinstance(value, Mapping):
         raise InputError(f"got {shown(value)}; map each key to a list, as in {{gamma: [0.9, 1]}}.")
@@ -79,7 +85,7 @@ def _sweep(value: Any) -> dict[str, list[Any]]:
         if isinstance(options, Mapping):
             grid |= {f"{key}.{inner}": found for inner, found in _sweep(options).items()}
         elif isinstance(options, list | tuple | range) and options:
-            grid[str(key)] = list(options)
+            grid[spelled(str(key))] = list(options)
         else:
             raise InputError(f"{key}: got {shown(options)}; use a list of one or more values.")
     return grid

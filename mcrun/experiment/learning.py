@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -52,13 +51,9 @@ class Learning(Job, ABC):
             self.exact = exact
             self.exact_start = finite(self.plan.problem.model.start.value(exact.values))
 
-    @cached_property
-    def seeds(self) -> range:
-        return range(self.config["seed"], self.config["seed"] + (self.config["runs"] or 1))
-
     def pieces(self, watch: Watch, jobs: int) -> Iterator[Tables]:
-        watch.begin("Learning", len(self.seeds) * self.config["episodes"], "episodes")
-        yield from self.pieces_of(self.seeds, watch, jobs)
+        watch.begin("Learning", len(self.plan.seeds) * self.config["episodes"], "episodes")
+        yield from self.pieces_of(self.plan.seeds, watch, jobs)
         yield self.shared_tables()
 
     def pieces_of(self, seeds: range, watch: Watch, jobs: int) -> Iterator[Tables]:
@@ -114,7 +109,7 @@ class Learning(Job, ABC):
                 f"{self.in_worst_seed(runs)}. More episodes may help."
             )
         return {
-            "complete": played == len(self.seeds) * self.config["episodes"],
+            "complete": played == len(self.plan.seeds) * self.config["episodes"],
             "episodes_played": played,
             "steps": _mean_count(runs["steps"]),
             "cut_episodes": _mean_count(runs["cut_episodes"]),

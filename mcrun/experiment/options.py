@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from mcrun.errors import InputError, shown
 from mcrun.files import values
 
 
@@ -27,7 +28,8 @@ def parse_options(out: Any = None, format: Any = "csv", jobs: Any = None, **othe
         jobs = usable_cores() if jobs is None else values.whole_number(1, 1024)(jobs)
     with values.about("--out"):
         if out is not None:
-            values.path(out)
+            if not isinstance(out, str | os.PathLike) or not str(out) or "\0" in str(out):
+                raise InputError(f"got {shown(out)}; use the path of a folder.")
             out = Path(out).expanduser()
     return Options(out=out, format=format, jobs=jobs, **others)
 

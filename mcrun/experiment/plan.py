@@ -49,9 +49,19 @@ class Plan:
             [self.config.command, settings, names, self.problem.sources], self.inputs
         )
 
+    @property
+    def seeds(self) -> range:
+        first = self.config["seed"] or 0
+        return range(first, first + (self.config["runs"] or 1))
+
+    @property
+    def rows_per_seed(self) -> int:
+        space = self.problem.space
+        return space.states + space.pairs + len(self.checkpoints)
+
     def check_size(self) -> None:
-        runs, space = self.config["runs"] or 1, self.problem.space
-        rows = runs * (space.states + space.pairs + len(self.checkpoints))
+        runs = len(self.seeds)
+        rows = runs * self.rows_per_seed
         if rows > MAX_TABLE_ROWS:
             self.config.refuse(
                 "runs",

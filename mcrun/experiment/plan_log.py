@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,23 @@ from mcrun.experiment.plan_play import never_ends
 from mcrun.experiment.policies import Policies, policy_file, policy_name
 from mcrun.files.inputs import Inputs
 from mcrun.mdp.graph import Graph
+from mcrun.mdp.model import Start
 from mcrun.watch import Watch
 
 LOGGED = "logged"
 ROUNDING = 0.02  # a logged probability may differ this much, relatively, from the stated one
+SIGMAS = 6
 RESERVED = ("seed", "episode", "step", "action", "probability", "reward", "truncated", "counted")
-RESERVED_IN_RESULTS = ("value", "stderr", "ci_low", "ci_high", "visits", "ess", "exact")
+RESERVED_IN_RESULTS = (
+    "candidate",
+    "value",
+    "stderr",
+    "ci_low",
+    "ci_high",
+    "visits",
+    "ess",
+    "exact",
+)
 
 
 def plan_log(config: Config, inputs: Inputs, watch: Watch) -> Plan:
@@ -40,6 +52,12 @@ def plan_log(config: Config, inputs: Inputs, watch: Watch) -> Plan:
     plan.reachable = problem.space.per_state(log.counts) > 0
     if twins := logs.look_alikes(problem.space.actions):
         plan.warnings.append(f"The actions {listed(map(shown, twins))} count as different.")
+    if problem.model and not config["start"] and not _starts_agree(log, problem.model.start):
+        plan.problem = problem = replace(problem, model=replace(problem.model, start=log.start))
+        plan.warnings.append(
+            "The logged episodes don't start as the environment's do, so the exact start value "
+            "is for the log's own starts. Set `start` for others."
+        )
     with config.about("policy"):
         targets = [_covering(spec, plan, log) for spec in specs]
     if config.command == "evaluate":
@@ -127,6 +145,13 @@ def _read(
             f"{log.name} has only {log.episodes.count:,}. Remove the key to use them all.",
         )
     return problem, log.first(config["episodes"] or log.episodes.count)
+
+
+def _starts_agree(log: Log, start: Start) -> bool:
+    episodes = log.episodes.count
+    expected, seen = start.probability * episodes, log.start.probability * episodes
+    impossible = (expected == 0) & (seen > 0)
+    return not (impossible | (np.abs(seen - expected) > SIGMAS * (np.sqrt(expected) + 1))).any()
 
 
 def _covering(spec: Any, plan: Plan, log: Log) -> Floats:

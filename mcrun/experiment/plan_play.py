@@ -102,16 +102,23 @@ def _check_model(plan: Plan, model: Model, exploring: bool) -> tuple[int, bool]:
     if plan.behavior is not None:
         _check_coverage(config, space, target, plan.behavior, reachable)
 
+    gamma, stuck = config["gamma"], (graph.endless | moves.endless) & reachable
+    if gamma < 1 and not fades(gamma) and stuck.any() and config.command != "solve":
+        config.refuse(
+            "gamma",
+            f"from {space.name_state(int(stuck.argmax()))} episodes never end, and a discount so "
+            "near 1 takes too many steps to complete their returns. Use 0.99999 or less.",
+        )
     # With a limit and a rule for cuts, the user asks for the values up to the cut.
     bounded = config["max_steps"] and (config["cut"] == "keep" or config.command == "sample")
-    if not fades(config["gamma"]) and not (control or bounded) and plan.target is not None:
+    if gamma == 1 and not (control or bounded) and plan.target is not None:
         for key, loops in (("policy", graph.endless), ("behavior", moves.endless)):
-            if (loops & reachable).any() and (config["gamma"] == 1 or config.command != "solve"):
+            if (loops & reachable).any():
                 config.refuse(
                     key,
                     f"from {space.name_state(int((loops & reachable).argmax()))} it loops for ever "
                     "while collecting rewards, so without a discount it has no value. Set `gamma` "
-                    "clearly below 1, such as 0.95, or use a policy that ends.",
+                    "below 1, such as 0.95, or use a policy that ends.",
                 )
     trapped = (graph.trapped | moves.trapped) & reachable
     differs = control or not np.array_equal(target, acting)

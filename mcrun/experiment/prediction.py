@@ -13,7 +13,7 @@ from mcrun.arrays import Floats
 from mcrun.assessment.grading import rmse
 from mcrun.assessment.intervals import REASONS, assess
 from mcrun.assessment.moments import Needs, Transitions
-from mcrun.episodes.steps import Episodes
+from mcrun.episodes.steps import CUT, Episodes
 from mcrun.errors import InputError
 from mcrun.experiment.learning import Learning
 from mcrun.experiment.plan import Plan
@@ -47,9 +47,10 @@ class Prediction(Learning):
         if model and graded is not None:
             solver = Solver(model, self.config["gamma"])
             self.grade_against(self.solve(lambda budget: solver.evaluate(graded, budget)))
-        elif model:
+        if model and plan.target is None and self.exact_start is None:
             plan.warnings.append(
-                "The run wasn't graded, since the logging policy is unknown. Give it as `behavior`."
+                "The run wasn't fully graded, since the log doesn't show all of the logging "
+                "policy. Give it as `behavior`."
             )
 
     def blank(self) -> Predictor:
@@ -86,7 +87,8 @@ class Prediction(Learning):
             what = "the simulator truncated an episode"
             if np.diff(episodes.offsets).max() == horizon.limit:
                 what = f"an episode was still going after {horizon.limit:,} steps (`max_steps`)"
-            raise InputError(f"{ask_for_cut(what)} If it may never end, set `gamma` below 1.")
+            hint = " If it may never end, set `gamma` below 1." if horizon.after == CUT else ""
+            raise InputError(ask_for_cut(what) + hint)
         whole = self.plan.problem.simulator and self.algorithm.whole_episode and horizon
         if whole and episodes.faded and not np.array_equal(self.target, self.source.policy):
             raise never_ends(self.config, "some of the simulator's episodes")

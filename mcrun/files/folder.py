@@ -1,12 +1,13 @@
 """Results folders: they appear whole or not at all, and never cost a user a file."""
 
+import hashlib
 import json
 import os
 import shutil
 import sys
 import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,11 @@ def read_manifest(folder: Path) -> Manifest | None:
         raise
     except (OSError, ValueError, KeyError, TypeError):
         return None
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -72,12 +78,15 @@ def locked(folder: Path) -> Iterator[None]:
 class Folder:
     """Where one experiment's results go. Making one checks that they can."""
 
-    def __init__(self, path: Path, experiment: str, force: bool = False) -> None:
+    def __init__(
+        self, path: Path, experiment: str, force: bool = False, inputs: Iterable[Path] = ()
+    ) -> None:
         self.path, self.experiment, self.force = path, experiment, force
+        self._inputs = {file.resolve() for file in inputs}
         try:
-            nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
+            nearest = next(filter(os.path.lexists, (path, *path.absolute().parents)))
             tempfile.TemporaryFile(dir=nearest, prefix=PRIVATE).close()
-            if path.exists():
+            if os.path.lexists(path):
                 with locked(path):
                     self._admit([SUMMARY, MANIFEST, "config.yaml"])
         except OSError as error:
@@ -103,6 +112,7 @@ class Folder:
         """
         names = sorted((file.name for file in draft.iterdir()), key=lambda name: name == SUMMARY)
         manifest = {"folders": [], "tables": {}, **manifest, "files": names}
+        manifest["checksums"] = {name: checksum(draft / name) for name in manifest["tables"]}
         manifest |= {"format": FORMAT, "experiment": self.experiment}
         write_json(draft / MANIFEST, manifest)
         if not self.path.exists():
@@ -144,6 +154,13 @@ class Folder:
         """The manifest of what is there, if `names` may be written over it."""
         old, here = read_manifest(self.path), name_of(self.path)
         present = {file.name for file in self.path.iterdir() if not file.name.startswith(LITTER)}
+        if old and old["experiment"] != self.experiment:
+            owned = {self.path.resolve() / name for name in (*old["files"], *old["folders"])}
+            if needed := [file for file in self._inputs if owned & {file, file.parent}]:
+                raise InputError(
+                    f"--out: this run reads {name_of(needed[0])}, and writing to {here} would "
+                    "remove it. Choose another folder."
+                )
         if present and not self.force and (old is None or old["experiment"] != self.experiment):
             holds, fix = ("another experiment", "replace") if old else ("other files", "add to")
             raise InputError(

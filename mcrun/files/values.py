@@ -131,7 +131,7 @@ def typed(value: Any) -> Any:
     """Unquoted text as the number or truth value that it spells, for keys that aren't mcrun's."""
     if isinstance(value, Mapping):
         return {typed(key): typed(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if type(value) in (list, tuple):
         return [typed(item) for item in value]
     if not isinstance(value, Text):
         return value.item() if hasattr(value, "item") else value

@@ -106,6 +106,16 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", NUMERAL, list("-+.0123456789"))
 
 
+def _as_typed(dumper: Any, text: Text) -> Any:
+    """Unquoted text stays unquoted, whatever PyYAML takes it for."""
+    plain = not text.quoted and text not in (*NULLS, "")
+    tag = dumper.resolve(yaml.ScalarNode, str(text), (plain, False))
+    return dumper.represent_scalar(tag, str(text))
+
+
+_Dumper.add_representer(Text, _as_typed)
+
+
 def to_yaml(value: Any) -> str:
     flat = not any(isinstance(item, dict | list) for item in value.values())
     return yaml.dump(

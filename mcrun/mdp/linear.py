@@ -39,25 +39,29 @@ class Budget:
             raise TooCostly("solving this model exactly would cost far more than the run.")
 
 
+def typical_size(numbers: Floats) -> float:
+    """The median size of those that aren't 0."""
+    return float(np.median(np.abs(numbers[numbers != 0]))) if numbers.any() else 0.0
+
+
 def solve_linear(matrix: Any, right: Floats, budget: Budget) -> Floats:
     """The x with `matrix` @ x = `right`, where `matrix` is the identity less transitions."""
-    scale = np.abs(right).max(initial=0.0)
-    if scale == 0:
+    if not right.any():
         return np.zeros(len(right))
     elimination = _elimination_cost(matrix)
     round_cost = ITERATIONS * (2 * matrix.nnz + 12 * len(right) + 30_000)
     affordable = elimination <= min(MAX_ELIMINATION, budget.limit - budget.spent)
     rounds = min(TRIES, int(elimination / round_cost / TRIES)) if affordable else MAX_ROUNDS
     answer: Floats = np.zeros(len(right))
+    residual, sizes, floor = right, abs(matrix), typical_size(right)
     for _ in range(rounds):
         steps: list[None] = []
-        residual = right - matrix @ answer
         size = np.abs(residual).max()
         with np.errstate(all="ignore"):
             correction, _ = sparse.bicgstab(
                 matrix,
                 residual / size,
-                rtol=1e-15 * scale / size,
+                rtol=max(RESIDUAL * floor / size / 10, 1e-15),
                 maxiter=ITERATIONS,
                 callback=lambda _, steps=steps: steps.append(None),
             )
@@ -65,7 +69,10 @@ def solve_linear(matrix: Any, right: Floats, budget: Budget) -> Floats:
         if not np.isfinite(correction).all():
             break
         answer = answer + size * correction
-        if np.abs(right - matrix @ answer).max() <= RESIDUAL * max(scale, np.abs(answer).max()):
+        # Each equation is judged by its own terms, so a huge value elsewhere can't blur it.
+        residual = right - matrix @ answer
+        residual[np.abs(residual) <= RESIDUAL * (sizes @ np.abs(answer) + floor)] = 0
+        if not residual.any():
             return np.asarray(answer)
     if elimination > MAX_ELIMINATION:
         raise TooCostly("the exact solver's iterations don't settle on this model.")

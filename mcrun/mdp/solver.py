@@ -10,7 +10,7 @@ from mcrun.arrays import Bools, Floats, Ints
 from mcrun.errors import InputError
 from mcrun.jit import inline, kernel
 from mcrun.mdp.graph import Graph, lasting_pairs
-from mcrun.mdp.linear import Budget, solve_linear
+from mcrun.mdp.linear import Budget, solve_linear, typical_size
 from mcrun.mdp.model import END, Model
 
 SWEEPS = 30  # of value iteration between exact evaluations: they carry good news a long way
@@ -98,14 +98,14 @@ class Solver:
                 # Only a loop that gains on average can strictly improve on ending.
                 state = int(np.argmax(Graph(self.model, policy > 0).endless))
                 raise self._not_finite(state, "a policy can collect rewards for ever")
-            scale = np.abs(solution.values).max()
-            if (solution.values - earlier).max() <= 1e-15 * scale:
+            noise = self._noise(solution)
+            if (solution.values - earlier <= noise).all():
                 return solution
             earlier, estimates, changes = solution.values, np.append(solution.values, 0.0), 0
             for sweep in range(SWEEPS):
                 budget.spend(2 * len(self.model.reward))
                 order = self._order[::-1].copy() if sweep % 2 else self._order
-                changes += _improve(self._arrays, order, epsilon, 1e-15 * scale, estimates, choice)
+                changes += _improve(self._arrays, order, epsilon, noise, estimates, choice)
                 if not changes:
                     return solution
                 if self.acyclic:
@@ -114,8 +114,15 @@ class Solver:
     def best_pairs(self, optimal: Solution) -> Bools:
         """The actions that are as good as the best, but for rounding."""
         best = optimal.values[self.space.pair_state]
-        slack = 1e-9 * np.abs(best) + 1e-13 * np.abs(best).max()
+        slack = 1000 * self._noise(optimal)[self.space.pair_state]
         return np.asarray(optimal.action_values >= best - slack)
+
+    def _noise(self, solution: Solution) -> Floats:
+        """How far rounding may have moved each value, by the size of the terms that it sums."""
+        model = self.model
+        sizes = np.abs(model.reward) + np.abs(np.append(solution.values, 0))[model.next_state]
+        terms = self.space.per_state(solution.policy * model.per_pair(model.probability * sizes))
+        return TIE * (terms + typical_size(model.reward) / 100)
 
     def _first_choice(self) -> Ints:
         """For each state, a pair that heads for the end, or stays in a loop that pays nothing."""
@@ -163,7 +170,7 @@ def _evaluate_in_order(model: _Arrays, order: Ints, policy: Floats, values: Floa
 
 @kernel
 def _improve(
-    model: _Arrays, order: Ints, epsilon: float, noise: float, values: Floats, choice: Ints
+    model: _Arrays, order: Ints, epsilon: float, noise: Floats, values: Floats, choice: Ints
 ) -> int:
     """One sweep of value iteration that keeps `choice` on a tie. Returns how many changed."""
     changes = 0
@@ -173,7 +180,7 @@ def _improve(
         for pair in range(first, stop):
             value = _action_value(model, pair, values)
             total += value
-            if value > best + TIE * abs(best) + noise:
+            if value > best + TIE * abs(best) + noise[state]:
                 best, choice[state] = value, pair
                 changes += 1
         values[state] = (1 - epsilon) * best + epsilon * total / (stop - first)

@@ -26,6 +26,10 @@ def short(value: Any, missing: str = "") -> str:
     return f"{value:,}" if type(value) is int else str(value)
 
 
+def in_full(value: Any) -> str:
+    return f"{value:.15g}" if isinstance(value, float) else short(value)
+
+
 def interval(low: float | None, high: float | None) -> str:
     if low is None or high is None:
         return ""
@@ -51,7 +55,7 @@ def headline(summary: dict[str, Any]) -> str:
             counted(summary["episodes"], "episode") + (f" × {runs:,} seeds" if runs > 1 else "")
         )
     if summary["gamma"] != 1:
-        parts.append(f"gamma {summary['gamma']:g}")
+        parts.append(f"gamma {summary['gamma']}")
     return ", ".join(parts)
 
 
@@ -90,7 +94,9 @@ def verdicts(result: Result) -> list[str]:
     sentences = []
     for row in result["comparisons"].iter_rows(named=True):
         ours, theirs, span = row["policy"], row["against"], interval(row["ci_low"], row["ci_high"])
-        if row["verdict"] == "unclear":
+        if row["difference"] == row["ci_low"] == row["ci_high"] == 0:
+            sentences.append(f"{ours} and {theirs} act alike in all that this log shows.")
+        elif row["verdict"] == "unclear":
             basis = (
                 f"difference {short(row['difference'])}, 95%: {span}"
                 if span
@@ -130,6 +136,10 @@ def ranking(result: Result) -> tuple[pl.DataFrame, str]:
     if result.summary["runs"] > 1:
         note += " Differences from it are paired by seed; `unclear` may be only noise."
     elif result.summary["swept_command"] != "solve":
-        note += " One seed can't separate a difference from noise: set `runs`."
+        note += " One seed can't separate a difference from noise."
     across = [] if result.summary["runs"] > 1 else ["variance", "mse"]
-    return result["ranking"].rename({"mean": mean}).drop(across, strict=False), note
+    # Swept values name their rows, so they are never rounded.
+    table = result["ranking"].with_columns(
+        pl.Series(key, list(map(in_full, result["ranking"][key]))) for key in result.summary["keys"]
+    )
+    return table.rename({"mean": mean}).drop(across, strict=False), note

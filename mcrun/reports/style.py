@@ -1,10 +1,15 @@
 """What all figures share."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
+
+from mcrun.arrays import Floats
+from mcrun.assessment.intervals import margin_of
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 BLUE, VERMILION, GREEN, PINK, SKY, ORANGE = PALETTE = (
@@ -17,7 +22,8 @@ BLUE, VERMILION, GREEN, PINK, SKY, ORANGE = PALETTE = (
 )
 GREY = "#666666"
 DPI = 130
-LABEL_LENGTH = 48
+LABEL_LENGTH = 70
+CHARACTER_INCHES = 0.07
 
 RC: dict[Any, Any] = {
     "axes.prop_cycle": cycler(linestyle=["-", "--", ":"]) * cycler(color=PALETTE),
@@ -45,8 +51,29 @@ def canvas(rows: int, columns: int, width: float, height: float) -> tuple[Figure
 def literal(label: object) -> str:
     """A user's label, short, and safe from being read as a formula."""
     text = "".join(character if character.isprintable() else " " for character in str(label))
-    text = text if len(text) <= LABEL_LENGTH else text[: LABEL_LENGTH - 1] + "…"
+    if len(text) > LABEL_LENGTH:  # similar labels tend to differ at one end or the other
+        text = f"{text[: LABEL_LENGTH // 2]}…{text[-LABEL_LENGTH // 2 :]}"
     return text.replace("$", r"\$")
+
+
+def room_for(labels: Iterable[object]) -> float:
+    """The inches that the longest of these labels needs."""
+    return CHARACTER_INCHES * max((len(literal(label)) for label in labels), default=0)
+
+
+def line_with_band(
+    axes: Any, episodes: Floats, runs: Floats, band: bool = True, **style: Any
+) -> None:
+    """The mean of `runs` wherever all of them have a figure, with its 95% interval."""
+    known = np.isfinite(runs).all(axis=0)
+    episodes, runs = episodes[known], runs[:, known]
+    mean = runs.mean(axis=0)
+    (line,) = axes.plot(episodes, mean, marker="." if len(episodes) <= 12 else "", **style)
+    if band and len(runs) > 1:
+        margin = margin_of(runs.std(axis=0, ddof=1) / np.sqrt(len(runs)), len(runs))
+        axes.fill_between(
+            episodes, mean - margin, mean + margin, color=line.get_color(), alpha=0.15, lw=0
+        )
 
 
 def interval_rows(

@@ -12,6 +12,8 @@ from mcrun.assessment.intervals import over_seeds
 from mcrun.experiment.result import Result
 from mcrun.experiment.tables import Tables
 
+ROUNDING = 1e-11
+SEEDS_THAT_AGREE = 6  # so many equal gaps are no accident, although they give no interval
 FIGURES = ("start_value", "rmse", "regret")
 
 
@@ -27,8 +29,11 @@ class Outcome:
     curve: pl.DataFrame | None
     changed_states: int | None
 
-    def figure(self, name: str) -> Floats:
-        return self.runs[name].to_numpy()
+    def score(self, measure: str) -> Floats:
+        """For each seed."""
+        if measure == "squared_error":
+            return ((self.runs["start_value"] - self.exact) ** 2).to_numpy()
+        return self.runs[measure].to_numpy()
 
 
 def read_outcome(values: dict[str, Any], result: Result, first: Result) -> Outcome:
@@ -82,10 +87,12 @@ def _changed_states(result: Result, first: Result) -> int | None:
 
 
 def ranking_measure(command: str, outcomes: list[Outcome]) -> str:
+    """Estimators are judged by their error and learners by their regret, but policies by value."""
     graded = all(math.isfinite(outcome.exact) for outcome in outcomes)
-    return {"predict": "squared_error", "control": "regret"}.get(
-        command if graded else "", "start_value"
-    )
+    policies = any(key.partition(".")[0] == "policy" for key in outcomes[0].values)
+    if not graded or command == "solve" or (command == "predict" and policies):
+        return "start_value"
+    return "squared_error" if command == "predict" else "regret"
 
 
 def sweep_tables(command: str, outcomes: list[Outcome]) -> Tables:
@@ -107,36 +114,41 @@ def sweep_tables(command: str, outcomes: list[Outcome]) -> Tables:
 
 @np.errstate(all="ignore")
 def _ranking(command: str, outcomes: list[Outcome]) -> pl.DataFrame:
-    """Each combination against the best, seed by seed: they share seeds, and so some noise."""
+    """Each combination against the best, seed by seed: they share seeds, and so some noise.
+
+    One with an unknown figure in any seed has no mean, and so is neither best nor worse.
+    """
     measure = ranking_measure(command, outcomes)
-    scores = [
-        (np.nan_to_num(o.figure("start_value")) - o.exact) ** 2
-        if measure == "squared_error"
-        else o.figure(measure)
-        for o in outcomes
-    ]
+    scores = [outcome.score(measure) for outcome in outcomes]
     losses = np.array([score.mean() for score in scores]) * (-1 if measure == "start_value" else 1)
     best = int(np.nanargmin(losses)) if np.isfinite(losses).any() else None
+    lead = np.array([np.nan]) if best is None else scores[best]
 
     rows = []
     for index, (outcome, score) in enumerate(zip(outcomes, scores, strict=True)):
-        own = measure == "regret" or command == "solve"
-        mean = over_seeds(score) if own else outcome.start
+        # A summary knows when its start value's interval can't be trusted.
+        mean = over_seeds(score) if measure == "regret" or command == "solve" else outcome.start
         row = outcome.values | _interval(mean, "mean", "ci_low", "ci_high")
         if command == "predict" and outcome.curve is not None:
-            row |= outcome.curve.select("bias", "variance", "mse").row(-1, named=True)
+            errors = outcome.curve.select("bias", "variance", "mse").row(-1, named=True)
+            row |= errors if math.isfinite(row["mean"]) else dict.fromkeys(errors, math.nan)
         if command == "solve":
             row["changed_states"] = outcome.changed_states
-        paired = best is not None and len(score) == len(scores[best])
-        gaps = score - scores[best or 0] if paired else np.array([np.nan])
+        gaps = score - lead if len(score) == len(lead) else np.array([np.nan])
+        gaps[np.abs(gaps) <= ROUNDING * np.abs(lead).max()] = 0
         row |= _interval(over_seeds(gaps), "difference", "difference_low", "difference_high")
-        # Exact answers need no interval; nor do seeds that all show the same gap.
-        certain = command == "solve" or (len(gaps) >= 5 and np.ptp(gaps) == 0)
-        clear = row["difference_low"] * row["difference_high"] > 0 or (certain and gaps[0] != 0)
-        tied = "tied" if certain and gaps[0] == 0 else "unclear"
-        row["verdict"] = "best" if index == best else "worse" if clear else tied
+        row["verdict"] = "best" if index == best else _verdict(gaps, exact=command == "solve")
         rows.append(row)
     return pl.DataFrame(rows, infer_schema_length=None)
+
+
+def _verdict(gaps: Floats, exact: bool) -> str:
+    if not np.isfinite(gaps).all():
+        return "unclear"
+    if exact or (len(gaps) >= SEEDS_THAT_AGREE and np.ptp(gaps) == 0):
+        return "worse" if gaps[0] else "tied"
+    _, low, high = _interval(over_seeds(gaps), "mean", "low", "high").values()
+    return "worse" if low * high > 0 else "unclear"
 
 
 def _interval(found: dict[str, float | None], *names: str) -> dict[str, float]:

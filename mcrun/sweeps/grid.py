@@ -3,15 +3,17 @@
 import itertools
 import json
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from mcrun.envs.registry import function_in
 from mcrun.errors import InputError
-from mcrun.experiment.config import Config, Request, configure
-from mcrun.experiment.identity import with_paths
-from mcrun.experiment.keys import KEYS
+from mcrun.experiment.config import Config, Request, configure, plain_defaults
+from mcrun.experiment.identity import fingerprint, with_paths
 from mcrun.files import values
+from mcrun.files.inputs import Inputs
 
 MAX_COMBINATIONS = 10_000
 NOT_SWEPT = {
@@ -35,30 +37,33 @@ class Combination:
 @dataclass(frozen=True)
 class Grid:
     command: str
+    request: Request
     lists: dict[str, list[Any]]  # as typed
     combinations: list[Combination]
 
-    def fixed(self) -> dict[str, Any]:
-        """The settings that were given and aren't swept."""
-        request = self.combinations[0].config.request
-        keys = [key for key in KEYS if key not in ("sweep", "command")]
-        given = {key: value for key in keys if (value := request.parsed(key)) is not None}
-        for dotted in self.lists:
-            given = _without(given, dotted.split("."))
-        return given
+    def _unswept(self) -> dict[str, Any]:
+        others = ("command", "sweep", *self.lists)
+        given = self.request.given.items()
+        return {key: value for key, value in given if key not in others and value is not None}
 
-    def resolved_lists(self) -> dict[str, list[Any]]:
-        """The lists with their paths parsed, so that they can be saved elsewhere."""
-        request = self.combinations[0].config.request
-        return {
-            dotted: [_resolved(request, dotted, value) for value in options]
-            for dotted, options in self.lists.items()
-        }
+    def identity(self, inputs: Inputs) -> str:
+        """A hash that stays the same when `runs` or the lists grow."""
+        fixed, defaults = {}, plain_defaults()
+        for key, value in self._unswept().items():
+            if any(dotted.startswith(f"{key}.") for dotted in self.lists):
+                fixed[key] = values.typed(_anchored(value, inputs))  # it may be incomplete alone
+            elif key != "runs" and (parsed := self.request.parsed(key)) != defaults.get(key):
+                fixed[key] = parsed
+        return fingerprint(["sweep", self.command, fixed, sorted(self.lists)], inputs)
+
+    def settings(self, inputs: Inputs) -> dict[str, Any]:
+        """The config to save. Defaults differ by combination, so it stays as it was typed."""
+        anchored: dict[str, Any] = _anchored({**self._unswept(), "sweep": self.lists}, inputs)
+        return anchored
 
 
 def expand(request: Request) -> Grid:
     command, lists = request.parsed("command") or "predict", request.parsed("sweep") or {}
-    lists = {_spelled(dotted): options for dotted, options in lists.items()}
     with request.about("sweep"):
         for key in lists.keys() & NOT_SWEPT:
             raise InputError(f"`{key}` can't be swept. {NOT_SWEPT[key]}")
@@ -66,6 +71,8 @@ def expand(request: Request) -> Grid:
             raise InputError(
                 f"it has {count:,} combinations, and the limit is {MAX_COMBINATIONS:,}. Use fewer."
             )
+        # A flag for a key inside a swept one holds in every combination.
+        lists |= {dotted: [value] for dotted, value in _inner_flags(request, lists)}
         labels = {dotted: _labels(dotted, options) for dotted, options in lists.items()}
     origin = f"{request.origins.get('sweep') or 'the call'}: sweep"
     combinations = []
@@ -76,18 +83,18 @@ def expand(request: Request) -> Grid:
             one = one.set(dotted, lists[dotted][chosen[dotted]], origin)
         shown = {dotted: labels[dotted][pick] for dotted, pick in chosen.items()}
         combinations.append(Combination(shown, configure(command, one)))
-    return Grid(command, lists, combinations)
+    return Grid(command, request, lists, combinations)
 
 
-def _spelled(dotted: str) -> str:
-    key, dot, rest = dotted.partition(".")
-    return key.replace("-", "_") + dot + rest
+def _inner_flags(request: Request, lists: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    flags = request.overrides.items()
+    return [(key, value) for key, value in flags if any(key.startswith(f"{s}.") for s in lists)]
 
 
 def _labels(key: str, options: list[Any]) -> list[Any]:
     """The values for a table's column: all whole numbers, all numbers, or all text."""
     typed = [values.typed(option) for option in options]
-    if all(type(value) in (int, float) for value in typed):
+    if all(type(value) in (int, float) and math.isfinite(value) for value in typed):
         whole = all(value == int(value) and abs(value) < 2**63 for value in typed)
         shown: list[Any] = list(map(int if whole else float, typed))
     else:
@@ -102,18 +109,14 @@ def _labels(key: str, options: list[Any]) -> list[Any]:
     return shown
 
 
-def _without(settings: Any, path: list[str]) -> Any:
-    if not isinstance(settings, Mapping) or path[0] not in settings:
-        return settings
-    rest = {key: value for key, value in settings.items() if key != path[0]}
-    return rest | ({path[0]: _without(settings[path[0]], path[1:])} if path[1:] else {})
-
-
-def _resolved(request: Request, dotted: str, value: Any) -> Any:
-    key, *path = dotted.split(".")
-    found = request.set(dotted, value, "").parsed(key)
-    for part in path:
-        if not isinstance(found, Mapping) or part not in found:
-            return values.typed(value)
-        found = found[part]
-    return found
+def _anchored(value: Any, inputs: Inputs) -> Any:
+    """A setting as typed, but with a real path wherever it names a file that was read."""
+    if isinstance(value, Mapping):
+        return {key: _anchored(item, inputs) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_anchored(item, inputs) for item in value]
+    if not isinstance(value, str | os.PathLike) or not str(value).isprintable() or not value:
+        return value
+    if (function := function_in(value)) and function.file in inputs.contents:
+        return function
+    return values.path(value) if values.path(value) in inputs.contents else value

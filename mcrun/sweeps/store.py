@@ -9,12 +9,13 @@ from pathlib import Path
 
 import polars as pl
 
+from mcrun.envs.registry import Function
 from mcrun.experiment.execute import collect, make_job, make_plan
 from mcrun.experiment.identity import files_of, slug
 from mcrun.experiment.learning import Learning
 from mcrun.experiment.plan import Plan
 from mcrun.experiment.tables import Tables
-from mcrun.files.folder import PARTS, Folder, read_manifest, write_whole
+from mcrun.files.folder import PARTS, Folder, checksum, read_manifest, write_whole
 from mcrun.files.inputs import Inputs
 from mcrun.sweeps.task import Task, build, unpack
 from mcrun.watch import Watch
@@ -30,19 +31,14 @@ class Stored:
     """Keeps no model, since a sweep may have thousands."""
 
     def __init__(self, plan: Plan, title: str) -> None:
-        config, space = plan.config, plan.problem.space
-        self.config, self.title = config, title
+        self.config, self.title, self.seeds = plan.config, title, plan.seeds
         self.experiment, self.family = plan.identity(), plan.identity("runs")
-        paths = files_of([config.settings, plan.problem.sources])
+        paths = files_of([plan.config.settings, plan.problem.sources])
         self.files = {path: plan.inputs.read(path) for path in paths}
-        self.seeds = range(config["seed"] or 0, (config["seed"] or 0) + (config["runs"] or 1))
-        self.rows = len(self.seeds) * (space.states + space.pairs)
-        self.stepped = bool(plan.problem.simulator)
-        episodes = STEPPED_EPISODES_PER_TASK if self.stepped else EPISODES_PER_TASK
-        by_work = episodes // (config["episodes"] or 1)
-        self._most = max(
-            1, min(by_work, ROWS_PER_TASK // (space.states + space.pairs), SEEDS_PER_TASK)
-        )
+        self.is_scripted = isinstance((plan.config["env"] or {}).get("name"), Function)
+        episodes = STEPPED_EPISODES_PER_TASK if plan.problem.simulator else EPISODES_PER_TASK
+        by_work = episodes // (plan.config["episodes"] or 1)
+        self._most = max(1, min(by_work, ROWS_PER_TASK // plan.rows_per_seed, SEEDS_PER_TASK))
         self.failure = ""
 
     def place(self, sweep: Path, existing: dict[str, str]) -> None:
@@ -60,6 +56,7 @@ class Stored:
             and manifest["complete"]
             and f"values.{extension}" in manifest["files"]
             and all((self.path / name).is_file() for name in manifest["files"])
+            and all(checksum(self.path / n) == kept for n, kept in manifest["checksums"].items())
         )
 
     def tasks(self, wanted: int) -> list[Task]:

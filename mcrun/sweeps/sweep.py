@@ -1,10 +1,9 @@
 """Running a sweep: check every combination, run what is missing, and compare."""
 
-import concurrent.futures
 import math
 import time
-from collections import Counter, deque
-from contextlib import closing
+from collections import Counter
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -22,30 +21,32 @@ from mcrun.files.folder import FORMAT, PARTS, Folder, locked, read_manifest, rem
 from mcrun.files.inputs import Inputs
 from mcrun.files.writer import TableWriter, without_nan
 from mcrun.sweeps import compare
+from mcrun.sweeps.cluster import Cluster
+from mcrun.sweeps.dispatch import Work, dispatch
 from mcrun.sweeps.grid import Grid
 from mcrun.sweeps.store import Stored
-from mcrun.sweeps.task import Failure, Task
-from mcrun.sweeps.workers import Cluster, Here, Pending, Processes
+from mcrun.sweeps.workers import InProcess, Processes, Workers
 from mcrun.watch import Watch
 
+MAX_ROWS = 4 * MAX_TABLE_ROWS
 TASKS_PER_WORKER = 4  # so that none idles long at the end
-ATTEMPTS = 2  # of a task whose worker dies
 
 
 def run_sweep(grid: Grid, options: Options, watch: Watch) -> Result:
     sweep = Sweep(grid, options, watch)
     if options.dry_run:
         return sweep.listing()
-    workers = Cluster(watch, options.scheduler) if options.scheduler else Here(watch, options.jobs)
-    with closing(workers), watch.keeping_results():
+    connection = closing(Cluster(options.scheduler)) if options.scheduler else nullcontext()
+    with connection as cluster, watch.keeping_results():
         sweep.claim_folder()
+        watch.has_results = watch.resumable = True
         with locked(sweep.folder.path / PARTS):
             remove_drafts(sweep.folder.path)
-            sweep.run_missing(workers)
-            result = sweep.publish()
-    if watch.stop.is_set():
-        raise Interrupted(result)
-    return result
+            computed = sweep.run_missing(cluster)
+            if watch.stop.is_set():
+                note = "The sweep was stopped. The same command runs only what is missing."
+                raise Interrupted(Result(sweep.summary(False, [note]), {}, sweep.folder.path))
+            return sweep.publish(computed)
 
 
 class Sweep:
@@ -55,104 +56,82 @@ class Sweep:
         self.stored = self._check()
         self.distinct = list(dict.fromkeys(self.stored))
 
-        fixed = {key: value for key, value in grid.fixed().items() if key != "runs"}
-        experiment = identity.fingerprint(
-            ["sweep", grid.command, fixed, sorted(grid.lists)], self.inputs
-        )
-        name = grid.combinations[0].config.request.name or "sweep"
-        folder = choose_folder(replace(options, write=True), name, experiment)
+        name, experiment = grid.request.name or "sweep", grid.identity(self.inputs)
+        folder = choose_folder(replace(options, write=True), name, experiment, self.inputs)
         assert folder
         self.folder: Folder = folder
-        existing = {path.name[-8:]: path.name for path in folder.path.glob("*-*/")}
+        manifest = read_manifest(folder.path)
+        existing = manifest["folders"] if manifest and manifest["experiment"] == experiment else []
+        by_hash = {name.rpartition("-")[2]: name for name in existing}
         for stored in self.distinct:
-            stored.place(folder.path, existing)
+            stored.place(folder.path, by_hash)
 
     def _check(self) -> list[Stored]:
         """Combinations that differ only in a key that they don't use are one experiment."""
         by_experiment: dict[str, Stored] = {}
-        found, rows = [], 0
-        for index, combination in enumerate(self.grid.combinations):
-            self.watch.begin("Checking", len(self.grid.combinations), "combinations", index)
+        found, rows, combinations = [], 0, self.grid.combinations
+        for index, combination in enumerate(combinations):
+            self.watch.begin("Checking", len(combinations), "combinations", index)
             with values.about(f"with {combination.title}"):
-                stored = Stored(
-                    make_plan(combination.config, self.inputs, Watch()), combination.title
-                )
+                plan = make_plan(combination.config, self.inputs, Watch())
+            stored = Stored(plan, combination.title)
             found.append(by_experiment.setdefault(stored.experiment, stored))
-            rows += stored.rows
-            if rows > 4 * MAX_TABLE_ROWS:
+            if (rows := rows + plan.rows_per_seed * len(plan.seeds)) > MAX_ROWS:
                 raise InputError(
-                    f"the sweep would write more than the limit of {4 * MAX_TABLE_ROWS:,} rows. "
+                    f"the sweep would write more than the limit of {MAX_ROWS:,} rows. "
                     "Use fewer runs or combinations."
                 )
         for config in {
-            (c.config["algo"], c.config.unused): c.config for c in self.grid.combinations
+            (c.config["algo"], c.config.unused): c.config for c in combinations
         }.values():
             config.mention_unused()
         return found
 
     def listing(self) -> Result:
-        rows = [
-            combination.values
-            | {
-                "seeds": len(stored.seeds),
-                "seeds_to_run": sum(len(t.seeds) for t in self._tasks(stored, 1)),
-            }
-            for combination, stored in zip(self.grid.combinations, self.stored, strict=True)
-        ]
-        summary = self._summary(False, []) | {"dry_run": True, "planned": rows}
+        rows = []
+        for combination, stored in zip(self.grid.combinations, self.stored, strict=True):
+            tasks = [] if stored.is_done(self.options.format) else stored.tasks(1)
+            missing = sum(len(task.seeds) for task in tasks)
+            rows.append(combination.values | {"seeds": len(stored.seeds), "seeds_to_run": missing})
+        summary = self.summary(False, []) | {"dry_run": True, "planned": rows}
         return Result(summary, {}, loaded={"combinations": pl.DataFrame(rows)})
 
     def claim_folder(self) -> None:
         """Mark the folder as this sweep's, so that the same command can resume in it."""
         manifest = read_manifest(self.folder.path)
         if not manifest or manifest["experiment"] != self.folder.experiment:
-            self._write(Result(self._summary(False, []), {}, self.folder.path))
+            self._write(Result(self.summary(False, []), {}, self.folder.path), supersede=True)
         self.folder.own(folders=[stored.path.name for stored in self.distinct])
         (self.folder.path / PARTS).mkdir(exist_ok=True)
 
-    def _tasks(self, stored: Stored, wanted: int) -> list[Task]:
-        return [] if stored.is_done(self.options.format) else stored.tasks(wanted)
-
-    def run_missing(self, workers: Here) -> None:
-        wanted = math.ceil(
-            TASKS_PER_WORKER * max(self.options.jobs, workers.jobs) / len(self.distinct)
-        )
-        queue = deque((s, task) for s in self.distinct for task in self._tasks(s, wanted))
-        left = Counter(stored for stored, _ in queue)
+    def run_missing(self, cluster: Cluster | None) -> int:
+        """Returns how many runs were missing."""
+        unfinished = [stored for stored in self.distinct if not stored.is_done(self.options.format)]
+        slots = cluster.capacity() if cluster else self.options.jobs
+        each = math.ceil(TASKS_PER_WORKER * slots / len(self.distinct))
+        work = [(stored, task) for stored in unfinished for task in stored.tasks(each)]
         total = sum(len(stored.seeds) for stored in self.distinct)
-        self.ran = sum(len(task.seeds) for _, task in queue)
-        self.watch.begin("Sweeping", total, "runs", total - self.ran)
-        self.watch.has_results = True
-        for stored in self.distinct:
-            if not left[stored] and not stored.is_done(self.options.format):
-                self._assemble(stored)
-        # One task isn't worth starting a process, unless it runs a user's code, which may crash.
-        worth_processes = len(queue) > 1 or any(stored.stepped for stored in left)
-        if type(workers) is Here and self.options.jobs > 1 and worth_processes:
-            workers = Processes(self.watch, self.options.jobs)
+        missing = sum(len(task.seeds) for _, task in work)
+        self.watch.begin("Sweeping", total, "runs", total - missing)
 
-        running: dict[Pending, tuple[Stored, Task]] = {}
-        deaths: Counter[tuple[Stored, range]] = Counter()
-        with closing(workers):
-            while (queue or running) and not self.watch.stop.is_set():
-                while workers.has_room(len(running)) and queue:
-                    stored, task = queue.popleft()
-                    if not stored.failure:
-                        running[workers.submit(task)] = stored, task
-                done, _ = concurrent.futures.wait(running, 0.1, concurrent.futures.FIRST_COMPLETED)
-                for future in () if self.watch.stop.is_set() else done:
-                    (stored, task), outcome = running.pop(future), workers.result(future)
-                    deaths[stored, task.seeds] += outcome is None
-                    if outcome is None and deaths[stored, task.seeds] < ATTEMPTS:
-                        queue.appendleft((stored, task))
-                    elif outcome is None or isinstance(outcome, Failure):
-                        stored.failure = outcome.message if outcome else "its worker died twice."
-                    else:
-                        stored.keep(task.seeds, outcome)
-                        self.watch.advance(len(task.seeds))
-                        left[stored] -= 1
-                        if not left[stored]:
-                            self._assemble(stored)
+        left = Counter(stored for stored, _ in work)
+        for stored in unfinished:
+            if not left[stored]:
+                self._assemble(stored)
+        with closing(self._local_workers(work)) as local:
+            for stored, task in dispatch(work, cluster or local, self.watch.stop):
+                self.watch.advance(len(task.seeds))
+                left[stored] -= 1
+                if not left[stored]:
+                    self._assemble(stored)
+        return missing
+
+    def _local_workers(self, work: list[Work]) -> Workers:
+        """Processes take a second to start. That pays in parallel, or if a user's code crashes."""
+        jobs = self.options.jobs
+        if (jobs > 1 and len(work) > 1) or any(stored.is_scripted for stored, _ in work):
+            return Processes(jobs)
+        return InProcess(self.watch, jobs)
 
     def _assemble(self, stored: Stored) -> None:
         try:
@@ -162,11 +141,9 @@ class Sweep:
         except KeyboardInterrupt:
             self.watch.stop.set()
 
-    def publish(self) -> Result:
-        if self.watch.stop.is_set():
-            stopped = "The sweep was stopped. The same command runs only what is missing."
-            return Result(self._summary(False, [stopped]), {}, self.folder.path)
-        outcomes, warnings, worst, failed = [], {}, [], []
+    def publish(self, computed: int) -> Result:
+        outcomes, worst, failed = [], [], []
+        notes: list[str] = []
         first = None
         for combination, stored in zip(self.grid.combinations, self.stored, strict=True):
             if stored.failure:
@@ -177,38 +154,37 @@ class Sweep:
             outcomes.append(compare.read_outcome(combination.values, result, first))
             worst.append(result.summary.get("worst", {}))
             # The sweep's tables have no single states; their own folders speak of those.
-            own = result.summary["warnings"]
-            warnings[combination.title] = [w for w in own if not w.startswith(SOME_WITHHELD)]
-        notes = [
-            f"{title}: {text}" if self.grid.lists else text
-            for title, texts in warnings.items()
-            for text in texts
-        ]
-        summary = self._summary(not failed, notes) | {"failed": failed, "worst": _worst(worst)}
-        tables = compare.sweep_tables(self.grid.command, outcomes) if outcomes else {}
-        tables = {name: without_nan(table) for name, table in tables.items()}
+            own = [
+                text for text in result.summary["warnings"] if not text.startswith(SOME_WITHHELD)
+            ]
+            notes += [f"{combination.title}: {text}" for text in own] if self.grid.lists else own
+        summary = self.summary(not failed, notes)
+        summary |= {"failed": failed, "worst": _worst(worst), "runs_computed": computed}
+        tables = {}
         if outcomes:
             summary["measure"] = compare.ranking_measure(self.grid.command, outcomes)
+            tables = compare.sweep_tables(self.grid.command, outcomes)
+            tables = {name: without_nan(table) for name, table in tables.items()}
             summary["ranking"] = tables["ranking"].to_dicts()
-        summary["runs_computed"] = self.ran
-        return self._write(Result(summary, {}, self.folder.path, loaded=tables))
+        # New tables may lack a combination that failed, unless the old ones had it.
+        loses_rows = any(stored.failure and stored.path.exists() for stored in self.distinct)
+        return self._write(Result(summary, {}, self.folder.path, loaded=tables), not loses_rows)
 
-    def _summary(self, complete: bool, warnings: list[str]) -> dict[str, Any]:
-        config = self.stored[0].config
+    def summary(self, complete: bool, warnings: list[str]) -> dict[str, Any]:
         return {
             "format": FORMAT,
             "command": "sweep",
             "swept_command": self.grid.command,
             "keys": list(self.grid.lists),
             "combinations": len(self.grid.combinations),
-            "seed": config["seed"],
+            "seed": self.stored[0].config["seed"],
             "runs": len(self.stored[0].seeds),
             "complete": complete,
             **closing_figures(warnings, self.folder, self.began),
         }
 
-    def _write(self, result: Result) -> Result:
-        settings = self.grid.fixed() | {"sweep": self.grid.resolved_lists()}
+    def _write(self, result: Result, supersede: bool) -> Result:
+        settings = self.grid.settings(self.inputs)
         config = identity.config_text(self.grid.command, settings, self.folder.path)
         with self.folder.draft() as draft:
             writer = TableWriter(draft, self.options.format)
@@ -216,7 +192,7 @@ class Sweep:
                 writer.append(name, table)
             writer.finish()
             result.files = writer.schemas
-            publish(result, self.folder, draft, config, supersede=True)
+            publish(result, self.folder, draft, config, supersede)
         return result
 
 

@@ -1,51 +1,46 @@
-"""Where tasks run: in this process, in local processes, or on a Dask cluster."""
+"""Where tasks run on one machine: in this process, or in processes of their own."""
 
-import logging
 import os
-import pickle
 import signal
 import threading
 import time
-import warnings
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, Protocol
 
-from mcrun.errors import InputError, McrunError
-from mcrun.sweeps.task import Failure, Task, build, run_task
+from mcrun.sweeps.task import Failure, Task, run_task
 from mcrun.watch import Watch
-
-CONNECT_SECONDS = 4
 
 Pending = Future[Any]
 
+DIED = Failure("its worker died twice.")  # the first time, the task is tried again
 
-class Here:
-    """Runs each task at once. The other kinds of workers have the same methods."""
 
-    def __init__(self, watch: Watch, jobs: int) -> None:
-        self.watch, self.jobs = watch, jobs
+class Workers(Protocol):
+    def capacity(self) -> int:
+        """How many tasks may be under way."""
 
-    def has_room(self, running: int) -> bool:
-        return not running
+    def submit(self, task: Task) -> Pending: ...
+
+    def result(self, future: Pending) -> bytes | Failure: ...
+
+    def close(self) -> None: ...
+
+
+class InProcess:
+    """Runs each task as it is submitted."""
+
+    def __init__(self, watch: Watch, threads: int) -> None:
+        self.watch, self.threads = watch, threads
+
+    def capacity(self) -> int:
+        return 1
 
     def submit(self, task: Task) -> Pending:
-        inner, future = Watch(), Pending()
-        # A failing task sets its own flag, which must not stop the sweep.
-        finished = threading.Event()
-        threading.Thread(target=self._relay_stop, args=(inner, finished), daemon=True).start()
-        try:
-            future.set_result(run_task(task, inner, self.jobs))
-        finally:
-            finished.set()
+        future = Pending()
+        future.set_result(run_task(task, Watch(self.watch.stop), self.threads))
         return future
 
-    def _relay_stop(self, inner: Watch, finished: threading.Event) -> None:
-        while not finished.wait(0.05):
-            if self.watch.stop.is_set():
-                inner.stop.set()
-
-    def result(self, future: Pending) -> bytes | Failure | None:
-        """None if the task's worker died, so that it may be tried again."""
+    def result(self, future: Pending) -> bytes | Failure:
         outcome: bytes | Failure = future.result()
         return outcome
 
@@ -53,16 +48,16 @@ class Here:
         pass
 
 
-class Processes(Here):
+class Processes:
     """One process in each pool, so that a death costs only the task that it was running."""
 
-    def __init__(self, watch: Watch, jobs: int) -> None:
-        super().__init__(watch, jobs)
+    def __init__(self, count: int) -> None:
+        self.count = count
         self._idle: list[Any] = []
         self._busy: dict[Pending, Any] = {}
 
-    def has_room(self, running: int) -> bool:
-        return running < self.jobs
+    def capacity(self) -> int:
+        return self.count
 
     def submit(self, task: Task) -> Pending:
         from loky import BrokenProcessPool, ProcessPoolExecutor
@@ -78,13 +73,14 @@ class Processes(Here):
         self._busy[future] = pool
         return future
 
-    def result(self, future: Pending) -> bytes | Failure | None:
+    def result(self, future: Pending) -> bytes | Failure:
         pool = self._busy.pop(future)
         if future.exception():
             pool.shutdown(kill_workers=True)
-            return None
+            return DIED
         self._idle.append(pool)
-        return super().result(future)
+        outcome: bytes | Failure = future.result()
+        return outcome
 
     def close(self) -> None:
         for pool in (*self._busy.values(), *self._idle):
@@ -110,93 +106,3 @@ def _serve(parent: int) -> None:
 
     os.dup2(2, 1)  # what a simulator prints is no result
     threading.Thread(target=end_with_parent, daemon=True).start()
-
-
-class Cluster(Here):
-    def __init__(self, watch: Watch, address: str) -> None:
-        try:
-            import distributed
-        except ImportError:
-            raise InputError(
-                '--scheduler needs Dask. In mcrun\'s folder, run: pip install ".[cluster]"'
-            ) from None
-        super().__init__(watch, 1)
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                self.client = distributed.Client(
-                    address, timeout=CONNECT_SECONDS, set_as_default=False
-                )
-        except (OSError, ValueError, RuntimeError) as error:
-            raise InputError(
-                f"--scheduler: no Dask scheduler answers at {address} ({error}). Check the "
-                "address, and that `dask scheduler` is running."
-            ) from None
-        self.address, self._counted = address, 0.0
-        self._executor = self.client.get_executor(pure=False)
-        self._remote = _remote_function()
-        try:
-            for worker, (theirs, _) in self.client.run(self._remote, build(), None).items():
-                _check_build(theirs, f"the worker {worker}")
-            if not self.client.nthreads():
-                logging.getLogger("mcrun").warning("Waiting for workers to join %s.", address)
-        except BaseException:
-            self.close()
-            raise
-
-    def has_room(self, running: int) -> bool:
-        if time.monotonic() > self._counted + 1:  # workers come and go
-            try:
-                self.jobs = max(sum(self.client.nthreads().values()), 1)
-            except Exception:
-                raise self._lost() from None
-            self._counted = time.monotonic()
-        return running < 2 * self.jobs
-
-    def submit(self, task: Task) -> Pending:
-        with warnings.catch_warnings(action="ignore"):  # Dask advises against large arguments
-            future: Pending = self._executor.submit(self._remote, build(), pickle.dumps(task))
-        return future
-
-    def result(self, future: Pending) -> bytes | Failure | None:
-        if future.cancelled():
-            raise self._lost()
-        if future.exception():
-            return None
-        theirs, outcome = future.result()
-        _check_build(theirs, "a worker")
-        unpickled: bytes | Failure = pickle.loads(outcome)
-        return unpickled
-
-    def _lost(self) -> McrunError:
-        return McrunError(
-            f"lost the scheduler at {self.address}. The same command resumes the sweep."
-        )
-
-    def close(self) -> None:
-        self.client.close(timeout=1)
-
-
-def _remote_function() -> Any:
-    """A local function is sent by value: it runs whatever mcrun a worker has, and the scheduler
-    needs none."""
-
-    def remote(expected: str, task: bytes | None) -> tuple[str, bytes | None]:
-        import pickle
-
-        try:
-            from mcrun.sweeps.task import build, run_task
-        except ImportError:
-            return "none", None
-        runs = task is not None and build() == expected
-        return build(), pickle.dumps(run_task(pickle.loads(task or b""))) if runs else None
-
-    return remote
-
-
-def _check_build(theirs: str, worker: str) -> None:
-    if theirs != build():
-        raise InputError(
-            f"--scheduler: {worker} has mcrun version {theirs}, and this is {build()}. Install "
-            "the same version on every worker."
-        )
