@@ -84,4 +84,4 @@ def test_the_readmes_install_command_and_an_install_away_from_the_checkout(monke
     run(installed, "init", "elsewhere")
     monkeypatch.chdir("elsewhere")
     assert "Optimal in every state" in run(installed, "control", "configs/examples/inventory.yaml")
-    assert "6 of 6 finish" in run(installed, "solve", "configs/racetrack.yaml")
+    assert "6 of 6 finish" in run(installed, "solve", "--env", "racetrack")

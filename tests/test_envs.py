@@ -168,9 +168,7 @@ def test_parking_finds_the_known_threshold(algo):
 
 def test_a_simulator_that_can_be_placed_takes_a_start():
     config = CONFIGS / "examples" / "parking.yaml"
-    assert (
-        start(mcrun.predict(config, algo="first-visit", start={"state_0": 0, "state_1": 0})) == -10
-    )
+    assert start(mcrun.predict(config, start={"state_0": 0, "state_1": 0})) == -10
 
 
 def test_a_simulator_that_never_ends():

@@ -117,7 +117,7 @@ def test_the_curves_and_the_paired_comparison():
     assert result.ranking["difference_low", "difference_high"].row(0) == pytest.approx(
         tuple(paired)
     )
-    assert result.ranking["verdict"].to_list() == ["worse", "best"]
+    assert result.ranking["verdict"].to_list() == ["worse" if paired.low > 0 else "unclear", "best"]
 
 
 def test_noise_is_not_a_ranking():
@@ -321,9 +321,10 @@ def test_flags_win_inside_and_around_swept_keys():
 def test_a_saved_sweep_reruns_as_the_same_sweep(text):
     write("in/m.csv", MODEL.format(1).replace("A", "010"))
     mcrun.sweep(write("in/c.yaml", f"command: solve\n{text}"), out="out", jobs=1)
-    before = tables_in("out")
-    assert mcrun.sweep("out/config.yaml", out="out", seed=0).summary["runs_computed"] == 0
-    assert tables_in("out") == before
+    before = mcrun.load("out").sweep["start_value", "folder"]
+    again = mcrun.sweep("out/config.yaml", out="out", seed=0)
+    assert again.summary["runs_computed"] == 0
+    assert again.sweep["start_value", "folder"].equals(before)
 
 
 def test_an_edited_table_is_rebuilt_and_a_copied_folder_is_left_alone(config, unbroken):

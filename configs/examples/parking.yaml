@@ -3,5 +3,4 @@
 env:
   name: parking.py:make_env
   chance_free: 0.3
-algo: onpolicy
 episodes: 50000

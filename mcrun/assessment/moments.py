@@ -86,7 +86,7 @@ class Transitions:
 
     def _per_visit(self) -> Floats:
         taken = self._sums[0].sum(axis=1)
-        return np.divide(1, taken, out=np.zeros(len(taken)), where=taken > 0)
+        return np.asarray((taken > 0) / np.where(taken > 0, taken, 1))
 
     @np.errstate(all="ignore")
     def needs(self, target: Floats, start: Start, gamma: float) -> Needs:

@@ -1,13 +1,26 @@
 """Figures that compare: a sweep's combinations, and the candidates of `evaluate`."""
 
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 from matplotlib import colormaps
 
+from mcrun.arrays import Floats
 from mcrun.experiment.result import Result
 from mcrun.reports import facts
-from mcrun.reports.curves import log_scale
-from mcrun.reports.style import BLUE, GREY, VERMILION, Picture, canvas, interval_rows, literal
+from mcrun.reports.curves import by_seed, log_scale
+from mcrun.reports.style import (
+    BLUE,
+    GREY,
+    VERMILION,
+    Picture,
+    canvas,
+    interval_rows,
+    line_with_band,
+    literal,
+    room_for,
+)
 
 MOST_NAMED_CURVES = 18
 MOST_ROWS = 60
@@ -22,47 +35,56 @@ CURVES = {
 def titles(table: pl.DataFrame, keys: list[str]) -> list[str]:
     if not keys:
         return ["the config"] * table.height
-    return [", ".join(map(facts.short, row)) for row in table.select(keys).rows()]
+    return [", ".join(map(facts.in_full, row)) for row in table.select(keys).rows()]
+
+
+def combinations(result: Result) -> list[tuple[str, Result]]:
+    """Each one's swept values as a title, and its results folder."""
+    assert result.folder
+    keys = result.summary["keys"]
+    table = result["sweep"].unique([*keys, "folder"], maintain_order=True)
+    folders = [Result.open(result.folder / Path(name).name) for name in table["folder"]]
+    return list(zip(titles(table, keys), folders, strict=True))
 
 
 def sweep_curves(result: Result) -> list[Picture]:
-    keys, runs, curves = result.summary["keys"], result.summary["runs"], result["curves"]
-    groups = curves.partition_by(keys, maintain_order=True) if keys else [curves]
-    control, pictures = result.summary["swept_command"] == "control", []
+    keys, runs, members = result.summary["keys"], result.summary["runs"], combinations(result)
+    named, pictures = len(members) <= MOST_NAMED_CURVES, []
+    control = result.summary["swept_command"] == "control"
     for name in ("regret", "rmse") if control else ("mse", "bias", "rmse"):
-        if not curves[name].count():
+        if not result["curves"][name].count():
             continue
-        figure, [[axes]] = canvas(1, 1, 7.5, 4.2)
-        named = len(groups) <= MOST_NAMED_CURVES
-        for index, group in enumerate(groups):
-            style = {} if named else {"color": colormaps["viridis"](index / len(groups)), "ls": "-"}
-            (line,) = axes.plot(
-                group["episode"], group[name], marker="." if group.height <= 12 else "", **style
+        legend = room_for(title for title, _ in members) if named and keys else 0
+        figure, [[axes]] = canvas(1, 1, 6.4 + legend, 4.2)
+        for index, (title, member) in enumerate(members):
+            style = (
+                {} if named else {"color": colormaps["viridis"](index / len(members)), "ls": "-"}
             )
-            line.set_label(" " + literal(titles(group, keys)[0]))  # a leading _ would hide it
-            if name == "bias" and runs > 1:
-                margin = 1.96 * np.sqrt(group["variance"].to_numpy() / (runs - 1))
-                bias = group["bias"].to_numpy()
-                axes.fill_between(
-                    group["episode"],
-                    bias - margin,
-                    bias + margin,
-                    color=line.get_color(),
-                    alpha=0.15,
-                    lw=0,
-                )
+            label = f" {literal(title)}"  # a leading _ would hide it
+            line_with_band(axes, *_figures_by_seed(member, name), named, label=label, **style)
         axes.set(xscale="log", xlabel="episodes", ylabel=CURVES[name])
         axes.grid(alpha=0.3)
         if name == "bias":
             axes.axhline(0, color="black", linewidth=1)
         else:
-            log_scale(axes, curves[name].to_numpy())
-        if named and keys:
+            log_scale(axes, result["curves"][name].to_numpy())
+        if legend:
             figure.legend(loc="outside right upper", title=literal(", ".join(keys)))
-        order = "" if named else " Colours run from dark to light in the order of the table."
-        seeds = f", over {runs:,} seeds" if runs > 1 else ""
-        pictures.append(Picture(name, f"{CURVES[name].capitalize()}{seeds}.{order}", figure))
+        caption = CURVES[name].capitalize() + (f", over {runs:,} seeds." if runs > 1 else ".")
+        if not named:
+            caption += " Colours run from dark to light in the order of the table."
+        elif runs > 1:
+            caption += " The bands are 95% intervals."
+        pictures.append(Picture(name, caption, figure))
     return pictures
+
+
+def _figures_by_seed(member: Result, name: str) -> tuple[Floats, Floats]:
+    if name in ("regret", "rmse"):
+        return by_seed(member["curve"], name)
+    episodes, estimates = by_seed(member["curve"], "start_value")
+    errors = np.nan_to_num(estimates) - np.array(member.summary["start_value"]["exact"], float)
+    return episodes, errors**2 if name == "mse" else errors
 
 
 def sweep_ranking(result: Result) -> Picture:
@@ -71,8 +93,8 @@ def sweep_ranking(result: Result) -> Picture:
     if table.height > MOST_ROWS:
         table = table.sort(pl.col("difference").abs(), nulls_last=True).head(MOST_ROWS)
         caption += f" These are the best {MOST_ROWS}."
-    figure, [[left, right]] = canvas(1, 2, 4.8, 1.2 + 0.26 * table.height)
     names = titles(table, keys)
+    figure, [[left, right]] = canvas(1, 2, 4.2 + room_for(names) / 2, 1.2 + 0.26 * table.height)
     interval_rows(left, names, table, "mean", "ci_low", "ci_high")
     left.set(
         xlabel="regret" if measure == "regret" else "start value", ylabel=literal(", ".join(keys))

@@ -6,9 +6,8 @@ import numpy as np
 import polars as pl
 
 from mcrun.arrays import Floats
-from mcrun.assessment.intervals import margin_of
 from mcrun.experiment.result import Result
-from mcrun.reports.style import BLUE, PALETTE, Picture, canvas
+from mcrun.reports.style import BLUE, PALETTE, Picture, canvas, line_with_band
 
 MOST_LINES = 10  # up to so many runs, each has its own line
 TITLES = {
@@ -26,7 +25,7 @@ def learning_curves(result: Result) -> list[Picture]:
         if name not in curve or curve[name].null_count() == curve.height:
             continue
         figure, [[axes]] = canvas(1, 1, 6.4, 3.8)
-        episodes, runs = _by_seed(curve, name)
+        episodes, runs = by_seed(curve, name)
         band = name != "start_value" or result.summary["start_value"]["ci_low"] is not None
         how = _draw_runs(axes, episodes, runs, band)
         axes.set(xscale="log", xlabel="episodes", ylabel=title)
@@ -43,7 +42,7 @@ def learning_curves(result: Result) -> list[Picture]:
     return pictures
 
 
-def _by_seed(curve: pl.DataFrame, name: str) -> tuple[Floats, Floats]:
+def by_seed(curve: pl.DataFrame, name: str) -> tuple[Floats, Floats]:
     """The checkpoints, and a row of figures for each seed. A stopped seed's row ends in NaN."""
     episodes, column = np.unique(curve["episode"].to_numpy(), return_inverse=True)
     seeds, row = np.unique(curve["seed"].to_numpy(), return_inverse=True)
@@ -54,17 +53,14 @@ def _by_seed(curve: pl.DataFrame, name: str) -> tuple[Floats, Floats]:
 
 def _draw_runs(axes: Any, episodes: Floats, runs: Floats, band: bool) -> str:
     """Returns what was drawn, for the caption."""
-    if len(runs) == 1:
-        axes.plot(episodes, runs[0], color=BLUE, marker=".", markersize=4)
-        return "one run"
     few = len(runs) <= MOST_LINES
     for index, run in enumerate(runs if few else ()):
-        axes.plot(episodes, run, "-", color=PALETTE[index % len(PALETTE)], linewidth=0.8)
-    mean, colour = runs.mean(axis=0), "black" if few else BLUE
-    margin = margin_of(runs.std(axis=0, ddof=1) / np.sqrt(len(runs)), len(runs))
-    axes.plot(episodes, mean, "-", color=colour, linewidth=1.5)
-    if band:
-        axes.fill_between(episodes, mean - margin, mean + margin, color=colour, alpha=0.15, lw=0)
+        known, alone = np.isfinite(run), len(runs) == 1
+        style = {"marker": ".", "markersize": 4} if alone else {"linewidth": 0.8}
+        axes.plot(episodes[known], run[known], "-", color=PALETTE[index % len(PALETTE)], **style)
+    if len(runs) == 1:
+        return "one run"
+    line_with_band(axes, episodes, runs, band, color="black" if few else BLUE, linestyle="-")
     drawn = (
         f"each of {len(runs)} runs, and their mean" if few else f"the mean of {len(runs):,} runs"
     )

@@ -82,7 +82,11 @@ class Sheet:
             axes.set_ylim(self.ys[-1] + 0.5, -0.5)
         axes.set(xlabel=self.layout["x"], ylabel=self.layout["y"], title=title)
         for axis, ticks in ((axes.xaxis, self.xs), (axes.yaxis, self.ys)):
-            axis.set_major_locator(MaxNLocator(min(len(ticks), 12), integer=True, min_n_ticks=1))
+            axis.set_major_locator(
+                MaxNLocator(
+                    min(len(ticks), 12 if len(ticks) < 40 else 5), integer=True, min_n_ticks=1
+                )
+            )
         axes.spines[:].set_visible(True)
 
     def font(self) -> float:
@@ -167,7 +171,7 @@ def policy_chart(result: Result) -> Picture:
             mark if lettered else Line2D([], [], marker=".", ls="", color="black", label=label)
         )
     if key:
-        sheet.figure.legend(handles=key, loc="outside lower center", ncols=len(key))
+        sheet.figure.legend(handles=key, loc="outside lower center", ncols=min(len(key), 3))
     return Picture(
         "policy", "The policy." + (" ? is a tie." if chosen["#tied"].any() else ""), sheet.figure
     )

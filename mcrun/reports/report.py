@@ -71,14 +71,11 @@ def _of_states(result: Result) -> Iterator[Picture]:
 
 def _of_combinations(result: Result) -> Iterator[Picture]:
     """A few combinations are drawn here too, unless many seeds make one seed's maps moot."""
-    assert result.folder
-    keys = result.summary["keys"]
-    combinations = result["sweep"].unique([*keys, "folder"], maintain_order=True)
-    if combinations.height > MOST_DRAWN_COMBINATIONS or result.summary["runs"] > 1:
+    if result.summary["combinations"] > MOST_DRAWN_COMBINATIONS or result.summary["runs"] > 1:
         return
-    titles = comparisons.titles(combinations, keys)
-    for number, (title, name) in enumerate(zip(titles, combinations["folder"], strict=True), 1):
-        title = f"{', '.join(keys)}: {title}" if keys else title
-        for picture in _of_states(Result.open(result.folder / Path(name).name)):
+    keys = ", ".join(result.summary["keys"])
+    for number, (values, member) in enumerate(comparisons.combinations(result), 1):
+        title = f"{keys}: {values}" if keys else values
+        for picture in _of_states(member):
             picture.figure.suptitle(literal(title))
             yield Picture(f"{picture.name}-{number}", f"{title}. {picture.caption}", picture.figure)

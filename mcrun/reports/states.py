@@ -6,7 +6,16 @@ from matplotlib.colors import LogNorm
 
 from mcrun.experiment.result import Result
 from mcrun.reports import places
-from mcrun.reports.style import BLUE, GREY, VERMILION, Picture, canvas, interval_rows, literal
+from mcrun.reports.style import (
+    BLUE,
+    GREY,
+    VERMILION,
+    Picture,
+    canvas,
+    interval_rows,
+    literal,
+    room_for,
+)
 
 MOST_NAMED = 40
 MOST_POINTS = 2000
@@ -19,10 +28,9 @@ def value_plot(result: Result) -> Picture:
     if values.height > MOST_NAMED:
         values = values.drop_nulls("value")
     if values.height <= MOST_NAMED:
-        figure, [[axes]] = canvas(1, 1, 6.4, 1.3 + 0.24 * values.height)
-        interval_rows(
-            axes, places.state_names(values, result.layout), values, "value", "ci_low", "ci_high"
-        )
+        names = places.state_names(values, result.layout)
+        figure, [[axes]] = canvas(1, 1, 5.6 + room_for(names), 1.3 + 0.24 * values.height)
+        interval_rows(axes, names, values, "value", "ci_low", "ci_high")
         if graded:
             axes.plot(
                 values["exact"],
@@ -72,7 +80,9 @@ def policy_plot(result: Result) -> Picture:
     actions = result.first_seed("action_values")["action"].unique(maintain_order=True).to_list()
     if chosen.height <= MOST_NAMED and len(actions) <= MOST_ACTIONS:
         names = places.state_names(chosen, layout)
-        figure, [[axes]] = canvas(1, 1, 3.6 + 0.3 * len(actions), 1.8 + 0.24 * len(names))
+        slant = 0.7 * room_for(actions)
+        width = 3.2 + 0.3 * len(actions) + max(room_for(names), slant)
+        figure, [[axes]] = canvas(1, 1, width, 1.5 + 0.24 * len(names) + slant)
 
         def mark(table: pl.DataFrame, **style: object) -> None:
             cells = zip(table["action"], places.state_names(table, layout), strict=True)
@@ -103,7 +113,7 @@ def policy_plot(result: Result) -> Picture:
         .sort("len", "action", descending=[True, False])
         .head(MOST_ACTIONS)
     )
-    figure, [[axes]] = canvas(1, 1, 6.4, 1.3 + 0.28 * counts.height)
+    figure, [[axes]] = canvas(1, 1, 5.6 + room_for(counts["action"]), 1.3 + 0.28 * counts.height)
     rows, right = range(counts.height), counts["len"] - counts["#wrong"]
     axes.barh(rows, right, color=BLUE, label="optimal")
     if graded:
