@@ -61,7 +61,8 @@ def sweep_curves(result: Result) -> list[Picture]:
                 {} if named else {"color": colormaps["viridis"](index / len(members)), "ls": "-"}
             )
             label = f" {literal(title)}"  # a leading _ would hide it
-            line_with_band(axes, *_figures_by_seed(member, name), named, label=label, **style)
+            episodes, figures = _figures_by_seed(member, name)
+            line_with_band(axes, episodes, figures, named, label=label, **style)
         axes.set(xscale="log", xlabel="episodes", ylabel=CURVES[name])
         axes.grid(alpha=0.3)
         if name == "bias":
