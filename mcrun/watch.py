@@ -7,27 +7,36 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
 
 
-class _Stop(threading.Event):
-    """For a part of a job: it stops with the job, but can also stop alone."""
+class Stop:
+    """A flag that tight loops can read. A part of a job stops with it, but can also stop alone."""
 
-    def __init__(self, outer: threading.Event) -> None:
-        super().__init__()
-        self._outer = outer
+    def __init__(self) -> None:
+        self.requested = False
+        self._parts: WeakSet[Stop] = WeakSet()
 
-    def is_set(self) -> bool:
-        return self._outer.is_set() or super().is_set()
+    def request(self) -> None:
+        self.requested = True
+        for part in self._parts:
+            part.request()
+
+    def part(self) -> "Stop":
+        part = Stop()
+        self._parts.add(part)
+        part.requested |= self.requested
+        return part
 
 
 class Watch:
     """Counters that a display can poll from another thread."""
 
-    def __init__(self, outer_stop: threading.Event | None = None) -> None:
-        self.stop: threading.Event = _Stop(outer_stop) if outer_stop else threading.Event()
+    def __init__(self, stop: Stop | None = None) -> None:
+        self.stop = stop or Stop()
         self.resumable = False  # whether the results so far are on disk already
         self.task, self.unit, self.done, self.total = "Preparing", "", 0, 0
         self.has_results = False  # whether stopping now leaves something to keep
@@ -49,8 +58,8 @@ class Watch:
         """Once there are results, the first Ctrl-C asks the job to stop and keep them."""
 
         def interrupted(*_: Any) -> None:
-            impatient = self.stop.is_set()
-            self.stop.set()
+            impatient = self.stop.requested
+            self.stop.request()
             if impatient or not self.has_results:
                 raise KeyboardInterrupt
 
@@ -68,9 +77,9 @@ class Watch:
 
 
 def in_order(
-    work: Callable[[Item], Output], items: Iterable[Item], threads: int, failed: threading.Event
+    work: Callable[[Item], Output], items: Iterable[Item], threads: int, failed: Stop
 ) -> Iterator[Output]:
-    """`map` on threads that keep only a little ahead. On an error it sets `failed`."""
+    """`map` on threads that keep only a little ahead. On an error it requests `failed`."""
     if threads == 1:
         yield from map(work, items)
         return
@@ -84,7 +93,7 @@ def in_order(
         while pending:
             yield pending.popleft().result()
     except Exception:
-        failed.set()
+        failed.request()
         raise
     finally:
         pool.shutdown(cancel_futures=True)

@@ -110,7 +110,7 @@ def test_a_failure_while_writing_leaves_nothing(monkeypatch):
 class StopsEarly(Watch):
     def advance(self, amount):
         super().advance(amount)
-        self.stop.set()
+        self.stop.request()
 
 
 @pytest.mark.parametrize("command", ["predict", "control"])

@@ -1,6 +1,5 @@
-"""Episodes from a Gymnasium-style environment, stepped in Python."""
+"""A Gymnasium-style environment, and running the user's code in it."""
 
-import operator
 import random
 import sys
 import threading
@@ -13,16 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from mcrun.episodes.acting import Actor, act
-from mcrun.episodes.steps import CUT, ENDED, GOES_ON, Horizon
-from mcrun.errors import InputError, McrunError, SimulatorError, shown
-from mcrun.files.values import MAX_REWARD
+from mcrun.errors import InputError, McrunError, SimulatorError
 from mcrun.mdp.model import Start
 from mcrun.mdp.space import Space
 
 ONE_AT_A_TIME = threading.RLock()  # a user's code may use state that the whole process shares
-
-Row = tuple[int, int, float, float, int, int, bool, bool]  # a step's fields, in order
 
 
 @dataclass(frozen=True)
@@ -51,96 +45,6 @@ class Simulator:
                 np.random.set_state(before[1])
 
 
-class Stepper:
-    """Plays one run's episodes."""
-
-    def __init__(
-        self, simulator: Simulator, env: Any, seed: int, actor: Actor, stop: threading.Event
-    ) -> None:
-        self.simulator, self.env, self.stop = simulator, env, stop
-        self._resets = np.zeros(simulator.space.states)  # how often each state was the start
-        self._seed: dict[str, int] = {"seed": seed}
-        self._random = random.Random(f"actions {seed}")
-        # Views see every change to the policy, and give Python numbers without NumPy's cost.
-        self._actor = Actor._make([*(array.data for array in actor[:-1]), actor.undecided])
-        self._key = operator.index if "state" in simulator.space.columns else _flat_key
-        self._states: dict[Any, int] = {}
-        if start := simulator.start:
-            self._starts = start.states.tolist(), start.probability[start.states].cumsum().tolist()
-
-    def play(self, horizon: Horizon, epsilon: float, exploring: bool) -> list[Row]:
-        """One episode's steps; none if it was interrupted."""
-        choose, actor, chance = act.py_func, self._actor, self._random.random  # type: ignore[attr-defined]
-        step, actions, stopped = self.env.step, self.simulator.actions, self.stop.is_set
-        state = self._begin(exploring)
-        rows: list[Row] = []
-        for age in range(horizon.limit):
-            pair, probability = choose(actor, state, 1.0 if exploring else epsilon, chance())
-            if pair == actor.undecided:
-                raise uncovered(self.simulator.space, state)
-            result = step(actions[pair % len(actions)])
-            try:
-                observation, reward, ended, truncated, _ = result
-                if not -MAX_REWARD <= (reward := float(reward)) <= MAX_REWARD:
-                    raise ValueError
-            except (TypeError, ValueError):
-                raise InputError(
-                    f"{self.simulator.name}: step() returned {shown(result)}. It must return "
-                    "(observation, a finite reward, terminated, truncated, info)."
-                ) from None
-            after = GOES_ON
-            if ended:
-                after = ENDED
-            elif age + 1 == horizon.limit:
-                after = horizon.after
-            elif truncated:
-                after = CUT
-            counted = age < horizon.counted
-            rows.append((state, pair, reward, probability, not after, after, not age, counted))
-            if after:
-                break
-            if stopped():
-                return []
-            state, exploring = self._state(observation), False
-        return rows
-
-    def start(self) -> Start:
-        return self.simulator.start or Start(self._resets / max(self._resets.sum(), 1))
-
-    def _begin(self, exploring: bool) -> int:
-        result = self.env.reset(**self._seed)
-        self._seed = {}
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-            raise InputError(
-                f"{self.simulator.name}: reset() returned {shown(result)}. It must return "
-                "(observation, info)."
-            )
-        state = self._state(result[0])
-        if self.simulator.start:
-            state = self._random.choices(self._starts[0], cum_weights=self._starts[1])[0]
-        self._resets[state] += 1
-        if exploring:
-            state = self._random.randrange(self.simulator.space.states)
-        if self.simulator.observation and (exploring or self.simulator.start):
-            getattr(self.env, "unwrapped", self.env).set_state(self.simulator.observation(state))
-        return state
-
-    def _state(self, observation: Any) -> int:
-        try:
-            key = self._key(observation)
-            if key not in self._states:
-                state = 0
-                for number, axis in zip(flatten(observation), self.simulator.axes, strict=True):
-                    state = state * len(axis) + axis.index(number)
-                self._states[key] = state
-            return self._states[key]
-        except (TypeError, ValueError):
-            raise InputError(
-                f"{self.simulator.name}: the observation {shown(observation)} isn't in its "
-                "observation_space. Correct one of the two."
-            ) from None
-
-
 def uncovered(space: Space, state: int, who: str = "the policy") -> InputError:
     return InputError(f"{who} has no action for {space.name_state(state)}. Add a row for it.")
 
@@ -151,12 +55,6 @@ def flatten(value: Any) -> list[Any]:
     if isinstance(value, tuple | list):
         return [number for part in value for number in flatten(part)]
     return list(value.ravel().tolist()) if isinstance(value, np.ndarray | np.generic) else [value]
-
-
-def _flat_key(observation: Any) -> tuple[Any, ...]:
-    if type(observation) is tuple and all(type(part) is int for part in observation):
-        return observation
-    return tuple(flatten(observation))
 
 
 @contextmanager

@@ -13,8 +13,8 @@ from mcrun.algorithms.controller import Conclusion, Controller, Settings
 from mcrun.arrays import Floats
 from mcrun.assessment.grading import Regret, rmse
 from mcrun.episodes.chance import stream
-from mcrun.episodes.simulator import Stepper
-from mcrun.episodes.steps import CUT, STEP, Horizon
+from mcrun.episodes.stepper import Stepper
+from mcrun.episodes.steps import CUT, Horizon
 from mcrun.episodes.world import World, world_of
 from mcrun.experiment.learning import Learning
 from mcrun.experiment.plan import Plan
@@ -27,6 +27,7 @@ from mcrun.watch import Watch
 
 FIGURES = ("start_value", "rmse", "regret")
 LOGGED_EPISODES_PER_CALL = 50_000
+STEPPED_EPISODES_PER_CALL = 10
 UNENDED_EPISODES = 200  # a simulator that ends none of so many is taken never to end
 
 Teach = Callable[[int], None]  # learns from some episodes, toward this many in all
@@ -64,12 +65,12 @@ class Control(Learning):
         with self._teacher(controller, seed, watch) as (teach, start):
             for index, checkpoint in enumerate(checkpoints):
                 earlier, earlier_cuts, now["return_sum"] = int(now["episodes"]), int(now["cut"]), 0
-                while (played := int(now["episodes"])) < checkpoint and not watch.stop.is_set():
+                while (played := int(now["episodes"])) < checkpoint and not watch.stop.requested:
                     teach(checkpoint)
                     watch.advance(int(now["episodes"]) - played)
                 if played == earlier:
                     break
-                last = watch.stop.is_set() or played == checkpoints[-1]
+                last = watch.stop.requested or played == checkpoints[-1]
                 figures = self._measure(controller.conclude(), start(), 0 if last else index)
                 curve.append((played, now["return_sum"] / (played - earlier), *figures))
         return self._tables(seed, controller, curve, earlier_cuts) if curve else None
@@ -138,10 +139,17 @@ class Control(Learning):
             controller.learn(episodes.steps.copy())
 
         def step(until: int) -> None:
-            rows = stepper.play(controller.horizon, float(now["epsilon"]), algorithm.exploring)
-            controller.learn(np.array(rows, STEP))
-            if algorithm.off_policy and now["faded"] == now["episodes"] == patience:
-                raise never_ends(self.config, "the simulator's episodes")
+            horizon, first = controller.horizon, int(now["episodes"])
+            for episode in range(first + 1, min(until, first + STEPPED_EPISODES_PER_CALL) + 1):
+                stepper.play(horizon, float(now["epsilon"]), algorithm.exploring)
+                if watch.stop.requested:
+                    return
+                controller.learn(stepper.take())
+                stepper.note_new_policy()
+                if now["limit"] != horizon.limit:
+                    horizon = controller.horizon
+                if episode == patience and algorithm.off_policy and now["faded"] == episode:
+                    raise never_ends(self.config, "the simulator's episodes")
 
         if log:
             yield replay, lambda: log.start
@@ -151,7 +159,9 @@ class Control(Learning):
             assert simulator
             patience = min(UNENDED_EPISODES, self.config["episodes"])
             with simulator.opened(seed) as env:
-                stepper = Stepper(simulator, env, seed, controller.behavior, watch.stop)
+                stepper = Stepper(
+                    simulator, env, seed, controller.behavior, watch.stop, self.plan.highest_limit
+                )
                 yield step, stepper.start
 
     def warnings(self, runs: pl.DataFrame) -> list[str]:

@@ -62,7 +62,7 @@ class Learning(Job, ABC):
         threads = min(jobs, len(seeds))
 
         def run(seed: int) -> Tables | None:
-            return None if watch.stop.is_set() else self.run(seed, watch, jobs // threads)
+            return None if watch.stop.requested else self.run(seed, watch, jobs // threads)
 
         waiting, rows = [], 0
         for tables in in_order(run, seeds, threads, watch.stop):

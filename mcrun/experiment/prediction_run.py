@@ -53,7 +53,7 @@ class PredictionRun:
                 self.cut += block.cut
                 self.steps += block.steps
                 watch.advance(block.played)
-                stopped = watch.stop.is_set()
+                stopped = watch.stop.requested
                 unmarked = self.played > (self.curve[-1][0] if self.curve else 0)
                 if self.played == due or (stopped and unmarked):
                     self._mark(self.learned, self.played)

@@ -36,7 +36,7 @@ class Sample(Job):
                 self.cut += episodes.cut
                 self.undecided += int((episodes.steps["pair"] == self.space.pairs).sum())
                 watch.advance(episodes.count)
-                if self.played == wanted or watch.stop.is_set():
+                if self.played == wanted or watch.stop.requested:
                     return
                 if self.played >= 100:
                     self._refuse_past_limit(self.rows * wanted // self.played)

@@ -5,14 +5,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-import numpy as np
-
 from mcrun.arrays import Floats
 from mcrun.episodes.acting import actor_for
 from mcrun.episodes.chance import stream
 from mcrun.episodes.sampler import Sampler
-from mcrun.episodes.simulator import Row, Stepper
-from mcrun.episodes.steps import BLOCK_STEPS, STEP, Episodes
+from mcrun.episodes.stepper import Stepper
+from mcrun.episodes.steps import BLOCK_STEPS, Episodes
 from mcrun.experiment.plan import Plan
 from mcrun.mdp.model import Start
 from mcrun.watch import Watch
@@ -31,6 +29,7 @@ class Blocks:
 class Source:
     def __init__(self, plan: Plan, exploring: bool) -> None:
         self.plan, self.exploring = plan, exploring
+        self._stepped_block = max(STEPPED_BLOCK_STEPS, plan.problem.space.pairs // 50)
 
     @property
     def policy(self) -> Floats:
@@ -58,15 +57,14 @@ class Source:
             assert simulator
             with simulator.opened(seed) as env:
                 actor = actor_for(simulator.space, self.policy)
-                stepper = Stepper(simulator, env, seed, actor, watch.stop)
+                room = self._stepped_block + plan.highest_limit
+                stepper = Stepper(simulator, env, seed, actor, watch.stop, room)
                 yield Blocks(lambda _, wanted: self._step(stepper, wanted, watch), stepper.start)
 
     def _step(self, stepper: Stepper, wanted: int, watch: Watch) -> Episodes:
         assert self.plan.horizon
-        rows: list[Row] = []
-        enough = max(STEPPED_BLOCK_STEPS, self.plan.problem.space.pairs // 50)
-        while wanted and len(rows) < enough and not watch.stop.is_set():
-            rows += stepper.play(self.plan.horizon, 0.0, self.exploring)
+        while wanted and stepper.size < self._stepped_block and not watch.stop.requested:
+            stepper.play(self.plan.horizon, 0.0, self.exploring)
             wanted -= 1
-            watch.has_results |= bool(rows)
-        return Episodes.of(np.array(rows, STEP))
+            watch.has_results |= stepper.size > 0
+        return Episodes.of(stepper.take())

@@ -1,6 +1,5 @@
 """Handing tasks to workers, and keeping what comes back."""
 
-import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, wait
@@ -8,13 +7,14 @@ from concurrent.futures import FIRST_COMPLETED, wait
 from mcrun.sweeps.store import Stored
 from mcrun.sweeps.task import Failure, Task
 from mcrun.sweeps.workers import DIED, Pending, Workers
+from mcrun.watch import Stop
 
 POLL_SECONDS = 0.1
 
 Work = tuple[Stored, Task]
 
 
-def dispatch(work: Iterable[Work], workers: Workers, stop: threading.Event) -> Iterator[Work]:
+def dispatch(work: Iterable[Work], workers: Workers, stop: Stop) -> Iterator[Work]:
     """Yields each task once its part is on disk. A failure is noted, and ends its experiment."""
     queue, running = deque(work), dict[Pending, Work]()
     retried: set[tuple[Stored, range]] = set()
@@ -24,7 +24,7 @@ def dispatch(work: Iterable[Work], workers: Workers, stop: threading.Event) -> I
             if not stored.failure:
                 running[workers.submit(task)] = stored, task
         done, _ = wait(running, POLL_SECONDS, FIRST_COMPLETED)
-        if stop.is_set():  # a task that saw the stop has only some of its episodes
+        if stop.requested:  # a task that saw the stop has only some of its episodes
             return
         for future in done:
             (stored, task), outcome = running.pop(future), workers.result(future)

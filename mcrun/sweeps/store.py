@@ -93,7 +93,7 @@ class Stored:
         def pieces() -> Iterator[Tables]:
             for seeds, part in self._cover():
                 assert part
-                if watch.stop.is_set():
+                if watch.stop.requested:
                     raise KeyboardInterrupt
                 wanted = pl.col("seed").is_between(seeds.start, seeds.stop - 1)
                 yield {n: t.filter(wanted) if "seed" in t else t for n, t in unpack(part).items()}

@@ -43,7 +43,7 @@ def run_sweep(grid: Grid, options: Options, watch: Watch) -> Result:
         with locked(sweep.folder.path / PARTS):
             remove_drafts(sweep.folder.path)
             computed = sweep.run_missing(cluster)
-            if watch.stop.is_set():
+            if watch.stop.requested:
                 note = "The sweep was stopped. The same command runs only what is missing."
                 raise Interrupted(Result(sweep.summary(False, [note]), {}, sweep.folder.path))
             return sweep.publish(computed)
@@ -139,7 +139,7 @@ class Sweep:
         except McrunError as error:
             stored.failure = str(error)
         except KeyboardInterrupt:
-            self.watch.stop.set()
+            self.watch.stop.request()
 
     def publish(self, computed: int) -> Result:
         outcomes, worst, failed = [], [], []

@@ -37,7 +37,7 @@ class InProcess:
 
     def submit(self, task: Task) -> Pending:
         future = Pending()
-        future.set_result(run_task(task, Watch(self.watch.stop), self.threads))
+        future.set_result(run_task(task, Watch(self.watch.stop.part()), self.threads))
         return future
 
     def result(self, future: Pending) -> bytes | Failure:
