@@ -13,6 +13,7 @@ import polars as pl
 from timing import BASELINES, MCRUN, ROOT, fastest, once, print_table
 
 import mcrun
+from mcrun.episodes.chance import alias_table
 from mcrun.experiment.config import Request, configure
 from mcrun.experiment.execute import make_plan
 from mcrun.files.inputs import Inputs
@@ -66,9 +67,9 @@ def ours(workload, name, episodes, *flags, command="predict", jobs=1, runs=1, sp
     )
 
 
-def script(workload, name, episodes, file, argument):
+def script(workload, name, episodes, file, *arguments):
     return Entry(
-        workload, name, lambda n: [sys.executable, BASELINES / file, argument, n], episodes
+        workload, name, lambda n: [sys.executable, BASELINES / file, *arguments, n], episodes
     )
 
 
@@ -93,11 +94,18 @@ def save_table(workload):
             rows[state][*result] = rows[state].get((*result,), 0) + chance
     rows.append({(state, 0): start.probability[state] for state in start.states})
     rows[-1] |= {(-1, reward): chance for chance, reward in start.settled}
-    table = np.zeros((3, len(rows), max(map(len, rows))))
-    for number, row in enumerate(rows):
-        table[:, number, : len(row)] = np.array([(p, *result) for result, p in row.items()]).T
-    cumulative = np.minimum(table[0].cumsum(axis=1), 1)
-    np.savez(workload, cumulative=cumulative, next_state=table[1].astype(int), reward=table[2])
+    results = np.array([result for row in rows for result in row])
+    chances = np.array([chance for row in rows for chance in row.values()])
+    table = alias_table(np.cumsum([0, *map(len, rows)]), chances)
+    next_state, reward = results[table.slots["choices"].ravel()].T
+    np.savez(
+        workload,
+        first=table.rows["first"].astype(int),
+        width=table.rows["mask"] + 1.0,
+        threshold=table.slots["threshold"] / 2.0**64,
+        next_state=next_state.astype(int),
+        reward=reward,
+    )
     return f"{workload}.npz"
 
 
@@ -108,6 +116,8 @@ def entries():
     cards = [(total, dealer, ace) for total in range(32) for dealer in range(11) for ace in (0, 1)]
     rows = [f"{total},{dealer},{ace},{int(total < 20)}" for total, dealer, ace in cards]
     Path("stick.csv").write_text("\n".join(["state_0,state_1,state_2,action", *rows]))
+    lake = "gymnasium.make('FrozenLake-v1', map_name='8x8')"
+    Path("lake.py").write_text(f"import gymnasium\ndef make(): return {lake}")
     stepped = ["--env={name: gym:Blackjack-v1, sab: true}", "--policy=stick.csv"]
     return [
         ours("blackjack", "first-visit", 2e8),
@@ -116,7 +126,9 @@ def entries():
         Entry("blackjack", "C, prediction", lambda n: ["./cards", "predict", n], 1e8),
         script("blackjack", "NumPy", 1e7, "batched_numpy.py", save_table("blackjack")),
         script("blackjack", "Gymnasium loop", 5e4, "gymnasium_loop.py", "blackjack"),
-        script("blackjack", "Gymnasium, only stepping", 6e4, "gymnasium_loop.py", "bare"),
+        script(
+            "blackjack", "Gymnasium, only stepping", 6e4, "gymnasium_loop.py", "blackjack", "bare"
+        ),
         ours("blackjack", "stepping Gymnasium", 6e4, *stepped),
         ours("blackjack", "exploring-starts", 1e8, command="control"),
         ours(
@@ -145,6 +157,10 @@ def entries():
         ours("frozenlake", "first-visit", 5e6),
         script("frozenlake", "NumPy", 1e6, "batched_numpy.py", save_table("frozenlake")),
         script("frozenlake", "Gymnasium loop", 1e4, "gymnasium_loop.py", "frozenlake"),
+        script(
+            "frozenlake", "Gymnasium, only stepping", 2e4, "gymnasium_loop.py", "frozenlake", "bare"
+        ),
+        ours("frozenlake", "stepping Gymnasium", 2e4, "--env=lake.py:make"),
         ours("racetrack", "first-visit", 1e7),
         script("racetrack", "NumPy", 1e6, "batched_numpy.py", save_table("racetrack")),
         ours("racetrack", "exploring-starts", 1e7, command="control"),
@@ -188,7 +204,7 @@ def main(repeats, size):
         ["workload", "program", "million episodes a second", "start-up, s"],
         [[e.workload, e.name, f"{e.rate / 1e6:.3g}", f"{e.start_up:.2f}"] for e in measured],
     )
-    rate = {entry.name: entry.rate for entry in measured if entry.workload == "blackjack"}
+    rate = {(entry.workload, entry.name): entry.rate for entry in measured}
     pairs = [
         ("mcrun first-visit", "C, prediction"),
         ("mcrun exploring-starts", "C, exploring starts"),
@@ -197,8 +213,10 @@ def main(repeats, size):
         ("mcrun exploring-starts, 2 seeds, two threads", "mcrun exploring-starts"),
         ("mcrun stepping Gymnasium", "Gymnasium, only stepping"),
     ]
+    pairs = [("blackjack", *pair) for pair in pairs] + [("frozenlake", *pairs[-1])]
     print_table(
-        ["rate of", "against", "ratio"], [[a, b, f"{rate[a] / rate[b]:.2f}"] for a, b in pairs]
+        ["workload", "rate of", "against", "ratio"],
+        [[on, a, b, f"{rate[on, a] / rate[on, b]:.2f}"] for on, a, b in pairs],
     )
 
 

@@ -2,39 +2,42 @@
 
 batched_numpy.py TABLE.npz EPISODES
 
-The table has a row for each state and a last one for the start, with the policy folded in: the
-`cumulative` probability, `next_state` (-1 ends) and `reward` of each outcome.
+The file has the policy folded into alias tables: a row of slots for each state and a last one for
+the start, and each slot's two outcomes side by side. A `next_state` of -1 ends the episode.
 """
 
 import sys
 
 import numpy as np
 
-BATCH = 32_768
+BATCH = 8192
 
 
-def predict(cumulative, next_state, reward, episodes):
-    rows, width = cumulative.shape
-    # With its row number added to each probability, one search serves all rows.
-    edges = (cumulative + np.arange(rows)[:, None]).ravel()
-    next_state, reward = next_state.ravel(), reward.ravel()
+def predict(first, width, threshold, next_state, reward, episodes):
+    rows = len(first)
     sums, visits, random = np.zeros(rows), np.zeros(rows), np.random.default_rng(0)
-    for first in range(0, episodes, BATCH):
-        size = min(BATCH, episodes - first)
+    seen = np.zeros(BATCH * rows, bool)
+    for done in range(0, episodes, BATCH):
+        size = min(BATCH, episodes - done)
         live, state = np.arange(size), np.full(size, rows - 1)
-        earned, seen, history = np.zeros(size), np.zeros((size, rows), bool), []
+        earned, history = np.zeros(size), []
         while len(live):
-            new = ~seen[live, state]
-            seen[live, state] = True
+            cell = live * rows + state
+            new = ~seen[cell]
+            seen[cell] = True
             history.append((live[new], state[new], earned[live[new]]))
-            drawn = np.searchsorted(edges, state + random.random(len(live)), "right")
-            drawn = np.minimum(drawn, (state + 1) * width - 1)
-            earned[live] += reward[drawn]
-            going = next_state[drawn] >= 0
-            live, state = live[going], next_state[drawn[going]]
+            point = random.random(len(live)) * width[state]
+            column = point.astype(int)
+            slot = first[state] + column
+            outcome = 2 * slot + (point - column >= threshold[slot])
+            earned[live] += reward[outcome]
+            state = next_state[outcome]
+            going = np.flatnonzero(state >= 0)
+            live, state = live[going], state[going]
         episode, state, before = map(np.concatenate, zip(*history, strict=True))
         sums += np.bincount(state, earned[episode] - before, rows)
         visits += np.bincount(state, minlength=rows)
+        seen[episode * rows + state] = False
     return sums[-1] / visits[-1]
 
 

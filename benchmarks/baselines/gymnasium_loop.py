@@ -1,7 +1,8 @@
 """A Python loop over Gymnasium. Prints the mean return.
 
-gymnasium_loop.py blackjack|frozenlake EPISODES    first-visit prediction
-gymnasium_loop.py bare EPISODES                    only steps Blackjack-v1, under stick-20
+gymnasium_loop.py blackjack|frozenlake [bare] EPISODES
+
+It does first-visit prediction, or with `bare` only steps the environment.
 """
 
 import random
@@ -50,11 +51,11 @@ def only_step(env, policy, episodes):
 
 
 if __name__ == "__main__":
-    workload, episodes = sys.argv[1], int(sys.argv[2])
+    workload, episodes = sys.argv[1], int(sys.argv[-1])
     if workload == "frozenlake":
         env, policy = gymnasium.make("FrozenLake-v1", map_name="8x8").unwrapped, uniform
     else:
         env, policy = gymnasium.make("Blackjack-v1", sab=True).unwrapped, stick_20
     random.seed(0)
     env.reset(seed=0)
-    print((only_step if workload == "bare" else predict)(env, policy, episodes))
+    print((only_step if "bare" in sys.argv else predict)(env, policy, episodes))
