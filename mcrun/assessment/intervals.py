@@ -48,7 +48,7 @@ def assess(values: Records, weights: Records, needs: Floats | float, sampled: bo
     value, stderr = averages.means(values), averages.standard_errors(values)
     ess, visits = averages.effective_sizes(weights), values["visits"]
     known = values["w"] != 0
-    withheld = np.select(
+    reason = np.select(
         [
             ~known,
             np.isnan(value),
@@ -59,9 +59,9 @@ def assess(values: Records, weights: Records, needs: Floats | float, sampled: bo
             stderr == 0,
             np.isnan(stderr),
         ],
-        [TRUSTED, *REASONS, "overflow"],
-        TRUSTED,
+        list(range(len(REASONS) + 2)),
     )
+    withheld = np.array([TRUSTED, *REASONS, "overflow"], object)[reason]
     # A small sample's standard error is still a fair summary; one under wild weights is not.
     fair = (withheld == TRUSTED) | ((withheld == "few_episodes") & (ess >= 2))
     stderr = np.where(fair & (stderr > 0), stderr, np.nan)

@@ -53,6 +53,7 @@ class PredictionRun:
                 self.cut += block.cut
                 self.steps += block.steps
                 watch.advance(block.played)
+                del block  # on a large model, each set of tables counts
                 stopped = watch.stop.requested
                 unmarked = self.played > (self.curve[-1][0] if self.curve else 0)
                 if self.played == due or (stopped and unmarked):
@@ -92,6 +93,7 @@ class PredictionRun:
             for earlier, checkpoint in itertools.pairwise([self.played, *inside]):
                 self._learn(so_far, episodes.part(earlier - self.played, checkpoint - self.played))
                 self._mark(so_far, checkpoint)
+            del so_far
         return self._learn(self.learned.blank(), episodes)
 
     def _learn(self, predictor: Predictor, episodes: Episodes) -> Block:

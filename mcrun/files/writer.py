@@ -7,6 +7,7 @@ import polars.selectors as select
 
 from mcrun.files.cells import guarded, unguarded
 
+ROWS_PER_WRITE = 100_000
 KINDS = {"text": pl.String, "integer": pl.Int64, "number": pl.Float64}
 
 Schema = dict[str, str]  # each column's kind
@@ -30,15 +31,16 @@ class TableWriter:
         new = name not in self.schemas
         self.schemas[name] = {column: _kind(dtype) for column, dtype in frame.schema.items()}
         with (self.folder / name).open("ab") as file:
-            if self.extension == "json":
-                records = frame.write_ndjson().rstrip("\n").replace("\n", ",\n")
-                lead = "[\n" if new else ",\n" if records and file.tell() > 2 else ""
-                file.write((lead + records).encode())
-                return
-            if new:
-                header = pl.DataFrame([frame.columns], orient="row")
-                file.write(_csv(header))
-            file.write(_csv(frame))
+            if new and self.extension == "csv":
+                file.write(_csv(pl.DataFrame([frame.columns], orient="row")))
+            elif new:
+                file.write(b"[\n")
+            for rows in frame.iter_slices(ROWS_PER_WRITE):
+                if self.extension == "csv":
+                    file.write(_csv(rows))
+                else:
+                    records = rows.write_ndjson().rstrip("\n").replace("\n", ",\n")
+                    file.write(b",\n" * (file.tell() > len(b"[\n")) + records.encode())
 
     def finish(self) -> None:
         for name in self.schemas if self.extension == "json" else ():
