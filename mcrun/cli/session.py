@@ -96,7 +96,10 @@ def _run(command: str, flags: dict[str, Any]) -> int:
         summary = result.summary
         if flags["plot"] and result.folder and not status:
             watch.begin("Drawing")
-            summary["report"] = str(api.report(result.folder))
+            try:
+                summary["report"] = str(api.report(result.folder))
+            except KeyboardInterrupt:  # the results themselves are written
+                status = INTERRUPTED
 
     if flags["json"]:
         print(json.dumps(summary))

@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 from concurrent.futures import Future
+from multiprocessing import resource_tracker
 from typing import Any, Protocol
 
 from mcrun.sweeps.task import Failure, Task, run_task
@@ -91,6 +92,7 @@ def _ignoring_interrupts(start: Any, *arguments: Any) -> Any:
     """A new process inherits the mask. Ctrl-C reaches it too, but is for this one to handle."""
     if not hasattr(signal, "pthread_sigmask"):
         return start(*arguments)
+    resource_tracker.ensure_running()  # otherwise the first start does it, and clears the mask
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:
         return start(*arguments)
@@ -104,5 +106,6 @@ def _serve(parent: int) -> None:
             time.sleep(0.2)
         os._exit(1)
 
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.dup2(2, 1)  # what a simulator prints is no result
     threading.Thread(target=end_with_parent, daemon=True).start()
