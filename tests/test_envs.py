@@ -189,6 +189,7 @@ def test_a_simulators_truncation_is_a_cut():
     [
         ("7, 0, False, False, {}", "observation 7"),
         ("6, float('nan'), True, False, {}", "finite reward"),
+        ("6, 2e50 * (self.steps == 1), self.steps == 4, False, {}", "finite reward"),
         ("6, 0, True, {}", "terminated, truncated"),
     ],
 )

@@ -76,9 +76,9 @@ class Stepper:
             except (KeyError, TypeError):
                 state = self._state(observation)
         episode = self._steps[self.size : t + 1]
-        size = _complete(episode, self.actor.share, width, epsilon, horizon.counted, after)
-        if not size <= MAX_REWARD:
-            raise self._bad_step(f"the reward {np.abs(episode['reward']).max()}")
+        largest = _complete(episode, self.actor.share, width, epsilon, horizon.counted, after)
+        if not largest <= MAX_REWARD:
+            raise self._bad_step(f"a reward of size {largest}")
         self.size = t + 1
 
     def _bad_step(self, what: str) -> InputError:
@@ -145,13 +145,13 @@ def _key(observation: Any) -> Any:
 def _complete(
     steps: Records, policy: Floats, actions: int, epsilon: float, counted: int, after: int
 ) -> float:
-    """Fill in an episode from its pairs. Returns the mean size of its rewards."""
-    sizes = 0.0
+    """Fill in an episode from its pairs. Returns the size of its largest reward, or NaN."""
+    largest = 0.0
     for t in range(len(steps)):
         step, last = steps[t], t + 1 == len(steps)
         step.state = step.pair // actions
         step.probability = epsilon / actions + (1 - epsilon) * policy[step.pair]
         step.opens, step.counted = t == 0, t < counted
         step.continues, step.after = not last, after if last else GOES_ON
-        sizes += abs(step.reward)
-    return sizes / len(steps)
+        largest = np.maximum(largest, abs(step.reward))
+    return largest
