@@ -9,15 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mcrun.experiment.config import Request, configure
-from mcrun.experiment.options import Options, parse_options
+from mcrun.experiment.options import OPTION_NAMES, Options, parse_options
 from mcrun.watch import Watch
 
 if TYPE_CHECKING:
     from mcrun.experiment.result import Result
 
 File = str | PathLike[str]
-
-_OPTIONS = ("out", "force", "format", "jobs", "trace", "dry_run", "scheduler")
 
 
 def predict(config: File | None = None, **keys: Any) -> "Result":
@@ -65,7 +63,7 @@ def report(folder: File) -> Path:
 
 
 def _call(command: str, config: File | None, keys: dict[str, Any]) -> "Result":
-    options = parse_options(**{key: keys.pop(key) for key in _OPTIONS if key in keys})
+    options = parse_options(**{key: keys.pop(key) for key in OPTION_NAMES if key in keys})
     request = Request() if config is None else Request.from_file(Path(config))
     for key, value in keys.items():
         request = request.override(key, value, "")

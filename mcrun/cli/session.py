@@ -18,7 +18,7 @@ from mcrun import api
 from mcrun.errors import InputError, Interrupted, McrunError, counted, shown
 from mcrun.experiment.config import Request
 from mcrun.experiment.keys import KEYS
-from mcrun.experiment.options import parse_options
+from mcrun.experiment.options import OPTION_NAMES, parse_options
 from mcrun.files import values, yaml_io
 from mcrun.watch import Watch
 
@@ -78,8 +78,8 @@ def run_command(command: str, flags: dict[str, Any]) -> int:
 
 def _run(command: str, flags: dict[str, Any]) -> int:
     request = _request(flags)
-    names = ("out", "force", "format", "jobs", "trace", "dry_run", "scheduler")
-    options = parse_options(write=True, **{name: flags[name] for name in names if name in flags})
+    chosen = {name: flags[name] for name in OPTION_NAMES if name in flags}
+    options = parse_options(write=True, **chosen)
     gates = _gates(flags)
 
     watch, status = Watch(), 0

@@ -8,6 +8,8 @@ from typing import Any
 from mcrun.errors import InputError, shown
 from mcrun.files import values
 
+OPTION_NAMES = ("out", "force", "format", "jobs", "trace", "dry_run", "scheduler")
+
 
 @dataclass(frozen=True)
 class Options:

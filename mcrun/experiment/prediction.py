@@ -39,6 +39,7 @@ class Prediction(Learning):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         self.algorithm, model = plan.config.algorithm, plan.problem.model
+        self.every_visit = (self.config["visit"] or self.algorithm.visit) == "every"
         self.source = Source(plan, self.algorithm.exploring)
         self.target = np.zeros(self.space.pairs) if plan.target is None else plan.target
         # With no model behind the episodes, the weights are judged from the episodes themselves.
@@ -54,8 +55,8 @@ class Prediction(Learning):
             )
 
     def blank(self) -> Predictor:
-        every = (self.config["visit"] or self.algorithm.visit) == "every"
-        return Predictor(self.algorithm, self.space, self.target, self.config["gamma"], every)
+        gamma = self.config["gamma"]
+        return Predictor(self.algorithm, self.space, self.target, gamma, self.every_visit)
 
     def run(self, seed: int, watch: Watch, jobs: int) -> Tables | None:
         transitions = Transitions(self.space) if self.sampled else None

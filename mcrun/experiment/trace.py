@@ -76,7 +76,6 @@ class _PredictionTracer:
         self.job, self.learned = job, job.blank()
 
     def updates(self, steps: Records) -> Iterator[tuple[int, int, Row]]:
-        every = (self.job.config["visit"] or self.job.algorithm.visit) == "every"
         firsts = {field: _first_visits(steps[field]) for field in ("pair", "state")}
         for t in reversed(range(len(steps)) if steps["pair"][0] < self.job.space.pairs else ()):
             rest = steps[t:].copy()
@@ -86,7 +85,7 @@ class _PredictionTracer:
                 index = part.start + int(steps[field][t])
                 average, sample = self.learned.values[index : index + 1], alone.values[[index]]
                 before = averages.means(average)[0]
-                counts = steps["counted"][t] and (every or firsts[field][t])
+                counts = steps["counted"][t] and (self.job.every_visit or firsts[field][t])
                 if counts:
                     averages.merge(average, sample)
                 weight = alone.weights[index]
