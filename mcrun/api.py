@@ -57,6 +57,9 @@ def load(folder: File) -> "Result":
 
 def report(folder: File) -> Path:
     """Draw a results folder. Returns the path of its report.html."""
+    from mcrun.reports.backend import import_matplotlib
+
+    import_matplotlib()
     from mcrun.reports.report import write_report
 
     return write_report(load(folder))

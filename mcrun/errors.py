@@ -13,8 +13,12 @@ class InputError(McrunError, ValueError):
     """Bad input. The message names the file or flag, the cause and the fix."""
 
 
-class SimulatorError(McrunError):
-    """The user's simulator raised an exception. The message shows their line."""
+class UserCodeError(McrunError):
+    """The user's own Python raised an exception. The message shows their line."""
+
+
+class SimulatorError(UserCodeError):
+    """The exception came from a simulator."""
 
 
 class Interrupted(KeyboardInterrupt):

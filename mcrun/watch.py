@@ -13,17 +13,25 @@ Item = TypeVar("Item")
 Output = TypeVar("Output")
 
 
+class Stopped(BaseException):
+    """Raised into work that a stop abandons."""
+
+
 class Stop:
     """A flag that tight loops can read. A part of a job stops with it, but can also stop alone."""
 
     def __init__(self) -> None:
         self.requested = False
+        self.abandons = False  # whether the work under way is better dropped than waited for
         self._parts: WeakSet[Stop] = WeakSet()
 
     def request(self) -> None:
         self.requested = True
         for part in self._parts:
             part.request()
+
+    def is_abandoning(self) -> bool:
+        return self.abandons or any(part.is_abandoning() for part in self._parts)
 
     def part(self) -> "Stop":
         part = Stop()
@@ -62,6 +70,8 @@ class Watch:
             self.stop.request()
             if impatient or not self.has_results:
                 raise KeyboardInterrupt
+            if self.stop.is_abandoning():
+                raise Stopped
 
         ours = (
             threading.current_thread() is threading.main_thread()

@@ -8,16 +8,16 @@ from helpers import ROOT
 
 import mcrun
 from mcrun.algorithms.registry import ALGORITHMS
-from mcrun.jit import KERNEL_PACKAGES
+from mcrun.kernel_cache import KERNEL_PACKAGES
 
 LAYERS = ["cli", "api", "reports", "sweeps", "experiment", "envs", "assessment", "algorithms"]
-LAYERS += ["episodes", "mdp", "files"]
+LAYERS += ["episodes", "mdp", "user_code", "files"]
 
 
 def imports():
     """Each source file's top-level name, with every mcrun module that it imports."""
     package = ROOT / "mcrun"
-    for path in [*package.glob("*/*.py"), package / "api.py"]:
+    for path in [*package.glob("*/**/*.py"), package / "api.py"]:
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("mcrun."):
                 yield path.relative_to(package).parts[0].removesuffix(".py"), node.module

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shlex
 import shutil
 import signal
 import subprocess
@@ -178,3 +179,40 @@ def test_it_runs_with_nowhere_to_cache():
     done = cli("solve", NUMBA_CACHE_DIR=write("file", "") + "/cache")
     assert "-0.04311" in done.stdout
     assert "NUMBA_CACHE_DIR" in done.stderr
+
+
+@pytest.mark.parametrize("damage", [lambda content: content[:-9], lambda content: content[::-1]])
+def test_a_damaged_cache_costs_only_a_compilation(damage, tmp_path):
+    cache = {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    first = cli("solve", **cache)
+    kernels = list(Path("cache").rglob("*.kernel"))
+    for kernel in kernels:
+        kernel.write_bytes(damage(kernel.read_bytes()))
+    kernels[0].unlink()
+    kernels[0].mkdir()  # it can be neither read nor written
+    again = cli("solve", **cache)
+    assert "Compiling" in again.stderr
+    assert again.stdout == first.stdout
+
+
+@pytest.mark.parametrize("form", [["--json"], []])
+@pytest.mark.parametrize(
+    ("redirection", "passing"),
+    [("| true", 0), ("2>&1 | true", 0), (">&- 2>&-", 0), (">/dev/full", 1)],
+)
+def test_the_exit_status_does_not_depend_on_the_reader(form, redirection, passing):
+    for limit, status in (("0", 3), ("9", passing)):
+        command = shlex.join([*MCRUN, "control", "--episodes=1000", "--max-regret", limit, *form])
+        script = f"{command} {redirection}; exit ${{PIPESTATUS[0]}}"
+        done = subprocess.run(["bash", "-c", script], capture_output=True, text=True)
+        assert done.returncode == status
+        assert "Traceback" not in done.stderr
+        assert "Exception" not in done.stderr
+
+
+def test_figures_draw_whatever_matplotlibs_settings():
+    settings = write("matplotlibrc", "text.usetex: True\nbackend: TkAgg\nfont.size: 90")
+    cli("solve", "--plot", "--out", "odd", MPLBACKEND="inline", MATPLOTLIBRC=settings)
+    Path(settings).unlink()
+    cli("solve", "--plot", "--out", "plain")
+    assert Path("odd/values.png").read_bytes() == Path("plain/values.png").read_bytes()

@@ -39,6 +39,7 @@ BOMB = "a0: &a0 [x, x, x, x]\n" + "".join(
         ("max_steps: 5\nmax-steps: 6", ["line 2", "twice"]),
         ("env: [unclosed", ["valid YAML"]),
         ("env:\n\tname: x", ["line 2", "valid YAML"]),
+        ("# nothing yet\n", ["is empty"]),
         ("- a list", ["key: value"]),
         ("seed: 1\n---\nseed: 2", ["second document"]),
         ("env: !!python/object/apply:os.getcwd []", ["tag"]),
@@ -112,3 +113,8 @@ def test_paths_are_relative_to_their_config_also_once_saved(monkeypatch):
     Path("project").rename("moved")
     monkeypatch.chdir("moved/data")
     assert mcrun.predict("../out/config.yaml").values["state", "value"].rows() == [("1e3", 7)]
+
+
+def test_yaml_merges_a_list_of_mappings_and_the_first_wins():
+    text = "sweep: {env: [&a {name: random-walk, size: 3}, {<<: [{size: 1}, *a]}]}\ncommand: solve"
+    assert mcrun.sweep(write("c.yaml", text), jobs=1).sweep["env"][1].count("size: 1") == 1

@@ -94,7 +94,7 @@ def test_a_files_own_column_names():
         ("m.csv", CLEAN.replace("007,NA", '"007,NA'), ["row 4", "never closed"]),
         ("m.csv", HEADER.replace(",", ";") + "A;x;;1;1.200\n", ["row 2", "'1.200'", "thousands"]),
         ("m.csv", HEADER + 'A,x,,1,"1,200"\n', ["row 2", "'1,200'", "thousands"]),
-        ("m.csv", bytes(range(256)) * 9, ["no column"]),
+        ("m.csv", bytes(range(256)) * 9, ["UTF-8"]),
         ("m.xlsx", CLEAN, ["isn't an .xlsx"]),
         ("m.parquet", CLEAN, ["isn't a Parquet"]),
         ("m.jsonl", '{"state": 1}\n{"state": \n', ["line 2", "valid JSON"]),

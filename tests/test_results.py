@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, refusal, spawn, summary_of, tables_in, write
+from helpers import ROOT, refusal, spawn, summary_of, tables_in, wait_for, write
 
 import mcrun
 from mcrun.api import run
@@ -167,3 +167,16 @@ def test_a_stopped_run_with_force_loses_neither_result():
         run("predict", Request(), Options(out=Path("out"), force=True), StopsEarly())
     assert mcrun.load("out").summary["command"] == "solve"
     assert mcrun.load(caught.value.result.summary["out"]).values["visits"].sum() > 0
+
+
+def test_a_later_run_clears_the_draft_of_a_killed_one_but_not_of_a_running_one():
+    command = spawn("predict", "--episodes", "1e12", "--jobs", 1)
+    try:
+        wait_for(lambda: list(Path().glob("results/.mcrun-*/")))
+        summary_of("solve")
+        assert len(list(Path().glob("results/.mcrun-*"))) == 1
+    finally:
+        command.kill()
+        command.communicate()
+    summary_of("solve")
+    assert not list(Path().glob("results/.mcrun-*"))

@@ -1,5 +1,8 @@
 """The exact solver against published figures, closed forms and QuantEcon."""
 
+from fractions import Fraction
+from itertools import product
+
 import numpy as np
 import polars as pl
 import pytest
@@ -149,3 +152,55 @@ def test_a_huge_penalty_in_an_unrelated_state_changes_nothing():
         file.write("ruin,pay,0,1,-1e16\n")
     after = mcrun.solve(env="random.csv", gamma=0.95).values["value"].to_numpy()
     assert after[:-1] == pytest.approx(before, rel=1e-9)
+
+
+def exact_values(rows, choice, gamma):
+    """A policy's values in fractions, by Gauss-Jordan elimination."""
+    size = len(choice)
+    system = [[Fraction(i == j) for j in range(size + 1)] for i in range(size)]
+    for state, action, following, chance, reward in rows:
+        if choice[state] == action:
+            system[state][size] += Fraction(chance) * Fraction(reward)
+            if following is not None:
+                system[state][following] -= Fraction(gamma) * Fraction(chance)
+    for i, pivot in enumerate(system):
+        pivot[:] = [entry / pivot[i] for entry in pivot]
+        for other in system:
+            if other is not pivot:
+                other[:] = [a - other[i] * b for a, b in zip(other, pivot, strict=True)]
+    return [row[size] for row in system]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_rewards_of_very_different_sizes_against_exact_fractions(seed):
+    """The best of all policies in each state is the optimum. Most actions carry a penalty."""
+    random, states, gamma = np.random.default_rng(seed), 4, [0.5, 0.96875, 1][seed % 3]
+    rows = []
+    for state, action in product(range(states), range(3)):
+        size = [1e-6, 1.0, 1e3][seed // 20] if random.random() < 0.5 else 1.0
+        for following, chance in zip(
+            [None, *random.integers(states, size=2).tolist()], (0.125, 0.25, 0.625), strict=True
+        ):
+            penalty = -(10.0 ** random.integers(9, 16)) * (action == 2 or random.random() < 0.15)
+            rows.append([state, action, following, chance, penalty or size * random.normal()])
+    policies = {c: exact_values(rows, c, gamma) for c in product(range(3), repeat=states)}
+    best = [float(max(values)) for values in zip(*policies.values(), strict=True)]
+
+    keys = {"env": {"transitions": rows}, "gamma": gamma}
+    solved = mcrun.solve(**keys)
+    assert solved.values["value"].to_list() == pytest.approx(best, rel=1e-10, abs=0)
+    chosen = tuple(solved.policy["action"].cast(int))
+    assert list(map(float, policies[chosen])) == pytest.approx(best, rel=1e-10, abs=0)
+    for state, action in mcrun.control(**keys, episodes=1).optimal.cast(int).rows():
+        value = policies[*chosen[:state], action, *chosen[state + 1 :]][state]
+        assert float(value) == pytest.approx(best[state], rel=1e-6, abs=0)
+
+
+def test_penalties_in_most_rows_do_not_blur_a_large_model():
+    """Three thousand states are solved by iteration. Nothing leads to those with the penalties."""
+    random_model(7, 3000, 2, 4)
+    before = mcrun.solve(env="random.csv", gamma=0.95).values["value"].to_numpy()
+    with open("random.csv", "a") as file:
+        file.writelines(f"ruin {n},pay,{n % 3000},1,-1e15\n" for n in range(30_000))
+    after = mcrun.solve(env="random.csv", gamma=0.95).values["value"].to_numpy()
+    assert after[:3000] == pytest.approx(before, rel=1e-9)

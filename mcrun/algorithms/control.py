@@ -142,10 +142,10 @@ def improve(agent: Agent, state: int) -> None:
         Q = estimates[pair].Q
         best, second = max(best, Q), max(second, min(best, Q))
     for pair in pairs:
-        ties += best == estimates[pair].Q
+        ties += greedy.allowed[pair] & (best == estimates[pair].Q)
     for pair in pairs:
         greedy.share[pair] = 0.0
-        if best == estimates[pair].Q:
+        if greedy.allowed[pair] and best == estimates[pair].Q:
             greedy.share[pair] = 1 / ties
             greedy.sure[state] = pair if ties == 1 else greedy.undecided
     agent.rival[state] = second if ties == 1 else np.inf

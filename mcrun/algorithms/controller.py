@@ -8,8 +8,9 @@ import numpy as np
 from mcrun.algorithms import schedule
 from mcrun.algorithms.control import ESTIMATE, Agent
 from mcrun.algorithms.registry import Algorithm
-from mcrun.arrays import Bools, Floats, Ints, Records
-from mcrun.episodes.acting import actor_for
+from mcrun.arrays import Bools, Floats, Records
+from mcrun.episodes.acting import Actor, actor_for
+from mcrun.episodes.masks import restrict
 from mcrun.episodes.steps import STEP, Horizon
 from mcrun.episodes.world import World
 from mcrun.jit import kernel
@@ -101,6 +102,11 @@ class Controller:
         """Learn from whole episodes. Their `counted` flags are used up."""
         schedule.learn_episodes(self._method, self.agent, self._schedule, self._progress, steps)
 
+    def restrict(self, state: int, allowed: Bools) -> None:
+        """A simulator has shown which of a state's actions it allows."""
+        restrict(self.space, self.agent.greedy, state, allowed)
+        self.estimates["Q"][self.space.first_pair[state] + np.flatnonzero(~allowed)] = -np.inf
+
     def conclude(self) -> Conclusion:
         space, settings = self.space, self.settings
         result = Conclusion(np.empty(space.pairs), np.empty(space.states), np.empty(space.pairs))
@@ -108,7 +114,7 @@ class Controller:
         epsilon = 0.0 if settings.algorithm.off_policy else float(self.now["epsilon"])
         if self.now["episodes"] == settings.episodes:
             epsilon = epsilon and settings.epsilon[1]
-        _conclude(self.estimates, space.first_pair, epsilon, result)
+        _conclude(self.estimates, self.agent.greedy, epsilon, result)
         if 0 < self.now["rounds"] < settings.rounds:  # the round's estimates are still young
             return result._replace(policy=self.agent.greedy.share[:-1].copy())
         return result
@@ -128,18 +134,20 @@ class Controller:
 
 
 @kernel
-def _conclude(estimates: Records, first_pair: Ints, epsilon: float, result: Conclusion) -> None:
+def _conclude(estimates: Records, actor: Actor, epsilon: float, result: Conclusion) -> None:
     """Greedy among the tried actions, and uniform where none was tried."""
+    first_pair = actor.first_pair
     for state in range(len(first_pair) - 1):
         pairs = range(first_pair[state], first_pair[state + 1])
-        best, total, tried, ties = -np.inf, 0.0, 0, 0
+        best, total, tried, ties, choices = -np.inf, 0.0, 0, 0, 0
         for pair in pairs:
             value = estimates[pair].Q if estimates[pair].visits else np.nan
             result.action_values[pair] = value
+            choices += actor.allowed[pair]
             if not np.isnan(value):
                 ties = 1 if value > best else ties + (value == best)
                 best, total, tried = max(best, value), total + value, tried + 1
         for pair in pairs:
             greedy = result.action_values[pair] == best
-            result.policy[pair] = greedy / ties if tried else 1 / len(pairs)
+            result.policy[pair] = greedy / ties if tried else actor.allowed[pair] / choices
         result.values[state] = (1 - epsilon) * best + epsilon * total / tried if tried else np.nan

@@ -9,6 +9,7 @@ import numpy as np
 from mcrun.algorithms import averages, prediction
 from mcrun.algorithms.registry import Algorithm
 from mcrun.arrays import Floats, Ints, Records
+from mcrun.episodes.acting import actor_for
 from mcrun.episodes.steps import Episodes
 from mcrun.jit import kernel
 from mcrun.mdp.space import Space
@@ -31,7 +32,8 @@ class Predictor:
         self.pairs = slice(self.states.stop + 1, self.states.stop + 1 + space.pairs)
         self._kernel = getattr(prediction, algorithm.kernel)
         self._separate_weights = algorithm.off_policy and not algorithm.weighted
-        self._rules = np.append(target, 1.0), float(gamma), every_visit, algorithm.weighted
+        self.target = actor_for(space, target)
+        self._rules = self.target.share, float(gamma), every_visit, algorithm.weighted
         self._plain = not (algorithm.weighted or every_visit)
         self._clear()
 

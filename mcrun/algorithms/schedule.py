@@ -24,6 +24,7 @@ PROGRESS = np.dtype(
         ("episodes", np.int64),
         ("steps", np.int64),
         ("cut", np.int64),
+        ("truncated", np.int64),  # by a simulator, which control takes as the problem's end
         ("faded", np.int64),
         ("unended_steps", np.int64),
         ("squared_lengths", np.int64),  # of the episodes that ended

@@ -12,7 +12,9 @@ import typer
 
 from mcrun.algorithms.registry import ALGORITHMS
 from mcrun.cli import session
+from mcrun.cli.streams import guard_streams
 from mcrun.experiment.keys import COMMAND_KEYS, KEYS
+from mcrun.files import values
 from mcrun.version import __version__
 
 app = typer.Typer(
@@ -152,14 +154,27 @@ def _options(
     pass
 
 
+def _with_bare_switches(arguments: list[str]) -> list[str]:
+    """A key that is true or false may stand alone as a flag, and then is true."""
+    switches = [f"--{name}" for name, key in KEYS.items() if key.parse is values.truth]
+    return [
+        f"{word}=true" if word in switches and following.lower() not in values.TRUTHS else word
+        for word, following in zip(arguments, [*arguments[1:], ""], strict=False)
+    ]
+
+
 def main() -> None:
     # mcrun has its own threads, and a sum split over BLAS's would round by the number of cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    stdout = guard_streams()
     # Importing Numba makes many objects and no garbage; collecting takes a fifth of a short run.
     gc.set_threshold(200_000)
     try:
-        app(prog_name="mcrun")
+        app(_with_bare_switches(sys.argv[1:]), prog_name="mcrun")
+    except SystemExit as ending:
+        stdout.flush()
+        if stdout.failure:
+            session.say("error", f"can't write the output: {stdout.failure.strerror}.")
+        sys.exit(ending.code or (session.FAILED if stdout.failure else 0))
     finally:
         gc.freeze()

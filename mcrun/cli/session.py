@@ -46,12 +46,7 @@ class _Notes(logging.Handler):
 
 def exit_status(work: Callable[[], int]) -> int:
     try:
-        status = work()
-        sys.stdout.flush()
-        return status
-    except BrokenPipeError:  # the reader has seen enough, as with `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+        return work()
     except McrunError as error:
         say("error", error)
         return BAD_INPUT if isinstance(error, InputError) else FAILED
@@ -108,6 +103,8 @@ def _run(command: str, flags: dict[str, Any]) -> int:
 
         views.show(result, trace_only=flags["json"] or flags["quiet"], to_stderr=flags["json"])
     sys.stdout.flush()
+    for note in () if flags["quiet"] else summary["notes"][:MOST_WARNINGS]:
+        say("note", note)
     for warning in summary["warnings"][:MOST_WARNINGS]:
         say("warning", warning)
     if len(summary["warnings"]) > MOST_WARNINGS:

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from mcrun.envs.problem import Problem
-from mcrun.envs.registry import ENVIRONMENTS, GYM, Function
+from mcrun.envs.registry import ENVIRONMENTS, GYM
 from mcrun.files.inputs import Inputs
+from mcrun.files.values import Function
 
 
 def build_problem(env: Mapping[str, Any], inputs: Inputs, columns: Mapping[str, Any]) -> Problem:
@@ -24,7 +25,7 @@ def build_problem(env: Mapping[str, Any], inputs: Inputs, columns: Mapping[str, 
     if name.startswith(GYM):
         from mcrun.envs import gym
 
-        return gym.registered(name.removeprefix(GYM), parameters)
+        return gym.registered(name.removeprefix(GYM), parameters, inputs)
 
     from mcrun.envs.maps import read_drawing
 

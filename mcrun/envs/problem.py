@@ -27,3 +27,5 @@ class Problem:
     layout: dict[str, Any] = field(default_factory=dict)
     trajectories: Callable[[Floats], list[dict[str, Any]]] | None = None  # of a policy, as rows
     sources: tuple[Path, ...] = ()  # the user's modules that a simulator imports
+    digests: dict[Path | str, str] = field(default_factory=dict)  # of what else it depends on
+    notes: tuple[str, ...] = ()  # on how the user's input was read

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from mcrun.errors import InputError, shown
 from mcrun.files import values
-from mcrun.files.values import Parser, Text, number, whole_number
+from mcrun.files.values import Function, Parser, function_in, number, whole_number
 
 GYM = "gym:"
 TRACKS = ("bend", "hook")
@@ -93,20 +93,6 @@ OWN_PROBLEMS = {
 }
 
 
-class Function(NamedTuple):
-    """A function in a user's file."""
-
-    file: Path
-    name: str
-
-
-def function_in(text: Any) -> Function | None:
-    """The function that `sim.py:make_env` names."""
-    if match := re.fullmatch(r"(.+\.py):(\w+)", str(text), re.IGNORECASE):
-        return Function(values.path(Text.at(match[1], getattr(text, "base", Path()))), match[2])
-    return None
-
-
 def parse_env(value: Any) -> dict[str, Any]:
     """The `env` key as a mapping with `name`, `file` or `transitions`, and every parameter."""
     given = dict(value) if isinstance(value, Mapping) else {"name": value}
@@ -140,13 +126,13 @@ def _transitions(rows: Any) -> list[dict[str, str]]:
     columns = ("state", "action", "next_state", "probability", "reward")
     if not isinstance(rows, list | tuple) or not rows:
         raise InputError(f"`transitions` must be a list of rows, each [{', '.join(columns)}].")
-    parsers = dict.fromkeys((*columns, "cost"), values.label)
+    parsers = dict.fromkeys((*columns, "cost", "done"), values.label)
     records = []
     for index, row in enumerate(rows, 1):
         with values.about(f"transitions, row {index}"):
             if isinstance(row, list | tuple) and len(row) == len(columns):
                 row = dict(zip(columns, row, strict=True))
-            elif isinstance(row, Mapping) and "next_state" not in row:
+            elif isinstance(row, Mapping) and not {"next_state", "done"} & row.keys():
                 raise InputError("`next_state` is missing. Use null to end the episode.")
             records.append({"next_state": "", **values.fields(row, parsers)})
     return records

@@ -6,95 +6,154 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from mcrun.arrays import Ints, offsets_of, totals
+from mcrun.arrays import Bools, Floats, Ints, offsets_of, totals
 from mcrun.envs.problem import Problem
+from mcrun.episodes import lookup
 from mcrun.errors import InputError, shown, suggest
+from mcrun.files.columns import DONE, Column, OwnNames, named, next_state_columns, state_columns
 from mcrun.files.inputs import Inputs
-from mcrun.files.table import Column, Table, named, read_table, records_table
+from mcrun.files.probabilities import check_sums
+from mcrun.files.table import Table, read_table, records_table
 from mcrun.mdp.model import END, Start, from_rows
 from mcrun.mdp.space import Space, check_size
 
 MAX_ROWS = 10_000_000
 MAX_BYTES = 500_000_000
-SUM_TOLERANCE = 1.000001e-5
-
-COLUMNS = (
-    Column("state", "label"),
-    Column("action", "label"),
-    Column("next_state", "label"),
-    Column("probability", "number"),
-    Column("reward", "number", optional=True),
-    Column("cost", "number", optional=True),
-)
 
 
-def read_model(env: Mapping[str, Any], inputs: Inputs, own_names: Mapping[str, Any]) -> Problem:
+def read_model(env: Mapping[str, Any], inputs: Inputs, own_names: OwnNames) -> Problem:
+    own_names = own_names if "file" in env else {}
+    own_state = own_names.get("state")
+    names = lookup.state_names(own_state if isinstance(own_state, list) else None)
+    state = state_columns(names, own_state)
+    following = next_state_columns(state, own_names.get("next_state"))
+    payments = [name for name in ("reward", "cost") if name in own_names] or ["reward", "cost"]
+    others = [Column("action", "label"), Column("probability", "number"), DONE]
+    others += [
+        Column(f"#{name}", "limit", True, (own_names.get(name, name), name)) for name in payments
+    ]
+    columns = [*state, *following, *named(others, own_names)]
     if "file" in env:
         inputs.read(env["file"], MAX_BYTES)
-        table = read_table(inputs, env["file"], named(COLUMNS, own_names), MAX_ROWS)
+        table = read_table(inputs, env["file"], columns, MAX_ROWS)
     else:
-        table = records_table("transitions", env["transitions"], COLUMNS)
-    if ("reward" in table) == ("cost" in table):
-        raise InputError(
-            f"{table.sheet.name} needs either a `reward` or a `cost` column, not both."
-        )
-    payment = "reward" if "reward" in table else "cost"
-    table.require("state", "action", "probability", payment)
-    table = _without_terminal_rows(table, env.get("terminal", []), payment)
-    probability = table.array("probability")
-    table.refuse((probability < 0) | (probability > 1), "Use one from 0 to 1.", "probability")
+        table = records_table("transitions", env["transitions"], columns)
+    return _problem(table, names, [column.name for column in following], env.get("terminal", []))
 
-    state, names = table.labels("state")
+
+def _problem(table: Table, names: list[str], following: list[str], terminal: list[str]) -> Problem:
+    table.require(*names, "action")
+    table = table.having(pl.Series("#reward", _rewards(table)))
+    table = table.where(_available(table, names))
+    ends = table.flags("done", False) | _is_terminal(table, following, terminal)
+    table, ends = _without_terminal_rows(table, names, following, terminal, ends)
+
+    state, firsts = table.distinct(names)
     action, actions = table.labels("action")
     pairs, pair = np.unique(state * len(actions) + action, return_inverse=True)
     check_size(len(pairs))
+    labels = table.frame.select(names)[firsts].cast(pl.String)
     space = Space(
-        {"state": np.array(names.to_list(), object)},
+        {name: np.array(labels[name].to_list(), object) for name in names},
         tuple(actions),
-        offsets_of(pairs // len(actions), len(names)),
+        offsets_of(pairs // len(actions), len(firsts)),
         pairs % len(actions),
     )
-    sums = totals(pair, probability, space.pairs)
-    if len(wrong := np.flatnonzero(np.abs(sums[pair] - 1) > SUM_TOLERANCE)):
-        raise table.error(
-            wrong[0],
-            f"the probabilities of {space.name_pair(pair[wrong[0]])} sum to "
-            f"{sums[pair[wrong[0]]]:.10g}. Make them sum to 1.",
+    notes = check_sums(table, pair, lambda pair: f"the probabilities of {space.name_pair(pair)}")
+    model = from_rows(
+        space,
+        pair,
+        table.array("probability"),
+        _next_states(table, space, following, ends),
+        table.array("#reward"),
+        Start(np.full(space.states, 1 / space.states)),
+    )
+    return Problem(space, model, notes=tuple(notes))
+
+
+def _rewards(table: Table) -> Floats:
+    if ("#reward" in table) == ("#cost" in table):
+        raise InputError(
+            f"{table.sheet.name} needs either a `reward` or a `cost` column, not both. Say which "
+            "counts with the key `columns`, as in {reward: reward} or {cost: cost}."
         )
-    reward = table.array(payment) if payment == "reward" else 0.0 - table.array(payment)
-    next_state = _next_states(table, names, env.get("terminal", []))
-    start = Start(np.full(space.states, 1 / space.states))
-    return Problem(space, from_rows(space, pair, probability, next_state, reward, start))
+    payment = "#reward" if "#reward" in table else "#cost"
+    table.require(payment)
+    reward: Floats = table.array(payment) if payment == "#reward" else 0.0 - table.array(payment)
+    table.refuse(reward == np.inf, "No policy has a value beside an infinite gain.", payment)
+    return reward
 
 
-def _without_terminal_rows(table: Table, terminal: list[str], payment: str) -> Table:
-    """Textbooks write an ending as a state that loops and pays 0. Those rows say nothing."""
-    state, following = (table.frame[name].cast(pl.String) for name in ("state", "next_state"))
-    for name in terminal:
-        if not ((following == name).any() or (state == name).any()):
-            advice = suggest(name, following.drop_nulls().unique(maintain_order=True))
-            raise InputError(f"terminal: {table.sheet.name} has no state {shown(name)}. {advice}")
-    ended = state.is_in(terminal)
+def _available(table: Table, names: list[str]) -> Bools:
+    """A reward of minus infinity marks an action that its state doesn't have."""
+    barred: Bools = table.array("#reward") == -np.inf
+    if not barred.any():
+        return ~barred
+    (state, states), (pair, pairs) = table.distinct(names), table.distinct([*names, "action"])
+    possible = table.frame["probability"].fill_null(0).to_numpy() > 0
+    # An outcome that can't happen bars nothing, unless the action has no others.
+    unavailable = totals(pair, barred & possible, len(pairs)) > 0
+    unavailable |= (totals(pair, possible, len(pairs)) == 0) & (
+        totals(pair, barred, len(pairs)) > 0
+    )
+    keep = ~unavailable[pair] & ~barred
     table.refuse(
-        ended & ((table.frame[payment] != 0) | ~following.is_in(terminal).fill_null(True)),
+        (totals(state, keep, len(states)) == 0)[state],
+        "All of its actions have a reward of -inf. Give it one that is available, or remove it.",
+        *names,
+    )
+    return np.asarray(keep)
+
+
+def _is_terminal(table: Table, columns: list[str], terminal: list[str]) -> Bools:
+    if not terminal:
+        return np.zeros(table.frame.height, np.bool_)
+    if len(columns) > 1:
+        raise InputError("terminal: with several state columns, mark endings in a column `done`.")
+    numbers, labels = table.labels(columns[0])
+    return lookup.match(pl.DataFrame([terminal]), labels.to_frame())[numbers] > lookup.MISSING
+
+
+def _without_terminal_rows(
+    table: Table, names: list[str], following: list[str], terminal: list[str], ends: Bools
+) -> tuple[Table, Bools]:
+    """Textbooks write an ending as a state that loops and pays 0. Those rows say nothing."""
+    if not terminal:
+        return table, ends
+    labels = pl.concat([table.labels(column)[1] for column in (following[0], names[0])])
+    found = lookup.match(labels.to_frame(), pl.DataFrame([terminal]))
+    if len(unknown := np.flatnonzero(found == lookup.MISSING)):
+        name = terminal[unknown[0]]
+        advice = suggest(name, labels.drop_nulls())
+        raise InputError(f"terminal: {table.sheet.name} has no state {shown(name)}. {advice}")
+    ended = _is_terminal(table, names, terminal)
+    table.refuse(
+        ended & ((table.array("#reward") != 0) | ~(ends | table.missing(following[0]))),
         "It is listed in `terminal`, but this row goes on or pays. Remove one of the two.",
-        "state",
+        *names,
     )
     if ended.all():
         raise InputError(f"terminal: every state of {table.sheet.name} is listed. Leave one out.")
-    return table.where(~ended.to_numpy())
+    return table.where(~ended), ends[~ended]
 
 
-def _next_states(table: Table, names: pl.Series, terminal: list[str]) -> Ints:
-    following = table.frame["next_state"].cast(pl.String)
-    numbers = following.replace_strict(names, np.arange(len(names)), default=END).fill_null(END)
-    unknown = (numbers == END) & following.is_not_null() & ~following.is_in(terminal)
+def _next_states(table: Table, space: Space, columns: list[str], ends: Bools) -> Ints:
+    """An empty cell ends the episode, and so does a mark such as NA that is no state's name."""
+    states = lookup.find_states(space, table, columns)
+    blank = (states == lookup.MISSING) & np.all([table.missing(name) for name in columns], axis=0)
+    table.refuse(
+        blank & ~table.flags("done", True),
+        "The episode isn't done, so name the state that follows.",
+        *columns,
+        "done",
+    )
+    unknown = (states == lookup.MISSING) & ~blank & ~ends & (table.array("probability") > 0)
     if unknown.any():
-        row = int(np.argmax(unknown.to_numpy()))
+        row = int(unknown.argmax())
         raise table.error(
             row,
-            f"No row has that state. {suggest(following[row], names)} If it ends the episode, "
-            "leave the cell empty or list it in `terminal`.",
-            "next_state",
+            f"No row has that state. {lookup.advise(space, table, row, columns)} If it ends the "
+            "episode, leave the cell empty or list it in `terminal`.",
+            *columns,
         )
-    return numbers.to_numpy().astype(np.int64)
+    return np.where(blank | ends, END, states)

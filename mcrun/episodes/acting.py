@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcrun.arrays import Floats, Ints
+from mcrun.arrays import Bools, Floats, Ints
 from mcrun.jit import inline
 from mcrun.mdp.space import Space
 
@@ -16,13 +16,16 @@ class Actor(NamedTuple):
     share: Floats  # [pairs + 1]: the policy
     sure: Ints  # [states + 1]: the pair that has the whole share, or `undecided`
     undecided: int  # the number of pairs
+    allowed: Bools  # [pairs]: false once a simulator's mask has ruled a pair out
 
 
 def actor_for(space: Space, policy: Floats) -> Actor:
     sure = np.full(space.states + 1, space.pairs)
     certain = np.flatnonzero(policy == 1)
     sure[space.pair_state[certain]] = certain
-    return Actor(space.first_pair, np.append(policy, 1.0), sure, space.pairs)
+    return Actor(
+        space.first_pair, np.append(policy, 1.0), sure, space.pairs, np.ones(space.pairs, np.bool_)
+    )
 
 
 @inline

@@ -1,33 +1,31 @@
 """Matching the labels in a user's table to the states and actions of a problem."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
 
 from mcrun.arrays import Ints
-from mcrun.errors import InputError, suggest
+from mcrun.errors import InputError, shown, suggest
 from mcrun.files import cells
-from mcrun.files.table import Column, Table
+from mcrun.files.table import Table
 from mcrun.mdp.space import Space
 
 MISSING = -1
+# A state's column stands beside these in logs and results.
+RESERVED = (
+    *("seed", "episode", "step", "action", "probability", "reward", "done", "truncated"),
+    *("counted", "candidate", "value", "stderr", "ci_low", "ci_high", "visits", "ess", "exact"),
+)
 
 
-def state_columns(names: Sequence[str], own_names: Mapping[str, Any]) -> list[Column]:
-    """The state columns, looked for under the user's own names first."""
-    own = own_names.get("state", names)
-    own = [own] if isinstance(own, str) else own
-    if len(own) != len(names):
-        raise InputError(
-            f"columns: `state` needs one name for each of the environment's: {', '.join(names)}."
-        )
-    also = ("state",) if len(names) == 1 else ()
-    return [
-        Column(name, "label", headers=(theirs, name, *also))
-        for name, theirs in zip(names, own, strict=True)
-    ]
+def state_names(own: str | Sequence[str] | None) -> list[str]:
+    """The state columns of a problem that a file defines."""
+    names = [own] if isinstance(own, str) else list(own or ["state"])
+    for name in names:
+        if name in RESERVED:
+            raise InputError(f"mcrun has its own column {shown(name)}. Rename the state's.")
+    return names
 
 
 def label_frame(space: Space) -> pl.DataFrame:
@@ -40,14 +38,30 @@ def label_frame(space: Space) -> pl.DataFrame:
     )
 
 
-def find_states(space: Space, table: Table) -> Ints:
-    """Each row's state, or MISSING."""
-    known, names = label_frame(space), list(space.columns)
-    number, rows = table.distinct(names)
-    typed = table.frame.select(names)[rows].cast(pl.String)
-    typed = typed.with_columns(_whole(name) for name in names if known[name].dtype != pl.String)
-    found = typed.join(known.with_row_index("#state"), names, "left", maintain_order="left")
-    return found["#state"].cast(pl.Int64).fill_null(MISSING).to_numpy()[number]
+def match(known: pl.DataFrame, typed: pl.DataFrame) -> Ints:
+    """For each row of `typed`, the row of `known` that it spells, or MISSING."""
+    ours, theirs = {}, {}
+    for index, (column, given) in enumerate(zip(known, typed, strict=True)):
+        numbered = column.dtype.is_integer()
+        ours[str(index)] = column if numbered else cells.spellings(column)
+        theirs[str(index)] = _whole(given) if numbered else cells.spellings(given)
+    rows = pl.DataFrame(ours).with_row_index("#row").unique(list(ours), keep="first")
+    found = pl.DataFrame(theirs).join(rows, list(ours), "left", maintain_order="left")
+    return found["#row"].cast(pl.Int64).fill_null(MISSING).to_numpy()
+
+
+def find_states(space: Space, table: Table, columns: Sequence[str] = ()) -> Ints:
+    """Each row's state, or MISSING. `columns` hold it, if not those that the space names."""
+    columns = list(columns or space.columns)
+    number, rows = table.distinct(columns)
+    return match(label_frame(space), table.frame.select(columns)[rows])[number]
+
+
+def find_actions(actions: Sequence[str], labels: pl.Series) -> Ints:
+    """Each label's place among the actions, or MISSING. The action `1 0` may be written (1, 0)."""
+    known = pl.Series([*actions, *(f"[{action}]" for action in actions)], dtype=pl.String)
+    found = match(known.to_frame(), labels.to_frame())
+    return np.where(found == MISSING, MISSING, found % len(actions))
 
 
 def known_states(space: Space, table: Table) -> Ints:
@@ -55,24 +69,26 @@ def known_states(space: Space, table: Table) -> Ints:
     table.require(*space.columns)
     states = find_states(space, table)
     if len(unknown := np.flatnonzero(states == MISSING)):
-        name, labels = next(iter(space.columns.items()))
-        advice = f"One that it has is {space.name_state(0)}."
-        if labels.dtype == object and len(space.columns) == 1:
-            advice = suggest(table.frame[name][int(unknown[0])], labels)
+        advice = advise(space, table, unknown[0], list(space.columns))
         raise table.error(unknown[0], f"The problem has no such state. {advice}", *space.columns)
     return states
+
+
+def advise(space: Space, table: Table, row: int, columns: Sequence[str]) -> str:
+    """What a row that names no state may have meant."""
+    labels, *others = space.columns.values()
+    if labels.dtype == object and not others:
+        return suggest(table.frame[columns[0]][int(row)], labels)
+    return f"One that it has is {space.name_state(0)}."
 
 
 def known_pairs(space: Space, table: Table, states: Ints) -> Ints:
     """Each row's pair, which must exist."""
     table.require("action")
     number, typed = table.labels("action")
-    index = {action: position for position, action in enumerate(space.actions)}
-    wholes = typed.to_frame().select(_whole("action").cast(pl.String)).to_series()
-    actions = [index.get(a, index.get(b, MISSING)) for a, b in zip(typed, wholes, strict=True)]
-    action = np.array(actions, np.int64)[number]
-    codes = space.pair_state * len(index) + space.pair_action
-    wanted = np.where(action == MISSING, MISSING, states * len(index) + action)
+    action, width = find_actions(space.actions, typed)[number], len(space.actions)
+    codes = space.pair_state * width + space.pair_action
+    wanted = np.where(action == MISSING, MISSING, states * width + action)
     pairs = np.minimum(np.searchsorted(codes, wanted), space.pairs - 1)
     if len(unknown := np.flatnonzero(codes[pairs] != wanted)):
         row, state = int(unknown[0]), states[unknown[0]]
@@ -84,8 +100,9 @@ def known_pairs(space: Space, table: Table, states: Ints) -> Ints:
     return pairs
 
 
-def _whole(column: str) -> pl.Expr:
+def _whole(labels: pl.Series) -> pl.Series:
     """A whole number as programs write it: 13, 13.0 or True."""
-    number = cells.as_plain_number(pl.col(column))
-    whole = pl.when(number == number.floor()).then(number.cast(pl.Int64, strict=False))
-    return pl.coalesce(whole, cells.as_flag(pl.col(column)).cast(pl.Int64)).alias(column)
+    labels = labels.cast(pl.String)
+    number = cells.spellings(labels).cast(pl.Float64, strict=False)
+    whole = number.set(number != number.floor(), None).cast(pl.Int64, strict=False)
+    return whole.fill_null(cells.as_flags(labels).cast(pl.Int64)) if whole.null_count() else whole

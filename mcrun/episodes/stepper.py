@@ -11,25 +11,34 @@ from typing import Any
 
 import numpy as np
 
-from mcrun.arrays import Floats, Records
+from mcrun.arrays import Bools, Floats, Ints, Records
 from mcrun.episodes.acting import Actor
-from mcrun.episodes.simulator import Simulator, flatten, uncovered
-from mcrun.episodes.steps import CUT, ENDED, GOES_ON, STEP, Horizon
+from mcrun.episodes.masks import MASK, Masks, OnMask
+from mcrun.episodes.simulator import Simulator, flatten, layers, uncovered
+from mcrun.episodes.steps import CUT, ENDED, FADED, GOES_ON, STEP, Horizon
 from mcrun.errors import InputError, shown
 from mcrun.files.values import MAX_REWARD
 from mcrun.jit import kernel
 from mcrun.mdp.model import Start
-from mcrun.watch import Stop
+from mcrun.watch import Stop, Stopped
 
 
 class Stepper:
     """Plays one run's episodes into a buffer of `room` steps, until `take` empties it."""
 
     def __init__(
-        self, simulator: Simulator, env: Any, seed: int, actor: Actor, stop: Stop, room: int
+        self,
+        simulator: Simulator,
+        env: Any,
+        seed: int,
+        actor: Actor,
+        stop: Stop,
+        room: int,
+        on_mask: OnMask,
     ) -> None:
         self.simulator, self.env, self.stop, self.actor = simulator, env, stop, actor
-        self.size = 0
+        self.size = self.truncated = 0
+        self._masks = Masks(simulator, actor, on_mask)
         self._steps = np.empty(room, STEP)
         self._resets = [0] * simulator.space.states  # how often each state was the start
         self._seed: dict[str, int] = {"seed": seed}
@@ -49,25 +58,46 @@ class Stepper:
     def note_new_policy(self) -> None:
         self._bounds.clear()
 
-    def play(self, horizon: Horizon, epsilon: float, exploring: bool) -> None:
-        """Add one episode, unless it is interrupted. It acts as `acting.act` does."""
+    def play(
+        self, horizon: Horizon, epsilon: float, exploring: bool, truncation: int = CUT
+    ) -> None:
+        """Add one episode, unless it is interrupted. `truncation` is what the simulator's means."""
+        try:
+            self.stop.abandons = True  # a step may block for any time
+            self._play(horizon, epsilon, exploring, truncation)
+            self.stop.abandons = False
+        except Stopped:
+            pass
+        finally:
+            self.stop.abandons = False
+
+    def _play(self, horizon: Horizon, epsilon: float, exploring: bool, truncation: int) -> None:
+        """It acts as `acting.act` does."""
         step, actions, stop, states = self.env.step, self.simulator.actions, self.stop, self._states
         (pairs, rewards, sure), chance, bounds = self._views, self._random.random, self._bounds
         width, undecided, after = len(actions), self.actor.undecided, horizon.after
+        masks, limited, reads_masks = self._masks, self._masks.pairs, self.simulator.reads_masks
         state, randomness = self._begin(exploring), 1.0 if exploring else epsilon
         for t in range(self.size, self.size + horizon.limit):
             if randomness and chance() < randomness:
-                pair = state * width + int(chance() * width)
+                if state in limited:
+                    pair = limited[state][int(chance() * len(limited[state]))]
+                else:
+                    pair = state * width + int(chance() * width)
             elif (pair := sure[state]) == undecided:
                 pair = state * width + bisect(bounds.get(state) or self._bounds_of(state), chance())
             result = step(actions[pair % width])
             try:
-                observation, rewards[t], ended, truncated, _ = result
+                observation, rewards[t], ended, truncated, info = result
             except (TypeError, ValueError):
                 raise self._bad_step(shown(result)) from None
             pairs[t], randomness = pair, epsilon
-            if ended or truncated:
-                after = ENDED if ended else after if t + 1 - self.size == horizon.limit else CUT
+            if ended:
+                after = ENDED
+                break
+            if truncated:
+                faded = t + 1 - self.size == horizon.limit and after == FADED
+                after, self.truncated = FADED if faded else truncation, self.truncated + (not faded)
                 break
             if stop.requested:
                 return
@@ -75,8 +105,17 @@ class Stepper:
                 state = states[observation]
             except (KeyError, TypeError):
                 state = self._state(observation)
-        episode = self._steps[self.size : t + 1]
-        largest = _complete(episode, self.actor.share, width, epsilon, horizon.counted, after)
+            if info and reads_masks and MASK in info and masks.note(state, info[MASK]):
+                bounds.pop(state, None)
+        largest = _complete(
+            self._steps[self.size : t + 1],
+            self.actor.share,
+            masks.choices,
+            masks.taken,
+            epsilon,
+            horizon.counted,
+            after,
+        )
         if not largest <= MAX_REWARD:
             raise self._bad_step(f"a reward of size {largest}")
         self.size = t + 1
@@ -106,15 +145,36 @@ class Stepper:
                 f"{self.simulator.name}: reset() returned {shown(result)}. It must return "
                 "(observation, info)."
             )
-        state = self._state(result[0])
+        state = own = self._state(result[0])
+        masked = self._note_mask(state, result[1])
         if self.simulator.start:
             state = self._random.choices(self._starts[0], cum_weights=self._starts[1])[0]
         self._resets[state] += 1
         if exploring:
             state = self._random.randrange(self.simulator.space.states)
-        if self.simulator.observation and (exploring or self.simulator.start):
-            getattr(self.env, "unwrapped", self.env).set_state(self.simulator.observation(state))
-        return state
+        if not (exploring or self.simulator.start):
+            return state
+        self._place(state)
+        if not masked or state in self._masks.known:
+            return state
+        if exploring:  # it will be a start once play has shown its mask
+            self._place(own)
+            return own
+        raise InputError(
+            f"{self.simulator.name} has action masks, and gives none for the start. Let "
+            f"`set_state` return an info with {MASK!r}, as `reset` does."
+        )
+
+    def _place(self, state: int) -> None:
+        outermost = next(layer for layer in layers(self.env) if hasattr(layer, "set_state"))
+        self._note_mask(state, outermost.set_state(self.simulator.observation(state)))
+
+    def _note_mask(self, state: int, info: Any) -> bool:
+        """Whether there is one."""
+        masked = self.simulator.reads_masks and isinstance(info, dict) and MASK in info
+        if masked and self._masks.note(state, info[MASK]):
+            self._bounds.pop(state, None)
+        return masked
 
     def _state(self, observation: Any) -> int:
         try:
@@ -143,14 +203,21 @@ def _key(observation: Any) -> Any:
 
 @kernel
 def _complete(
-    steps: Records, policy: Floats, actions: int, epsilon: float, counted: int, after: int
+    steps: Records,
+    policy: Floats,
+    choices: Ints,
+    taken: Bools,
+    epsilon: float,
+    counted: int,
+    after: int,
 ) -> float:
     """Fill in an episode from its pairs. Returns the size of its largest reward, or NaN."""
-    largest = 0.0
+    largest, width = 0.0, len(taken) // len(choices)
     for t in range(len(steps)):
         step, last = steps[t], t + 1 == len(steps)
-        step.state = step.pair // actions
-        step.probability = epsilon / actions + (1 - epsilon) * policy[step.pair]
+        step.state = step.pair // width
+        taken[step.pair] = True
+        step.probability = epsilon / choices[step.state] + (1 - epsilon) * policy[step.pair]
         step.opens, step.counted = t == 0, t < counted
         step.continues, step.after = not last, after if last else GOES_ON
         largest = np.maximum(largest, abs(step.reward))

@@ -28,16 +28,18 @@ class Request:
     origins: dict[str, str] = field(default_factory=dict)
     name: str = ""
     overrides: dict[str, Any] = field(default_factory=dict)  # the flags, by dotted key
+    saved_in: Path | None = None  # the folder of a config.yaml, which may hold its results
 
     @classmethod
     def from_file(cls, path: Path) -> "Request":
         path = values.path(path)
         name = name_of(path)
         document = yaml_io.Document(Inputs().read(path, yaml_io.MAX_BYTES), name, path.parent)
-        if not isinstance(document.value, dict | None):
-            raise InputError(f"{name} isn't a config. Write one `key: value` on each line.")
-        request = cls(name="" if path.stem == "config" else path.stem)
-        for key, value in (document.value or {}).items():
+        if not isinstance(document.value, dict):
+            problem = "is empty" if document.value is None else "isn't a config"
+            raise InputError(f"{name} {problem}. Write one `key: value` on each line.")
+        request = cls(saved_in=path.parent) if path.stem == "config" else cls(name=path.stem)
+        for key, value in document.value.items():
             origin = f"{name}, line {document.lines.get(key, 1)}"
             if spelled(key) in request.given:
                 raise InputError(f"{origin}: {shown(key)} is given twice. Keep one.")
@@ -179,6 +181,8 @@ def configure(command: str, request: Request) -> Config:
             used.discard("epsilon")
     if logged:
         used = (used - set(_NOT_WITH_LOG)) | {"behavior"}
+    else:
+        used.discard("bandit")
     if "env" not in given and logged:
         used.discard("start")
 

@@ -14,8 +14,9 @@ from mcrun.arrays import Floats
 from mcrun.assessment.grading import Regret, rmse
 from mcrun.episodes.chance import stream
 from mcrun.episodes.stepper import Stepper
-from mcrun.episodes.steps import CUT, Horizon
+from mcrun.episodes.steps import CUT, ENDED, Horizon
 from mcrun.episodes.world import World, world_of
+from mcrun.errors import counted
 from mcrun.experiment.learning import Learning
 from mcrun.experiment.plan import Plan
 from mcrun.experiment.plan_play import never_ends
@@ -97,17 +98,20 @@ class Control(Learning):
             "seed": seed,
             "episodes": int(now["episodes"]),
             "steps": int(now["steps"]),
-            "cut_episodes": int(now["cut"]),
+            "cut_episodes": int(now["cut"] + now["truncated"]),
             "unestimated_states": self.unestimated(values, controller.seen_states()),
             **dict(zip(FIGURES, curve[-1][2:], strict=True)),
             "late_cut_episodes": int(now["cut"]) - earlier_cuts,
             "may_loop": int(self._loops_at_a_loss(policy, curve[-1][-1])),
+            "truncated_episodes": int(now["truncated"]),
         }
         by_state = _columns(values, state_visits, state_sizes, exact and exact.values)
         by_pair = _columns(action_values, visits, sizes, exact and exact.action_values)
         return {
             "values": self.labels.by_state(seed, by_state),
-            "action_values": self.labels.by_pair(seed, by_pair),
+            "action_values": self.labels.by_pair(seed, by_pair).filter(
+                controller.agent.greedy.allowed
+            ),
             "policy": self.labels.policy(seed, policy),
             "curve": curve_table(seed, ("mean_return", *FIGURES), curve),
             "runs": pl.DataFrame([row]),
@@ -141,9 +145,10 @@ class Control(Learning):
         def step(until: int) -> None:
             horizon, first = controller.horizon, int(now["episodes"])
             for episode in range(first + 1, min(until, first + STEPPED_EPISODES_PER_CALL) + 1):
-                stepper.play(horizon, float(now["epsilon"]), algorithm.exploring)
+                stepper.play(horizon, float(now["epsilon"]), algorithm.exploring, ENDED)
                 if watch.stop.requested:
                     return
+                watch.has_results, now["truncated"] = True, stepper.truncated
                 controller.learn(stepper.take())
                 stepper.note_new_policy()
                 if now["limit"] != horizon.limit:
@@ -160,18 +165,29 @@ class Control(Learning):
             patience = min(UNENDED_EPISODES, self.config["episodes"])
             with simulator.opened(seed) as env:
                 stepper = Stepper(
-                    simulator, env, seed, controller.behavior, watch.stop, self.plan.highest_limit
+                    simulator,
+                    env,
+                    seed,
+                    controller.behavior,
+                    watch.stop,
+                    self.plan.highest_limit,
+                    controller.restrict,
                 )
                 yield step, stepper.start
 
     def warnings(self, runs: pl.DataFrame) -> list[str]:
-        found = []
+        found, cut = [], runs["cut_episodes"] - runs["truncated_episodes"]
         if runs["late_cut_episodes"].sum():
             found.append(
-                f"{runs['cut_episodes'].to_numpy().max():,} episodes were cut"
+                f"{cut.to_numpy().max():,} episodes were cut"
                 f"{self.in_worst_seed(runs)}, some of them near the end of the run. Only the "
                 "visits of their first halves count, with the rewards seen. If episodes are long "
                 "by nature, raise `max_steps`."
+            )
+        if truncated := runs["truncated_episodes"].to_numpy().max():
+            found.append(
+                f"The simulator truncated {counted(truncated, 'episode')}"
+                f"{self.in_worst_seed(runs)}, so the values count the rewards up to its limit."
             )
         seeds = "" if runs.height == 1 else " in some seeds"
         if runs["may_loop"].sum():

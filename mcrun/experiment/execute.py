@@ -14,7 +14,7 @@ import polars as pl
 import scipy
 
 from mcrun.envs.registry import env_title
-from mcrun.errors import Interrupted
+from mcrun.errors import InputError, Interrupted
 from mcrun.experiment import identity
 from mcrun.experiment.config import Config
 from mcrun.experiment.job import Job
@@ -60,7 +60,10 @@ def execute(config: Config, options: Options, watch: Watch) -> Result:
         from mcrun.experiment import trace
 
         trace.check_traceable(plan)
-    folder = choose_folder(options, identity.default_name(config), plan.identity(), plan.inputs)
+    changes = identity.changed_inputs(config.request, plan.digests(), plan.identity())
+    plan.warnings += changes
+    name = identity.default_name(config)
+    folder = choose_folder(options, name, plan.identity(), plan.inputs, changes)
     config.mention_unused()
     watch.begin("Solving")
     job = make_job(plan)
@@ -73,11 +76,16 @@ def execute(config: Config, options: Options, watch: Watch) -> Result:
     return result
 
 
-def choose_folder(options: Options, name: str, experiment: str, inputs: Inputs) -> Folder | None:
+def choose_folder(
+    options: Options, name: str, experiment: str, inputs: Inputs, changes: list[str]
+) -> Folder | None:
     if options.out is None and not options.write:
         return None
     path = options.out or identity.default_folder(name, experiment)
-    return Folder(path, experiment, options.force, inputs.contents)
+    try:
+        return Folder(path, experiment, options.force, inputs.contents)
+    except InputError as error:  # a changed input is why its own folder refuses a saved config
+        raise InputError(" ".join([str(error), *changes])) from None
 
 
 def collect(
@@ -109,6 +117,7 @@ def collect(
         writer.finish()
         settings = job.config.command, job.config.settings
         result = Result(summary, layout, folder.path, writer.schemas, first_pieces=tables)
+        manifest["inputs"] = identity.recorded(job.plan.digests(), folder.path)
         publish(result, folder, draft, identity.config_text(*settings, folder.path), **manifest)
     return result
 
@@ -152,13 +161,16 @@ def _summary(job: Job, runs: pl.DataFrame, folder: Folder | None, began: float) 
         "env": config["env"] and env_title(config["env"]),
         **stated,
         **own,
-        **closing_figures(list(dict.fromkeys(warnings)), folder, began),
+        **closing_figures(list(dict.fromkeys(warnings)), job.plan.notes, folder, began),
     }
 
 
-def closing_figures(warnings: list[str], folder: Folder | None, began: float) -> dict[str, Any]:
+def closing_figures(
+    warnings: list[str], notes: list[str], folder: Folder | None, began: float
+) -> dict[str, Any]:
     return {
         "warnings": warnings,
+        "notes": notes,
         "out": str(folder.path) if folder else None,
         "seconds": round(time.perf_counter() - began, 3),
         "versions": VERSIONS,

@@ -5,13 +5,16 @@ import json
 import os
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mcrun.envs.registry import Function, env_title
-from mcrun.experiment.config import Config
-from mcrun.files.inputs import Inputs
-from mcrun.files.values import Text
+from mcrun.envs.registry import env_title
+from mcrun.errors import listed
+from mcrun.experiment.config import Config, Request
+from mcrun.files.folder import read_manifest
+from mcrun.files.inputs import Inputs, name_of
+from mcrun.files.values import Function, Text
 from mcrun.files.yaml_io import to_yaml
 
 RESULTS = Path("results")
@@ -52,15 +55,41 @@ def _ordered(value: Any) -> Any:
 
 def config_text(command: str, settings: Mapping[str, Any], folder: Path) -> str:
     """A config that gives the same tables when run from `folder`."""
-
-    def relative(path: Path) -> str:
-        try:
-            return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
-        except ValueError:  # on another drive
-            return str(path)
-
     named = {"command": command} if command not in ("sample", "evaluate") else {}
-    return to_yaml(named | with_paths(settings, relative))
+    return to_yaml(named | with_paths(settings, partial(_relative, folder)))
+
+
+def _relative(folder: Path, path: Path) -> str:
+    try:
+        return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
+    except ValueError:  # on another drive
+        return str(path)
+
+
+def recorded(digests: Mapping[Path | str, str], folder: Path) -> dict[str, str]:
+    """The inputs' hashes as a manifest keeps them."""
+    return {
+        _relative(folder, name) if isinstance(name, Path) else name: digest[:16]
+        for name, digest in digests.items()
+    }
+
+
+def changed_inputs(
+    request: Request, digests: Mapping[Path | str, str], experiment: str
+) -> list[str]:
+    """A warning, if the request is a saved config whose inputs are no longer what they were."""
+    if not request.saved_in or not (manifest := read_manifest(request.saved_in)):
+        return []
+    here, now = name_of(request.saved_in), recorded(digests, request.saved_in)
+    if "inputs" in manifest:
+        changed = [name for name, old in manifest["inputs"].items() if now.get(name, old) != old]
+        what = listed(Path(name).name for name in changed)
+    else:  # it has only the hash of the whole experiment
+        differs = manifest["experiment"] != experiment and not request.overrides
+        what = (
+            "A setting or an input" if differs and any(isinstance(n, Path) for n in digests) else ""
+        )
+    return [f"{what} has changed since {here} was written, so the results may differ."] * bool(what)
 
 
 def slug(text: str) -> str:

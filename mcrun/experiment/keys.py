@@ -13,8 +13,8 @@ MAX_RUNS = 1_000_000
 MAX_CHECKPOINTS = 100_000
 COMMANDS = ("predict", "control", "solve")
 FILE_COLUMNS = (
-    *("episode", "step", "action", "next_state", "probability"),
-    *("reward", "cost", "truncated", "counted"),
+    *("episode", "step", "action", "probability"),
+    *("reward", "cost", "done", "truncated", "counted"),
 )
 
 _episodes = whole_number(1, MAX_EPISODES)
@@ -63,12 +63,19 @@ def _checkpoints(value: Any) -> int | list[int]:
     return sorted(set(map(_episodes, value)))
 
 
+def _state_columns(value: Any) -> str | list[str]:
+    names = labels(value)
+    if not names or len(set(map(values.squeezed, names))) < len(names):
+        raise InputError("list one or more different columns.")
+    return names if len(names) > 1 else names[0]
+
+
 def _columns(value: Any) -> Any:
-    columns = fields(value, {"state": labels, **dict.fromkeys(FILE_COLUMNS, label)})
-    state = columns.get("state", ["state"])
-    if not state or len(set(map(values.squeezed, state))) < len(state):
-        raise InputError("`state` must list one or more different columns.")
-    return columns | {"state": state[0]} if "state" in columns and len(state) == 1 else columns
+    states = dict.fromkeys(("state", "next_state"), _state_columns)
+    columns = fields(value, states | dict.fromkeys(FILE_COLUMNS, label))
+    if "reward" in columns and "cost" in columns:
+        raise InputError("name either `reward` or `cost`, not both.")
+    return columns
 
 
 def spelled(dotted: str) -> str:
@@ -101,6 +108,7 @@ KEYS = {
     "env": Key(parse_env, "A name from `mcrun list`, a model file, gym:ID or sim.py:make_env."),
     "log": Key(values.path, "Learn from this file's episodes instead of simulating."),
     "columns": Key(_columns, "A file's own column names, as in '{reward: margin}'."),
+    "bandit": Key(values.truth, "Each row of the log is a whole episode: true or false."),
     "algo": Key(label, "A name from `mcrun list`."),
     "episodes": Key(_episodes, "Episodes in each run (default 500000)."),
     "seed": Key(whole_number(0, 2**63 - 1 - MAX_RUNS), "The first run's seed (default 0)."),
@@ -122,12 +130,13 @@ KEYS = {
 }
 
 _PROBLEM = ("env", "columns", "gamma", "policy", "start")
-_LEARNING = (*_PROBLEM, "log", "algo", "episodes", "seed", "runs", "max_steps", "checkpoints")
+_RUNS = ("algo", "episodes", "seed", "runs", "max_steps", "checkpoints")
+_LEARNING = (*_PROBLEM, "log", "bandit", *_RUNS)
 # The keys that a command always uses. An algorithm adds its own.
 COMMAND_KEYS = {
     "predict": _LEARNING,
     "control": _LEARNING,
     "solve": _PROBLEM,
     "sample": (*_PROBLEM, "episodes", "seed", "max_steps"),
-    "evaluate": (*_PROBLEM, "log", "episodes", "behavior", "cut"),
+    "evaluate": (*_PROBLEM, "log", "bandit", "episodes", "behavior", "cut"),
 }

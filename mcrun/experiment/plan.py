@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 from mcrun.arrays import Bools, Floats
 from mcrun.envs.build import build_problem
@@ -10,7 +11,7 @@ from mcrun.episodes.log import Log
 from mcrun.episodes.steps import Horizon
 from mcrun.errors import InputError
 from mcrun.experiment.config import Config
-from mcrun.experiment.identity import fingerprint
+from mcrun.experiment.identity import files_of, fingerprint
 from mcrun.experiment.policies import Policies, resolve_start
 from mcrun.files.inputs import Inputs
 from mcrun.mdp.model import Model
@@ -34,6 +35,10 @@ class Plan:
     reachable: Bools | None = None  # None where only playing can tell
     warnings: list[str] = field(default_factory=list)
 
+    @property
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys([*self.problem.notes, *self.policies.notes]))
+
     @cached_property
     def checkpoints(self) -> list[int]:
         episodes, wanted = self.config["episodes"], self.config["checkpoints"]
@@ -45,9 +50,16 @@ class Plan:
         """A hash of everything that decides the numbers."""
         settings = {key: value for key, value in self.config.settings.items() if key not in without}
         names = list(self.candidates)  # they come from file names, which otherwise don't count
-        return fingerprint(
-            [self.config.command, settings, names, self.problem.sources], self.inputs
-        )
+        sources = [*self.problem.sources, *self.problem.digests.values()]
+        return fingerprint([self.config.command, settings, names, sources], self.inputs)
+
+    def files(self) -> list[Path]:
+        """Those that mcrun reads itself."""
+        return files_of([self.config.settings, self.problem.sources])
+
+    def digests(self) -> dict[Path | str, str]:
+        """A hash of each input, by its path or its name."""
+        return {path: self.inputs.digest(path) for path in self.files()} | self.problem.digests
 
     @property
     def seeds(self) -> range:
@@ -83,22 +95,21 @@ def problem_of(config: Config, inputs: Inputs) -> Problem:
     """The config's environment, with its start."""
     own_names = config["columns"] or {}
     with config.about("env"):
-        # With a log, the own name of the state is the log's, and may be several columns.
-        for_model = {k: v for k, v in own_names.items() if isinstance(v, str)}
-        key = repr((config["env"], for_model))
+        key = repr((config["env"], own_names))
         if key not in inputs.built:  # a sweep asks for the same problem many times
-            inputs.built = {key: build_problem(config["env"], inputs, for_model)}
+            inputs.built = {key: build_problem(config["env"], inputs, own_names)}
         problem: Problem = inputs.built[key]
     if not config["start"]:
         return problem
     with config.about("start"):
-        start = resolve_start(config["start"], problem.space, inputs, own_names)
+        start, notes = resolve_start(config["start"], problem.space, inputs, own_names)
+        problem = replace(problem, notes=(*problem.notes, *notes))
         if problem.model:
             return replace(problem, model=replace(problem.model, start=start))
         assert problem.simulator
-        if not problem.simulator.observation:
+        if problem.simulator.unplaceable:
             raise InputError(
-                f"{problem.simulator.name} can't be placed in a state. Give it a method "
-                "`set_state(observation)`, or remove `start`."
+                f"{problem.simulator.name} can't be placed in a state. "
+                f"{problem.simulator.unplaceable}, or remove `start`."
             )
         return replace(problem, simulator=replace(problem.simulator, start=start))

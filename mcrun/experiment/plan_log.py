@@ -9,8 +9,8 @@ import numpy as np
 
 from mcrun.arrays import Bools, Floats
 from mcrun.envs.problem import Problem
-from mcrun.episodes import log as logs
-from mcrun.episodes.log import Log
+from mcrun.episodes import log_rows, lookup
+from mcrun.episodes.log import Log, to_log
 from mcrun.episodes.steps import CUT, FADED
 from mcrun.errors import InputError, counted, listed, shown
 from mcrun.experiment.config import Config
@@ -18,6 +18,7 @@ from mcrun.experiment.plan import Plan, problem_of
 from mcrun.experiment.plan_play import never_ends
 from mcrun.experiment.policies import Policies, policy_file, policy_name
 from mcrun.files.inputs import Inputs
+from mcrun.files.probabilities import rounding_allowance
 from mcrun.mdp.graph import Graph
 from mcrun.mdp.model import Start
 from mcrun.watch import Watch
@@ -25,17 +26,6 @@ from mcrun.watch import Watch
 LOGGED = "logged"
 ROUNDING = 0.02  # a logged probability may differ this much, relatively, from the stated one
 SIGMAS = 6
-RESERVED = ("seed", "episode", "step", "action", "probability", "reward", "truncated", "counted")
-RESERVED_IN_RESULTS = (
-    "candidate",
-    "value",
-    "stderr",
-    "ci_low",
-    "ci_high",
-    "visits",
-    "ess",
-    "exact",
-)
 
 
 def plan_log(config: Config, inputs: Inputs, watch: Watch) -> Plan:
@@ -50,8 +40,11 @@ def plan_log(config: Config, inputs: Inputs, watch: Watch) -> Plan:
     problem, log = _read(config, problem, policies, specs, watch)
     plan = Plan(config.having(episodes=log.episodes.count), inputs, problem, policies, log=log)
     plan.reachable = problem.space.per_state(log.counts) > 0
-    if twins := logs.look_alikes(problem.space.actions):
-        plan.warnings.append(f"The actions {listed(map(shown, twins))} count as different.")
+    plan.warnings += log.warnings
+    states = [] if config["env"] else [("states", c.tolist()) for c in log.space.columns.values()]
+    for kind, names in [("actions", list(log.space.actions)), *states]:
+        if twins := log_rows.look_alikes(names):
+            plan.warnings.append(f"The {kind} {listed(map(shown, twins))} count as different.")
     if problem.model and not config["start"] and not _starts_agree(log, problem.model.start):
         plan.problem = problem = replace(problem, model=replace(problem.model, start=log.start))
         plan.warnings.append(
@@ -77,9 +70,11 @@ def plan_log(config: Config, inputs: Inputs, watch: Watch) -> Plan:
 
     after = log.episodes.steps["after"]
     if log.episodes.cut and config.command != "control" and not config["cut"]:
-        raise log.error(int(np.argmax(after == CUT)), ask_for_cut("This episode is truncated"))
+        raise log.error(
+            int(np.argmax(after == CUT)), ask_for_cut("This episode stops before its end")
+        )
     if config["cut"] == "drop" and log.episodes.cut == log.episodes.count:
-        config.refuse("cut", f"every episode of {log.name} is truncated, so `drop` leaves none.")
+        config.refuse("cut", f"every episode of {log.name} was cut, so `drop` leaves none.")
     if config.command == "predict" and config.algorithm.whole_episode and log.episodes.faded:
         error = never_ends(config, "Episodes such as this one")
         raise log.error(int(np.argmax(after == FADED)), str(error))
@@ -124,21 +119,21 @@ def uncovered_pairs(plan: Plan, target: Floats) -> Bools:
 def _read(
     config: Config, problem: Problem | None, policies: Policies, specs: list[Any], watch: Watch
 ) -> tuple[Problem, Log]:
-    own_names = config["columns"] or {}
-    names = list(problem.space.columns) if problem else own_names.get("state", "state")
-    names = [names] if isinstance(names, str) else names
-    for name in names:
-        if name in RESERVED + RESERVED_IN_RESULTS:
-            config.refuse("columns", f"mcrun has its own column {shown(name)}. Rename the state's.")
-    rows = logs.read_rows(policies.inputs, config["log"], names, own_names, watch.reading)
+    own_names, space = config["columns"] or {}, problem.space if problem else None
+    with config.about("columns"):
+        names = list(space.columns) if space else lookup.state_names(own_names.get("state"))
+    rows = log_rows.read_rows(
+        policies.inputs, config["log"], space, own_names, bool(config["bandit"]), watch.reading
+    )
+    policies.only_state = None if names[0] in rows.table else log_rows.ANY_STATE
     watch.begin("Checking the log")
     if problem is None:
         specs = [*specs, *filter(None, [config["behavior"]])]
         files = [policies.table(file, names) for file in map(policy_file, specs) if file]
         spreads = any(s == "uniform" or (isinstance(s, Mapping) and "base" in s) for s in specs)
         fill = spreads or config["initial_value"] is not None
-        problem = Problem(logs.space_of(rows, names, files, fill))
-    log = logs.to_log(rows, problem.space, config["gamma"])
+        problem = Problem(log_rows.space_of(rows, names, files, fill))
+    log = to_log(rows, problem.space, config["gamma"])
     if (config["episodes"] or 0) > log.episodes.count:
         config.refuse(
             "episodes",
@@ -235,4 +230,7 @@ def _stated_by_rows(log: Log) -> Floats | None:
     if np.abs(np.append(policy, 1.0)[steps["pair"]] - steps["probability"]).max() > 1e-6:
         return None
     sums = space.per_state(policy)[space.pair_state]
-    return np.where(np.abs(sums - 1) < 1e-3, policy / np.maximum(sums, 0.5), 0.0)
+    allowance = rounding_allowance(space.pair_state, policy, space.states)[space.pair_state]
+    return np.where(
+        np.abs(sums - 1) < np.maximum(allowance, 1e-3), policy / np.maximum(sums, 0.5), 0.0
+    )

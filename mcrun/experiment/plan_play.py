@@ -38,17 +38,18 @@ def plan_play(config: Config, inputs: Inputs) -> Plan:
 
     exploring = bool(config["algo"]) and config.algorithm.exploring
     if problem.simulator and config.command == "solve":
+        why = " with its time limit" if problem.simulator.time_limit else ""
         config.refuse(
             "env",
-            f"{problem.simulator.name} can only be stepped: it has no model to solve. "
+            f"{problem.simulator.name} can only be stepped{why}: it has no model to solve. "
             "Use `mcrun predict`, or `mcrun control --algo onpolicy`.",
         )
-    if problem.simulator and exploring and not problem.simulator.observation:
+    if problem.simulator and exploring and problem.simulator.unplaceable:
         other = "onpolicy" if config.command == "control" else "first-visit"
         config.refuse(
             "algo",
             f"{config['algo']} starts in random states, and {problem.simulator.name} can't be "
-            f"placed in a state. Use --algo {other}, or give it a method `set_state(observation)`.",
+            f"placed in a state. {problem.simulator.unplaceable}, or use --algo {other}.",
         )
     depth, ends = 0, False
     if problem.model:
@@ -150,6 +151,8 @@ def _set_horizon(plan: Plan, depth: int, ends: bool) -> None:
         automatic = min(max(FIRST_CONTROL_LIMIT, 10 * depth), LONGEST_IN_CONTROL)
     else:
         automatic = LONGEST_STEPPED if plan.problem.simulator else LONGEST_COUNTED
+    if plan.problem.simulator and plan.problem.simulator.time_limit and not fades(gamma):
+        automatic = min(max(automatic, plan.problem.simulator.time_limit), LONGEST_STEPPED)
     plan.horizon = horizon_for(gamma, config["max_steps"] or automatic)
     grows = control and not fades(gamma) and not config["max_steps"]
     plan.highest_limit = LONGEST_IN_CONTROL if grows else plan.horizon.limit

@@ -10,11 +10,12 @@ import polars as pl
 
 from mcrun.arrays import Floats, totals
 from mcrun.envs.problem import Problem
-from mcrun.envs.table_model import SUM_TOLERANCE
 from mcrun.episodes import lookup
 from mcrun.errors import InputError, listed, shown, suggest
+from mcrun.files.columns import Column, named, state_columns
 from mcrun.files.inputs import Inputs
-from mcrun.files.table import Column, Table, named, read_table, records_table
+from mcrun.files.probabilities import check_sums, read_probabilities
+from mcrun.files.table import Table, read_table, records_table
 from mcrun.files.values import squeezed
 from mcrun.mdp.linear import Budget
 from mcrun.mdp.model import Start
@@ -45,6 +46,8 @@ class Policies:
     inputs: Inputs
     own_names: Mapping[str, Any]
     gamma: float
+    only_state: str | None = None  # if there is one, a file needs no state column
+    notes: list[str] = field(default_factory=list)
     _tables: dict[tuple[Path, int | None], Table] = field(default_factory=dict)
 
     def table(self, file: tuple[Path, int | None], state_names: Sequence[str]) -> Table:
@@ -55,9 +58,9 @@ class Policies:
                 Column("probability", "number", optional=True),
                 Column("seed", "label", optional=True),
             ]
-            columns = lookup.state_columns(state_names, self.own_names) + named(
-                columns, self.own_names
-            )
+            state = state_columns(state_names, self.own_names.get("state"))
+            state = [column._replace(constant=self.only_state) for column in state]
+            columns = state + named(columns, self.own_names)
             table = _one_seed(read_table(self.inputs, path, columns), seed)
             table.require(*state_names, "action")
             self._tables[file] = table
@@ -71,7 +74,7 @@ class Policies:
             return space.softened(base, spec["epsilon"]) * covered
         if file := policy_file(spec):
             table = self.table(file, list(space.columns))
-            return _from_table(table, space, from_log=not (problem.model or problem.simulator))
+            return _from_table(table, space, not (problem.model or problem.simulator), self.notes)
         if spec == "optimal":
             if problem.model is None:
                 raise InputError("`optimal` needs an environment with a model. Give a policy file.")
@@ -100,7 +103,7 @@ def _one_seed(table: Table, seed: int | None) -> Table:
     return table if seed is None else table.where((seeds == str(seed)).fill_null(False).to_numpy())
 
 
-def _from_table(table: Table, space: Space, from_log: bool) -> Floats:
+def _from_table(table: Table, space: Space, from_log: bool, notes: list[str]) -> Floats:
     if from_log:  # a policy may well know states that the log never shows
         table = table.where(lookup.find_states(space, table) != lookup.MISSING)
     states = lookup.known_states(space, table)
@@ -111,45 +114,33 @@ def _from_table(table: Table, space: Space, from_log: bool) -> Floats:
         *space.columns,
         "action",
     )
-    probability = _probabilities(table)
+    notes += check_sums(table, states, lambda state: f"the actions of {space.name_state(state)}")
+    probability = read_probabilities(table)
     sums = totals(states, probability, space.states)
-    if len(wrong := np.flatnonzero(np.abs(sums[states] - 1) > SUM_TOLERANCE)):
-        state = states[wrong[0]]
-        fix = "Make them sum to 1." if "probability" in table else "Add a `probability` column."
-        raise table.error(
-            wrong[0], f"the actions of {space.name_state(state)} sum to {sums[state]:.10g}. {fix}"
-        )
     forced = (space.uniform() == 1) & (not from_log)
     policy: Floats = forced.astype(np.float64)
     policy[pairs] = probability / sums[states]
     return policy
 
 
-def _probabilities(table: Table) -> Floats:
-    if "probability" not in table:
-        return np.ones(table.frame.height)
-    table.require("probability")
-    probability: Floats = table.array("probability")
-    table.refuse((probability < 0) | (probability > 1), "Use one from 0 to 1.", "probability")
-    return probability
-
-
-def resolve_start(spec: Any, space: Space, inputs: Inputs, own_names: Mapping[str, Any]) -> Start:
+def resolve_start(
+    spec: Any, space: Space, inputs: Inputs, own_names: Mapping[str, Any]
+) -> tuple[Start, list[str]]:
+    """With any notes on how it was read."""
     names = list(space.columns)
     if isinstance(spec, Mapping):
         columns = named([Column("probability", "number")], own_names)
-        table = read_table(inputs, spec["file"], lookup.state_columns(names, own_names) + columns)
+        table = read_table(
+            inputs, spec["file"], state_columns(names, own_names.get("state")) + columns
+        )
     else:
         records = [state if isinstance(state, Mapping) else {names[0]: state} for state in spec]
         for record in records:
             if set(map(squeezed, record)) != set(map(squeezed, names)):
                 example = ", ".join(f"{n}: {c.item(0)}" for n, c in space.columns.items())
                 raise InputError(f"write a state with all its columns, as in {{{example}}}.")
-        table = records_table("the list", records, lookup.state_columns(names, {}))
-    weights = totals(lookup.known_states(space, table), _probabilities(table), space.states)
-    if "probability" in table and abs(weights.sum() - 1) > SUM_TOLERANCE:
-        raise InputError(
-            f"the probabilities in {table.sheet.name} sum to {weights.sum():.10g}. "
-            "Make them sum to 1."
-        )
-    return Start(weights / weights.sum())
+        table = records_table("the list", records, state_columns(names, None))
+    states = lookup.known_states(space, table)
+    notes = check_sums(table, 0 * states, lambda _: "the starts") if "probability" in table else []
+    weights = totals(states, read_probabilities(table), space.states)
+    return Start(weights / weights.sum()), notes

@@ -1,7 +1,7 @@
 """`predict`: a policy's values, with intervals, beside the exact ones."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from mcrun.arrays import Floats
 from mcrun.assessment.grading import rmse
 from mcrun.assessment.intervals import REASONS, assess
 from mcrun.assessment.moments import Needs, Transitions
+from mcrun.episodes.masks import restrict
 from mcrun.episodes.steps import CUT, Episodes
 from mcrun.errors import InputError
 from mcrun.experiment.learning import Learning
@@ -72,14 +73,18 @@ class Prediction(Learning):
             error = rmse(values, self.exact.values if self.exact else None)
             return start.value(values) if index is None else means[index], error
 
-        with self.source.blocks(seed, watch) as blocks:
+        learned = self.blank()
+        on_mask = partial(restrict, self.space, learned.target)
+        with self.source.blocks(seed, watch, on_mask) as blocks:
             run = PredictionRun(
-                self.blank(), blocks, self.plan.checkpoints, self.config["cut"], inspect, measure
+                learned, blocks, self.plan.checkpoints, self.config["cut"], inspect, measure
             )
             run.finish(watch, jobs if self.plan.played else 1)
         if not run.played:
             return None
-        needs = self._needs(transitions, blocks.start()) if transitions else self._model_needs
+        needs = self._model_needs
+        if transitions:
+            needs = self._needs(transitions, learned.target.share[:-1], blocks.start())
         return self._tables(seed, run, needs)
 
     def _refuse_unfinished(self, episodes: Episodes) -> None:
@@ -105,11 +110,11 @@ class Prediction(Learning):
         model, behavior = self.plan.played, self.plan.behavior
         if not model or behavior is None or np.array_equal(self.target, behavior):
             return None
-        return self._needs(Transitions.of_model(model, behavior), model.start)
+        return self._needs(Transitions.of_model(model, behavior), self.target, model.start)
 
-    def _needs(self, transitions: Transitions, start: Start) -> Needs:
+    def _needs(self, transitions: Transitions, target: Floats, start: Start) -> Needs:
         gamma = 1 if self.algorithm.whole_episode else self.config["gamma"]
-        return transitions.needs(self.target, start, gamma)
+        return transitions.needs(target, start, gamma)
 
     def _tables(self, seed: int, run: PredictionRun, needs: Needs | None) -> Tables:
         learned, exact = run.learned, self.exact
@@ -146,7 +151,7 @@ class Prediction(Learning):
             "values": self.labels.by_state(seed, columns(states, exact.values if exact else None)),
             "action_values": self.labels.by_pair(
                 seed, columns(pairs, exact.action_values if exact else None)
-            ),
+            ).filter(learned.target.allowed),
             "curve": curve_table(seed, ("mean_return", "start_value", "rmse"), run.curve),
             "runs": pl.DataFrame([row], schema_overrides={"withheld": pl.String}),
         }

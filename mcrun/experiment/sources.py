@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from mcrun.arrays import Floats
 from mcrun.episodes.acting import actor_for
 from mcrun.episodes.chance import stream
+from mcrun.episodes.masks import OnMask
 from mcrun.episodes.sampler import Sampler
 from mcrun.episodes.stepper import Stepper
 from mcrun.episodes.steps import BLOCK_STEPS, Episodes
@@ -43,7 +44,9 @@ class Source:
         return Sampler(self.plan.played, self.policy, self.plan.horizon, self.exploring)
 
     @contextmanager
-    def blocks(self, seed: int, watch: Watch) -> Iterator[Blocks]:
+    def blocks(
+        self, seed: int, watch: Watch, on_mask: OnMask = lambda *_: None
+    ) -> Iterator[Blocks]:
         """A model's blocks can be played in any order and again; the others' only in turn."""
         plan, log, model = self.plan, self.plan.log, self.plan.played
         if log:
@@ -58,7 +61,7 @@ class Source:
             with simulator.opened(seed) as env:
                 actor = actor_for(simulator.space, self.policy)
                 room = self._stepped_block + plan.highest_limit
-                stepper = Stepper(simulator, env, seed, actor, watch.stop, room)
+                stepper = Stepper(simulator, env, seed, actor, watch.stop, room, on_mask)
                 yield Blocks(lambda _, wanted: self._step(stepper, wanted, watch), stepper.start)
 
     def _step(self, stepper: Stepper, wanted: int, watch: Watch) -> Episodes:

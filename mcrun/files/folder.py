@@ -6,9 +6,10 @@ import os
 import shutil
 import sys
 import tempfile
+import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ MANIFEST = "manifest.json"
 SUMMARY = "summary.json"
 PRIVATE = ".mcrun-"  # begins the name of work in progress
 PARTS = PRIVATE + "parts"  # a sweep's finished seeds
+ABANDONED_SECONDS = 600  # a file that is being written has no lock
 LITTER = (PRIVATE, ".DS_Store", "Thumbs.db")
 
 Manifest = dict[str, Any]
@@ -60,16 +62,18 @@ def write_whole(path: Path, content: bytes) -> None:
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, wait: bool = True) -> Iterator[None]:
     """One writer at a time. The lock dies with its process, so `kill -9` leaves none behind."""
     if sys.platform == "win32":
+        if not wait:
+            raise BlockingIOError
         yield
         return
     import fcntl
 
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         yield
     finally:
         os.close(descriptor)
@@ -99,11 +103,15 @@ class Folder:
         """An empty folder on the same disk, to fill and then `publish`."""
         beside = self.path if self.path.exists() else self.path.absolute().parent
         draft = beside / (PRIVATE + uuid.uuid4().hex)
-        draft.mkdir(parents=True)
-        try:
+        beside.mkdir(parents=True, exist_ok=True)
+        for folder in {beside, self.path.absolute().parent}:
+            remove_drafts(folder)
+        with ExitStack() as stack:
+            with locked(beside):  # so that nobody finds the draft before it has its own lock
+                draft.mkdir()
+                stack.enter_context(locked(draft))
+            stack.callback(shutil.rmtree, draft, ignore_errors=True)
             yield draft
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
 
     def publish(self, draft: Path, manifest: Manifest, supersede: bool = False) -> bool:
         """Move the draft into place, unless it is incomplete and a complete result is there.
@@ -176,9 +184,14 @@ class Folder:
 
 
 def remove_drafts(folder: Path) -> None:
-    """Remove what killed commands left half written."""
-    for draft in folder.glob(PRIVATE + "?" * 32 + "/"):
-        shutil.rmtree(draft, ignore_errors=True)
+    """Remove what killed commands left half written. A running command holds its draft's lock."""
+    for draft in folder.glob(PRIVATE + "[0-9a-f]" * 32):
+        with suppress(OSError):
+            if draft.is_dir():
+                with locked(folder), locked(draft, wait=False):
+                    shutil.rmtree(draft)
+            elif time.time() - draft.stat().st_mtime > ABANDONED_SECONDS:
+                draft.unlink()
 
 
 def remove_results(folder: Path, manifest: Manifest) -> None:

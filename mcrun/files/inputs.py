@@ -1,7 +1,9 @@
 """The files that an experiment reads."""
 
 import hashlib
+import logging
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,7 @@ from typing import Any
 from mcrun.errors import InputError
 
 MAX_FILE_BYTES = 1_000_000_000
+ENCODINGS = ["utf-8", "cp1252"]  # of text with no byte-order mark
 
 
 @dataclass
@@ -19,8 +22,14 @@ class Inputs:
     """
 
     contents: dict[Path, bytes] = field(default_factory=dict)
+    home: Path = field(default_factory=Path.cwd)  # the working directory, also on a worker
+    objects: dict[str, Any] = field(default_factory=dict)  # what the calling script has defined
     built: dict[str, Any] = field(default_factory=dict)  # the latest thing made from them
     _digests: dict[Path, str] = field(default_factory=dict)
+
+    def only(self, files: Iterable[Path]) -> "Inputs":
+        """What a worker needs in order to read these files."""
+        return Inputs({path: self.read(path) for path in files}, self.home, dict(self.objects))
 
     def read(self, path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
         if path not in self.contents:
@@ -45,13 +54,31 @@ class Inputs:
     def text(self, path: Path, limit: int = MAX_FILE_BYTES) -> str:
         from bs4 import UnicodeDammit
 
-        content = self.read(path, limit)
-        return UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+        logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it would speak of replacing
+        decoded = UnicodeDammit(self.read(path, limit), user_encodings=ENCODINGS)
+        # Past these it guesses, with whatever detector is installed, and then replaces bytes.
+        marked = decoded.detector.sniffed_encoding
+        known = decoded.original_encoding in ([marked] if marked else ENCODINGS)
+        if decoded.unicode_markup and (not known or "\ufffd" in decoded.unicode_markup):
+            raise InputError(
+                f"{name_of(path)} has characters that can't be read, or that were lost when it "
+                'was converted. Save the original as UTF-8, which Excel calls "CSV UTF-8".'
+            )
+        return decoded.unicode_markup or ""
 
     def digest(self, path: Path) -> str:
         if path not in self._digests:
             self._digests[path] = hashlib.sha256(self.read(path)).hexdigest()
         return self._digests[path]
+
+
+def digests_of(files: Iterable[Path]) -> dict[Path | str, str]:
+    """Hashes of files that the user's own code reads. They may be large, so they aren't kept."""
+    digests: dict[Path | str, str] = {}
+    for path in files:
+        with path.open("rb") as file:
+            digests[path] = hashlib.file_digest(file, "sha256").hexdigest()
+    return digests
 
 
 def name_of(path: Path) -> str:

@@ -1,38 +1,33 @@
 """The one reader of the tables that users bring: models, policies, starts and logs."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from mcrun.arrays import Bools, Ints, by_first_appearance
-from mcrun.errors import InputError, listed, shown
+from mcrun.errors import InputError, shown
 from mcrun.files import cells
+from mcrun.files.columns import Column, Item, locate, scorer
+from mcrun.files.formats import open_sheet
 from mcrun.files.inputs import Inputs
-from mcrun.files.sheets import HEADER_ROWS, OVERFLOW, ROW, Sheet, from_records, open_sheet
-from mcrun.files.values import MAX_REWARD, squeezed
+from mcrun.files.sheet import HEADER_ROWS, OVERFLOW, ROW, Sheet, from_records
+from mcrun.files.values import MAX_REWARD
 
 MAX_ROWS = 50_000_000
 
 Progress = Callable[[int, int], None]  # rows read, and about how many there are
 
 
-class Column(NamedTuple):
-    """An `id` is only ever compared, so it is kept as a hash. An `order` is read as a plain number
-    where it is one, and `Table.text` gives the rest."""
-
-    name: str
-    kind: Literal["label", "id", "number", "order", "flag"]
-    optional: bool = False
-    headers: tuple[str, ...] = ()  # what a file may call it, if not `name`; the first found wins
-
-
 @dataclass(frozen=True)
 class Table:
-    """The wanted columns of a file's rows that aren't blank. An empty cell is null."""
+    """The wanted columns of a file's rows that aren't blank.
+
+    An empty cell is null, and so is a number that is marked as missing.
+    """
 
     frame: pl.DataFrame
     sheet: Sheet
@@ -45,17 +40,20 @@ class Table:
         return self.frame[column].to_numpy()
 
     def where(self, keep: Bools) -> "Table":
-        return Table(self.frame.filter(keep), self.sheet, self.positions)
+        return replace(self, frame=self.frame.filter(keep))
 
     def take(self, rows: Ints) -> "Table":
-        return Table(self.frame[rows], self.sheet, self.positions)
+        return replace(self, frame=self.frame[rows])
+
+    def having(self, *columns: pl.Series | pl.Expr) -> "Table":
+        return replace(self, frame=self.frame.with_columns(columns))
 
     def error(self, index: int, problem: str, *columns: str) -> InputError:
         """An error that names the file, the row, and what these columns hold there."""
         row = self.frame[ROW][int(index)]
         typed = self.sheet.cells.filter(pl.col(ROW) == row).collect(engine="streaming")
         held = []
-        for position in (self.positions[column] for column in columns):
+        for position in dict.fromkeys(self.positions[c] for c in columns if c in self):
             cell = (typed[str(position)][0] or "").strip()
             held.append(f"{self.sheet.header[position]} is {shown(cell) if cell else 'empty'}")
         values = f"{', '.join(held)}. " if held else ""
@@ -75,6 +73,25 @@ class Table:
         texts = _texts(self.sheet).select(pl.col(str(self.positions[column])).alias(column))
         return texts.collect(engine="streaming").to_series()
 
+    def flags(self, column: str, default: bool, ignored: Bools | None = None) -> Bools:
+        """A column of true and false. `default` stands for an empty cell, or a missing column."""
+        if column not in self:
+            return np.full(self.frame.height, default)
+        numbers, labels = self.labels(column)
+        flags = cells.as_flags(labels)
+        unread = (flags.is_null() & labels.is_not_null()).to_numpy()[numbers]
+        self.refuse(
+            unread if ignored is None else unread & ~ignored,
+            "Use 1 or 0, or true or false. If the column isn't about how episodes end, rename it.",
+            column,
+        )
+        return flags.fill_null(default).to_numpy()[numbers]
+
+    def missing(self, column: str) -> Bools:
+        """Where a column of labels is empty, or holds a mark such as NA."""
+        numbers, labels = self.labels(column)
+        return labels.is_in(cells.MISSING_MARKS).fill_null(True).to_numpy()[numbers]
+
     def distinct(self, columns: Sequence[str]) -> tuple[Ints, Ints]:
         """Number the distinct labels as they first appear: each row's number, and those rows."""
         code = np.zeros(self.frame.height, np.int64)
@@ -92,16 +109,6 @@ class Table:
         return numbers, self.frame[column].gather(rows).cast(pl.String)
 
 
-def named(columns: Iterable[Column], own_names: Mapping[str, Any]) -> list[Column]:
-    """The columns, looked for under the user's own names first."""
-    return [
-        column._replace(headers=(own_names[column.name], *(column.headers or (column.name,))))
-        if isinstance(own_names.get(column.name), str)
-        else column
-        for column in columns
-    ]
-
-
 def read_table(
     inputs: Inputs,
     path: Path,
@@ -109,8 +116,7 @@ def read_table(
     max_rows: int = MAX_ROWS,
     progress: Progress | None = None,
 ) -> Table:
-    wanted = {squeezed(name) for column in columns for name in column.headers or (column.name,)}
-    sheet = open_sheet(inputs, path, lambda row: len(wanted.intersection(map(squeezed, row))))
+    sheet = open_sheet(inputs, path, scorer(columns))
     if sheet.size > max_rows + HEADER_ROWS:
         raise InputError(f"{sheet.name} has more than the limit of {max_rows:,} rows. Use fewer.")
     return _read(sheet, columns, progress)
@@ -118,50 +124,94 @@ def read_table(
 
 def records_table(name: str, records: Iterable[Any], columns: Sequence[Column]) -> Table:
     """A table that stands in a config."""
-    return _read(from_records(name, enumerate(records, 1)), columns, None)
+    return _read(from_records(name, enumerate(records, 1), scorer(columns)), columns, None)
 
 
 def _read(sheet: Sheet, columns: Sequence[Column], progress: Progress | None) -> Table:
-    positions = _positions(sheet, columns)
+    positions, items = locate(sheet, columns)
     found = [column for column in columns if column.name in positions]
-    texts = _texts(sheet)
-    source = {name: pl.col(str(position)) for name, position in positions.items()}
-    convert: dict[str, Callable[[pl.Expr], pl.Expr]] = {
-        "label": lambda text: cells.as_label(text).cast(pl.Categorical(pl.Categories.random())),
-        "id": lambda text: pl.when(text.is_not_null()).then(cells.as_label(text).hash()),
-        "order": cells.as_plain_number,
-        "number": cells.as_plain_number,
-        "flag": cells.as_flag,
-    }
-    query = texts.select(
-        ROW,
-        *(convert[column.kind](source[column.name]).alias(column.name) for column in found),
-        *(text.is_not_null().alias(f"#filled {name}") for name, text in source.items()),
-        (pl.col(OVERFLOW).is_not_null() if sheet.separator else pl.lit(False)).alias(OVERFLOW),
+    table = _converted(sheet, positions, found, progress)
+    table.refuse(
+        table.frame[OVERFLOW],
+        f"There are more cells than column names. Put quotes around a cell that holds "
+        f"{sheet.separator!r}, such as a number with a decimal comma. If the first cell is a row "
+        "name, give that column a name too.",
     )
+    table = _with_numbers(table, [c.name for c in found if c.kind in ("number", "limit")])
+    for name, kind, *_ in found:
+        if kind in ("label", "id"):
+            table.refuse(_unread(table.frame, name), "Mend the formula that gave that.", name)
+        if kind in ("number", "limit"):
+            table.refuse(_unread(table.frame, name), "Use a number, such as 0.25 or 1/4.", name)
+            size = table.frame[name].abs()
+            fits = (size <= MAX_REWARD) | (size.is_infinite() & (kind == "limit"))
+            advice = f"Use a number between -{MAX_REWARD:g} and {MAX_REWARD:g}."
+            table.refuse(~fits.fill_null(True), advice, name)
+    table = replace(table, frame=table.frame.select(ROW, *positions))
+    for name, item in items.items():
+        table = table.having(_item_of(table, name, item))
+    constants = [c for c in columns if c.name not in positions and c.constant is not None]
+    return table.having(
+        *(_spelled_alike(table.frame[c.name]) for c in found if c.kind == "label"),
+        *(pl.lit(c.constant).cast(_categories()).alias(c.name) for c in constants),
+    )
+
+
+def _categories() -> pl.DataType:
+    return pl.Categorical(pl.Categories.random())
+
+
+def _converted(
+    sheet: Sheet, positions: dict[str, int], columns: list[Column], progress: Progress | None
+) -> Table:
+    """A cell that can't be converted is null although it is `#filled`."""
+    selected = []
+    for name, kind, *_ in columns:
+        text = pl.col(str(positions[name]))
+        filled = text.is_not_null()
+        if kind == "label":
+            value = cells.as_label(text).cast(_categories())
+        elif kind == "id":
+            value = pl.when(cells.as_label(text).is_not_null()).then(cells.as_label(text).hash())
+        else:
+            value = cells.as_plain_number(text).fill_nan(None)
+            filled &= ~text.is_in(cells.MISSING_MARKS)
+        selected += [value.alias(name), filled.alias(f"#filled {name}")]
+    overflow = pl.col(OVERFLOW).is_not_null() if sheet.separator else pl.lit(False)
     batches, rows = [], 0
-    for batch in query.collect_batches():
+    for batch in _texts(sheet).select(ROW, *selected, overflow.alias(OVERFLOW)).collect_batches():
         batches.append(batch)
         rows += batch.height
         if progress:
             progress(rows, sheet.size)
     if not rows:
         raise InputError(f"{sheet.name} has no rows below its header. Add some.")
-    table = Table(pl.concat(batches), sheet, positions)
+    return Table(pl.concat(batches), sheet, positions)
+
+
+def _item_of(table: Table, column: str, item: Item) -> pl.Series:
+    numbers, labels = table.labels(column)
+    items = cells.tuple_items(labels)
+    missing = labels.is_in(cells.MISSING_MARKS).fill_null(True)
     table.refuse(
-        table.frame[OVERFLOW],
-        f"There are more cells than column names. Put quotes around a cell that holds "
-        f"{sheet.separator!r}, such as a number with a decimal comma.",
+        (~missing & (items.list.len() != item.size)).to_numpy()[numbers],
+        f"The state has {item.size} parts. Give each its own column, or write all as a tuple.",
+        column,
     )
-    table = _with_numbers(table, texts, [c.name for c in found if c.kind == "number"])
-    for name, kind, *_ in found:
-        if kind == "flag":
-            table.refuse(_unread(table.frame, name), "Use 1 or 0, or true or false.", name)
-        if kind == "number":
-            table.refuse(_unread(table.frame, name), "Use a number, such as 0.25 or 1/4.", name)
-            huge = ~(table.frame[name].abs() <= MAX_REWARD).fill_null(True)
-            table.refuse(huge, f"Use a number between -{MAX_REWARD:g} and {MAX_REWARD:g}.", name)
-    return Table(table.frame.select(ROW, *positions), sheet, positions)
+    chosen = labels.zip_with(missing, items.list.get(item.position, null_on_oob=True))
+    return chosen.cast(_categories()).gather(numbers).alias(column)
+
+
+def _spelled_alike(column: pl.Series) -> pl.Series:
+    """Where a column has both 1 and 1.0, the first spelling stands for both."""
+    labels = column.unique(maintain_order=True).drop_nulls().cast(pl.String)
+    spellings = cells.spellings(labels)
+    if spellings.n_unique() == len(labels):
+        return column
+    first = pl.DataFrame({"label": labels, "spelling": spellings}).select(
+        pl.col("label").first().over("spelling")
+    )
+    return column.cast(pl.String).replace(labels, first.to_series()).cast(_categories())
 
 
 def _texts(sheet: Sheet) -> pl.LazyFrame:
@@ -175,28 +225,9 @@ def _unread(frame: pl.DataFrame, column: str) -> pl.Series:
     return frame[column].is_null() & frame[f"#filled {column}"]
 
 
-def _positions(sheet: Sheet, columns: Sequence[Column]) -> dict[str, int]:
-    header = pl.DataFrame({"name": sheet.header}, schema={"name": pl.String})
-    names = [squeezed(name) for name in header.select(cells.unguarded(pl.col("name")))["name"]]
-    positions = {}
-    for column in columns:
-        candidates = column.headers or (column.name,)
-        name = next((name for name in candidates if squeezed(name) in names), None)
-        if name is not None and names.count(squeezed(name)) > 1:
-            raise InputError(f"{sheet.name} has two columns named {shown(name)}. Rename one.")
-        if name is not None:
-            positions[column.name] = names.index(squeezed(name))
-        elif not column.optional:
-            raise InputError(
-                f"{sheet.name} has no column {shown(candidates[0])}; it has "
-                f"{listed(map(shown, sheet.header), 12) or 'none'}. Add or rename one, or give "
-                "the file's own names with the key `columns`."
-            )
-    return positions
-
-
-def _with_numbers(table: Table, texts: pl.LazyFrame, numbers: list[str]) -> Table:
+def _with_numbers(table: Table, numbers: list[str]) -> Table:
     """Read all of a file's numbers with the one decimal mark that fits them."""
+    texts = _texts(table.sheet)
 
     def unread(frame: pl.DataFrame) -> int:
         return sum(int(_unread(frame, name).sum()) for name in numbers)
@@ -211,7 +242,7 @@ def _with_numbers(table: Table, texts: pl.LazyFrame, numbers: list[str]) -> Tabl
         return table
     comma = reading(",")
     if semicolons and not plain and not unread(comma):
-        return Table(comma, table.sheet, table.positions)
+        return replace(table, frame=comma)
     point = table.frame if plain else reading(".")
     if not unread(point) and not unread(comma):
         for name in numbers:
@@ -224,4 +255,4 @@ def _with_numbers(table: Table, texts: pl.LazyFrame, numbers: list[str]) -> Tabl
                 "separators, or with another number of decimals.",
                 name,
             )
-    return Table(min(point, comma, key=unread), table.sheet, table.positions)
+    return replace(table, frame=min(point, comma, key=unread))

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mcrun.errors import InputError, shown, suggest
 
@@ -87,6 +87,12 @@ def one_of(*choices: str) -> Callable[[Any], str]:
     return parse
 
 
+def truth(value: Any) -> bool:
+    if (word := str(value).strip().lower()) not in TRUTHS:
+        raise InputError(f"got {shown(value)}; use true or false.")
+    return TRUTHS[word]
+
+
 def label(value: Any) -> str:
     if value is None or isinstance(value, Mapping | list | tuple):
         raise InputError(f"got {shown(value)}; use a single name or number.")
@@ -102,6 +108,20 @@ def path(value: Any) -> Path:
         raise InputError(f"got {shown(value)}; use the path of a file.")
     base = value.base if isinstance(value, Text) else Path()
     return (base / os.path.expanduser(value)).absolute()
+
+
+class Function(NamedTuple):
+    """A function in a user's file."""
+
+    file: Path
+    name: str
+
+
+def function_in(text: Any) -> Function | None:
+    """The function that `sim.py:make_env` names."""
+    if match := re.fullmatch(r"(.+\.py):(\w+)", str(text), re.IGNORECASE):
+        return Function(path(Text.at(match[1], getattr(text, "base", Path()))), match[2])
+    return None
 
 
 def looks_like_path(value: Any) -> bool:

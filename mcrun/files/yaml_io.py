@@ -1,5 +1,6 @@
 """YAML without its surprises: every scalar stays text, and no key may repeat."""
 
+from collections import ChainMap
 from pathlib import Path
 from typing import Any
 
@@ -87,7 +88,12 @@ class Document:
             mapping[key] = self._node(next(self._events), depth + 1)
             if depth == 0:
                 self.lines[key] = event.start_mark.line + 1
-        return mapping.pop("<<") | mapping if isinstance(mapping.get("<<"), dict) else mapping
+        merged = mapping.get("<<")
+        merged = merged if isinstance(merged, list) else [merged]
+        if not all(isinstance(other, dict) for other in merged):
+            return mapping
+        del mapping["<<"]
+        return dict(ChainMap(mapping, *merged))
 
     def _children(self) -> Any:
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):

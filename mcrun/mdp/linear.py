@@ -39,13 +39,16 @@ class Budget:
             raise TooCostly("solving this model exactly would cost far more than the run.")
 
 
-def typical_size(numbers: Floats) -> float:
-    """The median size of those that aren't 0."""
-    return float(np.median(np.abs(numbers[numbers != 0]))) if numbers.any() else 0.0
+def smallest_size(numbers: Floats) -> float:
+    """Of those that aren't 0. A typical size would grow with penalties that no policy incurs."""
+    return float(np.abs(numbers[numbers != 0]).min()) if numbers.any() else 0.0
 
 
-def solve_linear(matrix: Any, right: Floats, budget: Budget) -> Floats:
-    """The x with `matrix` @ x = `right`, where `matrix` is the identity less transitions."""
+def solve_linear(matrix: Any, right: Floats, floor: float, budget: Budget) -> Floats:
+    """The x with `matrix` @ x = `right`, where `matrix` is the identity less transitions.
+
+    An x below `floor` need only be as precise as one of that size.
+    """
     if not right.any():
         return np.zeros(len(right))
     elimination = _elimination_cost(matrix)
@@ -53,7 +56,7 @@ def solve_linear(matrix: Any, right: Floats, budget: Budget) -> Floats:
     affordable = elimination <= min(MAX_ELIMINATION, budget.limit - budget.spent)
     rounds = min(TRIES, int(elimination / round_cost / TRIES)) if affordable else MAX_ROUNDS
     answer: Floats = np.zeros(len(right))
-    residual, sizes, floor = right, abs(matrix), typical_size(right)
+    residual, sizes = right, abs(matrix)
     for _ in range(rounds):
         steps: list[None] = []
         size = np.abs(residual).max()

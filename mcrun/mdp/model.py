@@ -1,5 +1,6 @@
 """The one table that every problem with known dynamics becomes."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -63,6 +64,12 @@ class Model:
         """Each pair's expected reward, plus the discounted value of what follows."""
         following = np.append(values, 0.0)[self.next_state]
         return self.per_pair(self.probability * (self.reward + gamma * following))
+
+    def digest(self) -> str:
+        """A hash of the table, which is the same on every machine."""
+        arrays = (self.first_outcome, self.probability, self.next_state, self.reward)
+        numbers = np.concatenate((*arrays, self.start.probability, np.ravel(self.start.settled)))
+        return hashlib.sha256(numbers.astype("<f8").tobytes()).hexdigest()
 
     def ending_after(self, pairs: Bools) -> "Model":
         """The same model, except that these pairs end the episode."""

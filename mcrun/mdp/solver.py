@@ -10,7 +10,7 @@ from mcrun.arrays import Bools, Floats, Ints
 from mcrun.errors import InputError
 from mcrun.jit import inline, kernel
 from mcrun.mdp.graph import Graph, lasting_pairs
-from mcrun.mdp.linear import Budget, solve_linear, typical_size
+from mcrun.mdp.linear import Budget, smallest_size, solve_linear
 from mcrun.mdp.model import END, Model
 
 SWEEPS = 30  # of value iteration between exact evaluations: they carry good news a long way
@@ -45,6 +45,7 @@ class Solver:
             (component[self.graph.sources[moves]] > component[self.graph.targets[moves]]).all()
         )
         self._order = np.argsort(component[:-1], kind="stable")
+        self._floor = smallest_size(model.probability * model.reward)
         self._arrays = _Arrays(
             self.space.first_pair,
             model.first_outcome,
@@ -76,7 +77,7 @@ class Solver:
         rewards = self.space.per_state(model.per_pair(chance * model.reward))[unknown]
         values = np.where(undefined, np.nan, 0.0)
         matrix = eye_array(len(rewards), format="csr") - self.gamma * transitions
-        values[unknown] = solve_linear(matrix, rewards, budget) + 0.0
+        values[unknown] = solve_linear(matrix, rewards, self._floor, budget) + 0.0
         return values
 
     def evaluate(self, policy: Floats, budget: Budget) -> Solution:
@@ -122,7 +123,7 @@ class Solver:
         model = self.model
         sizes = np.abs(model.reward) + np.abs(np.append(solution.values, 0))[model.next_state]
         terms = self.space.per_state(solution.policy * model.per_pair(model.probability * sizes))
-        return TIE * (terms + typical_size(model.reward) / 100)
+        return TIE * (terms + self._floor / 100)
 
     def _first_choice(self) -> Ints:
         """For each state, a pair that heads for the end, or stays in a loop that pays nothing."""

@@ -44,6 +44,7 @@ def page(result: Result, config: str, pictures: list[tuple[str, bytes]]) -> str:
     if warnings := [*failures, *summary["warnings"]]:
         items = "".join(f"<li>{escape(warning)}</li>" for warning in warnings[:MOST_ROWS])
         parts.append(f'<h2>Warnings</h2><ul class="warnings">{items}</ul>')
+    parts += [f"<p>{escape(note)}</p>" for note in summary.get("notes", [])[:MOST_ROWS]]
     for caption, png in pictures:
         source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
         parts.append(

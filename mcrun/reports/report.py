@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import matplotlib
+import matplotlib.style
 import numpy as np
 
 from mcrun.experiment.result import Result
@@ -25,7 +25,11 @@ def write_report(result: Result) -> Path:
     assert manifest
     folder = Folder(result.folder, manifest["experiment"])
     files, captioned = {}, []
-    with matplotlib.rc_context(RC), warnings.catch_warnings(), np.errstate(all="ignore"):
+    with (
+        matplotlib.style.context(["default", RC]),
+        warnings.catch_warnings(),
+        np.errstate(all="ignore"),
+    ):
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the page has the labels as text
         for picture in _pictures(result):
             png = io.BytesIO()

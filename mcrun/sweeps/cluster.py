@@ -85,11 +85,11 @@ def _remote_function() -> Any:
         import pickle
 
         try:
-            from mcrun.sweeps.task import build, run_task
+            from mcrun.sweeps.task import build, run_pickled
         except ImportError:
             return "none", None
         runs = task is not None and build() == expected
-        return build(), pickle.dumps(run_task(pickle.loads(task or b""))) if runs else None
+        return build(), pickle.dumps(run_pickled(task or b"")) if runs else None
 
     return remote
 

@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from mcrun.envs.registry import function_in
 from mcrun.errors import InputError
 from mcrun.experiment.config import Config, Request, configure, plain_defaults
 from mcrun.experiment.identity import fingerprint, with_paths
@@ -117,6 +116,6 @@ def _anchored(value: Any, inputs: Inputs) -> Any:
         return [_anchored(item, inputs) for item in value]
     if not isinstance(value, str | os.PathLike) or not str(value).isprintable() or not value:
         return value
-    if (function := function_in(value)) and function.file in inputs.contents:
+    if (function := values.function_in(value)) and function.file in inputs.contents:
         return function
     return values.path(value) if values.path(value) in inputs.contents else value

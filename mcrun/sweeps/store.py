@@ -1,23 +1,37 @@
 """One experiment of a sweep on disk: its finished seeds, and the results folder made from them."""
 
 import hashlib
+import io
 import math
+import shutil
 import time
+import uuid
 import zipfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 
-from mcrun.envs.registry import Function
 from mcrun.experiment.execute import collect, make_job, make_plan
-from mcrun.experiment.identity import files_of, slug
+from mcrun.experiment.identity import slug
 from mcrun.experiment.learning import Learning
 from mcrun.experiment.plan import Plan
+from mcrun.experiment.result import Result
 from mcrun.experiment.tables import Tables
-from mcrun.files.folder import PARTS, Folder, checksum, read_manifest, write_whole
+from mcrun.files.folder import (
+    MANIFEST,
+    PARTS,
+    Folder,
+    checksum,
+    read_manifest,
+    write_json,
+    write_whole,
+)
 from mcrun.files.inputs import Inputs
-from mcrun.sweeps.task import Task, build, unpack
+from mcrun.files.values import Function
+from mcrun.sweeps.replay import curves_agree, replay_length
+from mcrun.sweeps.task import Task, build, table_digest, unpack
 from mcrun.watch import Watch
 
 # A task is small enough to lose, and large enough to be worth sending.
@@ -33,9 +47,11 @@ class Stored:
     def __init__(self, plan: Plan, title: str) -> None:
         self.config, self.title, self.seeds = plan.config, title, plan.seeds
         self.experiment, self.family = plan.identity(), plan.identity("runs")
-        paths = files_of([plan.config.settings, plan.problem.sources])
-        self.files = {path: plan.inputs.read(path) for path in paths}
+        self.digests, inputs = plan.digests(), plan.inputs.only(plan.files())
+        self._task = Task(uuid.uuid4().hex, plan.config, inputs, table_digest(plan), self.seeds)
         self.is_scripted = isinstance((plan.config["env"] or {}).get("name"), Function)
+        stepped = plan.problem.simulator and not plan.log
+        self._replay = replay_length(plan.config["episodes"], plan.checkpoints) if stepped else 0
         episodes = STEPPED_EPISODES_PER_TASK if plan.problem.simulator else EPISODES_PER_TASK
         by_work = episodes // (plan.config["episodes"] or 1)
         self._most = max(1, min(by_work, ROWS_PER_TASK // plan.rows_per_seed, SEEDS_PER_TASK))
@@ -63,23 +79,50 @@ class Stored:
         """The seeds that are missing, in about `wanted` tasks or more."""
         size = min(self._most, math.ceil(len(self.seeds) / wanted))
         return [
-            Task(self.experiment, self.config, self.files, gap[first : first + size])
+            replace(self._task, seeds=gap[first : first + size])
             for gap, part in self._cover()
             if part is None
             for first in range(0, len(gap), size)
         ]
 
+    def replays(self, extension: str) -> list[Task]:
+        """Tasks that play the start of the first and the last stored seed again."""
+        if not self._replay:
+            return []
+        stored = [self.seeds] if self.is_done(extension) else [s for s, _ in self._stored()]
+        seeds = {stored[0][0], stored[-1][-1]} if stored else set()
+        return [replace(self._task, seeds=range(s, s + 1), replay=self._replay) for s in seeds]
+
+    def agrees_with(self, replay: Task, part: bytes, extension: str) -> bool:
+        if self.is_done(extension):
+            curve = Result.open(self.path)["curve"]
+        else:
+            curve = next(
+                unpack(p)["curve"] for seeds, p in self._stored() if replay.seeds[0] in seeds
+            )
+        return curves_agree(curve, unpack(io.BytesIO(part))["curve"])
+
+    def forget(self) -> None:
+        """The folder keeps its tables until new ones replace them, but is no longer done."""
+        if manifest := read_manifest(self.path):
+            write_json(self.path / MANIFEST, manifest | {"build": None})
+        shutil.rmtree(self._parts, ignore_errors=True)
+
     def keep(self, seeds: range, part: bytes) -> None:
         self._parts.mkdir(parents=True, exist_ok=True)
         write_whole(self._parts / f"{seeds.start}-{seeds.stop}.zip", part)
 
+    def _stored(self) -> list[tuple[range, Path]]:
+        names = {part: part.stem.split("-") for part in self._parts.glob("[0-9]*-[0-9]*.zip")}
+        found = sorted((int(first), int(stop), part) for part, (first, stop) in names.items())
+        return [(range(first, stop), part) for first, stop, part in found if _is_intact(part)]
+
     def _cover(self) -> Iterator[tuple[range, Path | None]]:
         """All seeds in order, each stretch with the file that holds it, if any."""
-        names = {part: part.stem.split("-") for part in self._parts.glob("[0-9]*-[0-9]*.zip")}
-        found = [(int(first), int(stop), part) for part, (first, stop) in names.items()]
         position, end = self.seeds.start, self.seeds.stop
-        for first, stop, part in sorted(found):
-            if first < end and stop > position and position < end and _is_intact(part):
+        for seeds, part in self._stored():
+            first, stop = seeds.start, seeds.stop
+            if first < end and stop > position and position < end:
                 if first > position:
                     yield range(position, first), None
                 yield range(max(first, position), min(stop, end)), part

@@ -3,13 +3,14 @@
 import math
 import time
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
-from mcrun.errors import InputError, Interrupted, McrunError
+from mcrun.errors import InputError, Interrupted, McrunError, counted, listed
 from mcrun.experiment import identity
 from mcrun.experiment.execute import choose_folder, closing_figures, make_plan, publish
 from mcrun.experiment.options import Options
@@ -17,12 +18,12 @@ from mcrun.experiment.plan import MAX_TABLE_ROWS
 from mcrun.experiment.prediction import SOME_WITHHELD
 from mcrun.experiment.result import Result
 from mcrun.files import values
-from mcrun.files.folder import FORMAT, PARTS, Folder, locked, read_manifest, remove_drafts
+from mcrun.files.folder import FORMAT, PARTS, Folder, locked, read_manifest
 from mcrun.files.inputs import Inputs
 from mcrun.files.writer import TableWriter, without_nan
 from mcrun.sweeps import compare
 from mcrun.sweeps.cluster import Cluster
-from mcrun.sweeps.dispatch import Work, dispatch
+from mcrun.sweeps.dispatch import dispatch
 from mcrun.sweeps.grid import Grid
 from mcrun.sweeps.store import Stored
 from mcrun.sweeps.workers import InProcess, Processes, Workers
@@ -41,8 +42,9 @@ def run_sweep(grid: Grid, options: Options, watch: Watch) -> Result:
         sweep.claim_folder()
         watch.has_results = watch.resumable = True
         with locked(sweep.folder.path / PARTS):
-            remove_drafts(sweep.folder.path)
-            computed = sweep.run_missing(cluster)
+            with closing(sweep.local_workers()) as local:
+                sweep.check_stored(cluster or local)
+                computed = sweep.run_missing(cluster, local)
             if watch.stop.requested:
                 note = "The sweep was stopped. The same command runs only what is missing."
                 raise Interrupted(Result(sweep.summary(False, [note]), {}, sweep.folder.path))
@@ -57,7 +59,10 @@ class Sweep:
         self.distinct = list(dict.fromkeys(self.stored))
 
         name, experiment = grid.request.name or "sweep", grid.identity(self.inputs)
-        folder = choose_folder(replace(options, write=True), name, experiment, self.inputs)
+        self.digests = {k: v for stored in self.distinct for k, v in stored.digests.items()}
+        self.warnings = identity.changed_inputs(grid.request, self.digests, experiment)
+        options = replace(options, write=True)
+        folder = choose_folder(options, name, experiment, self.inputs, self.warnings)
         assert folder
         self.folder: Folder = folder
         manifest = read_manifest(folder.path)
@@ -104,7 +109,24 @@ class Sweep:
         self.folder.own(folders=[stored.path.name for stored in self.distinct])
         (self.folder.path / PARTS).mkdir(exist_ok=True)
 
-    def run_missing(self, cluster: Cluster | None) -> int:
+    def check_stored(self, workers: Workers) -> None:
+        """Forget the seeds of each combination that no longer plays as it did."""
+        extension, changed = self.options.format, {}
+        work = [(stored, task) for stored in self.distinct for task in stored.replays(extension)]
+        self.watch.begin("Replaying", len(work), "runs")
+        for stored, task, part in dispatch(work, workers, self.watch.stop):
+            self.watch.advance(1)
+            if stored not in changed and not stored.agrees_with(task, part, extension):
+                changed[stored] = stored.title
+                stored.forget()
+        if changed:
+            self.warnings.append(
+                f"The stored seeds of {listed(changed.values())} no longer replay as they did, so "
+                "they were run again. Your code or its data has changed, or it draws random "
+                "numbers that the seed doesn't decide."
+            )
+
+    def run_missing(self, cluster: Cluster | None, local: Workers) -> int:
         """Returns how many runs were missing."""
         unfinished = [stored for stored in self.distinct if not stored.is_done(self.options.format)]
         slots = cluster.capacity() if cluster else self.options.jobs
@@ -116,20 +138,20 @@ class Sweep:
 
         left = Counter(stored for stored, _ in work)
         for stored in unfinished:
+            if not left[stored] and not stored.failure:
+                self._assemble(stored)
+        for stored, task, part in dispatch(work, cluster or local, self.watch.stop):
+            stored.keep(task.seeds, part)
+            self.watch.advance(len(task.seeds))
+            left[stored] -= 1
             if not left[stored]:
                 self._assemble(stored)
-        with closing(self._local_workers(work)) as local:
-            for stored, task in dispatch(work, cluster or local, self.watch.stop):
-                self.watch.advance(len(task.seeds))
-                left[stored] -= 1
-                if not left[stored]:
-                    self._assemble(stored)
         return missing
 
-    def _local_workers(self, work: list[Work]) -> Workers:
+    def local_workers(self) -> Workers:
         """Processes take a second to start. That pays in parallel, or if a user's code crashes."""
-        jobs = self.options.jobs
-        if (jobs > 1 and len(work) > 1) or any(stored.is_scripted for stored, _ in work):
+        jobs, runs = self.options.jobs, sum(len(stored.seeds) for stored in self.distinct)
+        if (jobs > 1 and runs > 1) or any(stored.is_scripted for stored in self.distinct):
             return Processes(jobs)
         return InProcess(self.watch, jobs)
 
@@ -143,7 +165,7 @@ class Sweep:
 
     def publish(self, computed: int) -> Result:
         outcomes, worst, failed = [], [], []
-        notes: list[str] = []
+        warnings, notes = list(self.warnings), []
         first = None
         for combination, stored in zip(self.grid.combinations, self.stored, strict=True):
             if stored.failure:
@@ -157,9 +179,14 @@ class Sweep:
             own = [
                 text for text in result.summary["warnings"] if not text.startswith(SOME_WITHHELD)
             ]
-            notes += [f"{combination.title}: {text}" for text in own] if self.grid.lists else own
-        summary = self.summary(not failed, notes)
-        summary |= {"failed": failed, "worst": _worst(worst), "runs_computed": computed}
+            warnings += [f"{combination.title}: {text}" for text in own] if self.grid.lists else own
+            notes += result.summary["notes"]
+        reused = sum(len(stored.seeds) for stored in self.distinct) - computed
+        if reused:
+            notes.append(f"Reused {counted(reused, 'stored seed')}, and ran {computed:,}.")
+        summary = self.summary(not failed, warnings, list(dict.fromkeys(notes)))
+        summary |= {"failed": failed, "worst": _worst(worst)}
+        summary |= {"runs_computed": computed, "runs_reused": reused}
         tables = {}
         if outcomes:
             summary["measure"] = compare.ranking_measure(self.grid.command, outcomes)
@@ -170,7 +197,9 @@ class Sweep:
         loses_rows = any(stored.failure and stored.path.exists() for stored in self.distinct)
         return self._write(Result(summary, {}, self.folder.path, loaded=tables), not loses_rows)
 
-    def summary(self, complete: bool, warnings: list[str]) -> dict[str, Any]:
+    def summary(
+        self, complete: bool, warnings: list[str], notes: Sequence[str] = ()
+    ) -> dict[str, Any]:
         return {
             "format": FORMAT,
             "command": "sweep",
@@ -180,7 +209,7 @@ class Sweep:
             "seed": self.stored[0].config["seed"],
             "runs": len(self.stored[0].seeds),
             "complete": complete,
-            **closing_figures(warnings, self.folder, self.began),
+            **closing_figures(warnings, list(notes), self.folder, self.began),
         }
 
     def _write(self, result: Result, supersede: bool) -> Result:
@@ -192,7 +221,8 @@ class Sweep:
                 writer.append(name, table)
             writer.finish()
             result.files = writer.schemas
-            publish(result, self.folder, draft, config, supersede)
+            inputs = identity.recorded(self.digests, self.folder.path)
+            publish(result, self.folder, draft, config, supersede, inputs=inputs)
         return result
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import pickle
 import zipfile
 from dataclasses import dataclass
 from functools import cache
@@ -14,8 +15,10 @@ from mcrun.experiment.config import Config
 from mcrun.experiment.execute import make_job, make_plan
 from mcrun.experiment.job import Job
 from mcrun.experiment.learning import Learning
+from mcrun.experiment.plan import Plan
 from mcrun.experiment.tables import Tables, stacked
 from mcrun.files.inputs import Inputs
+from mcrun.sweeps.replay import StopsAfter
 from mcrun.version import __version__
 from mcrun.watch import Watch
 
@@ -27,19 +30,21 @@ def build() -> str:
     """The version with a hash of the source: installs from two commits can share a number."""
     package = Path(__file__).parents[1]
     digest = hashlib.sha256()
-    for source in sorted(
-        [*package.glob("*/*.py"), *package.glob("*.py"), *package.glob("envs/*/*.txt")]
-    ):
+    for source in sorted([*package.rglob("*.py"), *package.glob("envs/*/*.txt")]):
+        if source.is_relative_to(package / "configs"):  # only a wheel has the examples here
+            continue
         digest.update(source.read_bytes().replace(b"\r\n", b"\n"))
     return f"{__version__}+{digest.hexdigest()[:8]}"
 
 
 @dataclass(frozen=True)
 class Task:
-    experiment: str
+    key: str  # the same for one combination's tasks, within one run of the sweep
     config: Config
-    files: dict[Path, bytes]
+    inputs: Inputs
+    table: str | None  # a hash of the model, where a library supplies it
     seeds: range
+    replay: int = 0  # if not 0, the seed is played only for about so many episodes
 
 
 @dataclass(frozen=True)
@@ -47,13 +52,30 @@ class Failure:
     message: str
 
 
+def table_digest(plan: Plan) -> str | None:
+    return "".join(plan.problem.digests.values()) if plan.problem.model else None
+
+
+def run_pickled(task: bytes) -> bytes | Failure:
+    try:
+        unpickled = pickle.loads(task)
+    except Exception as error:  # a user's object may need a package that this worker lacks
+        return Failure(f"a worker can't load it: {type(error).__name__}: {error}")
+    return run_task(unpickled)
+
+
 def run_task(task: Task, watch: Watch | None = None, jobs: int = 1) -> bytes | Failure:
     watch = watch or Watch()
     try:
-        if not (job := _latest.get(task.experiment)):
-            job = make_job(make_plan(task.config, Inputs(dict(task.files)), watch))
+        if not (job := _latest.get(task.key)):
+            plan = make_plan(task.config, task.inputs.only(task.inputs.contents), watch)
+            if table_digest(plan) != task.table:
+                return Failure(
+                    "a worker's Gymnasium gives another table. Install the same version."
+                )
             _latest.clear()
-            _latest[task.experiment] = job
+            job = _latest[task.key] = make_job(plan)
+        watch = StopsAfter(task.replay, watch) if task.replay else watch
         if isinstance(job, Learning):
             pieces = list(job.pieces_of(task.seeds, watch, jobs))
         else:
@@ -73,6 +95,6 @@ def pack(tables: Tables) -> bytes:
     return content.getvalue()
 
 
-def unpack(path: Path) -> Tables:
+def unpack(path: Path | io.BytesIO) -> Tables:
     with zipfile.ZipFile(path) as archive:
         return {name: pl.read_ipc(archive.read(name)) for name in archive.namelist()}

@@ -1,6 +1,7 @@
 """Where tasks run on one machine: in this process, or in processes of their own."""
 
 import os
+import pickle
 import signal
 import threading
 import time
@@ -8,7 +9,7 @@ from concurrent.futures import Future
 from multiprocessing import resource_tracker
 from typing import Any, Protocol
 
-from mcrun.sweeps.task import Failure, Task, run_task
+from mcrun.sweeps.task import Failure, Task, run_pickled, run_task
 from mcrun.watch import Watch
 
 Pending = Future[Any]
@@ -63,12 +64,13 @@ class Processes:
     def submit(self, task: Task) -> Pending:
         from loky import BrokenProcessPool, ProcessPoolExecutor
 
+        content = pickle.dumps(task)
         if self._idle:
             pool = self._idle.pop()
         else:
             pool = ProcessPoolExecutor(1, initializer=_serve, initargs=(os.getpid(),))
         try:
-            future: Pending = _ignoring_interrupts(pool.submit, run_task, task)
+            future: Pending = _ignoring_interrupts(pool.submit, run_pickled, content)
         except BrokenProcessPool:  # it died while idle
             return self.submit(task)
         self._busy[future] = pool

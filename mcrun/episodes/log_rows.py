@@ -1,0 +1,169 @@
+"""A log's file: its rows in playing order, and the states and actions that they show."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from mcrun.arrays import Bools, offsets_of, totals
+from mcrun.episodes import lookup
+from mcrun.episodes.log_order import Order, in_order, one_step_each
+from mcrun.errors import InputError, shown
+from mcrun.files import columns as wanted
+from mcrun.files.columns import Column, OwnNames
+from mcrun.files.inputs import Inputs
+from mcrun.files.probabilities import rounding_allowance
+from mcrun.files.table import Progress, Table, read_table
+from mcrun.mdp.space import Space, check_size
+
+ANY_STATE = "any"  # the one state of a bandit log that has no state column
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A log's table. Its few distinct choices are looked up, in place of its many rows."""
+
+    table: Table
+    order: Order
+    choice: NDArray[np.uint32]  # [rows]: the number of the row's state and action
+    decisions: Table  # the first row of each choice that has a state or an action
+    decides: Bools  # [choices]: whether it is one of those
+
+    def per_row(self, by_decision: Any, otherwise: Any) -> Any:
+        by_choice = np.full(len(self.decides), otherwise)
+        by_choice[self.decides] = by_decision
+        return by_choice[self.choice]
+
+
+def read_rows(
+    inputs: Inputs,
+    path: Path,
+    space: Space | None,
+    own_names: OwnNames,
+    bandit: bool,
+    progress: Progress,
+) -> Rows:
+    """`space` is the environment's, if there is one."""
+    names = list(space.columns) if space else lookup.state_names(own_names.get("state"))
+    state = wanted.state_columns(names, own_names.get("state"))
+    if bandit and not space and "state" not in own_names:
+        state = [state[0]._replace(constant=ANY_STATE)]
+    table = read_table(inputs, path, _columns(state, own_names, bandit), progress=progress)
+    if "cost" in own_names:
+        table = table.having((0.0 - pl.col("reward")).alias("reward"))
+
+    final = np.zeros(table.frame.height, np.bool_) if bandit else _final_rows(table, names)
+    table.refuse(
+        table.frame["reward"].is_null().to_numpy() & ~final,
+        "Fill it in, or remove the row.",
+        "reward",
+    )
+    order = one_step_each(table) if bandit else in_order(table, names, final)
+    if final.any():
+        table, order = table.take(order.rows), order._replace(rows=np.arange(len(order.rows)))
+
+    choice, firsts = table.distinct([*names, "action"])
+    choices = table.take(firsts)
+    blank = np.all([choices.frame[name].is_null() for name in (*names, "action")], axis=0)
+    if space:  # only an environment can tell R's NA from a label
+        marked = np.all([choices.missing(name) for name in (*names, "action")], axis=0)
+        blank |= marked & (lookup.find_states(space, choices) == lookup.MISSING)
+    return Rows(table, order, choice.astype(np.uint32), choices.where(~blank), ~blank)
+
+
+def _columns(state: list[Column], own_names: OwnNames, bandit: bool) -> list[Column]:
+    payment = "cost" if "cost" in own_names else "reward"
+    columns = [
+        Column("action", "label"),
+        Column("reward", "number", headers=(own_names.get(payment, payment),)),
+        Column("probability", "number", optional=True),
+    ]
+    if not bandit:
+        columns += [Column("episode", "id", True), Column("step", "order", True)]
+        columns += [wanted.DONE, wanted.TRUNCATED, Column("counted", "label", True)]
+    # A column that the user names must be there, even one that logs may go without.
+    columns = [
+        c._replace(headers=(own_names[c.name],), optional=False) if c.name in own_names else c
+        for c in columns
+    ]
+    # `next_state` may belong to another column than the one that the user calls the state.
+    if not bandit and (len(state) > 1 or "next_state" in own_names or "state" not in own_names):
+        following = wanted.next_state_columns(state, own_names.get("next_state"))
+        columns += [column._replace(optional=True) for column in following]
+    return [*state, *columns]
+
+
+def _final_rows(table: Table, names: list[str]) -> Bools:
+    """The rows that only name the state which an episode came to."""
+    unpaid, empty = table.frame["reward"].is_null(), table.frame["action"].is_null()
+    if not (unpaid.any() or empty.any()):
+        return unpaid.to_numpy()
+    stated = np.any([table.frame[name].is_not_null() for name in names], axis=0)
+    idle = (empty & (table.frame["reward"] == 0).fill_null(False)).to_numpy()
+    return np.asarray(stated & (idle | (unpaid.to_numpy() & table.missing("action"))))
+
+
+def space_of(rows: Rows, names: Sequence[str], policies: Sequence[Table], fill: bool) -> Space:
+    """The states that a log shows, with the actions that it or the policies give them.
+
+    With `fill`, a state also gets all other actions, unless the logged probabilities show that
+    it has no more.
+    """
+    table = rows.decisions
+    if not table.frame.height:
+        raise InputError(f"{table.sheet.name} has no row with an action. Add some.")
+    table.require(*names, "action")
+    state, firsts = table.distinct(names)
+    labels = table.frame.select(names)[firsts].cast(pl.String)
+    columns = {name: np.array(labels[name].to_list(), object) for name in names}
+    states = Space.full(columns, ["any"])
+
+    action, logged = table.labels("action")
+    actions, known = logged.to_list(), set[str]()
+    for policy in policies:
+        named = policy.labels("action")[1]
+        actions += named.filter(lookup.find_actions(actions, named) == lookup.MISSING).to_list()
+        known.update(actions[index] for index in lookup.find_actions(actions, named))
+    # An action that no policy names just gets no weight, so a misspelled one would go unnoticed.
+    spellings = {_folded(name): name for name in sorted(known)}
+    for number, name in enumerate(logged):
+        if name not in known and (twin := spellings.get(_folded(name))):
+            table.refuse(
+                action == number, f"The policy has {shown(twin)}. Spell both alike.", "action"
+            )
+    width = len(actions)
+    codes = [state * width + action]
+    for policy in policies:
+        found, (numbers, named) = lookup.find_states(states, policy), policy.labels("action")
+        chosen = lookup.find_actions(actions, named)[numbers]
+        codes.append((found * width + chosen)[found != lookup.MISSING])
+    if fill:
+        lacking = np.ones(states.states, np.bool_)
+        if "probability" in table:
+            sums = np.bincount(rows.choice, rows.table.array("probability"))
+            mean = (sums / np.bincount(rows.choice))[rows.decides]
+            allowance = np.maximum(rounding_allowance(state, mean, states.states), 1e-3)
+            lacking = totals(state, mean, states.states) < 1 - allowance
+        check_size(int(lacking.sum()) * width)
+        codes.append((np.flatnonzero(lacking)[:, None] * width + np.arange(width)).ravel())
+    pairs = np.unique(np.concatenate(codes))
+    check_size(len(pairs))
+    return Space(columns, tuple(actions), offsets_of(pairs // width, states.states), pairs % width)
+
+
+def _folded(label: str) -> str:
+    return re.sub(r"\s+", " ", unicodedata.normalize("NFKC", label).casefold())
+
+
+def look_alikes(labels: Iterable[str]) -> list[str]:
+    """The labels that differ from another only in letter case or spacing."""
+    folded = {label: _folded(label) for label in labels}
+    counts = Counter(folded.values())
+    return [label for label, form in folded.items() if counts[form] > 1]

@@ -1,0 +1,75 @@
+"""Action masks. A simulator shows which actions a state has only when play comes to it."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from mcrun.arrays import Bools
+from mcrun.episodes.acting import Actor
+from mcrun.episodes.simulator import Simulator, flatten
+from mcrun.errors import InputError, shown
+from mcrun.mdp.space import Space
+
+MASK = "action_mask"
+
+OnMask = Callable[[int, Bools], None]  # told of a state that lacks some actions, before it is left
+
+
+class Masks:
+    def __init__(self, simulator: Simulator, actor: Actor, on_mask: OnMask) -> None:
+        self.simulator, self.actor, self.on_mask = simulator, actor, on_mask
+        space = simulator.space
+        self.known: dict[int, list[Any]] = {}
+        self.pairs: dict[int, list[int]] = {}  # of the states that lack some
+        self.choices = np.diff(space.first_pair)
+        self.taken = np.zeros(space.pairs, np.bool_)
+
+    def note(self, state: int, mask: Any) -> bool:
+        """Returns whether the mask has changed the policy."""
+        if mask is None or self.known.get(state) == (flat := flatten(mask)):
+            return False
+        space, allowed = self.simulator.space, self._allowed(state, mask)
+        first = int(space.first_pair[state])
+        if state in self.known or self.taken[first + np.flatnonzero(~allowed)].any():
+            raise InputError(
+                f"{self.simulator.name}: the {MASK} of {space.name_state(state)} isn't always the "
+                "same. Put all that it depends on into the observation, and give it in every info."
+            )
+        self.known[state] = flat
+        if allowed.all():
+            return False
+        self.pairs[state] = (first + np.flatnonzero(allowed)).tolist()
+        self.choices[state] = allowed.sum()
+        restrict(space, self.actor, state, allowed)
+        self.on_mask(state, allowed)
+        return True
+
+    def _allowed(self, state: int, mask: Any) -> Bools:
+        # An action of several numbers has a mask for each, as `Space.sample` takes them.
+        several = isinstance(mask, tuple) and all(np.ndim(part) for part in mask)
+        parts = [np.array(flatten(part), np.bool_) for part in (mask if several else [mask])]
+        allowed = np.ravel(reduce(np.logical_and.outer, parts))
+        if len(allowed) != len(self.simulator.actions) or not allowed.any():
+            raise InputError(
+                f"{self.simulator.name}: the {MASK} of {self.simulator.space.name_state(state)} is "
+                f"{shown(mask)}. It needs a 1 or 0 for each of the {len(self.simulator.actions)} "
+                "actions, and at least one 1."
+            )
+        return allowed
+
+
+def restrict(space: Space, actor: Actor, state: int, allowed: Bools) -> None:
+    """What a policy spreads evenly, as `uniform` and an epsilon do, goes to the allowed actions."""
+    pairs = slice(*space.first_pair[state : state + 2])
+    share = actor.share[pairs]
+    even, chosen = share.min() * len(share), share - share.min()
+    if len(barred := np.flatnonzero((chosen > 1e-12) & ~allowed)):
+        raise InputError(
+            f"the policy takes {space.name_pair(pairs.start + barred[0])}, which the simulator's "
+            f"{MASK} rules out. Give it an action that is allowed."
+        )
+    share[:] = allowed if allowed.sum() == 1 else allowed * (chosen + even / allowed.sum())
+    actor.allowed[pairs] = allowed
+    actor.sure[state] = pairs.start + share.argmax() if share.max() == 1 else actor.undecided

@@ -1,0 +1,51 @@
+"""Probabilities in a table: they must sum to 1, as far as their rounding lets one tell."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mcrun.arrays import Floats, Ints, totals
+from mcrun.files.table import Table
+
+NEGLIGIBLE = 1.000001e-5
+FEWEST_DECIMALS = 3  # with fewer, a typing error would pass for rounding
+MOST_ROUNDING = 0.01
+
+
+def rounding_allowance(groups: Ints, probability: Floats, count: int) -> Floats:
+    """How far each group's sum may be from 1: half a unit of the last decimal for each row."""
+    allowance = np.zeros(count)
+    for decimals in range(8, FEWEST_DECIMALS - 1, -1):
+        finer = np.abs(probability - probability.round(decimals)) > 1e-10
+        allowance[totals(groups, finer, count) == 0] = 0.499 * 10.0**-decimals
+    return np.clip(allowance * totals(groups, probability > 0, count), NEGLIGIBLE, MOST_ROUNDING)
+
+
+def read_probabilities(table: Table) -> Floats:
+    if "probability" not in table:
+        return np.ones(table.frame.height)
+    table.require("probability")
+    probability: Floats = table.array("probability")
+    table.refuse((probability < 0) | (probability > 1), "Use one from 0 to 1.", "probability")
+    return probability
+
+
+def check_sums(table: Table, groups: Ints, subject: Callable[[int], str]) -> list[str]:
+    """Each group of rows must sum to 1. Returns a note if some do so only but for rounding."""
+    probability, count = read_probabilities(table), int(groups.max(initial=0)) + 1
+    sums = totals(groups, probability, count)
+    gaps = np.abs(sums - 1)[groups]
+    if not (gaps > NEGLIGIBLE).any():
+        return []
+
+    def describe(row: int) -> str:
+        return f"{subject(int(groups[row]))} sum to {sums[groups[row]]:.10g}"
+
+    if len(wrong := np.flatnonzero(gaps > rounding_allowance(groups, probability, count)[groups])):
+        fix = "Make them sum to 1. Fractions such as 1/3 are exact."
+        fix = fix if "probability" in table else "Add a `probability` column."
+        raise table.error(wrong[0], f"{describe(wrong[0])}. {fix}")
+    return [
+        f"In {table.sheet.name}, {describe(int(gaps.argmax()))}. That was taken for rounding, and "
+        "such probabilities were scaled to sum to 1."
+    ]

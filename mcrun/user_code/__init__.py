@@ -1,0 +1,1 @@
+"""Loading, identifying and shipping users' Python: simulators, models and algorithms alike."""

@@ -1,0 +1,184 @@
+"""Running a user's files as `python file.py` would, but reading them through `Inputs`.
+
+So they count in an experiment's hash, travel to workers, and are never a stale copy.
+"""
+
+import ast
+import functools
+import os
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib import invalidate_caches
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from mcrun.errors import InputError, suggest
+from mcrun.files.inputs import Inputs, name_of
+from mcrun.files.values import Function
+from mcrun.user_code.origin import is_installed
+
+ONE_AT_A_TIME = threading.RLock()  # a user's code may use state that the whole process shares
+SCRIPT = "mcrun_script"  # the module's name, so that its `if __name__ == "__main__"` doesn't run
+
+
+class Workspace(MetaPathFinder, Loader):
+    """The user's modules in one folder, and in any that they add to `sys.path`."""
+
+    def __init__(self, folder: Path, inputs: Inputs) -> None:
+        self.inputs, self.roots = inputs, [str(folder)]
+        self.modules: dict[str, ModuleType] = {}
+        self._depth, self._outside = 0, list(sys.path)
+        invalidate_caches()
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Another experiment may have other modules of the same names, so these don't stay."""
+        with ONE_AT_A_TIME:
+            if self._depth:
+                yield
+                return
+            hidden = {name: sys.modules.pop(name) for name in self._namesakes()}
+            sys.modules.update(self.modules)
+            self._depth, self._outside = 1, list(sys.path)
+            sys.path[:0] = self.roots
+            sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
+            try:
+                yield
+            finally:
+                self._depth, self.roots = 0, self._own_roots()
+                sys.meta_path.remove(self)
+                sys.path[:] = self._outside
+                for name in self.modules:
+                    sys.modules.pop(name, None)
+                sys.modules.update(hidden)
+
+    def function(self, function: Function) -> Any:
+        """Run the file, and return what it defines under that name."""
+        self.inputs.read(function.file)
+        module = module_from_spec(self._spec(SCRIPT, function.file))
+        with self.active():
+            sys.modules[SCRIPT] = module  # dataclasses look their module up
+            self.exec_module(module)
+        if not callable(found := getattr(module, function.name, None)):
+            own = [name for name, value in vars(module).items() if callable(value)]
+            advice = suggest(function.name, own) if own else "Define it there."
+            raise InputError(
+                f"{name_of(function.file)} has no function {function.name!r}. {advice}"
+            )
+        return found
+
+    def sources(self) -> tuple[Path, ...]:
+        """The files that were imported, and those that an `import` in them may ask for later."""
+        files = {name: Path(m.__file__) for name, m in self.modules.items() if m.__file__}
+        found, waiting = set(files.values()), list(files.values())
+        while waiting:
+            new = set(self._imported_by(waiting.pop())) - found
+            found |= new
+            waiting += new
+        return tuple(sorted(found - {files.get(SCRIPT)}))
+
+    def _imported_by(self, file: Path) -> Iterator[Path]:
+        with suppress(SyntaxError, ValueError):  # the import itself will say so
+            for node in ast.walk(ast.parse(self.inputs.read(file))):
+                if not isinstance(node, ast.Import | ast.ImportFrom):
+                    continue
+                level, module = getattr(node, "level", 0), getattr(node, "module", None) or ""
+                roots = [str(file.parents[level - 1])] if level else self.roots
+                for alias in node.names:
+                    parts = f"{module}.{alias.name}".strip(".").split(".")
+                    for size in range(1, len(parts) + 1):
+                        yield from filter(None, [self._file(parts[:size], roots)])
+
+    def _file(self, parts: Sequence[str], folders: Sequence[str]) -> Path | None:
+        for stem in (Path(os.path.abspath(folder), *parts) for folder in folders):
+            for file in (stem / "__init__.py", stem.with_name(f"{stem.name}.py")):
+                if (file in self.inputs.contents or file.is_file()) and not is_installed(str(file)):
+                    return file
+        return None
+
+    def _own_roots(self) -> list[str]:
+        added = [os.path.abspath(entry) for entry in sys.path if entry not in self._outside]
+        return list(dict.fromkeys([self.roots[0], *added]))
+
+    def _namesakes(self) -> list[str]:
+        """Modules that the caller has imported, and that the files here replace."""
+        tops = {name for name in sys.modules if "." not in name} - {"__main__"}
+        theirs = {name for name in tops if not is_installed(_file_of(sys.modules[name]))}
+        theirs = {name for name in theirs if name in self.modules or self._file([name], self.roots)}
+        return [name for name in sys.modules if name.partition(".")[0] in theirs]
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        top, last = name.partition(".")[0], name.rpartition(".")[2]
+        if path is not None and top not in self.modules:
+            return None
+        folders = self._own_roots() if path is None else list(path)
+        if file := self._file([last], folders):
+            return self._spec(name, file)
+        # A folder with no __init__.py is a package too, unless a real one has its name.
+        places = [Path(folder, last) for folder in folders]
+        places = [
+            p for p in places if p.is_dir() or any(p in f.parents for f in self.inputs.contents)
+        ]
+        if not places or getattr(PathFinder.find_spec(name, path), "origin", None):
+            return None
+        spec = ModuleSpec(name, self, is_package=True)
+        spec.submodule_search_locations = list(map(str, places))
+        return spec
+
+    def _spec(self, name: str, file: Path) -> ModuleSpec:
+        package = [str(file.parent)] if file.name == "__init__.py" else None
+        spec = spec_from_file_location(name, file, loader=self, submodule_search_locations=package)
+        assert spec
+        return spec
+
+    def exec_module(self, module: ModuleType) -> None:
+        self.modules[module.__name__] = module
+        if not vars(module).setdefault("__file__", None):
+            return
+        try:
+            file = Path(str(module.__file__))
+            exec(compile(self.inputs.read(file), file, "exec", dont_inherit=True), vars(module))
+        except BaseException:
+            del self.modules[module.__name__]
+            raise
+
+
+def _file_of(module: Any) -> str | None:
+    return getattr(module, "__dict__", {}).get("__file__")
+
+
+_recorders: list[dict[str, bool]] = []  # each file opened, and whether only for reading
+
+
+@contextmanager
+def data_files() -> Iterator[list[Path]]:
+    """Afterwards, the list has the user's files that Python opened only to read them."""
+    _listen()
+    found: list[Path] = []
+    _recorders.append({})
+    try:
+        yield found
+    finally:
+        opened = _recorders.pop()
+    for path in sorted(Path(file) for file, read_only in opened.items() if read_only):
+        private = any(part.startswith(".") for part in path.parts) or path.suffix in (".py", ".pyc")
+        system = path.parts[1:2] in (("proc",), ("sys",), ("dev",), ("etc",))
+        if path.is_file() and not (private or system or is_installed(str(path))):
+            found.append(path)
+
+
+@functools.cache
+def _listen() -> None:
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if _recorders and event == "open" and not isinstance(arguments[0], int):
+            file = os.path.abspath(os.fsdecode(arguments[0]))
+            writes = arguments[2] & (os.O_WRONLY | os.O_RDWR)
+            _recorders[-1][file] = _recorders[-1].get(file, True) and not writes
+
+    sys.addaudithook(hook)
