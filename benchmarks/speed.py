@@ -13,11 +13,12 @@ import polars as pl
 from timing import BASELINES, MCRUN, ROOT, fastest, once, print_table
 
 import mcrun
-from mcrun.episodes.chance import alias_table
-from mcrun.experiment.config import Request, configure
-from mcrun.experiment.execute import make_plan
+from mcrun.commands.plan import make_plan
+from mcrun.config.request import Request
+from mcrun.config.settings import configure
+from mcrun.episodes.rng import alias_table
 from mcrun.files.inputs import Inputs
-from mcrun.watch import Watch
+from mcrun.progress import Progress
 
 # Each workload's keys, and a bound on the standard deviation of an episode's return.
 WORKLOADS = {
@@ -83,10 +84,10 @@ def regret_of_chart(output):
 
 def save_table(workload):
     """The workload in the form that batched_numpy.py reads."""
-    plan = make_plan(configure("predict", Request(WORKLOADS[workload][0])), Inputs(), Watch())
+    plan = make_plan(configure("predict", Request(WORKLOADS[workload][0])), Inputs(), Progress())
     model, start = plan.problem.model, plan.problem.model.start
     rows = [{} for _ in range(model.space.states)]
-    chances = plan.target[model.outcome_pair] * model.probability
+    chances = plan.source.target[model.outcome_pair] * model.probability
     for state, chance, *result in zip(
         model.outcome_state, chances, model.next_state, model.reward, strict=True
     ):

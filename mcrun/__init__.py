@@ -6,7 +6,7 @@
 """
 
 from mcrun.api import control, evaluate, load, predict, report, sample, solve, sweep
-from mcrun.errors import InputError, Interrupted, McrunError, SimulatorError
+from mcrun.errors import InputError, Interrupted, McrunError, SimulatorError, UserCodeError
 from mcrun.version import __version__
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "Interrupted",
     "McrunError",
     "SimulatorError",
+    "UserCodeError",
     "__version__",
     "control",
     "evaluate",

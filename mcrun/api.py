@@ -8,12 +8,13 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mcrun.experiment.config import Request, configure
-from mcrun.experiment.options import OPTION_NAMES, Options, parse_options
-from mcrun.watch import Watch
+from mcrun.config.options import OPTION_NAMES, Options, parse_options
+from mcrun.config.request import Request
+from mcrun.config.settings import configure
+from mcrun.progress import Progress
 
 if TYPE_CHECKING:
-    from mcrun.experiment.result import Result
+    from mcrun.results.result import Result
 
 File = str | PathLike[str]
 
@@ -50,7 +51,7 @@ def sweep(config: File | None = None, **keys: Any) -> "Result":
 
 def load(folder: File) -> "Result":
     """Open a results folder."""
-    from mcrun.experiment.result import Result
+    from mcrun.results.result import Result
 
     return Result.open(Path(folder))
 
@@ -70,18 +71,18 @@ def _call(command: str, config: File | None, keys: dict[str, Any]) -> "Result":
     request = Request() if config is None else Request.from_file(Path(config))
     for key, value in keys.items():
         request = request.override(key, value, "")
-    return run(command, request, options, Watch())
+    return run(command, request, options, Progress())
 
 
-def run(command: str, request: Request, options: Options, watch: Watch) -> "Result":
+def run(command: str, request: Request, options: Options, progress: Progress) -> "Result":
     if command == "sweep":
         from mcrun.sweeps.grid import expand
 
         grid = expand(request)
         from mcrun.sweeps.sweep import run_sweep
 
-        return run_sweep(grid, options, watch)
+        return run_sweep(grid, options, progress)
     config = configure(command, request)
-    from mcrun.experiment.execute import execute
+    from mcrun.commands.execute import execute
 
-    return execute(config, options, watch)
+    return execute(config, options, progress)

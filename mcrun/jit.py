@@ -1,53 +1,81 @@
 """The decorators that compile Python with Numba.
 
-A kernel allocates nothing, which spares it reference counting.
+They only take note of a function, and Numba loads when the first kernel is called. So any module
+may use them, and `mcrun list` still answers at once.
 """
 
 import functools
-import logging
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, ParamSpec, TypeVar
 
-import numba
-from numba.core import event
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
+Helper = TypeVar("Helper", bound=Callable[..., Any])
 
-from mcrun.kernel_cache import KernelCache, cache_folder
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+unregistered: list[Any] = []  # helpers that the compiler hasn't been told of yet
 
 
-def kernel(function: Function, variant: str = "") -> Function:
-    """Compile a function that Python calls. It releases the GIL and is cached on disk.
+def inline(helper: Helper, variant: str = "") -> Helper:
+    """Let kernels call a function, or the methods of a NamedTuple. It stays plain Python too."""
+    helper.__qualname__ += variant
+    unregistered.append(helper)
+    return helper
 
-    Closures of one function over different constants each need their own `variant` name.
+
+class Kernel(Generic[Arguments, Returned]):
+    """A compiled function that Python calls. It releases the GIL and is cached on disk.
+
+    It allocates nothing, which spares it reference counting. Closures of one function each need
+    their own `variant` name.
     """
-    function.__qualname__ += variant
-    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
-    compiled._cache = KernelCache(f"{function.__module__}.{function.__qualname__}")
-    return cast(Function, compiled)
+
+    def __init__(self, function: Callable[Arguments, Returned], variant: str = "") -> None:
+        function.__qualname__ += variant
+        self.function = function
+
+    @functools.cached_property
+    def compiled(self) -> Any:
+        from mcrun.compiling.kernels import compile_kernel
+
+        return compile_kernel(self.function)
+
+    def __call__(self, *arguments: Arguments.args, **none: Arguments.kwargs) -> Returned:
+        result: Returned = self.compiled(*arguments)
+        return result
+
+    def typed_like(self, *arguments: Any) -> Callable[Arguments, Returned]:
+        """A quicker way in, for a loop whose calls all have these very types."""
+        from mcrun.compiling.kernels import entry_point
+
+        entry: Callable[Arguments, Returned] = entry_point(self.compiled, arguments)
+        return entry
 
 
-def inline(function: Function) -> Function:
-    """Compile a helper into the kernels that call it."""
-    compiled = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
-    return cast(Function, compiled)
+kernel = Kernel
 
 
-@functools.cache
-def _announce() -> None:
-    again = "Later runs start at once." if cache_folder() else "Set NUMBA_CACHE_DIR to keep them."
-    logging.getLogger("mcrun").info("Compiling the kernels that this run needs. %s", again)
+def by_name(
+    rule: Callable[..., Any],
+    offered: Sequence[str],
+    spelled: Mapping[str, str] = {},
+    names: Mapping[str, Any] = {},
+) -> Any:
+    """A function that takes all that is `offered`, in order, and gives `rule` what it names.
+
+    Numba has no `**arguments`, so the call is written out. `spelled` has the expressions for
+    any other arguments, which may use further `names`.
+    """
+    passed = [
+        f"{name}=" * (wanted.kind is wanted.KEYWORD_ONLY) + spelled.get(name, name)
+        for name, wanted in inspect.signature(getattr(rule, "py_func", rule)).parameters.items()
+    ]
+    source = f"lambda {', '.join(offered)}: _rule({', '.join(passed)})"
+    call = eval(compile(source, "<mcrun>", "eval"), {"_rule": rule, "__name__": __name__, **names})
+    call.__qualname__ = f"call_{rule.__module__}_{getattr(rule, '__qualname__', '')}"
+    return call
 
 
-class _Announcer(event.Listener):  # type: ignore[misc]
-    def on_start(self, compilation: Any) -> None:
-        if str(compilation.data["dispatcher"].py_func.__module__).startswith("mcrun."):
-            _announce()
-
-    def on_end(self, compilation: Any) -> None:
-        pass
-
-
-event.register("numba:compile", _Announcer())
+def stretch(array: Any, first: int, length: int) -> Any:
+    """`array[first : first + length]`, at least one long. Compiled, it checks no bounds."""
+    return array[first : first + length]

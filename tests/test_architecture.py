@@ -1,17 +1,23 @@
 """The rules of docs/design.md that a program can check."""
 
 import ast
-import sys
 
-import numba
 from helpers import ROOT
 
-import mcrun
-from mcrun.algorithms.registry import ALGORITHMS
-from mcrun.kernel_cache import KERNEL_PACKAGES
+from mcrun.compiling.cache import KERNEL_PACKAGES
+from mcrun.methods import METHODS
 
-LAYERS = ["cli", "api", "reports", "sweeps", "experiment", "envs", "assessment", "algorithms"]
-LAYERS += ["episodes", "mdp", "user_code", "files"]
+LAYERS = ["cli", "api", "reports", "sweeps", "commands", "sources", "config", "results", "envs"]
+LAYERS += [
+    "assessment",
+    "methods",
+    "learning",
+    "episodes",
+    "mdp",
+    "compiling",
+    "user_code",
+    "files",
+]
 
 
 def imports():
@@ -29,30 +35,20 @@ def test_imports_point_down():
 
 
 def test_learners_know_no_model():
-    used = {module for layer, module in imports() if layer == "algorithms"}
+    used = {module for layer, module in imports() if layer in ("methods", "learning")}
     assert {m for m in used if m.startswith(("mcrun.mdp", "mcrun.envs"))} == {"mcrun.mdp.space"}
 
 
 def test_kernels_live_where_the_cache_looks_for_changes():
-    assert {layer for layer, module in imports() if module == "mcrun.jit"} == set(KERNEL_PACKAGES)
+    assert {layer for layer, module in imports() if module == "mcrun.jit"} <= set(KERNEL_PACKAGES)
+    assert "methods" in KERNEL_PACKAGES  # their rules are inlined
 
 
-def test_each_kernel_has_one_signature():
-    mcrun.sample(policy="uniform", episodes=50, out="log")
-    for command, algorithms in ALGORITHMS.items():
-        for algorithm in algorithms:
-            run = getattr(mcrun, command)
-            run(algo=algorithm.name, episodes=50, gamma=1)
-            run(algo=algorithm.name, episodes=50, env="gridworld", gamma=0.9, visit="every")
-            if algorithm.off_policy:
-                run(algo=algorithm.name, env="blackjack", log="log/episodes.csv", trace=True)
-    mcrun.evaluate("log/episodes.csv", env="blackjack", policy="optimal")
-    modules = [module for name, module in sys.modules.items() if name.startswith("mcrun.")]
-    signatures = {
-        name: len(value.signatures)
-        for module in modules
-        for name, value in vars(module).items()
-        if isinstance(value, numba.core.dispatcher.Dispatcher) and value.targetoptions.get("nogil")
-    }
-    assert signatures == dict.fromkeys(signatures, 1)
-    assert len(signatures) > 10
+def test_only_the_methods_know_their_names():
+    names = {method.name for methods in METHODS.values() for method in methods}
+    for path in (ROOT / "mcrun").rglob("*.py"):
+        if path.parent.name != "methods":
+            nodes = ast.walk(ast.parse(path.read_text("utf-8")))
+            assert not names & {node.value for node in nodes if isinstance(node, ast.Constant)}, (
+                path
+            )

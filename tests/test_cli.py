@@ -14,8 +14,8 @@ import pytest
 from helpers import CONFIGS, MCRUN, ROOT, cli, summary_of, wait_for, write
 
 import mcrun
-from mcrun.algorithms.registry import ALGORITHMS
 from mcrun.envs.registry import ENVIRONMENTS
+from mcrun.methods import METHODS
 
 
 def test_the_main_job():
@@ -61,7 +61,7 @@ def test_flags_win_and_set_reaches_inside():
     ("arguments", "part"),
     [
         (["predict", "--gamma", "1.5"], "--gamma: got '1.5'"),
-        (["control", "--algo", "qlearning"], "--algo: 'qlearning' is unknown"),
+        (["control", "--algo", "reinforce"], "--algo: 'reinforce' is unknown"),
         (["predict", "--set", "env.slip"], "KEY=VALUE"),
         (["predict", "--format", "xml"], "--format"),
         (["predict", "--jobs", "0"], "--jobs"),
@@ -140,7 +140,7 @@ def test_the_progress_bar_and_ctrl_c(arguments):
 
 def test_list_names_everything():
     printed = cli("list").stdout
-    for name in [*ENVIRONMENTS, *(a.name for known in ALGORITHMS.values() for a in known), "slip"]:
+    for name in [*ENVIRONMENTS, *(a.name for known in METHODS.values() for a in known), "slip"]:
         assert name in printed
 
 
@@ -169,7 +169,7 @@ def test_a_changed_helper_is_compiled_afresh(tmp_path):
     first, warm = cli(*arguments, **cache), cli(*arguments, **cache)
     assert "Compiling" in first.stderr
     assert "Compiling" not in warm.stderr
-    helper = Path("mcrun/episodes/chance.py")
+    helper = Path("mcrun/episodes/rng.py")
     helper.write_text(helper.read_text().replace("0xBF58476D1CE4E5B9", "0xBF58476D1CE4E5BB"))
     changed = cli(*arguments, **cache)
     assert json.loads(changed.stdout)["rmse"] != json.loads(first.stdout)["rmse"]

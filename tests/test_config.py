@@ -6,8 +6,9 @@ import pytest
 from helpers import CONFIGS, refusal, tables_in, write
 
 import mcrun
-from mcrun.algorithms.registry import ALGORITHMS
-from mcrun.experiment.config import Request, configure
+from mcrun.config.request import Request
+from mcrun.config.settings import configure
+from mcrun.methods import METHODS
 
 BOMB = "a0: &a0 [x, x, x, x]\n" + "".join(
     f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 15)
@@ -78,7 +79,9 @@ def test_names_match_whatever_their_case_and_hyphens():
         "On_Policy": "onpolicy",
         "ES": "exploring-starts",
     }
-    assert {name: configure("control", Request({"algo": name}))["algo"] for name in names} == names
+    assert {
+        name: str(configure("control", Request({"algo": name})).algo) for name in names
+    } == names
 
 
 def test_an_unused_key_is_named_and_left_out(caplog):
@@ -88,7 +91,7 @@ def test_an_unused_key_is_named_and_left_out(caplog):
 
 
 @pytest.mark.parametrize(
-    ("command", "algo"), [(command, a.name) for command, known in ALGORITHMS.items() for a in known]
+    ("command", "algo"), [(command, a.name) for command, known in METHODS.items() for a in known]
 )
 def test_every_algorithm_has_a_config_and_its_saved_config_reruns(command, algo):
     requests = {path: Request.from_file(path) for path in sorted(CONFIGS.glob("*.yaml"))}

@@ -132,7 +132,7 @@ def test_a_table_that_is_not_the_whole_truth_is_not_used():
 
 def test_what_gymnasium_cannot_give_is_refused():
     assert "continuous" in refusal(mcrun.predict, env="gym:CartPole-v1")
-    assert "can't be placed" in refusal(mcrun.control, env="gym:Blackjack-v1")
+    assert "can't be placed" in refusal(mcrun.control, env="gym:Blackjack-v1", algo="es")
     assert "can't make Tixa-v4" in refusal(mcrun.predict, env="gym:Tixa-v4")
     assert "slippy" in refusal(mcrun.predict, env={"name": "gym:FrozenLake-v1", "slippy": True})
 

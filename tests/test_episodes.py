@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mcrun
-from mcrun.episodes.chance import alias_table
+from mcrun.episodes.rng import alias_table
 
 # Pays 1 a step and ends one time in a thousand.
 LONG = {"transitions": [["A", "x", "A", 0.999, 1], ["A", "x", None, 0.001, 1]]}

@@ -9,10 +9,10 @@ from helpers import ROOT, refusal, spawn, summary_of, tables_in, wait_for, write
 
 import mcrun
 from mcrun.api import run
-from mcrun.experiment.config import Request
-from mcrun.experiment.options import Options
-from mcrun.files.writer import TableWriter
-from mcrun.watch import Watch
+from mcrun.config.options import Options
+from mcrun.config.request import Request
+from mcrun.progress import Progress
+from mcrun.results.writer import TableWriter
 
 MODEL = "state,action,next_state,probability,reward\nA,x,,1,{}\n"
 ESTIMATES = "value,stderr,ci_low,ci_high,visits,ess,exact"
@@ -107,7 +107,7 @@ def test_a_failure_while_writing_leaves_nothing(monkeypatch):
     assert not list(Path().iterdir())
 
 
-class StopsEarly(Watch):
+class StopsEarly(Progress):
     def advance(self, amount):
         super().advance(amount)
         self.stop.request()
@@ -121,7 +121,7 @@ def test_an_incomplete_result_is_marked_and_never_replaces_a_complete_one(comman
     stopped = mcrun.load("out")
     assert stopped.summary["complete"] is False
     assert stopped.curve["episode"][-1] == stopped.summary["episodes_played"] < 100_000
-    run(command, request, options, Watch())
+    run(command, request, options, Progress())
     complete = tables_in("out")
     with pytest.raises(mcrun.Interrupted):
         run(command, request, options, StopsEarly())

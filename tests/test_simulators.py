@@ -22,6 +22,7 @@ from helpers import (
 )
 
 import mcrun
+from mcrun.methods import METHODS
 
 REGISTERS = """
 import gymnasium
@@ -69,9 +70,7 @@ def test_only_a_registered_time_limit_is_removed(name):
         assert (kept["steps"], kept["notes"]) == (steps, [])
 
 
-@pytest.mark.parametrize(
-    "algo", ["es", "policy-iteration", "onpolicy", "offpolicy-weighted", "offpolicy-ordinary"]
-)
+@pytest.mark.parametrize("algo", [method.name for method in METHODS["control"]])
 def test_control_keeps_to_the_action_mask(algo):
     result = mcrun.control(env=sim("Doors"), algo=algo, episodes=2000)
     assert by_label(result.policy, "probability") == {(0, "1"): 1, (1, "2"): 1}

@@ -28,7 +28,7 @@ from helpers import (
 from scipy import stats
 
 import mcrun
-from mcrun.sweeps import store
+from mcrun.sweeps import entry
 
 MODEL = "state,action,next_state,probability,reward\nA,x,A,0.5,{}\nA,x,,0.5,0\nA,y,,1,0.5\n"
 CONFIG = """
@@ -174,7 +174,7 @@ def test_a_stopped_sweep_resumes(how, config, unbroken):
 
 
 def test_a_full_disk_and_a_damaged_part(config, unbroken, monkeypatch):
-    write_whole = store.write_whole
+    write_whole = entry.write_whole
 
     def nearly_full(path, content):
         if len(parts()) == 4:
@@ -182,7 +182,7 @@ def test_a_full_disk_and_a_damaged_part(config, unbroken, monkeypatch):
         write_whole(path, content)
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(store, "write_whole", nearly_full)
+        patch.setattr(entry, "write_whole", nearly_full)
         mcrun.sweep(config, out="out", jobs=1)
     for part in parts():
         part.write_bytes(part.read_bytes()[:100])
@@ -207,7 +207,7 @@ def test_changed_files_and_other_versions_are_never_mixed_in(monkeypatch):
     changed = mcrun.sweep(**keys)
     assert changed.summary["runs_computed"] == 2
     assert changed.sweep.filter(env="b.csv")["start_value"].max() < 0
-    monkeypatch.setattr(store, "build", lambda: "9.9")
+    monkeypatch.setattr(entry, "build", lambda: "9.9")
     assert mcrun.sweep(**keys).summary["runs_computed"] == 4
 
 
@@ -259,7 +259,20 @@ def cluster(workers, **environment):
 
 def test_dask_gives_the_same_tables_with_no_shared_disk(config, unbroken):
     cli("sweep", fragile(0), "--out", "here", "--jobs", 1)
+    rule = write("mine.py", (ROOT / "tests" / "own_rules.py").read_text()) + ":constant_alpha"
+    own = (
+        "--env",
+        "random-walk",
+        "--episodes",
+        50,
+        "--runs",
+        4,
+        "--sweep",
+        f"{{algo: [{rule}, td0]}}",
+    )
+    cli("sweep", *own, "--out", "own-here")
     with cluster(2) as address:
+        cli("sweep", *own, "--scheduler", address, "--out", "own-there")
         command = spawn("sweep", config, "--scheduler", address, "--out", "out")
         wait_for(lambda: Path("out").exists())
         Path("model.csv").unlink()  # from here on, only the client has it
@@ -268,6 +281,7 @@ def test_dask_gives_the_same_tables_with_no_shared_disk(config, unbroken):
     assert tables_in("out") == unbroken
     assert Path("lives").read_text() == ""
     assert tables_in("there") == tables_in("here")
+    assert tables_in("own-there") == tables_in("own-here")
 
 
 def test_workers_with_another_version_are_refused(config):

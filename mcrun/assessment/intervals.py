@@ -1,15 +1,15 @@
 """95% intervals, and the reasons to withhold one."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from scipy.special import stdtrit
 
-from mcrun.algorithms import averages
-from mcrun.algorithms.weights import UNIT
 from mcrun.arrays import Bools, Floats, Ints, Records
-from mcrun.files.values import finite
+from mcrun.learning import averages
+from mcrun.learning.weights import UNIT
+from mcrun.parsers import finite
 
 FEWEST_EPISODES = 30
 UNEVENNESS_COST = 8  # chosen for coverage in small samples of Example 4.1 and blackjack
@@ -28,6 +28,15 @@ REASONS = {
     "equal_returns": "all returns were equal",
 }
 TRUSTED = ""
+
+
+class Interval(TypedDict):
+    """As a summary holds one."""
+
+    estimate: float | None
+    stderr: float | None
+    ci_low: float | None
+    ci_high: float | None
 
 
 @dataclass(frozen=True)
@@ -105,12 +114,17 @@ def margin_of(stderr: Any, size: Any) -> Any:
     return stdtrit(np.fmax(size - 1, 1), 0.975) * stderr
 
 
-def over_seeds(figures: Floats) -> dict[str, float | None]:
+def over_seeds(figures: Floats) -> Interval:
     """The mean with its t interval. It is unknown if any seed's figure is."""
     mean = figures.mean()
     with np.errstate(all="ignore"):
         varies = len(figures) > 1 and np.ptp(figures) > 0
         stderr = figures.std(ddof=1) / np.sqrt(len(figures)) if varies else np.nan
     margin = margin_of(stderr, len(figures))
-    parts = {"estimate": mean, "stderr": stderr, "ci_low": mean - margin, "ci_high": mean + margin}
-    return {name: finite(part) for name, part in parts.items()}
+    return interval(mean, stderr, mean - margin, mean + margin)
+
+
+def interval(estimate: Any, stderr: Any, low: Any, high: Any) -> Interval:
+    return Interval(
+        estimate=finite(estimate), stderr=finite(stderr), ci_low=finite(low), ci_high=finite(high)
+    )

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from mcrun.arrays import Floats, Records
-from mcrun.episodes.steps import Episodes
+from mcrun.episodes.steps import GOES_ON, Episodes
 from mcrun.mdp.model import END, Model, Start
 from mcrun.mdp.space import Space
 
@@ -27,7 +27,7 @@ STEPS_PER_SUM = 300_000
 
 
 @dataclass(frozen=True)
-class Needs:
+class RequiredVisits:
     """The visits that an interval needs; infinite where the weights' variance is."""
 
     states: Floats
@@ -58,7 +58,7 @@ class Transitions:
         """Take in some episodes of a log or a simulator."""
         steps = episodes.steps
         self._longest = max(self._longest, int(np.diff(episodes.offsets).max(initial=0)))
-        following = np.where(steps["continues"], np.roll(steps["state"], -1), self.space.states)
+        following = np.where(steps["after"] == GOES_ON, steps["next_state"], self.space.states)
         real = steps["pair"] < self.space.pairs
         self._waiting.append((steps["pair"][real], following[real], 1 / steps["probability"][real]))
         self._waiting_steps += len(steps)
@@ -89,7 +89,7 @@ class Transitions:
         return np.asarray((taken > 0) / np.where(taken > 0, taken, 1))
 
     @np.errstate(all="ignore")
-    def needs(self, target: Floats, start: Start, gamma: float) -> Needs:
+    def needs(self, target: Floats, start: Start, gamma: float) -> RequiredVisits:
         """`gamma` is 1 for the methods whose weights ignore the discount."""
         self._flush()
         per_visit = self._per_visit()
@@ -112,7 +112,7 @@ class Transitions:
             cubes[waiting] = np.minimum(partial_cubes[waiting], UNBOUNDED)
 
         opening = Start(start.probability, tuple((chance, 1.0) for chance, _ in start.settled))
-        return Needs(
+        return RequiredVisits(
             _visits(squares, cubes),
             _visits(
                 self._sums[0] @ second.following(squares) * per_visit,

@@ -7,19 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from mcrun.algorithms.influence import weighted_per_decision
-from mcrun.algorithms.predictor import START, Predictor
-from mcrun.algorithms.registry import find_algorithm
 from mcrun.arrays import Floats, Records
 from mcrun.assessment import intervals
 from mcrun.assessment.intervals import REASONS, TRUSTED, assess, margin_of
 from mcrun.assessment.moments import Transitions
+from mcrun.episodes.acting import actor_for
 from mcrun.episodes.log import Log
 from mcrun.episodes.steps import Episodes
+from mcrun.learning.influence import weighted_per_decision
+from mcrun.learning.predictor import Predictor
+from mcrun.learning.value_averages import START
+from mcrun.methods import importance_sampling, on_policy_prediction, per_decision
+from mcrun.methods.method import Need
 
 ROUNDING = 1e-14
 NEGLIGIBLE = 0.5  # of a standard error: a bias that costs a 95% interval under 3% of its coverage
 DECIDING = "weighted-per-decision"
+METHODS = {
+    "ordinary": importance_sampling.ORDINARY,
+    "weighted": importance_sampling.WEIGHTED,
+    "per-decision": per_decision.METHOD,
+}
 WHY = REASONS | {
     "uncovered": "the logging policy never takes some of its actions",
     "no_weight": "no logged episode follows it far enough",
@@ -73,7 +81,7 @@ class Scorer:
     def score(self, target: Floats | None, covered: bool) -> Score:
         """`target` None scores the logging policy, whose ratios are all 1."""
         estimates = {}
-        for name in ("ordinary", "weighted", "per-decision"):
+        for name in METHODS:
             estimates[name], weights = self._estimate(name, target)
 
         # The deciding estimator has the weights of per-decision, and so its reasons for doubt.
@@ -107,18 +115,20 @@ class Scorer:
         """One of the prediction methods' start value, and the average that holds its weights."""
         space, needs = self.log.space, 0.0
         if target is None:
-            algorithm, target = find_algorithm("predict", "first-visit"), np.ones(space.pairs)
+            algorithm, target = on_policy_prediction.FIRST_VISIT, np.ones(space.pairs)
         else:
-            algorithm = find_algorithm("predict", f"offpolicy-{name}")
-            discount = 1.0 if algorithm.whole_episode else self.gamma
+            algorithm = METHODS[name]
+            discount = 1.0 if Need.ENDINGS in algorithm.needs else self.gamma
             needs = self._transitions.needs(target, self.log.start, discount).start
-        learned = Predictor(algorithm, space, target, self.gamma, every_visit=False)
+        learned = Predictor(
+            algorithm.rule, algorithm.average, actor_for(space, target), self.gamma, False
+        )
         for block in self._blocks:
             learned.learn(block)
         weights = learned.weights[[START]]
         found = assess(learned.values[[START]], weights, needs, sampled=True)
         estimate = Estimate(found.value[0], found.stderr[0], found.ess[0], str(found.withheld[0]))
-        if algorithm.whole_episode and self.episodes.faded:
+        if Need.ENDINGS in algorithm.needs and self.episodes.discounted_away:
             estimate = Estimate(math.nan, math.nan, estimate.ess, "never_ends")
         return estimate, weights
 

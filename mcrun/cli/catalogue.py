@@ -1,7 +1,7 @@
 """`mcrun list`."""
 
-from mcrun.algorithms.registry import ALGORITHMS, ALIASES
 from mcrun.envs.registry import ENVIRONMENTS, OWN_PROBLEMS
+from mcrun.methods import METHODS
 
 
 def catalogue() -> str:
@@ -15,8 +15,10 @@ def catalogue() -> str:
             lines.append(f"    {'policies':<18}{environment.policies}")
     lines += [f"  {name:<20}{summary}" for name, summary in OWN_PROBLEMS.items()]
     lines += ["", "Policies anywhere: uniform, optimal, a file, or {base: optimal, epsilon: 0.2}"]
-    aliases = {name: f" (also {alias})" for alias, name in ALIASES.items()}
-    for command, algorithms in ALGORITHMS.items():
+    for command, methods in METHODS.items():
         lines += ["", f"Algorithms of `mcrun {command}` (--algo NAME)"]
-        lines += [f"  {a.name + aliases.get(a.name, ''):<32}{a.summary}" for a in algorithms]
+        for method in methods:
+            names = method.name + "".join(f" (also {alias})" for alias in method.aliases)
+            lines.append(f"  {names:<32}{method.summary}")
+        lines.append(f"  {'mine.py:name':<32}your own function")
     return "\n".join(lines)

@@ -7,8 +7,8 @@ from rich.columns import Columns
 from rich.console import Console
 from rich.text import Text
 
-from mcrun.experiment.result import Result
 from mcrun.reports import places
+from mcrun.results.result import Result
 
 MOST_ROWS = 40
 PLAIN_ARROWS = str.maketrans("↑→↓←", "^>v<")

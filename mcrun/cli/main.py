@@ -10,11 +10,11 @@ from typing import Annotated, Any
 
 import typer
 
-from mcrun.algorithms.registry import ALGORITHMS
+from mcrun import parsers
 from mcrun.cli import session
 from mcrun.cli.streams import guard_streams
-from mcrun.experiment.keys import COMMAND_KEYS, KEYS
-from mcrun.files import values
+from mcrun.config.keys import COMMAND_KEYS, KEYS
+from mcrun.methods import keys_of
 from mcrun.version import __version__
 
 app = typer.Typer(
@@ -69,8 +69,7 @@ def _experiment_command(command: str, help: str, flags: Iterable[str]) -> None:
     def run(**given: Any) -> None:
         raise typer.Exit(session.run_command(command, given))
 
-    useful = set(COMMAND_KEYS.get(command, KEYS))
-    useful.update(*(algorithm.keys for algorithm in ALGORITHMS.get(command, ())))
+    useful = {*COMMAND_KEYS.get(command, KEYS), *keys_of(command)}
     argument, meaning = "config", "A YAML file of keys. Flags win over it."
     keys: dict[str, Any] = {
         name: (str | None, None, key.help, name not in useful) for name, key in KEYS.items()
@@ -156,9 +155,9 @@ def _options(
 
 def _with_bare_switches(arguments: list[str]) -> list[str]:
     """A key that is true or false may stand alone as a flag, and then is true."""
-    switches = [f"--{name}" for name, key in KEYS.items() if key.parse is values.truth]
+    switches = [f"--{name}" for name, key in KEYS.items() if key.parse is parsers.truth]
     return [
-        f"{word}=true" if word in switches and following.lower() not in values.TRUTHS else word
+        f"{word}=true" if word in switches and following.lower() not in parsers.TRUTHS else word
         for word, following in zip(arguments, [*arguments[1:], ""], strict=False)
     ]
 

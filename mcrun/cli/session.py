@@ -1,6 +1,7 @@
 """One command from flags to exit status."""
 
 import contextlib
+import itertools
 import json
 import logging
 import os
@@ -10,22 +11,22 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from mcrun import api
+from mcrun import api, parsers
+from mcrun.config import yaml_io
+from mcrun.config.keys import KEYS
+from mcrun.config.options import OPTION_NAMES, parse_options
+from mcrun.config.request import Request
 from mcrun.errors import InputError, Interrupted, McrunError, counted, shown
-from mcrun.experiment.config import Request
-from mcrun.experiment.keys import KEYS
-from mcrun.experiment.options import OPTION_NAMES, parse_options
-from mcrun.files import values, yaml_io
-from mcrun.watch import Watch
+from mcrun.progress import Progress
 
 FAILED, BAD_INPUT, GATE_FAILED, INTERRUPTED = 1, 2, 3, 130
 MOST_WARNINGS = 12
 PATIENCE_SECONDS = 0.6
-NOTHING_KEPT = "there was nothing to keep yet."
+NOTHING_KEPT = "nothing was kept."
 RESUME = "the same command runs only what is missing."
 
 
@@ -77,20 +78,20 @@ def _run(command: str, flags: dict[str, Any]) -> int:
     options = parse_options(write=True, **chosen)
     gates = _gates(flags)
 
-    watch, status = Watch(), 0
+    progress, status = Progress(), 0
     # What a user's simulator prints is no result.
     with (
-        _prompt_exit(watch),
+        _prompt_exit(progress),
         contextlib.redirect_stdout(sys.stderr),
-        _progress(watch, flags["quiet"]),
+        _progress(progress, flags["quiet"]),
     ):
         try:
-            result = api.run(command, request, options, watch)
+            result = api.run(command, request, options, progress)
         except Interrupted as interruption:
             result, status = interruption.result, INTERRUPTED
         summary = result.summary
         if flags["plot"] and result.folder and not status:
-            watch.begin("Drawing")
+            progress.begin("Drawing")
             try:
                 summary["report"] = str(api.report(result.folder))
             except KeyboardInterrupt:  # the results themselves are written
@@ -135,19 +136,19 @@ def _value(text: str, flag: str) -> Any:
     """Text as it is, unless it begins as a YAML list, mapping or quotation does."""
     if text.startswith(("[", "{", '"', "'")) or text in yaml_io.NULLS:
         return yaml_io.Document(text, flag, Path()).value
-    return values.Text(text)
+    return parsers.Text(text)
 
 
 def _gates(flags: dict[str, Any]) -> dict[str, float]:
     gates = {}
     for figure in ("rmse", "regret"):
         if (limit := flags.get(f"max_{figure}")) is not None:
-            with values.about(f"--max-{figure}"):
-                gates[figure] = values.number(0)(limit)
+            with parsers.about(f"--max-{figure}"):
+                gates[figure] = parsers.number(0)(limit)
     return gates
 
 
-def _judge(gates: dict[str, float], worst: dict[str, Any]) -> int:
+def _judge(gates: dict[str, float], worst: Mapping[str, Any]) -> int:
     status = 0
     for figure, limit in gates.items():
         if worst[figure] is None:
@@ -163,32 +164,38 @@ def _judge(gates: dict[str, float], worst: dict[str, Any]) -> int:
     return status
 
 
-def _progress(watch: Watch, quiet: bool) -> contextlib.AbstractContextManager[Any]:
+def _progress(progress: Progress, quiet: bool) -> contextlib.AbstractContextManager[Any]:
     if quiet or not sys.stderr.isatty():
         return contextlib.nullcontext()
-    from mcrun.cli.progress import display
+    from mcrun.cli.progress_bar import display
 
-    return display(watch)
+    return display(progress)
 
 
 @contextlib.contextmanager
-def _prompt_exit(watch: Watch) -> Iterator[None]:
+def _prompt_exit(progress: Progress) -> Iterator[None]:
     """Python notices Ctrl-C only between calls, and a compilation or a solve can be one long call.
 
-    So a thread hears the signal too, and ends the process if that loses nothing.
+    So a thread hears the signal too, and ends the process if that loses nothing, or at a
+    second Ctrl-C.
     """
     listener, bell = socket.socketpair()
     bell.setblocking(False)
 
     def listen() -> None:
         with listener:
-            while (heard := listener.recv(1)) and heard[0] != signal.SIGINT:
-                pass
-        time.sleep(PATIENCE_SECONDS)
-        if heard and (watch.resumable or not watch.has_results):
-            os.write(2, b"\x1b[?25h\n" if os.isatty(2) else b"")  # the progress bar hid the cursor
-            os.write(2, f"stopped: {RESUME if watch.resumable else NOTHING_KEPT}\n".encode())
-            os._exit(INTERRUPTED)
+            for presses in itertools.count(1):
+                while (heard := listener.recv(1)) and heard[0] != signal.SIGINT:
+                    pass
+                time.sleep(PATIENCE_SECONDS)
+                if not heard:
+                    return
+                if progress.resumable or not progress.has_results or presses > 1:
+                    break
+        why = RESUME if progress.resumable else NOTHING_KEPT
+        os.write(2, b"\x1b[?25h\n" if os.isatty(2) else b"")  # the progress bar hid the cursor
+        os.write(2, f"stopped: {why}\n".encode())
+        os._exit(INTERRUPTED)
 
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         # `timeout` and job schedulers ask in this way, and deserve their results too.

@@ -8,8 +8,8 @@ from rich.text import Text
 
 from mcrun.cli import charts
 from mcrun.cli.session import printable
-from mcrun.experiment.result import Result
 from mcrun.reports import facts, places
+from mcrun.results.result import Result
 
 MOST_STATES = 12
 MOST_COMBINATIONS = 60

@@ -8,7 +8,7 @@ from typing import Any
 from mcrun.envs.problem import Problem
 from mcrun.envs.registry import ENVIRONMENTS, GYM
 from mcrun.files.inputs import Inputs
-from mcrun.files.values import Function
+from mcrun.parsers import Function
 
 
 def build_problem(env: Mapping[str, Any], inputs: Inputs, columns: Mapping[str, Any]) -> Problem:

@@ -16,12 +16,14 @@ from gymnasium.envs import registration
 from mcrun.envs import gym_table, gym_wrappers
 from mcrun.envs.gym_spaces import axes_of, is_discrete, member_of
 from mcrun.envs.problem import Problem
-from mcrun.episodes.simulator import Scope, Simulator, layers, running
+from mcrun.episodes.simulator import Simulator, layers
 from mcrun.errors import InputError, SimulatorError, suggest
 from mcrun.files.inputs import Inputs, digests_of
 from mcrun.mdp.space import Space, check_size
+from mcrun.user_code.function import Scope
 from mcrun.user_code.objects import Carried, content_hash
 from mcrun.user_code.origin import reported
+from mcrun.user_code.running import running
 from mcrun.user_code.workspace import Workspace, data_files
 
 
@@ -106,7 +108,7 @@ def stepped(
     make: Callable[[], Any], name: str, scope: Scope, removed: int | None = None
 ) -> Problem:
     """`removed` is a registered time limit that `make` has left out already."""
-    with running(name, scope, 0):
+    with running(name, SimulatorError, scope, 0):
         env, found = gym_wrappers.made_bare(make)
         for part in ("observation_space", "action_space", "reset", "step"):
             if not hasattr(env, part):
@@ -150,7 +152,7 @@ def stepped(
 
 
 def _refuse_random_table(make: Callable[[], Any], name: str, scope: Scope, first: Any) -> None:
-    with running(name, scope, 0):
+    with running(name, SimulatorError, scope, 0):
         again = make()
         same = content_hash(layers(again)[-1].P) == content_hash(first.P)
         getattr(again, "close", lambda: None)()

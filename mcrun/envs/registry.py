@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mcrun import parsers
 from mcrun.errors import InputError, shown
-from mcrun.files import values
-from mcrun.files.values import Function, Parser, function_in, number, whole_number
+from mcrun.parsers import Function, Parser, function_in, number, whole_number
 
 GYM = "gym:"
 TRACKS = ("bend", "hook")
@@ -34,12 +34,12 @@ def drawing(value: Any) -> Path | list[str]:
         return [str(row) for row in value]
     if isinstance(value, str) and ("\n" in value or re.fullmatch(r"[.#A-Z ]+", value)):
         return value.splitlines()
-    return values.path(value)
+    return parsers.path(value)
 
 
 def track(value: Any) -> Path | list[str] | str:
     if isinstance(value, str) and re.fullmatch(r"(?![SF]+$)[\w-]+", value):
-        return values.one_of(*TRACKS)(value)
+        return parsers.one_of(*TRACKS)(value)
     return drawing(value)
 
 
@@ -100,25 +100,23 @@ def parse_env(value: Any) -> dict[str, Any]:
     if not kinds or isinstance(given.get("name"), Mapping | list):
         raise InputError("use a name, or a mapping with `name`, `file` or `transitions`.")
     source = given.pop(kinds[0])
-    table_keys: dict[str, Parser] = {"terminal": values.labels}
+    table_keys: dict[str, Parser] = {"terminal": parsers.labels}
     if kinds[0] == "transitions":
-        return {"transitions": _transitions(source), **values.fields(given, table_keys)}
+        return {"transitions": _transitions(source), **parsers.fields(given, table_keys)}
     if isinstance(source, Function):
-        return {"name": source, **values.typed(given)}
+        return {"name": source, **parsers.typed(given)}
     if str(source).lower().startswith(GYM):
-        return {"name": GYM + str(source)[len(GYM) :].strip(), **values.typed(given)}
-    if function := function_in(source):
-        return {"name": function, **values.typed(given)}
-    if str(source).lower().endswith((".py", ".py:")):
-        raise InputError(f"name its function, as in {str(source).rstrip(':')}:make_env.")
-    if kinds[0] == "file" or values.looks_like_path(source):
-        return {"file": values.path(source), **values.fields(given, table_keys)}
+        return {"name": GYM + str(source)[len(GYM) :].strip(), **parsers.typed(given)}
+    if function := function_in(source, "make_env"):
+        return {"name": function, **parsers.typed(given)}
+    if kinds[0] == "file" or parsers.looks_like_path(source):
+        return {"file": parsers.path(source), **parsers.fields(given, table_keys)}
     if re.search(r"-v\d+$", str(source)):
         raise InputError(f"{shown(source)} is unknown. For Gymnasium's, write {GYM}{source}.")
-    name = values.one_of(*ENVIRONMENTS)(source)
+    name = parsers.one_of(*ENVIRONMENTS)(source)
     parameters = ENVIRONMENTS[name].parameters
     defaults = {key: p.default for key, p in parameters.items() if p.default is not None}
-    parsed = values.fields(given, {key: p.parse for key, p in parameters.items()})
+    parsed = parsers.fields(given, {key: p.parse for key, p in parameters.items()})
     return {"name": name, **defaults, **parsed}
 
 
@@ -126,15 +124,15 @@ def _transitions(rows: Any) -> list[dict[str, str]]:
     columns = ("state", "action", "next_state", "probability", "reward")
     if not isinstance(rows, list | tuple) or not rows:
         raise InputError(f"`transitions` must be a list of rows, each [{', '.join(columns)}].")
-    parsers = dict.fromkeys((*columns, "cost", "done"), values.label)
+    keys = dict.fromkeys((*columns, "cost", "done"), parsers.label)
     records = []
     for index, row in enumerate(rows, 1):
-        with values.about(f"transitions, row {index}"):
+        with parsers.about(f"transitions, row {index}"):
             if isinstance(row, list | tuple) and len(row) == len(columns):
                 row = dict(zip(columns, row, strict=True))
             elif isinstance(row, Mapping) and not {"next_state", "done"} & row.keys():
                 raise InputError("`next_state` is missing. Use null to end the episode.")
-            records.append({"next_state": "", **values.fields(row, parsers)})
+            records.append({"next_state": "", **parsers.fields(row, keys)})
     return records
 
 

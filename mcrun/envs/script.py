@@ -11,7 +11,7 @@ from mcrun.envs.gym import stepped
 from mcrun.envs.problem import Problem
 from mcrun.errors import InputError, SimulatorError
 from mcrun.files.inputs import Inputs, digests_of, name_of
-from mcrun.files.values import Function
+from mcrun.parsers import Function
 from mcrun.user_code.origin import reported
 from mcrun.user_code.workspace import Workspace, data_files
 

@@ -13,36 +13,49 @@ class Actor(NamedTuple):
     """A policy that can change between episodes."""
 
     first_pair: Ints  # [states + 1]
-    share: Floats  # [pairs + 1]: the policy
-    sure: Ints  # [states + 1]: the pair that has the whole share, or `undecided`
+    probability: Floats  # [pairs + 1]: the policy
+    only_action: Ints  # [states + 1]: the pair that has all the probability, or `undecided`
     undecided: int  # the number of pairs
     allowed: Bools  # [pairs]: false once a simulator's mask has ruled a pair out
+    choices: Ints  # [states]: how many are allowed
 
 
 def actor_for(space: Space, policy: Floats) -> Actor:
-    sure = np.full(space.states + 1, space.pairs)
+    only_action = np.full(space.states + 1, space.pairs)
     certain = np.flatnonzero(policy == 1)
-    sure[space.pair_state[certain]] = certain
+    only_action[space.pair_state[certain]] = certain
+    allowed, choices = np.ones(space.pairs, np.bool_), np.diff(space.first_pair)
     return Actor(
-        space.first_pair, np.append(policy, 1.0), sure, space.pairs, np.ones(space.pairs, np.bool_)
+        space.first_pair, np.append(policy, 1.0), only_action, space.pairs, allowed, choices
     )
 
 
 @inline
 def act(actor: Actor, state: int, epsilon: float, chance: float) -> tuple[int, float]:
     """An epsilon-soft choice, from a uniform random `chance`: the pair, and its probability."""
-    pair = actor.sure[state]
+    pair = actor.only_action[state]
     if epsilon == 0 and pair != actor.undecided:
         return pair, 1.0
     first = actor.first_pair[state]
-    actions = actor.first_pair[state + 1] - first
+    actions, choices = actor.first_pair[state + 1] - first, actor.choices[state]
     if chance < epsilon:
-        pair = first + min(int(chance / epsilon * actions), actions - 1)
+        pair = first + min(int(chance / epsilon * choices), choices - 1)
+        if choices < actions:
+            pair = _allowed_pair(actor, first, pair - first)
     elif pair == actor.undecided:
         left = (chance - epsilon) / (1 - epsilon)
         for candidate in range(first, first + actions):
-            if actor.share[candidate] > 0:
-                pair, left = candidate, left - actor.share[candidate]
+            if actor.probability[candidate] > 0:
+                pair, left = candidate, left - actor.probability[candidate]
                 if left < 0:
                     break
-    return pair, epsilon / actions + (1 - epsilon) * actor.share[pair]
+    return pair, epsilon / choices + (1 - epsilon) * actor.probability[pair]
+
+
+@inline
+def _allowed_pair(actor: Actor, pair: int, skipped: int) -> int:
+    """The first allowed pair from this one on, after some that are skipped."""
+    while skipped or not actor.allowed[pair]:
+        skipped -= actor.allowed[pair]
+        pair += 1
+    return pair

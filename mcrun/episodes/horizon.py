@@ -2,7 +2,7 @@
 
 import math
 
-from mcrun.episodes.steps import CUT, FADED, Horizon
+from mcrun.episodes.steps import CUT, DISCOUNTED_AWAY, Horizon
 
 LONGEST = 10_000_000  # steps in one episode
 NEGLIGIBLE = 1e-6  # of the largest reward
@@ -22,5 +22,5 @@ def fades(gamma: float) -> bool:
 
 def horizon_for(gamma: float, max_steps: int) -> Horizon:
     if fades(gamma):
-        return Horizon(max_steps, max_steps + int(tail(gamma)), FADED)
+        return Horizon(max_steps, max_steps + int(tail(gamma)), DISCOUNTED_AWAY)
     return Horizon(max_steps, max_steps, CUT)

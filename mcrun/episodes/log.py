@@ -9,7 +9,7 @@ from mcrun.arrays import Bools, Floats, Ints, totals
 from mcrun.episodes import lookup
 from mcrun.episodes.horizon import tail
 from mcrun.episodes.log_rows import Rows
-from mcrun.episodes.steps import CUT, ENDED, FADED, STEP, Episodes
+from mcrun.episodes.steps import CUT, DISCOUNTED_AWAY, ENDED, STEP, Episodes
 from mcrun.errors import InputError
 from mcrun.files.sheet import ROW
 from mcrun.files.table import Table
@@ -40,6 +40,11 @@ class Log:
         """How often each pair was taken."""
         pairs = self.space.pairs
         return np.bincount(self.episodes.steps["pair"], minlength=pairs + 1)[:pairs].astype(float)
+
+    @cached_property
+    def frequencies(self) -> Floats:
+        """Each action's share of its state's visits."""
+        return self.counts / np.maximum(self.space.per_state(self.counts), 1)[self.space.pair_state]
 
     @cached_property
     def unseen(self) -> Bools:
@@ -86,17 +91,29 @@ def to_log(rows: Rows, space: Space, gamma: float) -> Log:
     steps["pair"] = rows.per_row(pairs, np.uint32(space.pairs))[order]
     steps["probability"] = _probabilities(table, decides)[order] if "probability" in table else 1
     steps["reward"] = table.array("reward")[order]
-    steps["opens"], steps["continues"], steps["after"] = opens, ~last, last * np.uint8(ENDED)
+    steps["opens"], steps["after"] = opens, last * np.uint8(ENDED)
+    steps["next_state"][:-1] = steps["state"][1:]
+    steps["next_state"][last] = space.states
     steps["counted"] = table.flags("counted", True)[order]
     if len(stops := np.flatnonzero(stopped)):
         # Steps that don't count may have completed the returns of all that do.
         bounds = np.concatenate(([-1], np.flatnonzero(steps["counted"] | opens)))
         uncounted = stops - bounds[np.searchsorted(bounds, stops, side="right") - 1]
-        steps["after"][stops] = np.where(uncounted >= tail(gamma), FADED, CUT)
+        steps["after"][stops] = np.where(uncounted >= tail(gamma), DISCOUNTED_AWAY, CUT)
+        steps["next_state"][stops] = _next_states(table.take(order[stops]), space)
     numbers = table.array(ROW)[order]
     return Log(
         table.sheet.name, space, Episodes.of(steps), numbers, "probability" in table, warnings
     )
+
+
+def _next_states(table: Table, space: Space) -> Ints | int:
+    """Where the last steps of unfinished episodes led, as far as the log says."""
+    columns = [f"#next {index}" for index in range(len(space.columns))]
+    if not all(column in table for column in columns):
+        return space.states
+    found = lookup.find_states(space, table, columns)
+    return np.where(found == lookup.MISSING, space.states, found)
 
 
 def _probabilities(table: Table, decides: Bools) -> Floats:

@@ -9,7 +9,7 @@ from mcrun.episodes import lookup
 from mcrun.episodes.log_times import read_steps, sorted_rows
 from mcrun.errors import InputError, counted
 from mcrun.files.table import Table
-from mcrun.files.values import squeezed
+from mcrun.parsers import normalise_name
 
 
 class Order(NamedTuple):
@@ -151,7 +151,7 @@ def _doubts(table: Table, rows: Ints, reopens: Bools, done: Bools, truncated: Bo
             f"In {table.sheet.name}, {counted(int(reopens.sum()), 'episode')} began under the id "
             "of one that was done or truncated. Each counts as an episode of its own."
         )
-    header = squeezed(table.sheet.header[table.positions["done"]])
+    header = normalise_name(table.sheet.header[table.positions["done"]])
     if "done" in header and truncated.any() and done[truncated].all():
         doubts.append(
             f"Every truncated episode of {table.sheet.name} is also done, and so counts as ended. "

@@ -20,7 +20,7 @@ from mcrun.files import columns as wanted
 from mcrun.files.columns import Column, OwnNames
 from mcrun.files.inputs import Inputs
 from mcrun.files.probabilities import rounding_allowance
-from mcrun.files.table import Progress, Table, read_table
+from mcrun.files.table import OnRows, Table, read_table
 from mcrun.mdp.space import Space, check_size
 
 ANY_STATE = "any"  # the one state of a bandit log that has no state column
@@ -48,14 +48,14 @@ def read_rows(
     space: Space | None,
     own_names: OwnNames,
     bandit: bool,
-    progress: Progress,
+    on_rows: OnRows,
 ) -> Rows:
     """`space` is the environment's, if there is one."""
     names = list(space.columns) if space else lookup.state_names(own_names.get("state"))
     state = wanted.state_columns(names, own_names.get("state"))
     if bandit and not space and "state" not in own_names:
         state = [state[0]._replace(constant=ANY_STATE)]
-    table = read_table(inputs, path, _columns(state, own_names, bandit), progress=progress)
+    table = read_table(inputs, path, _columns(state, own_names, bandit), on_rows=on_rows)
     if "cost" in own_names:
         table = table.having((0.0 - pl.col("reward")).alias("reward"))
 

@@ -23,7 +23,6 @@ class Masks:
         space = simulator.space
         self.known: dict[int, list[Any]] = {}
         self.pairs: dict[int, list[int]] = {}  # of the states that lack some
-        self.choices = np.diff(space.first_pair)
         self.taken = np.zeros(space.pairs, np.bool_)
 
     def note(self, state: int, mask: Any) -> bool:
@@ -41,7 +40,6 @@ class Masks:
         if allowed.all():
             return False
         self.pairs[state] = (first + np.flatnonzero(allowed)).tolist()
-        self.choices[state] = allowed.sum()
         restrict(space, self.actor, state, allowed)
         self.on_mask(state, allowed)
         return True
@@ -63,7 +61,7 @@ class Masks:
 def restrict(space: Space, actor: Actor, state: int, allowed: Bools) -> None:
     """What a policy spreads evenly, as `uniform` and an epsilon do, goes to the allowed actions."""
     pairs = slice(*space.first_pair[state : state + 2])
-    share = actor.share[pairs]
+    share = actor.probability[pairs]
     even, chosen = share.min() * len(share), share - share.min()
     if len(barred := np.flatnonzero((chosen > 1e-12) & ~allowed)):
         raise InputError(
@@ -71,5 +69,5 @@ def restrict(space: Space, actor: Actor, state: int, allowed: Bools) -> None:
             f"{MASK} rules out. Give it an action that is allowed."
         )
     share[:] = allowed if allowed.sum() == 1 else allowed * (chosen + even / allowed.sum())
-    actor.allowed[pairs] = allowed
-    actor.sure[state] = pairs.start + share.argmax() if share.max() == 1 else actor.undecided
+    actor.allowed[pairs], actor.choices[state] = allowed, allowed.sum()
+    actor.only_action[state] = pairs.start + share.argmax() if share.max() == 1 else actor.undecided

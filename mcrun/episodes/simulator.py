@@ -1,8 +1,7 @@
 """A Gymnasium-style environment, and running the user's code in it."""
 
-import random
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +10,8 @@ import numpy as np
 from mcrun.errors import InputError, SimulatorError
 from mcrun.mdp.model import Start
 from mcrun.mdp.space import Space
-from mcrun.user_code.origin import reported
-from mcrun.user_code.workspace import ONE_AT_A_TIME
-
-Scope = Callable[[], AbstractContextManager[None]]  # in which the user's imports work
+from mcrun.user_code.function import Scope
+from mcrun.user_code.running import running
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,7 @@ class Simulator:
     @contextmanager
     def opened(self, seed: int) -> Iterator[Any]:
         """A fresh environment. Its own generator is seeded by the first `reset`."""
-        with running(self.name, self.scope, seed):
+        with running(self.name, SimulatorError, self.scope, seed):
             env = self.make()
             names = ("observation_space", "action_space")
             spaces = [getattr(layer, name, None) for layer in layers(env) for name in names]
@@ -43,25 +40,6 @@ class Simulator:
                 getattr(space, "seed", lambda _: None)(own_seed)
             yield env
             getattr(env, "close", lambda: None)()
-
-
-@contextmanager
-def running(name: str, scope: Scope, seed: int) -> Iterator[None]:
-    """For a simulator's code. Many draw from the global generators, so those are seeded."""
-    with ONE_AT_A_TIME, scope(), reported(name, SimulatorError), seeded_globals(seed):
-        yield
-
-
-@contextmanager
-def seeded_globals(seed: int) -> Iterator[None]:
-    before = random.getstate(), np.random.get_state()
-    random.seed(seed)
-    np.random.seed(np.random.SeedSequence(seed, spawn_key=[1]).generate_state(4))
-    try:
-        yield
-    finally:
-        random.setstate(before[0])
-        np.random.set_state(before[1])
 
 
 def layers(env: Any) -> list[Any]:

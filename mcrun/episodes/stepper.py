@@ -6,6 +6,7 @@ and reward, and a kernel fills in the rest.
 
 import random
 from bisect import bisect
+from contextlib import suppress
 from itertools import accumulate
 from typing import Any
 
@@ -15,12 +16,12 @@ from mcrun.arrays import Bools, Floats, Ints, Records
 from mcrun.episodes.acting import Actor
 from mcrun.episodes.masks import MASK, Masks, OnMask
 from mcrun.episodes.simulator import Simulator, flatten, layers, uncovered
-from mcrun.episodes.steps import CUT, ENDED, FADED, GOES_ON, STEP, Horizon
+from mcrun.episodes.steps import CUT, DISCOUNTED_AWAY, ENDED, GOES_ON, STEP, TRUNCATED, Horizon
 from mcrun.errors import InputError, shown
-from mcrun.files.values import MAX_REWARD
 from mcrun.jit import kernel
 from mcrun.mdp.model import Start
-from mcrun.watch import Stop, Stopped
+from mcrun.parsers import MAX_REWARD
+from mcrun.progress import Stop
 
 
 class Stepper:
@@ -37,14 +38,18 @@ class Stepper:
         on_mask: OnMask,
     ) -> None:
         self.simulator, self.env, self.stop, self.actor = simulator, env, stop, actor
-        self.size = self.truncated = 0
+        self.size = 0
         self._masks = Masks(simulator, actor, on_mask)
         self._steps = np.empty(room, STEP)
         self._resets = [0] * simulator.space.states  # how often each state was the start
         self._seed: dict[str, int] = {"seed": seed}
         self._random = random.Random(f"actions {seed}")
         # Views read and write plain Python numbers, without NumPy's cost.
-        self._views: Any = self._steps["pair"].data, self._steps["reward"].data, actor.sure.data
+        self._views: Any = (
+            self._steps["pair"].data,
+            self._steps["reward"].data,
+            actor.only_action.data,
+        )
         self._bounds: dict[int, list[float]] = {}  # between the actions of an undecided state
         self._states: dict[Any, int] = {}  # by observation
         if start := simulator.start:
@@ -62,29 +67,26 @@ class Stepper:
         self, horizon: Horizon, epsilon: float, exploring: bool, truncation: int = CUT
     ) -> None:
         """Add one episode, unless it is interrupted. `truncation` is what the simulator's means."""
-        try:
-            self.stop.abandons = True  # a step may block for any time
-            self._play(horizon, epsilon, exploring, truncation)
-            self.stop.abandons = False
-        except Stopped:
-            pass
-        finally:
-            self.stop.abandons = False
+        self.stop.abandoning(self._play, horizon, epsilon, exploring, truncation)
 
     def _play(self, horizon: Horizon, epsilon: float, exploring: bool, truncation: int) -> None:
         """It acts as `acting.act` does."""
         step, actions, stop, states = self.env.step, self.simulator.actions, self.stop, self._states
-        (pairs, rewards, sure), chance, bounds = self._views, self._random.random, self._bounds
+        (pairs, rewards, only_action), chance, bounds = (
+            self._views,
+            self._random.random,
+            self._bounds,
+        )
         width, undecided, after = len(actions), self.actor.undecided, horizon.after
         masks, limited, reads_masks = self._masks, self._masks.pairs, self.simulator.reads_masks
-        state, randomness = self._begin(exploring), 1.0 if exploring else epsilon
+        state, randomness = self.begin(exploring), 1.0 if exploring else epsilon
         for t in range(self.size, self.size + horizon.limit):
             if randomness and chance() < randomness:
                 if state in limited:
                     pair = limited[state][int(chance() * len(limited[state]))]
                 else:
                     pair = state * width + int(chance() * width)
-            elif (pair := sure[state]) == undecided:
+            elif (pair := only_action[state]) == undecided:
                 pair = state * width + bisect(bounds.get(state) or self._bounds_of(state), chance())
             result = step(actions[pair % width])
             try:
@@ -96,8 +98,8 @@ class Stepper:
                 after = ENDED
                 break
             if truncated:
-                faded = t + 1 - self.size == horizon.limit and after == FADED
-                after, self.truncated = FADED if faded else truncation, self.truncated + (not faded)
+                if t + 1 - self.size < horizon.limit or after != DISCOUNTED_AWAY:
+                    after = truncation
                 break
             if stop.requested:
                 return
@@ -109,16 +111,39 @@ class Stepper:
                 bounds.pop(state, None)
         largest = _complete(
             self._steps[self.size : t + 1],
-            self.actor.share,
-            masks.choices,
+            self.actor.probability,
+            self.actor.choices,
             masks.taken,
             epsilon,
             horizon.counted,
             after,
+            self._last_state(observation, ended),
         )
         if not largest <= MAX_REWARD:
             raise self._bad_step(f"a reward of size {largest}")
         self.size = t + 1
+
+    def step(self, pair: int) -> tuple[float, int, int]:
+        """For a learner that acts itself: the reward, the next state, and what comes after."""
+        actions, self._masks.taken[pair] = self.simulator.actions, True
+        result = self.env.step(actions[pair % len(actions)])
+        try:
+            observation, self._views[1][0], ended, truncated, info = result
+        except (TypeError, ValueError):
+            raise self._bad_step(shown(result)) from None
+        if not abs(reward := self._views[1][0]) <= MAX_REWARD:
+            raise self._bad_step(f"a reward of size {abs(reward)}")
+        if ended or truncated:
+            return reward, self._last_state(observation, ended), ENDED if ended else TRUNCATED
+        self._note_mask(state := self._state(observation), info)
+        return reward, state, GOES_ON
+
+    def _last_state(self, observation: Any, ended: bool) -> int:
+        """One past the last state stands for an ending, and for an observation that is no state."""
+        with suppress(InputError):
+            if not ended:
+                return self._state(observation)
+        return self.simulator.space.states
 
     def _bad_step(self, what: str) -> InputError:
         return InputError(
@@ -128,7 +153,9 @@ class Stepper:
 
     def _bounds_of(self, state: int) -> list[float]:
         width = len(self.simulator.actions)
-        sums = list(accumulate(self.actor.share[state * width : (state + 1) * width].tolist()))
+        sums = list(
+            accumulate(self.actor.probability[state * width : (state + 1) * width].tolist())
+        )
         if not sums[-1]:
             raise uncovered(self.simulator.space, state)
         self._bounds[state] = [part / sums[-1] for part in sums]
@@ -137,7 +164,8 @@ class Stepper:
     def start(self) -> Start:
         return self.simulator.start or Start(np.array(self._resets) / max(sum(self._resets), 1))
 
-    def _begin(self, exploring: bool) -> int:
+    def begin(self, exploring: bool) -> int:
+        """Reset the simulator. Returns the state."""
         result = self.env.reset(**self._seed)
         self._seed = {}
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
@@ -210,6 +238,7 @@ def _complete(
     epsilon: float,
     counted: int,
     after: int,
+    last_state: int,
 ) -> float:
     """Fill in an episode from its pairs. Returns the size of its largest reward, or NaN."""
     largest, width = 0.0, len(taken) // len(choices)
@@ -219,6 +248,7 @@ def _complete(
         taken[step.pair] = True
         step.probability = epsilon / choices[step.state] + (1 - epsilon) * policy[step.pair]
         step.opens, step.counted = t == 0, t < counted
-        step.continues, step.after = not last, after if last else GOES_ON
+        step.after = after if last else GOES_ON
+        step.next_state = last_state if last else steps[t + 1].pair // width
         largest = np.maximum(largest, abs(step.reward))
     return largest

@@ -1,5 +1,6 @@
 """The one episode type: a flat array of steps, one whole episode after another."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -14,8 +15,9 @@ BLOCK_STEPS = 1 << 17  # enough to dwarf the cost of a call, and few enough to s
 # What comes after a step.
 GOES_ON = 0
 ENDED = 1
-FADED = 2  # nothing, since the discount has made the rest too small to matter
+DISCOUNTED_AWAY = 2  # nothing, since the discount has made the rest too small to matter
 CUT = 3  # nothing, although the rest would have mattered
+TRUNCATED = 4  # in control, a simulator's own time limit: it is part of the task, and so no cut
 
 # An episode with no decision is one step, whose state and pair are one past the last real ones.
 STEP = np.dtype(
@@ -24,10 +26,11 @@ STEP = np.dtype(
         ("pair", np.uint32),
         ("reward", np.float64),
         ("probability", np.float64),  # of the action, under the policy that took it
-        ("continues", np.float32),  # 1 if `after` is GOES_ON, else 0: a factor needs no branch
+        ("next_state", np.uint32),  # one past the last real state at an ending, or if unknown
         ("after", np.uint8),
         ("opens", np.uint8),  # 1 at an episode's first step, else 0
         ("counted", np.bool_),  # if not, the step only completes earlier returns
+        ("visit", np.uint8),  # for a learner to mark the first visits
     ],
     align=True,
 )
@@ -38,21 +41,24 @@ class Horizon(NamedTuple):
 
     counted: int  # the steps whose visits count
     limit: int  # the step at which play stops
-    after: int  # what the stop means: FADED or CUT
+    after: int  # what the stop means: DISCOUNTED_AWAY or CUT
 
 
 @dataclass(frozen=True)
 class Episodes:
     steps: Records
     count: int
-    faded: int = 0
+    discounted_away: int = 0
     cut: int = 0
+    all_count: bool = False  # it is known that each step is counted, and its state's first visit
 
     @classmethod
     def of(cls, steps: Records) -> "Episodes":
         after = steps["after"].copy()
-        faded, cut = (int(np.count_nonzero(after == kind)) for kind in (FADED, CUT))
-        return cls(steps, int(np.count_nonzero(after)), faded, cut)
+        discounted_away, cut = (
+            int(np.count_nonzero(after == kind)) for kind in (DISCOUNTED_AWAY, CUT)
+        )
+        return cls(steps, int(np.count_nonzero(after)), discounted_away, cut)
 
     @cached_property
     def offsets(self) -> Ints:
@@ -65,7 +71,9 @@ class Episodes:
         if first == 0 and stop == self.count:
             return self
         steps = self.steps[self.offsets[first] : self.offsets[stop]]
-        return Episodes.of(steps) if self.faded or self.cut else Episodes(steps, stop - first)
+        if self.discounted_away or self.cut:
+            return Episodes.of(steps)
+        return Episodes(steps, stop - first, all_count=self.all_count)
 
     def blocks(self, steps: int = BLOCK_STEPS) -> list["Episodes"]:
         """The episodes in parts of about this many steps."""
@@ -78,3 +86,6 @@ class Episodes:
             return self
         ended = self.steps["after"][self.offsets[1:] - 1] != CUT
         return Episodes.of(self.steps[np.repeat(ended, np.diff(self.offsets))])
+
+
+PlayBlock = Callable[[int, int], Episodes]  # by its number, with at most so many episodes

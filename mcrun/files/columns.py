@@ -8,7 +8,7 @@ import polars as pl
 from mcrun.errors import InputError, listed, shown
 from mcrun.files import cells
 from mcrun.files.sheet import Score, Sheet
-from mcrun.files.values import squeezed
+from mcrun.parsers import normalise_name
 
 OwnNames = Mapping[str, Any]  # the key `columns`
 
@@ -89,25 +89,29 @@ def next_state_columns(state: Sequence[Column], own: str | Sequence[str] | None)
 
 def scorer(columns: Sequence[Column]) -> Score:
     names = [name for c in columns for name in (*c.names, *(c.item.headers if c.item else ()))]
-    wanted = set(map(squeezed, names))
-    return lambda row: len(wanted.intersection(squeezed(name.lstrip("'")) for name in row))
+    wanted = set(map(normalise_name, names))
+    return lambda row: len(wanted.intersection(normalise_name(name.lstrip("'")) for name in row))
 
 
 def locate(sheet: Sheet, columns: Sequence[Column]) -> tuple[dict[str, int], dict[str, Item]]:
     """The position of each column that the file has, and which of those are items of a tuple."""
     header = pl.DataFrame({"name": sheet.header}, schema={"name": pl.String})
-    names = [squeezed(name) for name in header.select(cells.unguarded(pl.col("name")))["name"]]
+    names = [
+        normalise_name(name) for name in header.select(cells.unguarded(pl.col("name")))["name"]
+    ]
     positions: dict[str, int] = {}
     items = {}
     for column in sorted(columns, key=lambda column: column.optional):
         taken = [names[position] for position in positions.values()] if column.optional else []
         candidates = (*column.names, *(column.item.headers if column.item else ()))
-        found = [name for name in candidates if squeezed(name) in names]
-        found = [name for name in found if squeezed(name) not in taken or name not in column.names]
-        if found and names.count(squeezed(found[0])) > 1:
+        found = [name for name in candidates if normalise_name(name) in names]
+        found = [
+            name for name in found if normalise_name(name) not in taken or name not in column.names
+        ]
+        if found and names.count(normalise_name(found[0])) > 1:
             raise InputError(f"{sheet.name} has two columns named {shown(found[0])}. Rename one.")
         if found:
-            positions[column.name] = names.index(squeezed(found[0]))
+            positions[column.name] = names.index(normalise_name(found[0]))
             if column.item and found[0] not in column.names:
                 items[column.name] = column.item
         elif not column.optional and column.constant is None:

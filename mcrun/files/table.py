@@ -15,11 +15,11 @@ from mcrun.files.columns import Column, Item, locate, scorer
 from mcrun.files.formats import open_sheet
 from mcrun.files.inputs import Inputs
 from mcrun.files.sheet import HEADER_ROWS, OVERFLOW, ROW, Sheet, from_records
-from mcrun.files.values import MAX_REWARD
+from mcrun.parsers import MAX_REWARD
 
 MAX_ROWS = 50_000_000
 
-Progress = Callable[[int, int], None]  # rows read, and about how many there are
+OnRows = Callable[[int, int], None]  # rows read, and about how many there are
 
 
 @dataclass(frozen=True)
@@ -114,12 +114,12 @@ def read_table(
     path: Path,
     columns: Sequence[Column],
     max_rows: int = MAX_ROWS,
-    progress: Progress | None = None,
+    on_rows: OnRows | None = None,
 ) -> Table:
     sheet = open_sheet(inputs, path, scorer(columns))
     if sheet.size > max_rows + HEADER_ROWS:
         raise InputError(f"{sheet.name} has more than the limit of {max_rows:,} rows. Use fewer.")
-    return _read(sheet, columns, progress)
+    return _read(sheet, columns, on_rows)
 
 
 def records_table(name: str, records: Iterable[Any], columns: Sequence[Column]) -> Table:
@@ -127,10 +127,10 @@ def records_table(name: str, records: Iterable[Any], columns: Sequence[Column]) 
     return _read(from_records(name, enumerate(records, 1), scorer(columns)), columns, None)
 
 
-def _read(sheet: Sheet, columns: Sequence[Column], progress: Progress | None) -> Table:
+def _read(sheet: Sheet, columns: Sequence[Column], on_rows: OnRows | None) -> Table:
     positions, items = locate(sheet, columns)
     found = [column for column in columns if column.name in positions]
-    table = _converted(sheet, positions, found, progress)
+    table = _converted(sheet, positions, found, on_rows)
     table.refuse(
         table.frame[OVERFLOW],
         f"There are more cells than column names. Put quotes around a cell that holds "
@@ -162,7 +162,7 @@ def _categories() -> pl.DataType:
 
 
 def _converted(
-    sheet: Sheet, positions: dict[str, int], columns: list[Column], progress: Progress | None
+    sheet: Sheet, positions: dict[str, int], columns: list[Column], on_rows: OnRows | None
 ) -> Table:
     """A cell that can't be converted is null although it is `#filled`."""
     selected = []
@@ -182,8 +182,8 @@ def _converted(
     for batch in _texts(sheet).select(ROW, *selected, overflow.alias(OVERFLOW)).collect_batches():
         batches.append(batch)
         rows += batch.height
-        if progress:
-            progress(rows, sheet.size)
+        if on_rows:
+            on_rows(rows, sheet.size)
     if not rows:
         raise InputError(f"{sheet.name} has no rows below its header. Add some.")
     return Table(pl.concat(batches), sheet, positions)

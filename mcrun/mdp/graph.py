@@ -39,6 +39,14 @@ class Graph:
         return labels
 
     @cached_property
+    def acyclic(self) -> bool:
+        """Whether every move leads to a lower `component`, so that no state can come twice."""
+        moves = self.targets != self.end
+        return bool(
+            (self.component[self.sources[moves]] > self.component[self.targets[moves]]).all()
+        )
+
+    @cached_property
     def trapped(self) -> Bools:
         """The states of loops with no way out."""
         leaves = self.component[self.sources] != self.component[self.targets]

@@ -39,12 +39,9 @@ class Solver:
     def __init__(self, model: Model, gamma: float) -> None:
         self.model, self.gamma, self.space = model, gamma, model.space
         self.graph = Graph(model)
-        component, moves = self.graph.component, self.graph.targets != self.graph.end
         # Where every move leads to a lower number, one pass in that order gives exact values.
-        self.acyclic = bool(
-            (component[self.graph.sources[moves]] > component[self.graph.targets[moves]]).all()
-        )
-        self._order = np.argsort(component[:-1], kind="stable")
+        self.acyclic = self.graph.acyclic
+        self._order = np.argsort(self.graph.component[:-1], kind="stable")
         self._floor = smallest_size(model.probability * model.reward)
         self._arrays = _Arrays(
             self.space.first_pair,

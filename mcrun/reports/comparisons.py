@@ -7,7 +7,6 @@ import polars as pl
 from matplotlib import colormaps
 
 from mcrun.arrays import Floats
-from mcrun.experiment.result import Result
 from mcrun.reports import facts
 from mcrun.reports.curves import by_seed, log_scale
 from mcrun.reports.style import (
@@ -21,6 +20,7 @@ from mcrun.reports.style import (
     literal,
     room_for,
 )
+from mcrun.results.result import Result
 
 MOST_NAMED_CURVES = 18
 MOST_ROWS = 60

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from mcrun.arrays import Floats
-from mcrun.experiment.result import Result
 from mcrun.reports.style import BLUE, PALETTE, Picture, canvas, line_with_band
+from mcrun.results.result import Result
 
 MOST_LINES = 10  # up to so many runs, each has its own line
 TITLES = {

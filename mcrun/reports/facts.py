@@ -1,12 +1,14 @@
 """What a result says, in words and short numbers, for the terminal and the page alike."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import polars as pl
 
 from mcrun.errors import counted
-from mcrun.experiment.result import Result
+from mcrun.results.result import Result
+from mcrun.results.summary import Summary
 
 UNKNOWN = "unknown"
 MEASURES = {
@@ -40,7 +42,7 @@ def interval(low: float | None, high: float | None) -> str:
     return f"{low:.{digits}g} to {high:.{digits}g}"
 
 
-def headline(summary: dict[str, Any]) -> str:
+def headline(summary: Summary) -> str:
     command, runs = summary["command"], summary["runs"] or 1
     if command == "sweep":
         seeds = f" × {runs:,} seeds" if runs > 1 else ""
@@ -59,7 +61,7 @@ def headline(summary: dict[str, Any]) -> str:
     return ", ".join(parts)
 
 
-def key_figures(summary: dict[str, Any]) -> list[tuple[str, str]]:
+def key_figures(summary: Summary) -> list[tuple[str, str]]:
     if summary["command"] == "sample":
         return [("episodes", short(summary["episodes_played"])), ("rows", short(summary["rows"]))]
     if not (start := summary.get("start_value")):
@@ -72,7 +74,7 @@ def key_figures(summary: dict[str, Any]) -> list[tuple[str, str]]:
             )
         ]
 
-    def with_interval(figure: dict[str, Any]) -> str:
+    def with_interval(figure: Mapping[str, Any]) -> str:
         span = interval(figure.get("ci_low"), figure.get("ci_high"))
         across = " over seeds" if summary["runs"] > 1 else ""
         return short(figure["estimate"], UNKNOWN) + (f"  (95%{across}: {span})" if span else "")

@@ -12,9 +12,9 @@ from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
 from mcrun.arrays import Floats
-from mcrun.experiment.result import Result
 from mcrun.reports import places
 from mcrun.reports.style import ORANGE, PALETTE, SKY, VERMILION, Picture, canvas
+from mcrun.results.result import Result
 
 MOST_NUMBERED_CELLS = 50
 MOST_LETTERED_CELLS = 1600

@@ -5,8 +5,8 @@ from html import escape
 
 import polars as pl
 
-from mcrun.experiment.result import Result
 from mcrun.reports import facts
+from mcrun.results.result import Result
 
 MOST_ROWS = 200
 MOST_CONFIG_CHARACTERS = 20_000

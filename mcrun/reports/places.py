@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from mcrun.experiment.result import Result
+from mcrun.results.result import Result
 
 
 def placed(table: pl.DataFrame, layout: dict[str, Any]) -> pl.DataFrame:

@@ -9,11 +9,11 @@ from pathlib import Path
 import matplotlib.style
 import numpy as np
 
-from mcrun.experiment.result import Result
-from mcrun.files.folder import Folder, read_manifest, write_whole
 from mcrun.reports import comparisons, curves, grids, states
 from mcrun.reports.page import page
 from mcrun.reports.style import DPI, RC, Picture, literal
+from mcrun.results.folder import Folder, read_manifest, write_whole
+from mcrun.results.result import Result
 
 MOST_DRAWN_COMBINATIONS = 6
 PAGE = "report.html"

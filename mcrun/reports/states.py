@@ -4,7 +4,6 @@ import numpy as np
 import polars as pl
 from matplotlib.colors import LogNorm
 
-from mcrun.experiment.result import Result
 from mcrun.reports import places
 from mcrun.reports.style import (
     BLUE,
@@ -16,6 +15,7 @@ from mcrun.reports.style import (
     literal,
     room_for,
 )
+from mcrun.results.result import Result
 
 MOST_NAMED = 40
 MOST_POINTS = 2000

@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from mcrun.arrays import Floats
-from mcrun.assessment.intervals import over_seeds
-from mcrun.experiment.result import Result
-from mcrun.experiment.tables import Tables
+from mcrun.assessment.intervals import Interval, over_seeds
+from mcrun.results.result import Result
+from mcrun.results.tables import Tables
 
 ROUNDING = 1e-11
 SEEDS_THAT_AGREE = 6  # so many equal gaps are no accident, although they give no interval
@@ -24,7 +24,7 @@ class Outcome:
     values: dict[str, Any]
     folder: str
     exact: float
-    start: dict[str, Any]  # the summary's
+    start: Interval  # the summary's
     runs: pl.DataFrame  # seed and FIGURES
     curve: pl.DataFrame | None
     changed_states: int | None
@@ -151,6 +151,6 @@ def _verdict(gaps: Floats, exact: bool) -> str:
     return "worse" if low * high > 0 else "unclear"
 
 
-def _interval(found: dict[str, float | None], *names: str) -> dict[str, float]:
-    figures = (found[key] for key in ("estimate", "ci_low", "ci_high"))
+def _interval(found: Interval, *names: str) -> dict[str, float]:
+    figures = found["estimate"], found["ci_low"], found["ci_high"]
     return {n: math.nan if f is None else f for n, f in zip(names, figures, strict=True)}

@@ -8,10 +8,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from mcrun import parsers
+from mcrun.config.identity import fingerprint, with_paths
+from mcrun.config.request import Request
+from mcrun.config.settings import DEFAULTS, Config, configure
 from mcrun.errors import InputError
-from mcrun.experiment.config import Config, Request, configure, plain_defaults
-from mcrun.experiment.identity import fingerprint, with_paths
-from mcrun.files import values
 from mcrun.files.inputs import Inputs
 
 MAX_COMBINATIONS = 10_000
@@ -47,11 +48,11 @@ class Grid:
 
     def identity(self, inputs: Inputs) -> str:
         """A hash that stays the same when `runs` or the lists grow."""
-        fixed, defaults = {}, plain_defaults()
+        fixed = {}
         for key, value in self._unswept().items():
             if any(dotted.startswith(f"{key}.") for dotted in self.lists):
-                fixed[key] = values.typed(_anchored(value, inputs))  # it may be incomplete alone
-            elif key != "runs" and (parsed := self.request.parsed(key)) != defaults.get(key):
+                fixed[key] = parsers.typed(_anchored(value, inputs))  # it may be incomplete alone
+            elif key != "runs" and (parsed := self.request.parsed(key)) != DEFAULTS.get(key):
                 fixed[key] = parsed
         return fingerprint(["sweep", self.command, fixed, sorted(self.lists)], inputs)
 
@@ -92,7 +93,7 @@ def _inner_flags(request: Request, lists: Mapping[str, Any]) -> list[tuple[str, 
 
 def _labels(key: str, options: list[Any]) -> list[Any]:
     """The values for a table's column: all whole numbers, all numbers, or all text."""
-    typed = [values.typed(option) for option in options]
+    typed = [parsers.typed(option) for option in options]
     if all(type(value) in (int, float) and math.isfinite(value) for value in typed):
         whole = all(value == int(value) and abs(value) < 2**63 for value in typed)
         shown: list[Any] = list(map(int if whole else float, typed))
@@ -100,7 +101,7 @@ def _labels(key: str, options: list[Any]) -> list[Any]:
         shown = [
             json.dumps(with_paths(value, str), ensure_ascii=False).replace('"', "")
             if isinstance(option, Mapping | list | tuple | bool | None)
-            else str(option)
+            else getattr(option, "__name__", str(option))
             for option, value in zip(options, typed, strict=True)
         ]
     if len(set(shown)) < len(shown):
@@ -116,6 +117,6 @@ def _anchored(value: Any, inputs: Inputs) -> Any:
         return [_anchored(item, inputs) for item in value]
     if not isinstance(value, str | os.PathLike) or not str(value).isprintable() or not value:
         return value
-    if (function := values.function_in(value)) and function.file in inputs.contents:
+    if (function := parsers.function_in(value)) and function.file in inputs.contents:
         return function
-    return values.path(value) if values.path(value) in inputs.contents else value
+    return parsers.path(value) if parsers.path(value) in inputs.contents else value

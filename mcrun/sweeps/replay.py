@@ -6,7 +6,7 @@ So the start of a stored seed is played again, and must give the stored curve.
 import numpy as np
 import polars as pl
 
-from mcrun.watch import Watch
+from mcrun.progress import Progress
 
 FEWEST_EPISODES = 1000
 SHARE = 0.05  # of a run's episodes
@@ -18,9 +18,9 @@ def replay_length(episodes: int, checkpoints: list[int]) -> int:
     return next(point for point in checkpoints if point >= wanted)
 
 
-class StopsAfter(Watch):
-    def __init__(self, episodes: int, watch: Watch) -> None:
-        super().__init__(watch.stop.part())
+class StopsAfter(Progress):
+    def __init__(self, episodes: int, progress: Progress) -> None:
+        super().__init__(progress.stop.part())
         self.episodes = episodes
 
     def advance(self, amount: int) -> None:

@@ -10,17 +10,17 @@ from pathlib import Path
 
 import polars as pl
 
+from mcrun.commands.execute import make_job
+from mcrun.commands.job import Job
+from mcrun.commands.plan import Plan, make_plan
+from mcrun.commands.seeded import SeededJob
+from mcrun.config.settings import Config
 from mcrun.errors import McrunError
-from mcrun.experiment.config import Config
-from mcrun.experiment.execute import make_job, make_plan
-from mcrun.experiment.job import Job
-from mcrun.experiment.learning import Learning
-from mcrun.experiment.plan import Plan
-from mcrun.experiment.tables import Tables, stacked
 from mcrun.files.inputs import Inputs
+from mcrun.progress import Progress
+from mcrun.results.tables import Tables, stacked
 from mcrun.sweeps.replay import StopsAfter
 from mcrun.version import __version__
-from mcrun.watch import Watch
 
 _latest: dict[str, Job] = {}  # a worker's next task is usually more seeds of the same
 
@@ -64,22 +64,22 @@ def run_pickled(task: bytes) -> bytes | Failure:
     return run_task(unpickled)
 
 
-def run_task(task: Task, watch: Watch | None = None, jobs: int = 1) -> bytes | Failure:
-    watch = watch or Watch()
+def run_task(task: Task, progress: Progress | None = None, jobs: int = 1) -> bytes | Failure:
+    progress = progress or Progress()
     try:
         if not (job := _latest.get(task.key)):
-            plan = make_plan(task.config, task.inputs.only(task.inputs.contents), watch)
+            plan = make_plan(task.config, task.inputs.only(task.inputs.contents), progress)
             if table_digest(plan) != task.table:
                 return Failure(
                     "a worker's Gymnasium gives another table. Install the same version."
                 )
             _latest.clear()
             job = _latest[task.key] = make_job(plan)
-        watch = StopsAfter(task.replay, watch) if task.replay else watch
-        if isinstance(job, Learning):
-            pieces = list(job.pieces_of(task.seeds, watch, jobs))
+        progress = StopsAfter(task.replay, progress) if task.replay else progress
+        if isinstance(job, SeededJob):
+            pieces = list(job.pieces_of(task.seeds, progress, jobs))
         else:
-            pieces = list(job.pieces(watch, jobs))
+            pieces = list(job.pieces(progress, jobs))
         return pack(stacked(pieces)) if pieces else Failure("stopped")
     except McrunError as error:
         return Failure(str(error))

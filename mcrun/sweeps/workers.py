@@ -9,8 +9,8 @@ from concurrent.futures import Future
 from multiprocessing import resource_tracker
 from typing import Any, Protocol
 
+from mcrun.progress import Progress
 from mcrun.sweeps.task import Failure, Task, run_pickled, run_task
-from mcrun.watch import Watch
 
 Pending = Future[Any]
 
@@ -31,15 +31,15 @@ class Workers(Protocol):
 class InProcess:
     """Runs each task as it is submitted."""
 
-    def __init__(self, watch: Watch, threads: int) -> None:
-        self.watch, self.threads = watch, threads
+    def __init__(self, progress: Progress, threads: int) -> None:
+        self.progress, self.threads = progress, threads
 
     def capacity(self) -> int:
         return 1
 
     def submit(self, task: Task) -> Pending:
         future = Pending()
-        future.set_result(run_task(task, Watch(self.watch.stop.part()), self.threads))
+        future.set_result(run_task(task, Progress(self.progress.stop.part()), self.threads))
         return future
 
     def result(self, future: Pending) -> bytes | Failure:

@@ -14,6 +14,8 @@ from typing import Any
 from mcrun.errors import InputError
 from mcrun.user_code.origin import is_installed
 
+PLACEHOLDER = "<Python object "
+
 
 @dataclass(frozen=True)
 class Carried:
@@ -26,8 +28,13 @@ class Carried:
     def of(cls, value: Any) -> "Carried":
         return cls(value, content_hash(value))
 
+    @property
+    def name(self) -> str:
+        return str(getattr(self.value, "__name__", type(self.value).__name__))
+
     def __repr__(self) -> str:
-        return f"Carried({self.digest})"
+        """It stands for the object in a hash, and in a saved config."""
+        return f"{PLACEHOLDER}{self.name} {self.digest[:16]}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle
@@ -46,6 +53,14 @@ class Carried:
         finally:
             for module in modules:
                 cloudpickle.unregister_pickle_by_value(module)
+
+
+def refuse_placeholder(value: Any) -> None:
+    if isinstance(value, str) and value.startswith(PLACEHOLDER):
+        raise InputError(
+            f"it was the {value[1:].rpartition(' ')[0]}, which a config can't hold. Give this key "
+            "again, beside the config."
+        )
 
 
 def _unpack(content: bytes, digest: str) -> Carried:

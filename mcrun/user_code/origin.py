@@ -16,7 +16,7 @@ PACKAGE = Path(__file__).parents[1]
 @functools.cache
 def is_installed(file: str | None) -> bool:
     """Whether a file belongs to Python, a library or mcrun."""
-    if not file or file.startswith("<frozen"):
+    if not file or file.startswith(("<frozen", "<mcrun>")):
         return True
     path = Path(os.path.abspath(file))
     if path.is_relative_to(PACKAGE):

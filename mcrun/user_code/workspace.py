@@ -20,7 +20,7 @@ from typing import Any
 
 from mcrun.errors import InputError, suggest
 from mcrun.files.inputs import Inputs, name_of
-from mcrun.files.values import Function
+from mcrun.parsers import Function
 from mcrun.user_code.origin import is_installed
 
 ONE_AT_A_TIME = threading.RLock()  # a user's code may use state that the whole process shares

@@ -1,0 +1,188 @@
+"""From a config to a result: plan it, check where it goes, run it, write it."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import nullcontext
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+import polars as pl
+import scipy
+
+from mcrun.caveats import Caveat
+from mcrun.commands.choice import refuse_unknown_parameters
+from mcrun.commands.job import Job
+from mcrun.commands.plan import Plan, make_plan
+from mcrun.config import identity
+from mcrun.config.options import Options
+from mcrun.config.settings import Config
+from mcrun.envs.registry import env_title
+from mcrun.errors import InputError, Interrupted
+from mcrun.files.inputs import Inputs, name_of
+from mcrun.progress import Progress
+from mcrun.results.folder import FORMAT, SUMMARY, Folder, read_manifest, write_json
+from mcrun.results.result import Result
+from mcrun.results.summary import Summary, warn
+from mcrun.results.tables import Tables
+from mcrun.results.writer import TableWriter, without_nan
+from mcrun.version import __version__
+
+# By the command, and by whether its method updates bare tables.
+JOBS = {
+    ("predict", False): "predict_averages:AveragedPrediction",
+    ("predict", True): "predict_bare:BarePrediction",
+    ("control", False): "control:AveragedControl",
+    ("control", True): "control:BareControl",
+    ("solve", False): "solve:Solve",
+    ("sample", False): "sample:Sample",
+    ("evaluate", False): "evaluate:Evaluation",
+}
+VERSIONS = {
+    "mcrun": __version__,
+    **{library.__name__: library.__version__ for library in (np, numba, scipy, pl)},
+}
+
+
+def make_job(plan: Plan) -> Job:
+    module, name = JOBS[plan.config.command, bool(plan.method and not plan.method.average)].split(
+        ":"
+    )
+    job: Job = getattr(import_module(f"mcrun.commands.{module}"), name)(plan)
+    return job
+
+
+def execute(config: Config, options: Options, progress: Progress) -> Result:
+    began = time.perf_counter()
+    plan = make_plan(config, Inputs(), progress)
+    refuse_unknown_parameters([(plan.config, plan.method)])
+    if options.trace:
+        from mcrun.commands import trace
+
+        trace.check_traceable(plan)
+    changes = identity.changed_inputs(config.request, plan.digests(), plan.identity())
+    name = identity.default_name(plan.config)
+    folder = choose_folder(options, name, plan.identity(), plan.inputs, changes)
+    plan.config.mention_unused()
+    progress.begin("Solving")
+    job = make_job(plan)
+    job.caveats += changes
+    with progress.keeping_results():
+        result = collect(job, job.pieces(progress, options.jobs), folder, options.format, began)
+    if options.trace:
+        result.loaded["trace"] = trace.trace(job)
+    if not result.summary["complete"]:
+        raise Interrupted(result)
+    return result
+
+
+def choose_folder(
+    options: Options, name: str, experiment: str, inputs: Inputs, changes: list[Caveat]
+) -> Folder | None:
+    if options.out is None and not options.write:
+        return None
+    path = options.out or identity.default_folder(name, experiment)
+    try:
+        return Folder(path, experiment, options.force, inputs.contents)
+    except InputError as error:  # a changed input is why its own folder refuses a saved config
+        raise InputError(" ".join([str(error), *(change.text for change in changes)])) from None
+
+
+def collect(
+    job: Job,
+    pieces: Iterable[Tables],
+    folder: Folder | None,
+    extension: str,
+    began: float,
+    **manifest: Any,
+) -> Result:
+    """Take a job's tables into a folder or, with none, into memory."""
+    kept: dict[str, list[pl.DataFrame]] = defaultdict(list)
+    with folder.draft() if folder else nullcontext(Path()) as draft:
+        writer = TableWriter(draft, extension)
+        for piece in pieces:
+            for name, table in piece.items():
+                table = without_nan(table)
+                if folder and (name != "runs" or job.config.algo):
+                    writer.append(name, table)
+                if not folder or name == "runs" or name not in kept:
+                    kept[name].append(table)
+        if job.config.algo and "runs" not in kept:
+            raise KeyboardInterrupt
+        tables = {name: pl.concat(parts) for name, parts in kept.items()}
+        summary = _summary(job, tables.get("runs", pl.DataFrame()), folder, began)
+        layout = {"state_columns": list(job.space.columns), **job.plan.problem.layout}
+        if not folder:
+            return Result(summary, layout, loaded=tables)
+        writer.finish()
+        settings = job.config.command, job.config.stated
+        result = Result(summary, layout, folder.path, writer.schemas, first_pieces=tables)
+        manifest["inputs"] = identity.recorded(job.plan.digests(), folder.path)
+        publish(result, folder, draft, identity.config_text(*settings, folder.path), **manifest)
+    return result
+
+
+def publish(
+    result: Result,
+    folder: Folder,
+    draft: Path,
+    config: str,
+    supersede: bool = False,
+    **manifest: Any,
+) -> None:
+    (draft / "config.yaml").write_text(config, "utf-8")
+    manifest |= {"complete": result.summary["complete"], "layout": result.layout}
+    there = read_manifest(folder.path)
+    other = there and there["complete"] and there["experiment"] != folder.experiment
+    if other and not (manifest["complete"] or supersede):
+        # Neither the other experiment nor this one's episodes may be lost.
+        beside = f"{folder.path.resolve()}-{folder.experiment[:8]}"
+        warn(result.summary, Caveat("folder", f"{folder.path} keeps its complete result."))
+        folder = Folder(Path(name_of(Path(beside))), folder.experiment)
+        result.folder, result.summary["out"] = folder.path, str(folder.path)
+    write_json(draft / SUMMARY, result.summary)
+    if not folder.publish(draft, manifest | {"tables": result.files}, supersede):
+        warn(result.summary, Caveat("folder", "The folder's complete result was kept instead."))
+
+
+def _summary(job: Job, runs: pl.DataFrame, folder: Folder | None, began: float) -> Summary:
+    config, own = job.config, job.summary(runs)
+    if not own["complete"]:
+        job.warn("stopped", f"The run was stopped after {own['episodes_played']:,} episodes.")
+
+    def stated(key: str) -> Any:
+        return identity.with_paths(config.stated.get(key), lambda path: path.name)
+
+    return {
+        "format": FORMAT,
+        "command": config.command,
+        "env": env_title(config.env) if config.env else None,
+        "algo": str(config.algo) if config.algo else None,
+        "episodes": stated("episodes"),
+        "seed": stated("seed"),
+        "runs": config.runs if config.algo else None,
+        "gamma": config.gamma,
+        "log": stated("log"),
+        "policy": stated("policy"),
+        "behavior": stated("behavior"),
+        **own,
+        **closing(job.caveats, job.notes, folder, began),
+    }
+
+
+def closing(
+    caveats: list[Caveat], notes: list[str], folder: Folder | None, began: float
+) -> Summary:
+    """What every summary ends with."""
+    caveats = list(dict.fromkeys(caveats))
+    return {
+        "warnings": [caveat.text for caveat in caveats],
+        "warning_kinds": [caveat.kind for caveat in caveats],
+        "notes": list(dict.fromkeys(notes)),
+        "out": str(folder.path) if folder else None,
+        "seconds": round(time.perf_counter() - began, 3),
+        "versions": VERSIONS,
+    }

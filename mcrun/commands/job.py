@@ -1,0 +1,51 @@
+"""What every command's work looks like from outside."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from functools import cached_property
+
+import polars as pl
+
+from mcrun.arrays import Floats
+from mcrun.caveats import Caveat, Kind
+from mcrun.commands.plan import Plan
+from mcrun.progress import Progress
+from mcrun.results.summary import Summary
+from mcrun.results.tables import Labels, Tables
+
+
+class Job(ABC):
+    """Making one finishes the checks. After that, it yields its tables a piece at a time."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.config, self.source = plan, plan.config, plan.source
+        self.space, self.caveats = plan.problem.space, list(plan.source.caveats)
+        self.notes = list(plan.notes)
+
+    def warn(self, kind: Kind, text: str) -> None:
+        self.caveats.append(Caveat(kind, text))
+
+    @cached_property
+    def labels(self) -> Labels:
+        return Labels(self.space)
+
+    def trajectories(self, seed: int | None, policy: Floats) -> Tables:
+        """Where the environment can show them, the paths that a policy takes."""
+        if not self.plan.problem.trajectories:
+            return {}
+        rows = self.plan.problem.trajectories(policy)
+        return {
+            "trajectories": pl.DataFrame(
+                rows if seed is None else [{"seed": seed} | r for r in rows]
+            )
+        }
+
+    @abstractmethod
+    def pieces(self, progress: Progress, jobs: int) -> Iterator[Tables]: ...
+
+    @abstractmethod
+    def summary(self, runs: pl.DataFrame) -> Summary:
+        """Its part of summary.json, once the pieces are out. `runs` has a row for each seed.
+
+        It also completes `caveats`.
+        """

@@ -1,0 +1,129 @@
+"""A plan: a config with its problem built, its policies read, and all of it checked."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from mcrun.commands.choice import choose_method
+from mcrun.config.identity import files_of, fingerprint
+from mcrun.config.settings import Config
+from mcrun.envs.build import build_problem
+from mcrun.envs.problem import Problem
+from mcrun.errors import InputError
+from mcrun.files.inputs import Inputs
+from mcrun.methods.method import Method
+from mcrun.progress import Progress
+from mcrun.sources.log import LogSource
+from mcrun.sources.model import ModelSource
+from mcrun.sources.policies import policy_names, resolve_start
+from mcrun.sources.simulator import SimulatorSource
+from mcrun.sources.source import Source
+
+MAX_TABLE_ROWS = 50_000_000  # runs × (states + pairs + checkpoints)
+
+
+@dataclass
+class Plan:
+    config: Config
+    inputs: Inputs
+    method: Method | None  # where the command has one
+    source: Source
+    notes: list[str]
+
+    @property
+    def problem(self) -> Problem:
+        return self.source.problem
+
+    @cached_property
+    def checkpoints(self) -> list[int]:
+        episodes, wanted = self.config.episodes, self.config.checkpoints
+        if isinstance(wanted, int):
+            wanted = _log_spaced(episodes, wanted)
+        return [*(point for point in wanted if point < episodes), episodes]
+
+    @property
+    def _code(self) -> list[Any]:
+        """The problem, and a user's rule. Each has `sources` and `digests`."""
+        return [self.problem, *filter(None, [self.method and self.method.origin])]
+
+    def identity(self, *without: str) -> str:
+        """A hash of everything that decides the numbers."""
+        config = self.config
+        stated = {key: value for key, value in config.stated.items() if key not in without}
+        # These come from file names, which otherwise don't count.
+        names = policy_names(config) if config.command == "evaluate" else []
+        code = [part for own in self._code for part in (*own.sources, *own.digests.values())]
+        return fingerprint([config.command, stated, names, code], self.inputs)
+
+    def files(self) -> list[Path]:
+        """Those that mcrun reads itself."""
+        return files_of([self.config.stated, *(own.sources for own in self._code)])
+
+    def digests(self) -> dict[Path | str, str]:
+        """A hash of each input, by its path or its name."""
+        others = {name: digest for own in self._code for name, digest in own.digests.items()}
+        return {path: self.inputs.digest(path) for path in self.files()} | others
+
+    @property
+    def seeds(self) -> range:
+        return range(self.config.seed, self.config.seed + self.config.runs)
+
+    @property
+    def rows_per_seed(self) -> int:
+        space = self.problem.space
+        return space.states + space.pairs + len(self.checkpoints)
+
+
+def make_plan(config: Config, inputs: Inputs, progress: Progress) -> Plan:
+    problem = _problem(config, inputs) if config.env else None
+    source: Source
+    if config.log or not problem:
+        config, method, notes = choose_method(config, inputs, LogSource.lacks(config, problem))
+        source = LogSource(config, method, inputs, problem, progress)
+    else:
+        played = ModelSource if problem.model else SimulatorSource
+        config, method, notes = choose_method(config, inputs, played.lacks(config, problem))
+        source = played(config, method, inputs, problem)
+    notes = [*source.problem.notes, *source.policies.notes, *notes]
+    plan = Plan(source.config, inputs, method, source, list(dict.fromkeys(notes)))
+    if (rows := config.runs * plan.rows_per_seed) > MAX_TABLE_ROWS:
+        config.refuse(
+            "runs",
+            f"{config.runs:,} runs would write {rows:,} rows, and the limit is {MAX_TABLE_ROWS:,}. "
+            f"Use at most {MAX_TABLE_ROWS // plan.rows_per_seed:,} runs.",
+        )
+    return plan
+
+
+def _log_spaced(episodes: int, count: int) -> list[int]:
+    """`count` different episode numbers, or all of them if there are no more."""
+    points = [0]
+    for left in range(min(count, episodes), 0, -1):
+        ratio = (episodes / points[-1]) ** (1 / left) if points[-1] else 1
+        points.append(min(max(points[-1] + 1, round(points[-1] * ratio)), episodes - left + 1))
+    return points[1:-1]
+
+
+def _problem(config: Config, inputs: Inputs) -> Problem:
+    """The config's environment, with its start."""
+    own_names = config.columns
+    with config.about("env"):
+        key = repr((config.env, own_names))
+        if key not in inputs.built:  # a sweep asks for the same problem many times
+            inputs.built = {key: build_problem(config.env, inputs, own_names)}
+        problem: Problem = inputs.built[key]
+    if not config.start:
+        return problem
+    with config.about("start"):
+        start, notes = resolve_start(config.start, problem.space, inputs, own_names)
+        problem = replace(problem, notes=(*problem.notes, *notes))
+        if problem.model:
+            return replace(problem, model=replace(problem.model, start=start))
+        assert problem.simulator
+        if problem.simulator.unplaceable:
+            raise InputError(
+                f"{problem.simulator.name} can't be placed in a state. "
+                f"{problem.simulator.unplaceable}, or remove `start`."
+            )
+        return replace(problem, simulator=replace(problem.simulator, start=start))

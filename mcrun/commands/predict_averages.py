@@ -1,0 +1,152 @@
+"""`predict` by a method that averages returns, and so has intervals."""
+
+import math
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from mcrun.arrays import Floats
+from mcrun.assessment.intervals import REASONS, assess
+from mcrun.assessment.moments import RequiredVisits, Transitions
+from mcrun.commands.plan import Plan
+from mcrun.commands.predict import Prediction
+from mcrun.commands.seeded import INTERVAL
+from mcrun.episodes.acting import actor_for
+from mcrun.episodes.masks import restrict
+from mcrun.episodes.steps import Episodes
+from mcrun.learning import averages
+from mcrun.learning.prediction_run import PredictionRun
+from mcrun.learning.predictor import Predictor
+from mcrun.learning.value_averages import START
+from mcrun.mdp.model import Start
+from mcrun.methods.method import Need
+from mcrun.parsers import finite
+from mcrun.progress import Progress
+from mcrun.results.tables import Tables
+
+START_REASONS = REASONS | {
+    "exploring": "with exploring starts it is put together from the values of several states",
+    "unestimated": "no episode with any weight began in some start state",
+}
+
+
+class AveragedPrediction(Prediction):
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        self.every_visit = self.config.visit == "every" or self.method.every_visit
+        self._known = self.source.transitions() if self.method.off_policy else None
+        # With no model behind the episodes, the weights are judged from the episodes themselves.
+        self.sampled = self.method.off_policy and not self._known
+
+    def blank(self) -> Predictor:
+        method, target = self.method, actor_for(self.space, self.target)
+        return Predictor(method.rule, method.average, target, self.config.gamma, self.every_visit)
+
+    def run(self, seed: int, progress: Progress, jobs: int) -> Tables | None:
+        transitions = Transitions(self.space) if self.sampled else None
+
+        def inspect(episodes: Episodes) -> None:
+            self.source.inspect(episodes)
+            if transitions and episodes.count:
+                transitions.observe(episodes)
+
+        def measure(learned: Predictor) -> tuple[float, float]:
+            means, start = averages.means(learned.values[: learned.states.stop]), blocks.start()
+            index, values = self._start_index(learned, start), means[learned.states]
+            return start.value(values) if index is None else means[index], self.rmse(values)
+
+        learned = self.blank()
+        on_mask = partial(restrict, self.space, learned.target)
+        with self.source.blocks(seed, progress, on_mask) as blocks:
+            run = PredictionRun(
+                learned, blocks.play, self.plan.checkpoints, self.config.cut, inspect, measure
+            )
+            run.finish(progress, jobs if self.source.any_order else 1)
+        if not run.played:
+            return None
+        required = self._required_by_model
+        if transitions:
+            required = self._required(transitions, learned.target.probability[:-1], blocks.start())
+        return self._tables(seed, run, blocks.start(), required)
+
+    def _start_index(self, learned: Predictor, start: Start) -> int | None:
+        """The average that holds the start value, unless that must be weighted together."""
+        if start.only_state is not None:
+            return int(learned.states.start + start.only_state)
+        return None if self.method.exploring else START
+
+    @cached_property
+    def _required_by_model(self) -> RequiredVisits | None:
+        model = self.plan.problem.model
+        if not (model and self._known) or np.array_equal(self.target, self.source.acting):
+            return None
+        return self._required(self._known, self.target, model.start)
+
+    def _required(self, transitions: Transitions, target: Floats, start: Start) -> RequiredVisits:
+        gamma = 1 if Need.ENDINGS in self.method.needs else self.config.gamma
+        return transitions.needs(target, start, gamma)
+
+    def _tables(
+        self, seed: int, run: PredictionRun, start: Start, required: RequiredVisits | None
+    ) -> Tables:
+        learned = run.learned
+        states, pairs = learned.states, learned.pairs
+        visits = np.zeros(len(learned.values))
+        if required:
+            visits[START], visits[states], visits[pairs] = (
+                required.start,
+                required.states,
+                required.pairs,
+            )
+        found = assess(learned.values, learned.weights, visits, self.sampled)
+
+        def columns(part: slice) -> dict[str, Any]:
+            return {
+                name: getattr(found, name)[part] for name in ("value", *INTERVAL, "visits", "ess")
+            }
+
+        *_, start_value, error = run.curve[-1]
+        index = self._start_index(learned, start)
+        reason = "exploring" if index is None else str(found.withheld[index]) or None
+        withheld = np.concatenate((found.withheld[states], found.withheld[pairs]))
+        row = {
+            "seed": seed,
+            "episodes": run.played,
+            "steps": run.steps,
+            "cut_episodes": run.cut,
+            "unestimated_states": self.unestimated(found.value[states], found.visits[states] > 0),
+            "rmse": error,
+            "start_value": start_value,
+            **{n: math.nan if index is None else getattr(found, n)[index] for n in INTERVAL},
+            "withheld": "unestimated"
+            if math.isnan(start_value) and reason != "overflow"
+            else reason,
+            "visits_needed": visits[index or START],
+            **{reason: int((withheld == reason).sum()) for reason in REASONS},
+        }
+        return self.tables(row, columns(states), columns(pairs), learned.target.allowed, run.curve)
+
+    def doubt_over_seeds(self, runs: pl.DataFrame) -> str:
+        # All seeds together are one larger sample, and miss the heavy weights just as one does.
+        needed = runs["visits_needed"].fill_null(math.inf).to_numpy().max()
+        if needed > runs["episodes"].sum():
+            return REASONS["infinite_variance" if math.isinf(needed) else "heavy_weights"]
+        return REASONS["missing_weight"] if "missing_weight" in runs["withheld"] else ""
+
+    def add_caveats(self, runs: pl.DataFrame) -> None:
+        for value, reason in (
+            runs.select("start_value", "withheld").unique(maintain_order=True).rows()
+        ):
+            if finite(value) is None:
+                self.warn("start_value", f"The start value is unknown: {START_REASONS[reason]}.")
+            elif reason and runs.height == 1:
+                self.warn(
+                    "start_value", f"The start value has no interval: {START_REASONS[reason]}."
+                )
+        for reason, why in REASONS.items():
+            if count := runs[reason].to_numpy().max():
+                which = f"{count:,} of the state and action values{self.in_worst_seed(runs)}"
+                self.warn("intervals", f"No interval for {which}: {why}.")
+        super().add_caveats(runs)

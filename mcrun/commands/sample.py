@@ -1,0 +1,79 @@
+"""`sample`: a policy's episodes as a log. They are the ones that `predict` plays with that seed."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from mcrun.commands.job import Job
+from mcrun.commands.plan import Plan
+from mcrun.episodes.steps import ENDED, GOES_ON, Episodes
+from mcrun.progress import Progress
+from mcrun.results.summary import Summary
+from mcrun.results.tables import Tables
+
+MAX_ROWS = 200_000_000
+
+
+class Sample(Job):
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        self.played = self.rows = self.cut = self.undecided = 0
+        self.marks_cuts = bool(self.config.max_steps or self.source.runs_python)
+        self._refuse_past_limit(self.config.episodes)
+
+    def pieces(self, progress: Progress, jobs: int) -> Iterator[Tables]:
+        wanted = self.config.episodes
+        progress.begin("Playing", wanted, "episodes")
+        with self.source.blocks(self.config.seed, progress) as blocks:
+            for number in itertools.count():
+                episodes = blocks.play(number, wanted - self.played)
+                yield {"episodes": self._table(episodes)}
+                self.played += episodes.count
+                self.rows += len(episodes.steps)
+                self.cut += episodes.cut
+                self.undecided += int((episodes.steps["pair"] == self.space.pairs).sum())
+                progress.advance(episodes.count)
+                if self.played == wanted or progress.stop.requested:
+                    return
+                if self.played >= 100:
+                    self._refuse_past_limit(self.rows * wanted // self.played)
+
+    def _refuse_past_limit(self, rows: int) -> None:
+        if rows > MAX_ROWS:
+            self.config.refuse(
+                "episodes",
+                f"the log would have about {rows:,} rows; the limit is {MAX_ROWS:,}. Use fewer.",
+            )
+
+    def _table(self, episodes: Episodes) -> pl.DataFrame:
+        steps = episodes.steps
+        episode = np.cumsum(steps["opens"], dtype=np.int64) - 1
+        pair = pl.Series(steps["pair"].copy()).replace(self.space.pairs, None)
+        table = self.labels.pairs.select(pl.all().gather(pair))
+        columns = {
+            "reward": steps["reward"].copy(),
+            "probability": np.where(pair.is_null(), np.nan, steps["probability"]),
+        }
+        if episodes.cut and not self.marks_cuts:
+            self.config.refuse("max_steps", "an episode is too long for a log. Set a limit.")
+        if self.marks_cuts:
+            columns["truncated"] = (~np.isin(steps["after"], (GOES_ON, ENDED))).astype(np.int64)
+            columns["counted"] = steps["counted"].astype(np.int64)
+        position = {
+            "episode": self.played + episode + 1,
+            "step": np.arange(len(steps)) - episodes.offsets[episode],
+        }
+        return pl.DataFrame(position).hstack(table).hstack(pl.DataFrame(columns))
+
+    def summary(self, runs: pl.DataFrame) -> Summary:
+        if self.cut:
+            self.warn("cut", f"{self.cut:,} episodes were cut, and are marked `truncated`.")
+        return {
+            "complete": self.played == self.config.episodes,
+            "episodes_played": self.played,
+            "steps": self.rows - self.undecided,
+            "rows": self.rows,
+            "cut_episodes": self.cut,
+        }

@@ -1,0 +1,141 @@
+"""What prediction and control share: a run for each seed, and the summary over them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from mcrun.arrays import Bools, Floats, Ints
+from mcrun.assessment.grading import budget_for, rmse
+from mcrun.assessment.intervals import interval, over_seeds
+from mcrun.commands.job import Job
+from mcrun.commands.plan import Plan
+from mcrun.errors import counted
+from mcrun.mdp.linear import Budget, TooCostly
+from mcrun.mdp.solver import Solution
+from mcrun.parsers import finite
+from mcrun.progress import Progress, in_order
+from mcrun.results.summary import Summary
+from mcrun.results.tables import Tables, stacked
+
+ROWS_PER_PIECE = 50_000
+EPISODES_WORTH_A_THREAD = 20_000  # shorter runs spend their time in Python, where threads queue
+INTERVAL = ("stderr", "ci_low", "ci_high")
+
+
+class SeededJob(Job, ABC):
+    """A run is a pure function of the plan and a seed. Threads only decide where it is called."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        assert plan.method
+        self.method = plan.method
+        self.exact: Solution | None = None
+        self.exact_start: float | None = None
+
+    @abstractmethod
+    def run(self, seed: int, progress: Progress, jobs: int) -> Tables | None:
+        """One seed's tables, with its row of the table `runs`; None if it was stopped at once."""
+
+    @abstractmethod
+    def add_caveats(self, runs: pl.DataFrame) -> None: ...
+
+    def solve(self, method: Callable[[Budget], Solution]) -> Solution | None:
+        try:
+            return method(budget_for(self.config.episodes))
+        except TooCostly as error:
+            self.warn("ungraded", f"The run wasn't graded: {error}")
+            return None
+
+    def grade_against(self, exact: Solution | None) -> None:
+        if exact and self.plan.problem.model:
+            self.exact = exact
+            self.exact_start = finite(self.plan.problem.model.start.value(exact.values))
+
+    def pieces(self, progress: Progress, jobs: int) -> Iterator[Tables]:
+        progress.begin("Learning", len(self.plan.seeds) * self.config.episodes, "episodes")
+        yield from self.pieces_of(self.plan.seeds, progress, jobs)
+        yield self.shared_tables()
+
+    def pieces_of(self, seeds: range, progress: Progress, jobs: int) -> Iterator[Tables]:
+        if self.source.runs_python or self.config.episodes < EPISODES_WORTH_A_THREAD:
+            jobs = 1
+        threads = min(jobs, len(seeds))
+
+        def run(seed: int) -> Tables | None:
+            return None if progress.stop.requested else self.run(seed, progress, jobs // threads)
+
+        waiting, rows = [], 0
+        for tables in in_order(run, seeds, threads, progress.stop):
+            if tables:
+                waiting.append(tables)
+                rows += sum(table.height for table in tables.values())
+            if rows > ROWS_PER_PIECE:
+                yield stacked(waiting)
+                waiting, rows = [], 0
+        if waiting:
+            yield stacked(waiting)
+
+    def shared_tables(self) -> Tables:
+        """The tables that are the same for all seeds."""
+        return {}
+
+    def doubt_over_seeds(self, runs: pl.DataFrame) -> str:
+        """Why the spread of the seeds' start values says little of their error, if it does."""
+        return ""
+
+    def rmse(self, values: Floats) -> float:
+        return rmse(values, self.exact.values if self.exact else None)
+
+    def unestimated(self, values: Floats, seen: Bools) -> int:
+        reachable = seen if self.source.reachable is None else self.source.reachable
+        return int((reachable & np.isnan(values)).sum())
+
+    def summary(self, runs: pl.DataFrame) -> Summary:
+        def column(name: str) -> Floats:
+            return runs[name].cast(pl.Float64).to_numpy() if name in runs else np.array([np.nan])
+
+        start = over_seeds(column("start_value"))
+        if runs.height == 1:
+            start = interval(*(column(name)[0] for name in ("start_value", *INTERVAL)))
+        elif doubt := self.doubt_over_seeds(runs):
+            start = interval(start["estimate"], None, None, None)
+            self.warn("start_value", f"The mean start value has no interval: {doubt}.")
+        self.add_caveats(runs)
+        if unestimated := int(column("unestimated_states").max()):
+            states = counted(unestimated, "reachable state") + self.in_worst_seed(runs)
+            self.warn("unestimated", f"No estimate for {states}. More episodes may help.")
+        spread = {name: over_seeds(column(name)) for name in ("rmse", "regret")}
+        played = int(runs["episodes"].sum())
+        return {
+            "complete": played == len(self.plan.seeds) * self.config.episodes,
+            "episodes_played": played,
+            "steps": _mean_count(runs["steps"]),
+            "cut_episodes": _mean_count(runs["cut_episodes"]),
+            "unestimated_states": _mean_count(runs["unestimated_states"]),
+            "rmse": spread["rmse"]["estimate"],
+            "regret": spread["regret"]["estimate"],
+            "start_value": {**start, "exact": self.exact_start},
+            "over_seeds": spread if runs.height > 1 else None,
+            "worst": {
+                "rmse": finite(column("rmse").max()),
+                "regret": finite(column("regret").max()),
+                "unestimated_states": unestimated,
+            },
+        }
+
+    @staticmethod
+    def in_worst_seed(runs: pl.DataFrame) -> str:
+        return " in the worst seed" if runs.height > 1 else ""
+
+
+def without_intervals(values: Floats, visits: Ints, sizes: Floats | None = None) -> dict[str, Any]:
+    """The columns of estimates for which no standard error would be true."""
+    return {"value": values, **dict.fromkeys(INTERVAL), "visits": visits, "ess": sizes}
+
+
+def _mean_count(counts: pl.Series) -> float:
+    mean = float(counts.to_numpy().mean())
+    return int(mean) if mean.is_integer() else mean

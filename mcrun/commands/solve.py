@@ -1,0 +1,48 @@
+"""`solve`: exact values, and an optimal policy."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from mcrun.assessment.intervals import interval
+from mcrun.commands.job import Job
+from mcrun.mdp.linear import Budget
+from mcrun.mdp.solver import Solver
+from mcrun.progress import Progress
+from mcrun.results.summary import Summary
+from mcrun.results.tables import Tables
+
+
+class Solve(Job):
+    def pieces(self, progress: Progress, jobs: int) -> Iterator[Tables]:
+        model, policy = self.plan.problem.model, self.source.target
+        assert model
+        solver = Solver(model, self.config.gamma)
+        solution = (
+            solver.optimise(Budget()) if policy is None else solver.evaluate(policy, Budget())
+        )
+        row = {
+            "start_value": model.start.value(solution.values),
+            "unknown_states": int(np.isnan(solution.values).sum()),
+        }
+        yield {
+            "values": self.labels.by_state(None, {"value": solution.values}),
+            "action_values": self.labels.by_pair(None, {"value": solution.action_values}),
+            "policy": self.labels.policy(None, solution.policy),
+            "runs": pl.DataFrame([row]),
+            **self.trajectories(None, solution.policy),
+        }
+
+    def summary(self, runs: pl.DataFrame) -> Summary:
+        exact, unknown = runs.row(0)
+        if unknown:
+            self.warn(
+                "unestimated",
+                f"{unknown:,} states that the policy never reaches have no value: from there it "
+                "omits a state or loops for ever.",
+            )
+        return {
+            "complete": True,
+            "start_value": {**interval(None, None, None, None), "exact": exact},
+        }

@@ -1,0 +1,191 @@
+"""Each update of a short log, to check by hand.
+
+The numbers come from the learners themselves. Learning the last step of an episode, then its last
+two and so on, each from the same beginning, shows what one more step changes.
+"""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from mcrun.arrays import Records
+from mcrun.commands.bare import bare_rule
+from mcrun.commands.control import AveragedControl, BareControl
+from mcrun.commands.job import Job
+from mcrun.commands.plan import Plan
+from mcrun.commands.predict_averages import AveragedPrediction
+from mcrun.commands.predict_bare import BarePrediction
+from mcrun.episodes.log import Log
+from mcrun.episodes.steps import CUT, ENDED, Episodes
+from mcrun.errors import InputError
+from mcrun.learning import averages
+from mcrun.learning.bare_learner import BareLearner
+from mcrun.learning.weights import UNIT
+from mcrun.results.writer import without_nan
+from mcrun.sources.log import LogSource
+
+MAX_STEPS = 1000
+
+Row = dict[str, Any]
+
+
+def check_traceable(plan: Plan) -> None:
+    if not isinstance(plan.source, LogSource):
+        raise InputError(
+            "--trace shows the updates of a log. Give --log; `mcrun sample` writes one."
+        )
+    if len((log := plan.source.log).rows) > MAX_STEPS:
+        raise InputError(
+            f"--trace: {log.name} has {len(log.rows):,} steps, and the limit is "
+            f"{MAX_STEPS:,}. Trace its first few episodes with --episodes."
+        )
+
+
+def trace(job: Job) -> pl.DataFrame:
+    """A row for each estimate that a step could update, in the order of learning."""
+    assert isinstance(job.source, LogSource)
+    log = job.source.log
+    if isinstance(job, BarePrediction | BareControl):
+        rule = bare_rule(job, in_python=True)
+        return rule.run(
+            job.config.seed,
+            lambda bound: _table(job, log, _BareTracer(job.learner(job.config.seed, bound))),
+        )
+    if isinstance(job, AveragedControl):
+        return _table(job, log, _ControlTracer(job))
+    assert isinstance(job, AveragedPrediction)
+    return _table(job, log, _PredictionTracer(job))
+
+
+def _table(
+    job: Job, log: Log, tracer: "_PredictionTracer | _ControlTracer | _BareTracer"
+) -> pl.DataFrame:
+    episodes, rows = log.episodes, []
+    for number in range(episodes.count):
+        steps = episodes.part(number, number + 1).steps
+        if steps["after"][-1] == CUT and job.config.cut == "drop":
+            continue
+        returns = [0.0]
+        for reward in steps["reward"][::-1]:
+            returns.insert(0, reward + job.config.gamma * returns[0])
+        for t, pair, update in tracer.updates(steps):
+            *state, action = job.labels.pairs.row(pair)
+            table, of_state = update.pop("table"), update.pop("of_state", False)
+            names = state if of_state or table == "V" else [*state, action]
+            row: Row = {"episode": number + 1, "step": t}
+            if t is not None:
+                row["row"] = int(log.rows[episodes.offsets[number] + t])
+                row |= {"reward": steps["reward"][t], "return": returns[t]}
+            rows.append(row | {"of": f"{table}({', '.join(map(str, names))})"} | update)
+    return without_nan(pl.DataFrame(rows, infer_schema_length=None))
+
+
+def _first_visits(numbers: Records) -> list[bool]:
+    seen = numbers.tolist()
+    return [seen.index(number) == t for t, number in enumerate(seen)]
+
+
+class _PredictionTracer:
+    def __init__(self, job: AveragedPrediction) -> None:
+        self.job, self.learned = job, job.blank()
+
+    def updates(self, steps: Records) -> Iterator[tuple[int, int, Row]]:
+        firsts = {field: _first_visits(steps[field]) for field in ("pair", "state")}
+        for t in reversed(range(len(steps)) if steps["pair"][0] < self.job.space.pairs else ()):
+            rest = steps[t:].copy()
+            rest["opens"][0], rest["counted"][0], rest["counted"][1:] = 1, True, False
+            alone = self.learned.blank().learn(Episodes(rest, 1))
+            for table, field, part in (("Q", "pair", alone.pairs), ("V", "state", alone.states)):
+                index = part.start + int(steps[field][t])
+                average, sample = self.learned.values[index : index + 1], alone.values[[index]]
+                before = averages.means(average)[0]
+                counts = steps["counted"][t] and (self.job.every_visit or firsts[field][t])
+                if counts:
+                    averages.merge(average, sample)
+                weight = alone.weights[index]
+                with np.errstate(over="ignore"):
+                    size = weight["w"] * np.float64(UNIT) ** weight["scale"]
+                why = "not a first visit" if steps["counted"][t] else "not counted"
+                yield (
+                    t,
+                    int(steps["pair"][t]),
+                    {
+                        "table": table,
+                        "weight": size,
+                        "sample": sample["origin"][0] if counts else np.nan,
+                        "before": before,
+                        "after": averages.means(average)[0],
+                        "note": "" if counts else why,
+                    },
+                )
+
+
+class _ControlTracer:
+    def __init__(self, job: AveragedControl) -> None:
+        self.job, self.controller = job, job.learner(0)
+
+    def updates(self, steps: Records) -> Iterator[tuple[int, int, Row]]:
+        controller, steps = self.controller, steps.copy()
+        if not controller.averaging.every_visit:
+            steps["counted"] &= _first_visits(steps["pair"])
+        if steps["after"][-1] == CUT:
+            steps["counted"][(len(steps) + 1) // 2 :], steps["after"][-1] = False, ENDED
+        beginning = [array.copy() for array in controller.arrays()]
+        weight = 1.0
+        for t in reversed(range(len(steps))):
+            pair, earlier = int(steps["pair"][t]), controller.estimates.copy()
+            for array, saved in zip(controller.arrays(), beginning, strict=True):
+                array[:] = saved
+            controller.learn(steps[t:])
+            if pair == self.job.space.pairs:
+                return
+            was, now = earlier[pair], controller.estimates[pair]
+            share = float(controller.agent.greedy.probability[pair])
+            note = "greedy" if share else "not greedy"
+            if now["visits"] == was["visits"]:
+                note = "no weight" if steps["counted"][t] else "not counted"
+            yield (
+                t,
+                pair,
+                {
+                    "table": "Q",
+                    "weight": weight,
+                    "before": was["Q"] if was["visits"] else np.nan,
+                    "after": now["Q"] if now["visits"] else np.nan,
+                    "note": note,
+                },
+            )
+            weight *= share / float(steps["probability"][t])
+
+
+class _BareTracer:
+    """What each call of the rule changed, in any of its tables."""
+
+    def __init__(self, learner: BareLearner) -> None:
+        self.learner = learner
+
+    def updates(self, steps: Records) -> list[tuple[int | None, int, Row]]:
+        learner, space = self.learner, self.learner.space
+        earlier = {name: table.copy() for name, table in learner.tables.items()}
+        times = itertools.count()
+        found: list[tuple[int | None, int, Row]] = []
+
+        def compare() -> None:
+            t = next(times) if learner.wishes.stepwise else None
+            for name, table in learner.tables.items():
+                same = np.isclose(table, earlier[name], rtol=0, atol=0, equal_nan=True)
+                for state, *action in np.argwhere(~same[:-1]):
+                    pair, cell = space.first_pair[state] + sum(action), (state, *action)
+                    change = {"before": earlier[name][cell], "after": table[cell]}
+                    if pair < space.first_pair[state + 1]:
+                        found.append(
+                            (t, int(pair), {"table": name, "of_state": not action, **change})
+                        )
+                earlier[name][:] = table
+
+        learner.after_call = compare
+        learner.learn(steps)
+        return found

@@ -1,0 +1,1 @@
+"""All that mcrun asks of Numba."""

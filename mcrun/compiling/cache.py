@@ -1,0 +1,83 @@
+"""Compiled kernels on disk. Whatever goes wrong here costs a compilation, and nothing more.
+
+Numba's own cache misses changes in helpers from other files, and trusts what it reads.
+"""
+
+import functools
+import hashlib
+import logging
+import os
+import pickle
+import sys
+import tempfile
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import caching, compiler, serialize
+
+PACKAGE = Path(__file__).parents[1]
+KERNEL_PACKAGES = ("compiling", "mdp", "episodes", "learning", "methods")
+CHECKSUM_BYTES = 32
+
+
+@functools.cache
+def cache_folder() -> Path | None:
+    """A writable folder named after all kernel source, if there is one."""
+    sources = [path for name in KERNEL_PACKAGES for path in (PACKAGE / name).rglob("*.py")]
+    content = b"".join(path.read_bytes() for path in sorted([PACKAGE / "jit.py", *sources]))
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    name = hashlib.sha256(content).hexdigest()[:16]
+    folder = Path(os.environ.get("NUMBA_CACHE_DIR") or home, "mcrun", name)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return None
+    return folder
+
+
+@functools.cache
+def _announce() -> None:
+    again = "Later runs start at once." if cache_folder() else "Set NUMBA_CACHE_DIR to keep them."
+    logging.getLogger("mcrun").info("Compiling the kernels that this run needs. %s", again)
+
+
+class KernelCache(caching.NullCache):  # type: ignore[misc]
+    """One file for each signature, written whole, behind a checksum."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with suppress(Exception):
+            context.refresh()
+            content = self._path(signature, context.codegen()).read_bytes()
+            checksum, payload = content[:CHECKSUM_BYTES], content[CHECKSUM_BYTES:]
+            if hashlib.sha256(payload).digest() == checksum:
+                return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
+        _announce()
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(Exception):
+            if compiled.library.has_dynamic_globals or compiled.lifted:  # addresses of this process
+                return
+            path, payload = (
+                self._path(signature, compiled.codegen),
+                serialize.dumps(compiled._reduce()),
+            )
+            draft = path.with_name(uuid.uuid4().hex)
+            try:
+                draft.write_bytes(hashlib.sha256(payload).digest() + payload)
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
+
+    def _path(self, signature: Any, codegen: Any) -> Path:
+        if not (folder := cache_folder()):
+            raise FileNotFoundError
+        key = (self.name, signature, codegen.magic_tuple(), numba.__version__, sys.version)
+        return folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.kernel"

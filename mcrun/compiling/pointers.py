@@ -1,0 +1,143 @@
+"""A rule as a C function pointer. A user's is compiled with all that it calls of theirs."""
+
+import ctypes
+import dis
+import random
+import re
+import warnings
+from collections.abc import Callable, Mapping
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core.ccallback import CFunc
+
+from mcrun.compiling.cache import KernelCache
+from mcrun.compiling.kernels import DISABLED
+from mcrun.jit import kernel
+from mcrun.user_code.objects import content_hash, is_users_module, names_in
+from mcrun.user_code.origin import is_installed
+
+__all__ = ["DISABLED", "NotCompiled", "compiled_pointer", "seed_generators"]
+
+_pointers: dict[str, Any] = {}
+
+
+class NotCompiled(Exception):
+    """Its message says why."""
+
+
+def compiled_pointer(
+    rule: Any,
+    caller: Callable[[Any, Mapping[str, Any]], Any],
+    constants: Mapping[str, Any],
+    adapted: Callable[[Any, Any], Any],
+    prototype: Any,
+    variant: str,
+) -> Any:
+    """`caller` calls the rule, and `adapted` makes of that a function of the `prototype`.
+
+    Only our own rules are kept on disk, so an edited file can never meet an old kernel.
+    """
+    key = content_hash([rule, constants, variant])
+    if key not in _pointers:
+        if not isinstance(rule, FunctionType):
+            raise NotCompiled("it isn't a plain function")
+        ours = rule.__module__.startswith("mcrun.")
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                calling = caller(_compiled(_by_position(rule), key, ()), constants)
+                adaptor = adapted(numba.njit(forceinline=True)(calling), numba.carray)
+                adaptor.__qualname__ += f"_{key[:16]}"
+                signature = (numba.types.voidptr,) * len(prototype._argtypes_), numba.int64
+                function = CFunc(adaptor, signature, {}, {})
+                if ours:
+                    function._cache = KernelCache(key)
+                function.compile()
+        except Exception as error:  # Numba fails in many ways, and Python is always there
+            raise NotCompiled(_why(error)) from None
+        _pointers[key] = function
+    return ctypes.cast(_pointers[key].address, prototype)
+
+
+def _by_position(rule: FunctionType) -> FunctionType:
+    """Numba can't pass keyword-only arguments."""
+    code = rule.__code__
+    code = code.replace(co_argcount=code.co_argcount + code.co_kwonlyargcount, co_kwonlyargcount=0)
+    return FunctionType(code, rule.__globals__, None, None, rule.__closure__)
+
+
+def _compiled(function: FunctionType, digest: str, callers: tuple[Any, ...]) -> Any:
+    """Every index is checked. It works on copies, so the user's own functions stay as they are."""
+    if function.__code__.co_name in [caller.__code__.co_name for caller in callers]:
+        raise RecursionError(f"{function.__name__} calls itself")  # compiled, that could crash
+
+    def prepared(value: Any, seen: tuple[Any, ...] = ()) -> Any:
+        plain = getattr(value, "py_func", value)
+        if isinstance(plain, FunctionType) and not is_installed(plain.__code__.co_filename):
+            return _compiled(plain, digest, (*callers, function))
+        if not is_users_module(value) or value in seen:
+            return value
+        twin = ModuleType(value.__name__)
+        vars(twin).update(used(vars(value), names_in(function.__code__), (*seen, value)))
+        return twin
+
+    def used(namespace: dict[str, Any], names: list[str], seen: tuple[Any, ...]) -> dict[str, Any]:
+        return {name: prepared(namespace[name], seen) for name in names if name in namespace}
+
+    cells = tuple(CellType(prepared(cell.cell_contents)) for cell in function.__closure__ or ())
+    namespace = {
+        "__name__": __name__,
+        "reversed": _reversed,
+        **used(function.__globals__, _globals(function.__code__), ()),
+    }
+    copy = FunctionType(function.__code__, namespace, None, function.__defaults__, cells)
+    # Machine code is linked by name, and two versions of a file may be loaded at once.
+    copy.__qualname__ = f"{function.__name__}_{digest[:16]}"
+    return numba.njit(boundscheck=True, _nrt=True, error_model="python", forceinline=not callers)(
+        copy
+    )
+
+
+def _globals(code: CodeType) -> list[str]:
+    inner = [name for c in code.co_consts if isinstance(c, CodeType) for name in _globals(c)]
+    return [op.argval for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL"] + inner
+
+
+def _reversed(sequence: Any) -> Any:
+    """Numba lacks `reversed`, and most Monte Carlo rules want it."""
+    return reversed(sequence)
+
+
+def _compiled_reversed(sequence: Any) -> Any:
+    def of_range(sequence: Any) -> range:
+        last = sequence.start + (len(sequence) - 1) * sequence.step
+        return range(last, sequence.start - sequence.step, -sequence.step)
+
+    return (
+        of_range if isinstance(sequence, numba.types.RangeType) else lambda sequence: sequence[::-1]
+    )
+
+
+numba.extending.overload(_reversed, strict=False)(_compiled_reversed)
+
+
+def _why(error: Exception) -> str:
+    """Numba's message is pages long. This is its innermost cause, with the user's line."""
+    text = re.sub(r"\x1b\[[\d;]*m", "", str(error))
+    lines = [line.strip() for line in text.splitlines()]
+    causes = [line for line in lines if line and "Failed in nopython mode" not in line]
+    cause = causes[0] if causes else type(error).__name__
+    if cause.startswith("No implementation of function") and len(causes) > 1:
+        cause = f"no implementation of {causes[1].removeprefix('>>> ')}"
+    places = re.findall(r'File "(.*?)", line (\d+)', text)
+    own = [line for file, line in places if not is_installed(file) and not file.startswith("<str")]
+    return f"line {own[0]}: {cause[:200].rstrip('.:')}" if own else cause[:200].rstrip(".:")
+
+
+@kernel
+def seed_generators(seed: int) -> None:
+    """Compiled code has its own `random` and `np.random`, for each thread."""
+    random.seed(seed)
+    np.random.seed(seed ^ 0x5BD1E995)

@@ -1,0 +1,1 @@
+"""Keys, YAML, and the typed settings that they become."""

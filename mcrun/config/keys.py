@@ -1,0 +1,143 @@
+"""The config's keys: how each is parsed, and what it means. Each is also a flag."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from mcrun import parsers
+from mcrun.config.algo import parse_algo
+from mcrun.envs.registry import parse_env
+from mcrun.errors import InputError, shown
+from mcrun.parsers import Parser, fields, label, labels, number, one_of, whole_number
+
+MAX_EPISODES = 10**12
+MAX_RUNS = 1_000_000
+MAX_CHECKPOINTS = 100_000
+COMMANDS = ("predict", "control", "solve")
+FILE_COLUMNS = (
+    *("episode", "step", "action", "probability"),
+    *("reward", "cost", "done", "truncated", "counted"),
+)
+
+_episodes = whole_number(1, MAX_EPISODES)
+_fraction = number(0, 1)
+
+
+def parse_policy(value: Any) -> Any:
+    """A name, a path, `{file, seed}` or `{base, epsilon}`."""
+    if isinstance(value, Mapping) and "base" in value:
+        return fields(value, {"base": parse_policy, "epsilon": _fraction}, ["base", "epsilon"])
+    if isinstance(value, Mapping):
+        keys = {"file": parsers.path, "seed": whole_number(0, 2**63 - 1), "base": parse_policy}
+        policy = fields(value, keys, ["file"])
+        return policy if "seed" in policy else policy["file"]
+    return parsers.path(value) if parsers.looks_like_path(value) else label(value).lower()
+
+
+def _epsilon(value: Any) -> float | dict[str, float]:
+    if not isinstance(value, Mapping):
+        return _fraction(value)
+    ends = {"start": number(1e-9, 1), "end": number(1e-9, 1)}
+    decay: dict[str, float] = fields(value, ends, ends)
+    return decay
+
+
+def _start(value: Any) -> Any:
+    """`{file}`, or a list of states, each a label or a mapping of labels."""
+    if isinstance(value, Mapping) and "file" in value:
+        return fields(value, {"file": parsers.path}, ["file"])
+    states = value if isinstance(value, list | tuple) else [value]
+    if not states:
+        raise InputError("the list is empty. Name a state.")
+    return [
+        {label(k): label(v) for k, v in state.items()}
+        if isinstance(state, Mapping)
+        else label(state)
+        for state in states
+    ]
+
+
+def _checkpoints(value: Any) -> int | list[int]:
+    if not isinstance(value, list | tuple | range):
+        return whole_number(1, MAX_CHECKPOINTS)(value)
+    if len(value) > MAX_CHECKPOINTS:
+        raise InputError(f"the limit is {MAX_CHECKPOINTS:,} checkpoints. List fewer.")
+    return sorted(set(map(_episodes, value)))
+
+
+def _state_columns(value: Any) -> str | list[str]:
+    names = labels(value)
+    if not names or len(set(map(parsers.normalise_name, names))) < len(names):
+        raise InputError("list one or more different columns.")
+    return names if len(names) > 1 else names[0]
+
+
+def _columns(value: Any) -> Any:
+    states = dict.fromkeys(("state", "next_state"), _state_columns)
+    columns = fields(value, states | dict.fromkeys(FILE_COLUMNS, label))
+    if "reward" in columns and "cost" in columns:
+        raise InputError("name either `reward` or `cost`, not both.")
+    return columns
+
+
+def spelled(dotted: str) -> str:
+    """A key may have hyphens, as its flag has. What lies inside it is left as it is."""
+    key, dot, rest = dotted.partition(".")
+    return key.replace("-", "_") + dot + rest
+
+
+def _sweep(value: Any) -> dict[str, list[Any]]:
+    if not isinstance(value, Mapping):
+        raise InputError(f"got {shown(value)}; map each key to a list, as in {{gamma: [0.9, 1]}}.")
+    grid: dict[str, list[Any]] = {}
+    for key, options in value.items():
+        if isinstance(options, Mapping):
+            grid |= {f"{key}.{inner}": found for inner, found in _sweep(options).items()}
+        elif isinstance(options, list | tuple | range) and options:
+            grid[spelled(str(key))] = list(options)
+        else:
+            raise InputError(f"{key}: got {shown(options)}; use a list of one or more values.")
+    return grid
+
+
+class Key(NamedTuple):
+    parse: Parser
+    help: str
+
+
+KEYS = {
+    "command": Key(one_of(*COMMANDS), "What a sweep runs: predict, control or solve."),
+    "env": Key(parse_env, "A name from `mcrun list`, a model file, gym:ID or sim.py:make_env."),
+    "log": Key(parsers.path, "Learn from this file's episodes instead of simulating."),
+    "columns": Key(_columns, "A file's own column names, as in '{reward: margin}'."),
+    "bandit": Key(parsers.truth, "Each row of the log is a whole episode: true or false."),
+    "algo": Key(parse_algo, "A name from `mcrun list`, or your own as mine.py:name."),
+    "episodes": Key(_episodes, "Episodes in each run (default 500000)."),
+    "seed": Key(whole_number(0, 2**63 - 1 - MAX_RUNS), "The first run's seed (default 0)."),
+    "runs": Key(whole_number(1, MAX_RUNS), "How many seeds to run (default 1)."),
+    "gamma": Key(_fraction, "The discount, 0 to 1 (default 1)."),
+    "policy": Key(parse_policy, "uniform, optimal, one that the environment names, or a file."),
+    "behavior": Key(parse_policy, "The policy that acts in off-policy methods."),
+    "visit": Key(one_of("first", "every"), "Which visits count: first or every."),
+    "epsilon": Key(_epsilon, "How often to act at random, or '{start: 0.5, end: 0.02}'."),
+    "recency": Key(number(0, 8), "Episode n weighs n^recency (default 3; 0 is a plain average)."),
+    "step_size": Key(number(1e-12, 1), "A constant step in place of the average."),
+    "initial_value": Key(number(), "What an untried action counts as."),
+    "rounds": Key(whole_number(1, 1_000_000), "Rounds of policy-iteration (default 20)."),
+    "start": Key(_start, "A start state, a list of them, or '{file: starts.csv}'."),
+    "max_steps": Key(whole_number(1, 5_000_000), "The steps of an episode whose visits count."),
+    "checkpoints": Key(_checkpoints, "Points on the curve: a count, or a list of episodes."),
+    "cut": Key(one_of("keep", "drop"), "What to do with cut episodes: keep or drop."),
+    "sweep": Key(_sweep, "Keys and their lists of values, as in '{gamma: [0.9, 1]}'."),
+}
+
+_PROBLEM = ("env", "columns", "gamma", "policy", "start")
+_RUNS = ("algo", "episodes", "seed", "runs", "max_steps", "checkpoints")
+_LEARNING = (*_PROBLEM, "log", "bandit", *_RUNS)
+# The keys that a command always uses. A method adds its own.
+COMMAND_KEYS = {
+    "predict": _LEARNING,
+    "control": _LEARNING,
+    "solve": _PROBLEM,
+    "sample": (*_PROBLEM, "episodes", "seed", "max_steps"),
+    "evaluate": (*_PROBLEM, "log", "bandit", "episodes", "behavior", "cut"),
+}

@@ -1,0 +1,41 @@
+"""The choices that change no number."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mcrun import parsers
+from mcrun.errors import InputError, shown
+
+OPTION_NAMES = ("out", "force", "format", "jobs", "trace", "dry_run", "scheduler")
+
+
+@dataclass(frozen=True)
+class Options:
+    out: Path | None = None
+    write: bool = False  # to a folder under results/, where there is no `out`
+    force: bool = False
+    format: str = "csv"
+    jobs: int = 1
+    trace: bool = False
+    dry_run: bool = False
+    scheduler: str | None = None
+
+
+def parse_options(out: Any = None, format: Any = "csv", jobs: Any = None, **others: Any) -> Options:
+    with parsers.about("--format"):
+        format = parsers.one_of("csv", "json")(format)
+    with parsers.about("--jobs"):
+        jobs = usable_cores() if jobs is None else parsers.whole_number(1, 1024)(jobs)
+    with parsers.about("--out"):
+        if out is not None:
+            if not isinstance(out, str | os.PathLike) or not str(out) or "\0" in str(out):
+                raise InputError(f"got {shown(out)}; use the path of a folder.")
+            out = Path(out).expanduser()
+    return Options(out=out, format=format, jobs=jobs, **others)
+
+
+def usable_cores() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1

@@ -1,0 +1,98 @@
+"""What the user asked for: keys from a file and from flags, merged, with where each was given."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from mcrun import parsers
+from mcrun.config import yaml_io
+from mcrun.config.keys import KEYS, spelled
+from mcrun.errors import InputError, shown, suggest
+from mcrun.files.inputs import Inputs, name_of
+
+# `env: gridworld` stands for `env: {name: gridworld}`, and so on.
+_SHORT_FORMS = {"env": "name", "algo": "name", "policy": "base", "behavior": "base", "base": "base"}
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for, as typed. `origins` says where each key was given."""
+
+    given: dict[str, Any] = field(default_factory=dict)
+    origins: dict[str, str] = field(default_factory=dict)
+    name: str = ""
+    overrides: dict[str, Any] = field(default_factory=dict)  # the flags, by dotted key
+    saved_in: Path | None = None  # the folder of a config.yaml, which may hold its results
+
+    @classmethod
+    def from_file(cls, path: Path) -> "Request":
+        path = parsers.path(path)
+        name = name_of(path)
+        document = yaml_io.Document(Inputs().read(path, yaml_io.MAX_BYTES), name, path.parent)
+        if not isinstance(document.value, dict):
+            problem = "is empty" if document.value is None else "isn't a config"
+            raise InputError(f"{name} {problem}. Write one `key: value` on each line.")
+        request = cls(saved_in=path.parent) if path.stem == "config" else cls(name=path.stem)
+        for key, value in document.value.items():
+            origin = f"{name}, line {document.lines.get(key, 1)}"
+            if spelled(key) in request.given:
+                raise InputError(f"{origin}: {shown(key)} is given twice. Keep one.")
+            request = request.set(key, value, origin)
+        return request
+
+    def set(self, dotted: str, value: Any, origin: str) -> "Request":
+        """The request with one key changed. A dotted key reaches inside a mapping."""
+        key, _, rest = spelled(dotted).partition(".")
+        if key not in KEYS:
+            flag = key in ("out", "format", "jobs", "force", "json", "quiet", "plot")
+            advice = f"Give it as the flag --{key}." if flag else suggest(key, KEYS)
+            raise InputError(f"{origin or 'the call'}: unknown key {shown(key)}. {advice}")
+        if rest:
+            value = _nested(
+                key, self.given.get(key), [rest] if key == "sweep" else rest.split("."), value
+            )
+            origin = " and ".join(filter(None, (self.origins.get(key), origin)))
+        return replace(self, given=self.given | {key: value}, origins=self.origins | {key: origin})
+
+    def override(self, dotted: str, value: Any, origin: str) -> "Request":
+        """`set`, for a flag: it also wins over the file's lists for what it gives."""
+        dotted, swept = spelled(dotted), self.parsed("sweep") or {}
+        request = replace(
+            self.set(dotted, value, origin), overrides=self.overrides | {dotted: value}
+        )
+        given = _leaves(dotted, value)
+        if dotted.partition(".")[0] == "sweep" or not given & swept.keys():
+            return request
+        kept = {key: options for key, options in swept.items() if key not in given}
+        return request.set("sweep", kept, self.origins["sweep"])
+
+    def about(self, key: str) -> AbstractContextManager[None]:
+        origin = self.origins.get(key, "")
+        return parsers.about(origin if origin.startswith("--") else f"{origin}: {key}".lstrip(": "))
+
+    def parsed(self, key: str) -> Any:
+        value = self.given.get(key)
+        if value is None or (key in ("cut", "step_size", "log") and value == "none"):
+            return None
+        with self.about(key):
+            if isinstance(value, str) and not value.strip():
+                raise InputError("it has no value. Give one, or remove the key.")
+            return KEYS[key].parse(value)
+
+
+def _leaves(dotted: str, value: Any) -> set[str]:
+    """A dotted key, with those of everything inside its value."""
+    inner = value.items() if isinstance(value, Mapping) else ()
+    return {dotted}.union(*(_leaves(f"{dotted}.{key}", item) for key, item in inner))
+
+
+def _nested(key: str, current: Any, path: list[str], value: Any) -> dict[str, Any]:
+    if not isinstance(current, Mapping):
+        short = _SHORT_FORMS.get(key)
+        short = "file" if short == "base" and path[0] == "seed" else short
+        current = current or {"env": "blackjack"}.get(key)
+        current = {short: current} if short and current else {}
+    head, *rest = path
+    return {**current, head: _nested(head, current.get(head), rest, value) if rest else value}

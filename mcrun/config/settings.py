@@ -1,0 +1,135 @@
+"""A config: a request's keys, parsed, checked and given their defaults."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+from mcrun.config.algo import Algo
+from mcrun.config.keys import COMMAND_KEYS, COMMANDS, KEYS, parse_policy
+from mcrun.config.request import Request
+from mcrun.errors import InputError
+from mcrun.methods import find_method, keys_of
+from mcrun.methods.method import Method
+
+# Those that depend on no other key.
+DEFAULTS = {
+    "env": {"name": "blackjack"},
+    "episodes": 500_000,
+    "seed": 0,
+    "runs": 1,
+    "gamma": 1.0,
+    "checkpoints": 50,
+}
+NOT_WITH_LOG = ("runs", "max_steps", "epsilon")
+
+
+@dataclass(frozen=True)
+class Config:
+    """Each key is a field, and one that isn't `stated` has the value given here."""
+
+    command: str
+    request: Request
+    stated: Mapping[str, Any]  # the keys in use, as they are hashed and saved
+    unused: tuple[str, ...] = ()
+
+    env: Mapping[str, Any] = field(default_factory=dict)
+    log: Path | None = None
+    columns: Mapping[str, Any] = field(default_factory=dict)
+    bandit: bool = False
+    algo: Algo | None = None
+    episodes: int = 0
+    seed: int = 0
+    runs: int = 1
+    gamma: float = 1.0
+    policy: Any = None  # in `evaluate`, a list
+    behavior: Any = None
+    visit: str | None = None
+    epsilon: float | Mapping[str, float] = 0.0
+    recency: float = 0.0
+    step_size: float = 0.0
+    initial_value: float | None = None
+    rounds: int = 0
+    start: Any = None
+    max_steps: int = 0
+    checkpoints: int | list[int] = 1
+    cut: str | None = None
+
+    def having(self, **keys: Any) -> "Config":
+        """None takes a key out."""
+        merged = {**self.stated, **keys}
+        stated = {key: merged[key] for key in KEYS if merged.get(key) is not None}
+        return Config(self.command, self.request, stated, self.unused, **stated)
+
+    def using(self, method: Method) -> "Config":
+        """With a method's defaults, and without the keys that it has no use for."""
+        used, defaults = set(method.parameters), dict(method.parameters)
+        if self.log:  # its episodes come from one policy, so none is more recent than another
+            used = (used - set(NOT_WITH_LOG)) | {"behavior"}
+            defaults |= {"behavior": None, "recency": 0.0}
+        if self.step_size and "step_size" in used:
+            used.discard("recency")
+        if self.behavior and "behavior" in used:
+            used.discard("epsilon")
+        unused = [key for key in self.stated if key in keys_of(self.command) - used]
+        if self.command == "control" and not method.average and self.policy:
+            unused.append("policy")  # it acts on Q from the first step
+        keys = {key: self.stated.get(key, defaults.get(key)) for key in used}
+        config = self.having(**keys, **dict.fromkeys(unused))
+        return replace(config, unused=(*self.unused, *unused))
+
+    def about(self, key: str) -> AbstractContextManager[None]:
+        return self.request.about(key)
+
+    def refuse(self, key: str, problem: str) -> NoReturn:
+        with self.about(key):
+            raise InputError(problem)
+
+    def mention_unused(self) -> None:
+        for key in self.unused:
+            user = "a log" if self.log and key in NOT_WITH_LOG else self.algo or self.command
+            user = "a log that has no `env`" if key == "start" else user
+            advice = " To run it, use `mcrun sweep`." if key == "sweep" else ""
+            logging.getLogger("mcrun").warning("`%s` isn't used with %s.%s", key, user, advice)
+
+
+def configure(command: str, request: Request) -> Config:
+    """All that can be settled without the problem. A plan does the rest."""
+    given = _parsed(command, request)
+    if (stated := given.pop("command", command)) != command and command in COMMANDS:
+        with request.about("command"):
+            raise InputError(f"this config is for `mcrun {stated}`. Run that, or remove the key.")
+
+    used, defaults = {*COMMAND_KEYS[command], *keys_of(command)}, dict(DEFAULTS)
+    if "log" in given and "log" in used:
+        used -= {*NOT_WITH_LOG, *(() if "env" in given else ["start"])}
+        del defaults["env"], defaults["episodes"]
+    else:
+        used.discard("bandit")
+    unused = tuple(key for key in given if key not in used)
+    keys = {key: value for key, value in (defaults | given).items() if key in used}
+    config = Config(command, request, {}, unused).having(**keys)
+
+    if config.algo and isinstance(config.algo.name, str):
+        with config.about("algo"):
+            config = config.having(
+                algo=config.algo._replace(name=find_method(command, config.algo.name).name)
+            )
+    if command == "evaluate" and not config.log:
+        raise InputError("evaluate needs a log. Give its path.")
+    if command == "evaluate" and not config.policy:
+        raise InputError("evaluate needs a candidate. Give one or more with --policy.")
+    return config
+
+
+def _parsed(command: str, request: Request) -> dict[str, Any]:
+    candidates = request.given.get("policy") if command == "evaluate" else None
+    plain = request if candidates is None else request.set("policy", None, "")
+    given = {key: value for key in KEYS if (value := plain.parsed(key)) is not None}
+    if candidates is not None:
+        with request.about("policy"):
+            several = candidates if isinstance(candidates, list | tuple) else [candidates]
+            given["policy"] = list(map(parse_policy, several))
+    return given

@@ -1,0 +1,155 @@
+"""Episodes of a fixed policy, drawn from a model."""
+
+import threading
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mcrun.arrays import Floats, Records, offsets_of
+from mcrun.episodes.rng import STRIDE, alias_table, counter_at, draw
+from mcrun.episodes.steps import BLOCK_STEPS, CUT, ENDED, GOES_ON, STEP, Episodes, Horizon
+from mcrun.jit import kernel
+from mcrun.mdp.graph import Graph
+from mcrun.mdp.model import END, Model, Start
+
+LANES = 8
+FIRST_BLOCK_STEPS = 256
+
+
+class Moves(NamedTuple):
+    """A model with a policy folded in, so that one draw gives an action and its outcome.
+
+    Each state has a row of moves. One more row holds the first moves of all start states.
+    """
+
+    steps: Records  # [moves]
+    next_row: Records  # [moves + 1]; the last entry is the row of first moves
+    slots: Records
+
+
+class BlockSampler:
+    """Plays numbered blocks of episodes. A block depends only on its number and the stream."""
+
+    def __init__(self, model: Model, policy: Floats, horizon: Horizon, exploring: bool) -> None:
+        self.horizon = horizon
+        self.all_count = horizon.counted >= model.space.states and Graph(model).acyclic
+        self.moves = _fold(model, policy, exploring)
+        # Merging a block costs a pass over the tables, so large tables get large blocks.
+        self.block_steps = max(BLOCK_STEPS, model.space.pairs)
+        self._buffers = threading.local()
+
+    def play(self, origin: int, block: int) -> Episodes:
+        """The steps live in a buffer that this thread's next call reuses."""
+        length = min(FIRST_BLOCK_STEPS << 2 * min(block, 16), self.block_steps) // LANES
+        buffers = vars(self._buffers)
+        if not buffers:
+            buffers["drawn"] = np.empty((self.block_steps // LANES, LANES), np.uint32)
+            buffers["steps"] = np.empty(2 * self.block_steps, STEP)
+        while True:
+            size, count, stopped = _play(
+                self.moves,
+                self.horizon,
+                counter_at(origin, block),
+                buffers["drawn"][:length],
+                np.empty((2, LANES), np.uint32),
+                buffers["steps"],
+            )
+            if size >= 0:
+                break
+            buffers["steps"] = np.empty(2 * len(buffers["steps"]), STEP)
+        cut = stopped if self.horizon.after == CUT else 0
+        return Episodes(buffers["steps"][:size], count, stopped - cut, cut, self.all_count)
+
+
+def _fold(model: Model, policy: Floats, exploring: bool) -> Moves:
+    space = model.space
+    start = Start(np.full(space.states, 1 / space.states)) if exploring else model.start
+    first_policy = space.uniform() if exploring else policy
+    first_chance = start.probability[space.pair_state] * first_policy
+    later = np.flatnonzero(policy[model.outcome_pair] > 0)
+    first = np.flatnonzero(first_chance[model.outcome_pair] > 0)
+    outcome = np.concatenate((later, first))
+    later_pair, first_pair = model.outcome_pair[later], model.outcome_pair[first]
+    settled_chance, settled_reward = np.array(start.settled).reshape(-1, 2).T
+    settled = np.ones(len(start.settled), np.int64)
+
+    following = np.concatenate((model.next_state[outcome], settled * END))
+    steps = np.zeros(len(following), STEP)
+    steps["state"] = np.concatenate((model.outcome_state[outcome], settled * space.states))
+    steps["pair"] = np.concatenate((later_pair, first_pair, settled * space.pairs))
+    steps["reward"] = np.concatenate((model.reward[outcome], settled_reward))
+    steps["probability"] = np.concatenate((policy[later_pair], first_policy[first_pair], settled))
+    steps["next_state"] = np.where(following == END, space.states, following)
+    steps["after"] = np.where(following == END, ENDED, GOES_ON)
+    steps["opens"][len(later) :] = True
+    steps["counted"] = True
+
+    chance = np.concatenate((policy[later_pair], first_chance[first_pair]))
+    table = alias_table(
+        np.append(offsets_of(model.outcome_state[later], space.states), len(steps)),
+        np.concatenate((chance * model.probability[outcome], settled_chance)),
+    )
+    # END is -1, and so picks the last row: an ending leads straight to the next episode.
+    return Moves(steps, table.rows[np.append(following, END)], table.slots)
+
+
+@kernel
+def _play(
+    moves: Moves,
+    horizon: Horizon,
+    counter: np.uint64,
+    drawn: NDArray[np.uint32],
+    lanes: NDArray[np.uint32],
+    steps: Records,
+) -> tuple[int, int, int]:
+    """Fill `steps`; return its size (-1 if it is too small), the episodes, and those stopped.
+
+    One chain of moves keeps the processor waiting for each next state, so several lanes advance
+    side by side. Each lane then finishes the episode that it is in: dropping those would lose
+    the long episodes more often than the short ones.
+    """
+    length, restart = len(drawn), np.uint32(len(moves.steps))
+    latest, ages = lanes[0], lanes[1]
+    for lane in range(LANES):
+        latest[lane] = restart
+    for time in range(length):
+        for lane in range(LANES):
+            counter += STRIDE
+            move = draw(moves.slots, moves.next_row[latest[lane]], counter)
+            drawn[time, lane] = latest[lane] = move
+            if horizon.limit < length:
+                ages[lane] = 1 if moves.steps[move].opens else ages[lane] + 1
+                if ages[lane] == horizon.limit:
+                    latest[lane] = restart
+
+    size = episodes = stopped = 0
+    for lane in range(LANES):
+        if size + length > len(steps):
+            return -1, 0, 0
+        for time in range(length):
+            move = drawn[time, lane]
+            steps[np.uint64(size + time)] = moves.steps[move]
+            episodes += moves.steps[move].opens
+        position, size = size, size + length
+        if horizon.counted > length:  # only the last episode can get as far as the horizon
+            position = size - 1
+            while not steps[position].opens:
+                position -= 1
+        age = 0
+        while position < size:
+            step = steps[position]
+            age = 1 if step.opens else age + 1
+            step.counted = age <= horizon.counted
+            if age == horizon.limit and step.after == GOES_ON:
+                step.after = horizon.after
+                stopped += 1
+            position += 1
+            if position == size and step.after == GOES_ON:
+                if size == len(steps):
+                    return -1, 0, 0
+                counter += STRIDE
+                move = draw(moves.slots, moves.next_row[move], counter)
+                steps[size] = moves.steps[move]
+                size += 1
+    return size, episodes, stopped

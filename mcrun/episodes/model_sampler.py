@@ -1,0 +1,98 @@
+"""Episodes from a model, one at a time, for a policy that changes between them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mcrun.arrays import Record, Records
+from mcrun.episodes.acting import Actor, act
+from mcrun.episodes.rng import STRIDE, alias_table, draw, uniform
+from mcrun.episodes.steps import ENDED, GOES_ON
+from mcrun.jit import inline
+from mcrun.mdp.model import END, Model
+
+OUTCOME = np.dtype(
+    [("state", np.uint32), ("pair", np.uint32), ("reward", np.float64), ("next_state", np.int64)]
+)
+
+
+class ModelSampler(NamedTuple):
+    """A model, ready to draw from. Each pair has a row of outcomes, and the openings have the last.
+
+    An opening is an outcome of no pair that leads to a start state. With exploring starts it is
+    an outcome of any pair instead, so that one draw gives the whole first step.
+    """
+
+    rows: Records
+    slots: Records
+    outcomes: Records
+
+
+def model_sampler(model: Model, exploring: bool) -> ModelSampler:
+    space, start = model.space, model.start
+    settled_chance, settled_reward = np.array(start.settled).reshape(-1, 2).T
+    played = len(model.reward)
+    outcomes = np.empty(played + len(start.states) + len(settled_chance), OUTCOME)
+    outcomes["state"], outcomes["pair"] = space.states, space.pairs
+    outcomes["state"][:played], outcomes["pair"][:played] = model.outcome_state, model.outcome_pair
+    outcomes["next_state"] = np.r_[model.next_state, start.states, [END] * len(settled_chance)]
+    outcomes["reward"] = np.r_[model.reward, np.zeros(len(start.states)), settled_reward]
+    openings = np.r_[start.probability[start.states], settled_chance]
+    if exploring:
+        openings = space.uniform()[model.outcome_pair] * model.probability / space.states
+    chance = np.concatenate((model.probability, openings))
+    rows, slots = alias_table(np.append(model.first_outcome, len(chance)), chance)
+    if exploring:
+        slots["choices"] %= played
+    return ModelSampler(rows, slots, outcomes)
+
+
+@inline
+def ends(outcome: Record) -> bool:
+    return bool(outcome.next_state == END)
+
+
+@inline
+def draw_opening(sampler: ModelSampler, counter: np.uint64) -> int:
+    return draw(sampler.slots, sampler.rows[len(sampler.rows) - 1], counter)
+
+
+@inline
+def play_episode(
+    sampler: ModelSampler,
+    opening: int,
+    actor: Actor,
+    epsilon: float,
+    exploring: bool,
+    counter: np.uint64,
+    steps: Records,
+    limit: int,
+) -> tuple[int, np.uint64]:
+    """Play until the episode ends or has `limit` steps. Returns its length, and the counter."""
+    drawn, probability, length = opening, 1.0, 0
+    if not exploring and not ends(sampler.outcomes[drawn]):
+        drawn, probability, counter = _move_on(sampler, drawn, actor, epsilon, counter)
+    while True:
+        step, outcome = steps[np.uint64(length)], sampler.outcomes[drawn]
+        step.state, step.pair, step.reward = outcome.state, outcome.pair, outcome.reward
+        step.probability, step.after = probability, GOES_ON
+        step.counted = exploring or outcome.pair != actor.undecided
+        length += 1
+        if ends(outcome):
+            step.after = ENDED
+            return length, counter
+        if length == limit:
+            return length, counter
+        drawn, probability, counter = _move_on(sampler, drawn, actor, epsilon, counter)
+
+
+@inline
+def _move_on(
+    sampler: ModelSampler, drawn: int, actor: Actor, epsilon: float, counter: np.uint64
+) -> tuple[int, float, np.uint64]:
+    """Act where an outcome led: the next outcome, the action's probability, and the counter."""
+    state: Any = np.uint32(sampler.outcomes[drawn].next_state)
+    counter += STRIDE
+    pair, probability = act(actor, state, epsilon, uniform(counter))
+    counter += STRIDE
+    return draw(sampler.slots, sampler.rows[np.uint64(pair)], counter), probability, counter

@@ -1,0 +1,131 @@
+"""The kernels that call a Monte Carlo control rule. Each rule gets its own, with it inlined."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mcrun.arrays import Record, Records
+from mcrun.episodes.acting import Actor
+from mcrun.episodes.model_sampler import ModelSampler, draw_opening, play_episode
+from mcrun.episodes.rng import STRIDE
+from mcrun.episodes.steps import CUT, GOES_ON
+from mcrun.jit import Kernel, by_name, inline, kernel, stretch
+from mcrun.learning import loops
+from mcrun.learning.action_values import ActionValues, Agent, GreedyPolicy
+from mcrun.learning.schedule import STEPS_PER_CALL, Schedule, count_episode, second_half
+
+
+class Round(NamedTuple):
+    begins: bool
+    ends: bool
+
+
+@cache
+def model_driver(rule: Any, exploring: bool) -> Kernel[..., None]:
+    learn = _one_episode(rule)
+
+    def play(
+        agent: Agent,
+        schedule: Schedule,
+        counts: Records,
+        behavior: Actor,
+        sampler: ModelSampler,
+        steps: Records,
+        until: int,
+    ) -> None:
+        """Play until there are `until` episodes, or for about STEPS_PER_CALL steps."""
+        now, work = counts[0], 0
+        counter, following = now.counter, draw_opening(sampler, now.opening_counter)
+        while now.episodes < until and work < STEPS_PER_CALL:
+            # An opening doesn't depend on the policy, so draw it while this episode is played.
+            counter = now.opening_counter = counter + STRIDE
+            opening, following = following, draw_opening(sampler, counter)
+            epsilon = 0.0 if exploring else now.epsilon
+            length, counter = play_episode(
+                sampler, opening, behavior, epsilon, exploring, counter, steps, now.limit
+            )
+            episode = stretch(steps, 0, length)
+            if length >= schedule.counted or length == now.limit:
+                _mark_horizon(schedule, episode)
+            learn(agent, schedule, now, episode)
+            work += length
+        now.counter = counter
+
+    return kernel(play, f"_{rule.__module__}_{rule.__name__}_{exploring}")
+
+
+@cache
+def episode_driver(rule: Any) -> Kernel[..., None]:
+    learn = _one_episode(rule)
+
+    def replay(agent: Agent, schedule: Schedule, counts: Records, steps: Records) -> None:
+        """Learn from episodes that a simulator or a log gave. Their `counted` flags are used up."""
+        first = 0
+        for t in range(len(steps)):
+            steps[t].counted &= steps[t].pair != agent.greedy.undecided
+            if steps[t].after != GOES_ON:
+                learn(agent, schedule, counts[0], stretch(steps, first, t + 1 - first))
+                first = t + 1
+
+    return kernel(replay, f"_{rule.__module__}_{rule.__name__}")
+
+
+@cache
+def _one_episode(rule: Any) -> Any:
+    call = inline(by_name(inline(rule), ("episode", "Q", "policy", "round", "gamma")))
+    in_rounds, notices = "round" in rule.__code__.co_varnames, rule.__name__ == "weighted"
+
+    def learn(agent: Agent, schedule: Schedule, now: Record, episode: Records) -> None:
+        length = len(episode)
+        after = episode[np.uint64(length - 1)].after
+        count_episode(schedule, now, length - (episode[0].pair == agent.greedy.undecided), after)
+        if after == CUT:
+            for t in second_half(length):
+                episode[t].counted = False
+        now.return_sum += _mark_visits(agent, episode, now.episodes)
+        Q = ActionValues(agent, _power(now.episodes, agent.recency))
+        this_round = _round(agent, schedule, now) if in_rounds else Round(False, False)
+        left = call(episode, Q, GreedyPolicy(agent), this_round, agent.gamma)
+        if notices and not agent.textbook:
+            loops.notice(agent, episode, left or 0, Q.recency, now.steps - length)
+
+    return inline(learn, f"_{rule.__module__}_{rule.__name__}")
+
+
+@inline
+def _mark_horizon(schedule: Schedule, episode: Records) -> None:
+    for t in range(schedule.counted, len(episode)):
+        episode[t].counted = False
+    if episode[len(episode) - 1].after == GOES_ON:
+        episode[len(episode) - 1].after = schedule.after_limit
+
+
+@inline
+def _mark_visits(agent: Agent, episode: Records, number: int) -> float:
+    """Only first visits stay `counted`, unless every visit counts. Returns the episode's return."""
+    G, discount = 0.0, 1.0
+    for step in episode:
+        estimate = agent.estimates[step.pair]
+        G += discount * step.reward
+        discount *= agent.gamma
+        step.counted &= agent.every_visit | (estimate.episode != number)
+        estimate.episode, estimate.episode_C = number, 0.0
+        if step.after != GOES_ON:  # with this exit the loop isn't unrolled, which is slower here
+            break
+    return G
+
+
+@inline
+def _round(agent: Agent, schedule: Schedule, now: Record) -> Round:
+    begins = (now.episodes - 1) * agent.rounds < now.rounds * schedule.episodes + agent.rounds
+    ends = now.episodes * agent.rounds >= (now.rounds + 1) * schedule.episodes
+    now.rounds += ends
+    return Round(begins, ends)
+
+
+@inline
+def _power(episode: int, exponent: float) -> float:
+    """The default exponent is spelled out: a general power costs as much as an episode."""
+    n = float(episode)
+    return n * n * n if exponent == 3 else 1.0 if exponent == 0 else float(n**exponent)

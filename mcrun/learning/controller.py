@@ -1,0 +1,96 @@
+"""Monte Carlo control: a rule, with the averages and the greedy policy that it works on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mcrun.arrays import Bools, Floats, Ints, Records
+from mcrun.episodes.model_sampler import ModelSampler
+from mcrun.episodes.stepper import Stepper
+from mcrun.episodes.steps import STEP, TRUNCATED, Horizon
+from mcrun.learning.action_values import ESTIMATE, Agent
+from mcrun.learning.control_driver import episode_driver, model_driver
+from mcrun.learning.learner import Conclusion, Learner, Setup
+
+
+@dataclass(frozen=True)
+class Averaging:
+    rule: Callable[..., Any]
+    exploring: bool
+    every_visit: bool
+    recency: float
+    step_size: float  # 0 for an average
+    rounds: int  # 0 outside policy iteration
+    from_log: bool
+
+
+class Controller(Learner):
+    def __init__(self, setup: Setup, seed: int, averaging: Averaging) -> None:
+        super().__init__(setup, seed)
+        self.averaging = averaging
+        self.estimates = np.zeros(self.space.pairs + 1, ESTIMATE)
+        self.estimates["Q"] = setup.initial_value
+        self.agent = Agent(
+            self.estimates,
+            self.target,
+            np.full(self.space.states + 1, np.inf),
+            setup.gamma,
+            averaging.recency,
+            averaging.step_size,
+            averaging.rounds,
+            averaging.every_visit,
+            averaging.recency > 0 and setup.behavior is None and not averaging.from_log,
+            not averaging.step_size and averaging.recency == setup.initial_value == 0,
+        )
+        self._steps = np.empty(0, STEP)
+
+    def play(self, sampler: ModelSampler, until: int) -> None:
+        if not len(self._steps):
+            self._steps = np.empty(self.setup.highest_limit, STEP)
+        model_driver(self.averaging.rule, self.averaging.exploring)(
+            self.agent, self.schedule, self.counts, self.behavior, sampler, self._steps, until
+        )
+
+    def step_through(self, stepper: Stepper) -> None:
+        horizon = Horizon(self.schedule.counted, int(self.now["limit"]), self.schedule.after_limit)
+        stepper.play(horizon, float(self.now["epsilon"]), self.averaging.exploring, TRUNCATED)
+        self._replay(stepper.take())
+        stepper.note_new_policy()
+
+    def learn(self, steps: Records) -> None:
+        self._replay(steps.copy())
+
+    def _replay(self, steps: Records) -> None:
+        episode_driver(self.averaging.rule)(self.agent, self.schedule, self.counts, steps)
+
+    def restrict(self, state: int, allowed: Bools) -> None:
+        super().restrict(state, allowed)
+        self.estimates["Q"][self.space.first_pair[state] + np.flatnonzero(~allowed)] = -np.inf
+
+    def conclude(self) -> Conclusion:
+        result = super().conclude()
+        if 0 < self.now["rounds"] < self.averaging.rounds:  # the round's estimates are still young
+            return result._replace(policy=self.target.probability[:-1].copy())
+        return result
+
+    def action_values(self) -> Floats:
+        return np.where(self.visits(), self.estimates["Q"][:-1], np.nan)
+
+    def visits(self) -> Ints:
+        visits: Ints = self.estimates["visits"][:-1]
+        return visits
+
+    def seen_states(self) -> Bools:
+        return self.space.per_state(self.estimates["episode"][:-1]) > 0
+
+    @np.errstate(all="ignore")
+    def effective_sizes(self) -> Floats:
+        sizes = self.estimates["C"][:-1] ** 2 / self.estimates["CC"][:-1]
+        return np.where(self.visits() > 0, sizes, 0)
+
+    def arrays(self) -> list[Records]:
+        """All that learning changes."""
+        policy = [self.target.probability, self.target.only_action, self.agent.runner_up_bound]
+        return [self.estimates, *policy, self.counts]

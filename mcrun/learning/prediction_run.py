@@ -1,0 +1,107 @@
+"""One seed of prediction: blocks of episodes are learned apart, then merged in order.
+
+Any thread may learn a block, so the tables are the same for any number of threads.
+"""
+
+import itertools
+import math
+from bisect import bisect_right
+from collections.abc import Callable, Generator
+from contextlib import closing
+from typing import NamedTuple
+
+from mcrun.episodes.steps import Episodes, PlayBlock
+from mcrun.learning.predictor import Predictor
+from mcrun.progress import Progress, in_order
+
+SMALL_BLOCKS = 6  # the first blocks, which grow
+
+
+class Block(NamedTuple):
+    learned: Predictor
+    played: int
+    cut: int
+    steps: int
+
+
+class PredictionRun:
+    def __init__(
+        self,
+        learned: Predictor,
+        play: PlayBlock,
+        checkpoints: list[int],
+        cut: str | None,
+        inspect: Callable[[Episodes], None],
+        measure: Callable[[Predictor], tuple[float, ...]],
+    ) -> None:
+        """`inspect` may refuse episodes, and `measure` gives the figures of a checkpoint."""
+        self.learned, self.play, self.checkpoints = learned, play, checkpoints
+        self._cut_rule, self._inspect, self._measure = cut, inspect, measure
+        self.played = self.cut = self.steps = 0
+        self.curve: list[tuple[float, ...]] = []
+        self._at_checkpoint = 0, 0.0  # the episodes learned, and the sum of their returns
+
+    def finish(self, progress: Progress, jobs: int) -> None:
+        with closing(self._learned_ahead(progress, jobs)) as ahead:
+            for number, block in enumerate(ahead):
+                if block is None or block.played > self._until_checkpoint():
+                    block = self._learn_in_turn(number)
+                due = self.checkpoints[len(self.curve)]
+                self.learned.merge(block.learned)
+                self.played += block.played
+                self.cut += block.cut
+                self.steps += block.steps
+                progress.advance(block.played)
+                del block  # on a large model, each set of tables counts
+                stopped = progress.stop.requested
+                unmarked = self.played > (self.curve[-1][0] if self.curve else 0)
+                if self.played == due or (stopped and unmarked):
+                    self._mark(self.learned, self.played)
+                if stopped or self.played == self.checkpoints[-1]:
+                    return
+
+    def _until_checkpoint(self) -> int:
+        return self.checkpoints[len(self.curve)] - self.played
+
+    def _learned_ahead(self, progress: Progress, jobs: int) -> Generator[Block | None, None, None]:
+        """Blocks from other threads. None leaves a block to be learned in its turn."""
+
+        def learn(number: int) -> Block | None:
+            episodes = self.play(number, self.checkpoints[-1])
+            if episodes.cut and not self._cut_rule:  # an error, if that episode is wanted
+                return None
+            return self._learn(self.learned.blank(), episodes)
+
+        # A block with a checkpoint inside would be played twice, so wait until those are rare.
+        number = size = 0
+        while jobs == 1 or number < SMALL_BLOCKS or self._until_checkpoint() < 3 * size:
+            before = self.played
+            yield None
+            number, size = number + 1, self.played - before
+        yield from in_order(learn, itertools.count(number), jobs, progress.stop)
+
+    def _learn_in_turn(self, number: int) -> Block:
+        """The curve gets its own copy of the tables, so checkpoints can't change their rounding."""
+        episodes = self.play(number, self.checkpoints[-1] - self.played)
+        self._inspect(episodes)
+        inside = self.checkpoints[
+            len(self.curve) : bisect_right(self.checkpoints, self.played + episodes.count - 1)
+        ]
+        if inside:
+            so_far = self.learned.blank().merge(self.learned)
+            for earlier, checkpoint in itertools.pairwise([self.played, *inside]):
+                self._learn(so_far, episodes.part(earlier - self.played, checkpoint - self.played))
+                self._mark(so_far, checkpoint)
+            del so_far
+        return self._learn(self.learned.blank(), episodes)
+
+    def _learn(self, predictor: Predictor, episodes: Episodes) -> Block:
+        predictor.learn(episodes.without_cut() if self._cut_rule == "drop" else episodes)
+        steps = len(episodes.steps) - predictor.undecided_episodes
+        return Block(predictor, episodes.count, episodes.cut, steps)
+
+    def _mark(self, learned: Predictor, episode: int) -> None:
+        count = learned.episodes - self._at_checkpoint[0]
+        mean_return = (learned.return_sum - self._at_checkpoint[1]) / count if count else math.nan
+        self._at_checkpoint = learned.episodes, learned.return_sum
+        self.curve.append((episode, mean_return, *self._measure(learned)))

@@ -1,0 +1,62 @@
+"""The tables of a prediction method that averages."""
+
+import copy
+from typing import Any, Self
+
+import numpy as np
+
+from mcrun.episodes.acting import Actor
+from mcrun.episodes.steps import Episodes
+from mcrun.learning import averages, value_averages
+from mcrun.learning.value_averages import FIRST_STATE, Tables
+
+
+class Predictor:
+    """One average for whole episodes, one for each state and one for each pair."""
+
+    def __init__(
+        self, rule: Any, average: str | None, target: Actor, gamma: float, every_visit: bool
+    ) -> None:
+        self.states = slice(FIRST_STATE, FIRST_STATE + len(target.first_pair) - 1)
+        self.pairs = slice(self.states.stop + 1, self.states.stop + 1 + target.undecided)
+        self.target, self.gamma, self.every_visit = target, float(gamma), every_visit
+        self._rule, self._average = rule, average
+        self._clear()
+
+    def _clear(self) -> None:
+        self.values = self.weights = np.zeros(self.pairs.stop + 1, averages.AVERAGE)
+        if self._average == "ordinary":
+            self.weights = np.zeros_like(self.values)
+        self.episodes = 0
+        self.return_sum = 0.0
+
+    @property
+    def undecided_episodes(self) -> int:
+        return int(self.values["visits"][self.states.stop])
+
+    def blank(self) -> Self:
+        """The same method, with nothing learned."""
+        twin = copy.copy(self)
+        twin._clear()
+        return twin
+
+    def learn(self, episodes: Episodes) -> Self:
+        steps, first_pair, marked = episodes.steps, self.pairs.start, not episodes.all_count
+        if marked:
+            seen = np.zeros(len(self.values), np.int64)
+            value_averages.mark_visits(steps, seen, first_pair, self.every_visit)
+        driver = value_averages.driver(self._rule, self.every_visit, self._average, marked)
+        tables = Tables(self.values, self.weights, self.target.probability, first_pair, self.gamma)
+        self.return_sum += driver(steps, tables, self.episodes + 1)
+        self.episodes += episodes.count
+        if self._average != "weighted" and not self.every_visit:
+            averages.complete(self.values)
+        return self
+
+    def merge(self, other: Self) -> Self:
+        averages.merge(self.values, other.values)
+        if self._average == "ordinary":
+            averages.merge(self.weights, other.weights)
+        self.episodes += other.episodes
+        self.return_sum += other.return_sum
+        return self

@@ -1,0 +1,65 @@
+"""What a learner keeps count of from one episode to the next, and what changes with it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mcrun.arrays import Record
+from mcrun.episodes.steps import CUT, DISCOUNTED_AWAY, ENDED, TRUNCATED
+from mcrun.jit import inline
+
+PATIENCE = 8  # an automatic limit is this many times the typical length of ended episodes
+STEPS_PER_CALL = 1 << 20  # Ctrl-C is noticed only between calls
+
+COUNTS = np.dtype(
+    [
+        ("episodes", np.int64),
+        ("steps", np.int64),
+        ("cut", np.int64),
+        ("dropped", np.int64),  # cut episodes that prediction leaves out
+        ("truncated", np.int64),
+        ("discounted_away", np.int64),
+        ("unended_steps", np.int64),
+        ("squared_lengths", np.int64),  # of the episodes that ended
+        ("return_sum", np.float64),
+        ("epsilon", np.float64),  # for the next episode, as is the limit
+        ("limit", np.int64),
+        ("rounds", np.int64),
+        ("counter", np.uint64),  # of the random numbers
+        ("opening_counter", np.uint64),
+    ]
+)
+
+
+class Schedule(NamedTuple):
+    episodes: int
+    epsilon_decay: float
+    counted: int
+    after_limit: int
+    lowest_limit: int  # an automatic limit moves between these two
+    highest_limit: int
+
+
+@inline
+def count_episode(schedule: Schedule, now: Record, decisions: int, after: int) -> None:
+    now.episodes += 1
+    now.steps += decisions
+    now.epsilon *= schedule.epsilon_decay
+    if after != ENDED:
+        now.truncated += after == TRUNCATED
+        now.discounted_away += after == DISCOUNTED_AWAY
+        now.cut += after == CUT
+    if after in (ENDED, TRUNCATED):
+        now.squared_lengths += max(decisions, 1) ** 2
+        return
+    now.unended_steps += decisions
+    if after == CUT:
+        # The length of the episode that a typical step lies in: short ones can't hide long ones.
+        typical = now.squared_lengths // max(now.steps - now.unended_steps, 1)
+        now.limit = min(max(schedule.lowest_limit, PATIENCE * typical), schedule.highest_limit)
+
+
+@inline
+def second_half(length: int) -> range:
+    """The steps of a cut episode that have seen too little of their returns to count in control."""
+    return range((length + 1) // 2, length)

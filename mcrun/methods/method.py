@@ -1,0 +1,50 @@
+"""What an algorithm says about itself."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, Literal
+
+from mcrun.user_code.function import UserFunction
+
+
+class Need(Enum):
+    """What a method may need of a model, a simulator or a log."""
+
+    CHOICE = auto()  # to choose the actions itself
+    ON_POLICY = auto()  # episodes of the very policy that it values
+    PLACING = auto()  # to begin episodes with any state and action
+    ENDINGS = auto()  # episodes that end, since it multiplies all of their ratios
+    PROBABILITIES = auto()  # of the actions taken
+
+
+@dataclass(frozen=True)
+class Method:
+    """`rule` is called after each episode or each step, and gets the arguments that it names.
+
+    `average` says what its tables `V` and `Q` make of the returns G and the weights W that it adds:
+    the plain mean, Σ WG / visits (ordinary) or Σ WG / Σ W (weighted). With None they are bare
+    arrays that the rule updates itself, as a user's does.
+    """
+
+    name: str
+    summary: str
+    rule: Callable[..., Any]
+    parameters: Mapping[str, Any] = field(default_factory=dict)  # config keys, and their defaults
+    needs: tuple[Need, ...] = ()
+    average: Literal["plain", "ordinary", "weighted"] | None = "plain"
+    off_policy: bool = False  # it learns the values of another policy than the one that acts
+    every_visit: bool = False  # where `visit` is no parameter
+    aliases: tuple[str, ...] = ()
+    # Another form of the method, for some settings of the config's keys.
+    variant: Callable[[Mapping[str, Any]], "Method | None"] = lambda keys: None
+    origin: UserFunction | None = None  # of a user's rule
+
+    @property
+    def exploring(self) -> bool:
+        return Need.PLACING in self.needs
+
+    @property
+    def stepwise(self) -> bool:
+        return "step" in inspect.signature(self.rule).parameters

@@ -1,0 +1,52 @@
+"""Section 5.7: off-policy control. An exploring behavior acts, and the greedy policy is learned.
+
+W is the product of the ratios greedy / behavior over the steps after the one that is updated.
+"""
+
+from dataclasses import replace
+
+from mcrun.learning.weights import ONE
+from mcrun.methods.arguments import Averages, Episode, GreedyPolicy
+from mcrun.methods.method import Method, Need
+
+
+def weighted(episode: Episode, Q: Averages, policy: GreedyPolicy, gamma: float) -> int:
+    G, W, left = 0.0, ONE, len(episode)
+    for step in episode[::-1]:
+        G, left = gamma * G + step.reward, left - 1
+        if step.counted:
+            Q.add_weighted(step, G, W)
+            policy.improve(step)
+        if policy.chance(step) == 0:
+            break
+        W = W * (policy.chance(step) / step.probability)
+    return left
+
+
+def ordinary(episode: Episode, Q: Averages, policy: GreedyPolicy, gamma: float) -> None:
+    G, W = 0.0, ONE
+    for step in episode[::-1]:
+        G = gamma * G + step.reward
+        if step.counted:
+            Q.add(step, W.times(G))
+            policy.improve(step)
+        W = W * (policy.chance(step) / step.probability)
+
+
+WEIGHTED = Method(
+    "offpolicy-weighted",
+    "weighted importance sampling",
+    weighted,
+    {"behavior": None, "epsilon": 0.3, "visit": "every", "recency": 3.0}
+    | {"step_size": None, "initial_value": None},
+    needs=(Need.PROBABILITIES, Need.ENDINGS),
+    average="weighted",
+    off_policy=True,
+)
+ORDINARY = replace(
+    WEIGHTED,
+    name="offpolicy-ordinary",
+    summary="ordinary importance sampling",
+    rule=ordinary,
+    average="ordinary",
+)

@@ -1,0 +1,120 @@
+"""How a long job reports its progress, and how it is stopped."""
+
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeVar
+from weakref import WeakSet
+
+Item = TypeVar("Item")
+Output = TypeVar("Output")
+
+
+class Stopped(BaseException):
+    """Raised into work that a stop abandons."""
+
+
+class Stop:
+    """A flag that tight loops can read. A part of a job stops with it, but can also stop alone."""
+
+    def __init__(self) -> None:
+        self.requested = False
+        self.abandons = False  # whether the work under way is better dropped than waited for
+        self._parts: WeakSet[Stop] = WeakSet()
+
+    def request(self) -> None:
+        self.requested = True
+        for part in self._parts:
+            part.request()
+
+    def abandoning(self, work: Callable[..., None], *arguments: Any) -> None:
+        """Do work that may block for any time, so that Ctrl-C breaks it off."""
+        try:
+            self.abandons = True
+            work(*arguments)
+            self.abandons = False
+        except Stopped:
+            pass
+        finally:
+            self.abandons = False
+
+    def is_abandoning(self) -> bool:
+        return self.abandons or any(part.is_abandoning() for part in self._parts)
+
+    def part(self) -> "Stop":
+        part = Stop()
+        self._parts.add(part)
+        part.requested |= self.requested
+        return part
+
+
+class Progress:
+    """Counters that a display can poll from another thread."""
+
+    def __init__(self, stop: Stop | None = None) -> None:
+        self.stop = stop or Stop()
+        self.resumable = False  # whether the results so far are on disk already
+        self.task, self.unit, self.done, self.total = "Preparing", "", 0, 0
+        self.has_results = False  # whether stopping now leaves something to keep
+        self._lock = threading.Lock()
+
+    def begin(self, task: str, total: int = 0, unit: str = "", done: int = 0) -> None:
+        self.task, self.unit, self.done, self.total = task, unit, done, total
+
+    def advance(self, amount: int) -> None:
+        with self._lock:
+            self.done += amount
+            self.has_results |= amount > 0
+
+    def reading(self, rows: int, total: int) -> None:
+        self.begin("Reading", total, "rows", rows)
+
+    @contextmanager
+    def keeping_results(self) -> Iterator[None]:
+        """Once there are results, the first Ctrl-C asks the job to stop and keep them."""
+
+        def interrupted(*_: Any) -> None:
+            impatient = self.stop.requested
+            self.stop.request()
+            if impatient or not self.has_results:
+                raise KeyboardInterrupt
+            if self.stop.is_abandoning():
+                raise Stopped
+
+        ours = (
+            threading.current_thread() is threading.main_thread()
+            and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        )
+        if ours:
+            signal.signal(signal.SIGINT, interrupted)
+        try:
+            yield
+        finally:
+            if ours:
+                signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def in_order(
+    work: Callable[[Item], Output], items: Iterable[Item], threads: int, failed: Stop
+) -> Iterator[Output]:
+    """`map` on threads that keep only a little ahead. On an error it requests `failed`."""
+    if threads == 1:
+        yield from map(work, items)
+        return
+    pending: deque[Future[Output]] = deque()
+    pool = ThreadPoolExecutor(threads)
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    except Exception:
+        failed.request()
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,1 @@
+"""A result: its summary, its tables and its folder."""

@@ -1,0 +1,73 @@
+"""What a command gives back: a summary and tables, in memory or in a folder."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from mcrun.errors import InputError
+from mcrun.files.inputs import name_of
+from mcrun.results.folder import MANIFEST, SUMMARY, read_manifest
+from mcrun.results.summary import Summary
+from mcrun.results.writer import Schema, read_back
+
+
+@dataclass
+class Result:
+    """Each table is also an attribute: `result.values`, `result.curve`, `result.policy`."""
+
+    summary: Summary
+    layout: dict[str, Any] = field(repr=False)
+    folder: Path | None = None
+    files: dict[str, Schema] = field(default_factory=dict, repr=False)  # the tables in the folder
+    loaded: dict[str, pl.DataFrame] = field(default_factory=dict, repr=False)
+    first_pieces: dict[str, pl.DataFrame] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def open(cls, folder: Path) -> "Result":
+        manifest = read_manifest(folder)
+        try:
+            if manifest is None:
+                raise FileNotFoundError(2, f"it has no readable {MANIFEST}")
+            summary = json.loads((folder / SUMMARY).read_bytes())
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"{name_of(folder)} isn't a results folder: {getattr(error, 'strerror', error)}. "
+                "Give the folder that a run printed, such as results/blackjack-1f3a9c2e."
+            ) from None
+        return cls(summary, manifest.get("layout", {}), folder, manifest["tables"])
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*(Path(file).stem for file in self.files), *self.loaded]))
+
+    @property
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return {name: self[name] for name in self.names}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.names
+
+    def __getitem__(self, name: str) -> pl.DataFrame:
+        for file, schema in self.files.items():
+            if name not in self.loaded and Path(file).stem == name and self.folder:
+                try:
+                    self.loaded[name] = read_back(self.folder / file, schema)
+                except (OSError, pl.exceptions.PolarsError) as error:
+                    raise InputError(
+                        f"can't read {name_of(self.folder / file)}: {str(error).splitlines()[0]}. "
+                        "Run the experiment again."
+                    ) from None
+        return self.loaded[name]
+
+    def __getattr__(self, name: str) -> pl.DataFrame:
+        if "loaded" not in vars(self) or name not in self:
+            raise AttributeError(f"this result has no table {name!r}")
+        return self[name]
+
+    def first_seed(self, name: str) -> pl.DataFrame:
+        """One seed's rows, which a run that has just ended knows without reading its files."""
+        table = self.first_pieces[name] if name in self.first_pieces else self[name]
+        return table.filter(pl.col("seed") == table["seed"][0]) if "seed" in table else table

@@ -1,0 +1,82 @@
+"""The shape of summary.json. docs/results.md explains each key."""
+
+from typing import Any, TypedDict
+
+from mcrun.assessment.intervals import Interval
+from mcrun.caveats import Caveat, Kind
+
+Row = dict[str, Any]
+
+
+class Graded(Interval):
+    exact: float | None
+
+
+class Worst(TypedDict):
+    rmse: float | None
+    regret: float | None
+    unestimated_states: int | None
+
+
+class Summary(TypedDict, total=False):
+    # What was run
+    format: int
+    command: str
+    env: str | None
+    algo: str | None
+    episodes: int | None
+    seed: int | None
+    runs: Any  # a number, or None where the command has no seeds
+    gamma: float
+    log: str | None
+    policy: Any
+    behavior: Any
+
+    # What came of it
+    complete: bool
+    episodes_played: int
+    steps: float
+    rows: int
+    cut_episodes: float
+    unestimated_states: float
+    rmse: float | None
+    regret: float | None
+    start_value: Graded
+    over_seeds: dict[str, Interval] | None
+    worst: Worst
+
+    # Of `evaluate`
+    estimates: list[Row]
+    comparisons: list[Row]
+    diagnostics: list[Row]
+
+    # Of a sweep
+    swept_command: str
+    keys: list[str]
+    combinations: int
+    dry_run: bool
+    planned: list[Row]
+    failed: list[dict[str, str]]
+    runs_computed: int
+    runs_reused: int
+    measure: str
+    ranking: list[Row]
+
+    # Of every command
+    warnings: list[str]
+    warning_kinds: list[Kind]
+    notes: list[str]
+    out: str | None
+    report: str
+    seconds: float
+    versions: dict[str, str]
+
+
+def warn(summary: Summary, caveat: Caveat) -> None:
+    if caveat.text not in summary["warnings"]:
+        summary["warnings"].append(caveat.text)
+        summary["warning_kinds"].append(caveat.kind)
+
+
+def caveats_of(summary: Summary) -> list[Caveat]:
+    return list(map(Caveat, summary["warning_kinds"], summary["warnings"]))

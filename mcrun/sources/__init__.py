@@ -1,0 +1,1 @@
+"""Where episodes come from: a model, a simulator or a log. Each owns its checks."""

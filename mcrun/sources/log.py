@@ -1,0 +1,223 @@
+"""A log: its episodes are given, and it must say who played them."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mcrun.arrays import Bools, Floats
+from mcrun.caveats import Caveat
+from mcrun.config.settings import Config
+from mcrun.envs.problem import Problem
+from mcrun.episodes import log_rows, lookup
+from mcrun.episodes.log import Log, to_log
+from mcrun.episodes.masks import OnMask
+from mcrun.episodes.steps import BLOCK_STEPS, CUT, DISCOUNTED_AWAY, Episodes
+from mcrun.errors import InputError, counted, listed, shown
+from mcrun.files.inputs import Inputs
+from mcrun.learning.learner import Learner
+from mcrun.mdp.graph import Graph
+from mcrun.methods.method import Method, Need
+from mcrun.progress import Progress
+from mcrun.sources.log_behavior import check_stated, stated_by_rows
+from mcrun.sources.policies import policy_file, policy_name
+from mcrun.sources.source import Blocks, Source, Teacher, ask_for_cut
+
+EPISODES_PER_CALL = 50_000
+SIGMAS = 6
+
+
+class LogSource(Source):
+    def __init__(
+        self,
+        config: Config,
+        method: Method | None,
+        inputs: Inputs,
+        problem: Problem | None,
+        progress: Progress,
+    ) -> None:
+        if config.command == "predict" and method and method.off_policy and not config.policy:
+            config = config.having(policy=problem.default_policy if problem else "uniform")
+        super().__init__(config, method, inputs)
+        specs = (
+            config.policy if config.command == "evaluate" else [config.policy] * bool(config.policy)
+        )
+        self.problem, self.log = self._read(problem, specs, progress)
+        self.config = config.having(episodes=self.log.episodes.count)
+        self.reachable = self.problem.space.per_state(self.log.counts) > 0
+        self._doubt_labels()
+        self._match_starts()
+        with config.about("policy"):
+            self.targets = [self._covering(spec) for spec in specs]
+        self.target = self.targets[0] if self.targets and method else None
+        self._set_behavior()
+        if self.target is not None and config.command == "predict":
+            self._check_target(self.target)
+        self._check_endings()
+
+    @classmethod
+    def lacks(cls, config: Config, problem: Problem | None) -> Mapping[Need, str]:
+        lacks = {Need.CHOICE: "chooses its own actions, so it can't learn from a log"}
+        if config.policy:
+            lacks[Need.ON_POLICY] = (
+                "gives the logging policy's values, not those of `policy`. Remove that, if you "
+                "want them"
+            )
+        return lacks
+
+    def _read(
+        self, problem: Problem | None, specs: list[Any], progress: Progress
+    ) -> tuple[Problem, Log]:
+        config, policies, space = self.config, self.policies, problem.space if problem else None
+        assert config.log
+        with config.about("columns"):
+            names = (
+                list(space.columns) if space else lookup.state_names(config.columns.get("state"))
+            )
+        rows = log_rows.read_rows(
+            policies.inputs, config.log, space, config.columns, config.bandit, progress.reading
+        )
+        policies.only_state = None if names[0] in rows.table else log_rows.ANY_STATE
+        progress.begin("Checking the log")
+        if problem is None:
+            specs = [*specs, *filter(None, [config.behavior])]
+            files = [policies.table(file, names) for file in map(policy_file, specs) if file]
+            spreads = any(s == "uniform" or (isinstance(s, Mapping) and "base" in s) for s in specs)
+            fill = spreads or (config.command == "control" and config.initial_value is not None)
+            problem = Problem(log_rows.space_of(rows, names, files, fill))
+        log = to_log(rows, problem.space, config.gamma)
+        if config.episodes > log.episodes.count:
+            config.refuse(
+                "episodes",
+                f"{log.name} has only {log.episodes.count:,}. Remove the key to use them all.",
+            )
+        return problem, log.first(config.episodes or log.episodes.count)
+
+    def _doubt(self, text: str) -> None:
+        self.caveats.append(Caveat("input", text))
+
+    def _doubt_labels(self) -> None:
+        space = self.log.space
+        self.caveats += [Caveat("input", text) for text in self.log.warnings]
+        states = [] if self.config.env else [("states", c.tolist()) for c in space.columns.values()]
+        for kind, names in [("actions", list(space.actions)), *states]:
+            if twins := log_rows.look_alikes(names):
+                self._doubt(f"The {kind} {listed(map(shown, twins))} count as different.")
+
+    def _match_starts(self) -> None:
+        log, model = self.log, self.problem.model
+        if not model or self.config.start:
+            return
+        expected, seen = (s.probability * log.episodes.count for s in (model.start, log.start))
+        impossible = (expected == 0) & (seen > 0)
+        if (impossible | (np.abs(seen - expected) > SIGMAS * (np.sqrt(expected) + 1))).any():
+            self.problem = replace(self.problem, model=replace(model, start=log.start))
+            self._doubt(
+                "The logged episodes don't start as the environment's do, so the exact start value "
+                "is for the log's own starts. Set `start` for others."
+            )
+
+    def _covering(self, spec: Any) -> Floats:
+        log, policy = self.log, self.policies.resolve(spec, self.problem)
+        omitted = np.append(log.space.per_state(policy) == 0, False)[log.episodes.steps["state"]]
+        if omitted.any():
+            step = int(omitted.argmax())
+            state = log.space.name_state(log.episodes.steps["state"][step])
+            raise log.error(
+                step, f"{policy_name(spec)} has no action for {state}. Add a row for it."
+            )
+        return policy
+
+    def _set_behavior(self) -> None:
+        config, log, steps = self.config, self.log, self.log.episodes.steps
+        if config.behavior == "estimate":
+            self.behavior = log.frequencies
+            self._doubt(
+                "The logging policy was estimated from the action frequencies by state. The "
+                "results are biased if it used anything that the state doesn't show."
+            )
+        elif config.behavior:
+            with config.about("behavior"):
+                self.behavior = self._covering(config.behavior)
+                check_stated(log, self.behavior)
+        elif (self.needs(Need.PROBABILITIES) or not self.method) and not log.has_probabilities:
+            raise InputError(
+                f"{log.name} has no `probability` column, and off-policy methods need the logging "
+                "policy. Add the column, give the policy as `behavior`, or use "
+                "`behavior: estimate` for the action frequencies by state."
+            )
+        if self.behavior is not None:
+            steps["probability"] = np.append(self.behavior, 1.0)[steps["pair"]]
+        elif log.has_probabilities:
+            self.behavior = stated_by_rows(log)
+
+    def _check_target(self, target: Floats) -> None:
+        if len(missed := np.flatnonzero(self.uncovered_pairs(target))):
+            raise InputError(
+                f"the policy behind {self.log.name} never takes "
+                f"{self.log.space.name_pair(missed[0])}, which the target policy takes. This log "
+                "can't give its values: log a policy that does."
+            )
+        if (model := self.problem.model) and self.reachable is not None:
+            self.reachable |= np.isfinite(Graph(model, target > 0).steps_from(model.start.states))
+
+    def _check_endings(self) -> None:
+        log, episodes, control = self.log, self.log.episodes, self.config.command == "control"
+        after = episodes.steps["after"]
+        if episodes.cut and self.minds_cuts:
+            raise log.error(
+                int(np.argmax(after == CUT)), ask_for_cut("This episode stops before its end")
+            )
+        if self.config.cut == "drop" and episodes.cut == episodes.count:
+            self.config.refuse(
+                "cut", f"every episode of {log.name} was cut, so `drop` leaves none."
+            )
+        if self.needs(Need.ENDINGS) and episodes.discounted_away >= (
+            episodes.count if control else 1
+        ):
+            error = self.never_ends("episodes such as this one")
+            raise log.error(int(np.argmax(after == DISCOUNTED_AWAY)), str(error))
+
+    def uncovered_pairs(self, target: Floats) -> Bools:
+        """The target's actions that the logging policy is known never to take."""
+        space = self.log.space
+        if self.behavior is None or self.config.behavior == "estimate":
+            return np.zeros(space.pairs, np.bool_)
+        known = space.per_state(self.behavior)[space.pair_state] > 0
+        return np.asarray((target > 0) & (self.behavior == 0) & known & self.log.unseen)
+
+    def coverage_caveats(self, target: Floats, who: str) -> list[Caveat]:
+        unseen = np.flatnonzero((target > 0) & self.log.unseen)
+        if not len(unseen):
+            return []
+        text = (
+            f"{who} takes {counted(len(unseen), 'action')} that the log never shows there, such as "
+            f"{self.log.space.name_pair(unseen[0])}. The estimates leave out what follows."
+        )
+        return [Caveat("coverage", text)]
+
+    @property
+    def acting(self) -> Floats:
+        return self.log.frequencies
+
+    @contextmanager
+    def blocks(
+        self, seed: int, progress: Progress, on_mask: OnMask = lambda *_: None
+    ) -> Iterator[Blocks]:
+        parts = self.log.episodes.blocks(max(BLOCK_STEPS, self.log.space.pairs))
+        yield Blocks(lambda number, _: parts[number], lambda: self.log.start)
+
+    @contextmanager
+    def teacher(self, learner: Learner, seed: int, progress: Progress) -> Iterator[Teacher]:
+        def teach(until: int) -> None:
+            first = learner.episodes
+            learner.learn(
+                self.log.episodes.part(first, min(until, first + EPISODES_PER_CALL)).steps
+            )
+
+        yield Teacher(teach, lambda: self.log.start)
+
+    def inspect(self, episodes: Episodes) -> None:
+        """The whole log was checked beforehand."""

@@ -1,0 +1,119 @@
+"""A model: kernels draw its episodes, and its graph shows beforehand what can go wrong."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
+
+import numpy as np
+
+from mcrun.arrays import Bools
+from mcrun.assessment.moments import Transitions
+from mcrun.config.settings import Config
+from mcrun.envs.problem import Problem
+from mcrun.episodes.block_sampler import BlockSampler
+from mcrun.episodes.horizon import fades
+from mcrun.episodes.masks import OnMask
+from mcrun.episodes.model_sampler import ModelSampler, model_sampler
+from mcrun.episodes.rng import stream
+from mcrun.episodes.simulator import uncovered
+from mcrun.files.inputs import Inputs, name_of
+from mcrun.learning.learner import Learner
+from mcrun.mdp.graph import Graph
+from mcrun.methods.method import Method
+from mcrun.progress import Progress
+from mcrun.sources.played import LONGEST_COUNTED, PlayedSource
+from mcrun.sources.policies import policy_file
+from mcrun.sources.source import Blocks, Teacher
+
+
+class ModelSource(PlayedSource):
+    any_order = True
+
+    def __init__(
+        self, config: Config, method: Method | None, inputs: Inputs, problem: Problem
+    ) -> None:
+        super().__init__(config, method, inputs, problem)
+        assert problem.model
+        model, space, taken = problem.model, problem.space, self.needed > 0
+        # A loop that can't pay is played as an ending.
+        graph, self.simulated_model = Graph(model, taken), model
+        if graph.idle.any():
+            self.simulated_model = model.ending_after(graph.idle[space.pair_state] & taken)
+            graph = Graph(self.simulated_model, taken)
+        moves = graph if self.behavior is None else Graph(self.simulated_model, self.behavior > 0)
+        everywhere = self.exploring or (config.command == "solve" and self.target is None)
+        steps = moves.steps_from(np.arange(space.states) if everywhere else model.start.states)
+        reachable = self.reachable = np.isfinite(steps)
+
+        self._check_policies(reachable)
+        self._check_values_exist(graph.endless & reachable, moves.endless & reachable)
+        trapped = (graph.trapped | moves.trapped) & reachable
+        if self.multiplies_ratios and trapped.any() and fades(config.gamma):
+            with config.about("algo"):
+                raise self.never_ends(
+                    f"the episodes from {space.name_state(int(trapped.argmax()))}"
+                )
+        if config.command != "solve":
+            self.set_horizon(int(steps[reachable].max()), not trapped.any(), LONGEST_COUNTED)
+
+    def _check_policies(self, reachable: Bools) -> None:
+        config, space = self.config, self.problem.space
+        for key, policy in (("behavior", self.behavior), ("policy", self.target)):
+            if policy is not None and (omitted := reachable & (space.per_state(policy) == 0)).any():
+                file = policy_file(config.stated[key])
+                with config.about(key):
+                    raise uncovered(
+                        space, int(omitted.argmax()), name_of(file[0]) if file else "it"
+                    )
+        self.check_coverage(reachable)
+
+    def _check_values_exist(self, target_loops: Bools, behavior_loops: Bools) -> None:
+        """Given the states from which each policy collects rewards for ever."""
+        config, space, stuck = self.config, self.problem.space, target_loops | behavior_loops
+        if (
+            config.gamma < 1
+            and not fades(config.gamma)
+            and stuck.any()
+            and config.command != "solve"
+        ):
+            config.refuse(
+                "gamma",
+                f"from {space.name_state(int(stuck.argmax()))} episodes never end, and a discount "
+                "so near 1 takes too many steps to complete their returns. Use 0.99999 or less.",
+            )
+        # With a limit and a rule for cuts, the user asks for the values up to the cut.
+        bounded = config.max_steps and (config.cut == "keep" or config.command == "sample")
+        if config.gamma < 1 or self.control or bounded or self.target is None:
+            return
+        for key, loops in (("policy", target_loops), ("behavior", behavior_loops)):
+            if loops.any():
+                config.refuse(
+                    key,
+                    f"from {space.name_state(int(loops.argmax()))} it loops for ever while "
+                    "collecting rewards, so without a discount it has no value. Set `gamma` "
+                    "below 1, such as 0.95, or use a policy that ends.",
+                )
+
+    @cached_property
+    def _block_sampler(self) -> BlockSampler:
+        return BlockSampler(self.simulated_model, self.acting, self.horizon, self.exploring)
+
+    @cached_property
+    def _sampler(self) -> ModelSampler:
+        return model_sampler(self.simulated_model, self.exploring)
+
+    @contextmanager
+    def blocks(
+        self, seed: int, progress: Progress, on_mask: OnMask = lambda *_: None
+    ) -> Iterator[Blocks]:
+        play = partial(self._block_sampler.play, stream(seed))
+        yield Blocks(
+            lambda number, most: play(number).part(0, most), lambda: self.simulated_model.start
+        )
+
+    @contextmanager
+    def teacher(self, learner: Learner, seed: int, progress: Progress) -> Iterator[Teacher]:
+        yield Teacher(partial(learner.play, self._sampler), lambda: self.simulated_model.start)
+
+    def transitions(self) -> Transitions:
+        return Transitions.of_model(self.simulated_model, self.acting)

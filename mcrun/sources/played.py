@@ -1,0 +1,91 @@
+"""What a model and a simulator share: mcrun plays the episodes, and so decides how far."""
+
+from abc import ABC
+
+import numpy as np
+
+from mcrun.arrays import Bools, Floats
+from mcrun.config.settings import Config
+from mcrun.envs.problem import Problem
+from mcrun.episodes.horizon import LONGEST, fades, horizon_for, tail
+from mcrun.episodes.steps import CUT, Episodes
+from mcrun.errors import InputError
+from mcrun.files.inputs import Inputs
+from mcrun.methods.method import Method, Need
+from mcrun.sources.source import Source, ask_for_cut
+
+LONGEST_COUNTED = LONGEST // 2
+LONGEST_IN_CONTROL = 1_000_000
+FIRST_CONTROL_LIMIT = 1000
+FEWEST_COUNTED = 100
+COUNTED_IF_ENDING = 10_000
+
+
+class PlayedSource(Source, ABC):
+    def __init__(
+        self, config: Config, method: Method | None, inputs: Inputs, problem: Problem
+    ) -> None:
+        if config.command in ("predict", "sample"):
+            config = config.having(policy=config.policy or problem.default_policy)
+        if config.behavior == "estimate":
+            config.refuse(
+                "behavior", "`estimate` counts the actions in a log. Give `log`, or a policy."
+            )
+        super().__init__(config, method, inputs)
+        self.problem, self.exploring = problem, self.needs(Need.PLACING)
+        self.control = config.command == "control"
+        if config.policy:
+            with config.about("policy"):
+                self.target = self.policies.resolve(config.policy, problem)
+        if config.behavior:
+            with config.about("behavior"):
+                self.behavior = self.policies.resolve(config.behavior, problem)
+
+    @property
+    def needed(self) -> Floats:
+        """The actions that the behavior must take. In control, any may turn out greedy."""
+        return self.problem.space.uniform() if self.control or self.target is None else self.target
+
+    @property
+    def acting(self) -> Floats:
+        return self.needed if self.behavior is None else self.behavior
+
+    @property
+    def multiplies_ratios(self) -> bool:
+        differs = self.control or not np.array_equal(self.needed, self.acting)
+        return self.needs(Need.ENDINGS) and differs
+
+    def check_coverage(self, states: Bools) -> None:
+        space = self.problem.space
+        missed = np.flatnonzero((self.needed > 0) & (self.acting == 0) & states[space.pair_state])
+        if len(missed):
+            self.config.refuse(
+                "behavior",
+                f"it never takes {space.name_pair(missed[0])}, which the target policy may take. "
+                "Give that action some probability, as with `behavior: uniform`.",
+            )
+
+    def set_horizon(self, depth: int, ends: bool, longest: int, shortest: int = 0) -> None:
+        """The farthest state is `depth` steps away, and `ends` says that episodes surely end."""
+        gamma, max_steps = self.config.gamma, self.config.max_steps
+        if fades(gamma):
+            # As many steps count as it takes to complete them: at most half the work is overhead.
+            least = COUNTED_IF_ENDING if ends and not self.control else FEWEST_COUNTED
+            automatic = min(max(int(tail(gamma)), 2 * depth, least), LONGEST_COUNTED)
+        elif self.control:
+            automatic = min(max(FIRST_CONTROL_LIMIT, 10 * depth, shortest), LONGEST_IN_CONTROL)
+        else:
+            automatic = longest
+        self.horizon = horizon_for(gamma, max_steps or automatic)
+        grows = self.control and not fades(gamma) and not max_steps
+        self.highest_limit = LONGEST_IN_CONTROL if grows else self.horizon.limit
+        if fades(gamma):
+            self.config = self.config.having(max_steps=self.horizon.counted)
+
+    def inspect(self, episodes: Episodes) -> None:
+        if episodes.cut and self.minds_cuts:
+            what, limit = "the simulator truncated an episode", self.horizon.limit
+            if np.diff(episodes.offsets).max() == limit:
+                what = f"an episode was still going after {limit:,} steps (`max_steps`)"
+            hint = " If it may never end, set `gamma` below 1." if self.horizon.after == CUT else ""
+            raise InputError(ask_for_cut(what) + hint)

@@ -1,0 +1,166 @@
+"""From the keys `policy`, `behavior` and `start` to arrays."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from mcrun.arrays import Floats, totals
+from mcrun.config.settings import Config
+from mcrun.envs.problem import Problem
+from mcrun.episodes import lookup
+from mcrun.errors import InputError, listed, shown, suggest
+from mcrun.files.columns import Column, named, state_columns
+from mcrun.files.inputs import Inputs
+from mcrun.files.probabilities import check_sums, read_probabilities
+from mcrun.files.table import Table, read_table, records_table
+from mcrun.mdp.linear import Budget
+from mcrun.mdp.model import Start
+from mcrun.mdp.solver import Solver
+from mcrun.mdp.space import Space
+from mcrun.parsers import normalise_name
+
+LOGGED = "logged"  # the name of the policy that wrote a log
+
+
+def policy_name(spec: Any) -> str:
+    """A file's stem, or the name as given."""
+    if isinstance(spec, Mapping) and "base" in spec:
+        return f"{policy_name(spec['base'])}-epsilon-{spec['epsilon']:g}"
+    if isinstance(spec, Mapping):
+        return f"{spec['file'].stem}-seed-{spec['seed']}"
+    return spec.stem if isinstance(spec, Path) else str(spec)
+
+
+def policy_names(config: Config) -> list[str]:
+    """Of the candidates of `evaluate`."""
+    names = [policy_name(spec) for spec in config.policy]
+    # The policies of two runs are both called policy.csv, so their folders tell them apart.
+    repeated = {name for name, count in Counter([*names, LOGGED]).items() if count > 1}
+    names = [
+        f"{file[0].parent.name}/{name}"
+        if name in repeated and (file := policy_file(spec))
+        else name
+        for name, spec in zip(names, config.policy, strict=True)
+    ]
+    if len(set(names)) < len(names):
+        config.refuse("policy", f"two candidates have one name: {listed(names)}. Rename a file.")
+    return names
+
+
+def policy_file(spec: Any) -> tuple[Path, int | None] | None:
+    """The file behind a policy, and the seed to pick from it."""
+    if isinstance(spec, Mapping):
+        return policy_file(spec["base"]) if "base" in spec else (spec["file"], spec["seed"])
+    return (spec, None) if isinstance(spec, Path) else None
+
+
+@dataclass
+class Policies:
+    """Reads policies. A state that a file omits gets no probability, unless it has one action."""
+
+    inputs: Inputs
+    own_names: Mapping[str, Any]
+    gamma: float
+    only_state: str | None = None  # if there is one, a file needs no state column
+    notes: list[str] = field(default_factory=list)
+    _tables: dict[tuple[Path, int | None], Table] = field(default_factory=dict)
+
+    def table(self, file: tuple[Path, int | None], state_names: Sequence[str]) -> Table:
+        if file not in self._tables:
+            path, seed = file
+            columns = [
+                Column("action", "label"),
+                Column("probability", "number", optional=True),
+                Column("seed", "label", optional=True),
+            ]
+            state = state_columns(state_names, self.own_names.get("state"))
+            state = [column._replace(constant=self.only_state) for column in state]
+            columns = state + named(columns, self.own_names)
+            table = _one_seed(read_table(self.inputs, path, columns), seed)
+            table.require(*state_names, "action")
+            self._tables[file] = table
+        return self._tables[file]
+
+    def resolve(self, spec: Any, problem: Problem) -> Floats:
+        space = problem.space
+        if isinstance(spec, Mapping) and "base" in spec:
+            base = self.resolve(spec["base"], problem)
+            covered = space.per_state(base)[space.pair_state] > 0
+            return space.softened(base, spec["epsilon"]) * covered
+        if file := policy_file(spec):
+            table = self.table(file, list(space.columns))
+            return _from_table(table, space, not (problem.model or problem.simulator), self.notes)
+        if spec == "optimal":
+            if problem.model is None:
+                raise InputError("`optimal` needs an environment with a model. Give a policy file.")
+            return Solver(problem.model, self.gamma).optimise(Budget()).policy
+        for name, policy in {"uniform": space.uniform(), **problem.policies}.items():
+            if normalise_name(name) == normalise_name(spec):
+                return policy
+        advice = suggest(spec, ["uniform", "optimal", *problem.policies])
+        raise InputError(f"{shown(spec)} is neither a known policy nor a file's path. {advice}")
+
+
+def _one_seed(table: Table, seed: int | None) -> Table:
+    seeds = (
+        table.frame["seed"].cast(pl.String) if "seed" in table else pl.Series([], dtype=pl.String)
+    )
+    present = seeds.drop_nulls().unique(maintain_order=True).to_list()
+    if seed is None and len(present) > 1:
+        raise InputError(
+            f"{table.sheet.name} holds the policies of the seeds {listed(present)}. Pick one, as "
+            f"in {{file: {table.sheet.name}, seed: {present[0]}}}."
+        )
+    if seed is not None and str(seed) not in present:
+        raise InputError(
+            f"{table.sheet.name} has no seed {seed}; it has {listed(present) or 'none'}."
+        )
+    return table if seed is None else table.where((seeds == str(seed)).fill_null(False).to_numpy())
+
+
+def _from_table(table: Table, space: Space, from_log: bool, notes: list[str]) -> Floats:
+    if from_log:  # a policy may well know states that the log never shows
+        table = table.where(lookup.find_states(space, table) != lookup.MISSING)
+    states = lookup.known_states(space, table)
+    pairs = lookup.known_pairs(space, table, states)
+    table.refuse(
+        ~pl.Series(pairs).is_first_distinct(),
+        "It is listed twice. Keep one.",
+        *space.columns,
+        "action",
+    )
+    notes += check_sums(table, states, lambda state: f"the actions of {space.name_state(state)}")
+    probability = read_probabilities(table)
+    sums = totals(states, probability, space.states)
+    forced = (space.uniform() == 1) & (not from_log)
+    policy: Floats = forced.astype(np.float64)
+    policy[pairs] = probability / sums[states]
+    return policy
+
+
+def resolve_start(
+    spec: Any, space: Space, inputs: Inputs, own_names: Mapping[str, Any]
+) -> tuple[Start, list[str]]:
+    """With any notes on how it was read."""
+    names = list(space.columns)
+    if isinstance(spec, Mapping):
+        columns = named([Column("probability", "number")], own_names)
+        table = read_table(
+            inputs, spec["file"], state_columns(names, own_names.get("state")) + columns
+        )
+    else:
+        records = [state if isinstance(state, Mapping) else {names[0]: state} for state in spec]
+        for record in records:
+            if set(map(normalise_name, record)) != set(map(normalise_name, names)):
+                example = ", ".join(f"{n}: {c.item(0)}" for n, c in space.columns.items())
+                raise InputError(f"write a state with all its columns, as in {{{example}}}.")
+        table = records_table("the list", records, state_columns(names, None))
+    states = lookup.known_states(space, table)
+    notes = check_sums(table, 0 * states, lambda _: "the starts") if "probability" in table else []
+    weights = totals(states, read_probabilities(table), space.states)
+    return Start(weights / weights.sum()), notes

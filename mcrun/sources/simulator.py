@@ -1,0 +1,97 @@
+"""A simulator: Python steps it, and only playing shows what it does."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from mcrun.config.settings import Config
+from mcrun.envs.problem import Problem
+from mcrun.episodes.acting import Actor, actor_for
+from mcrun.episodes.masks import OnMask
+from mcrun.episodes.stepper import Stepper
+from mcrun.episodes.steps import Episodes
+from mcrun.files.inputs import Inputs
+from mcrun.learning.learner import Learner
+from mcrun.methods.method import Method, Need
+from mcrun.progress import Progress
+from mcrun.sources.played import PlayedSource
+from mcrun.sources.source import Blocks, Teacher
+
+LONGEST_STEPPED = 1_000_000
+BLOCK_STEPS = 2048
+EPISODES_PER_CALL = 10
+UNENDED_EPISODES = 200  # a simulator that ends none of so many is taken never to end
+
+
+class SimulatorSource(PlayedSource):
+    runs_python = True
+
+    def __init__(
+        self, config: Config, method: Method | None, inputs: Inputs, problem: Problem
+    ) -> None:
+        assert problem.simulator
+        self.simulator = simulator = problem.simulator
+        if config.command == "solve":
+            why = " with its time limit" if simulator.time_limit else ""
+            config.refuse(
+                "env",
+                f"{simulator.name} can only be stepped{why}: it has no model to solve. "
+                "Use `mcrun predict`, or `mcrun control`.",
+            )
+        super().__init__(config, method, inputs, problem)
+        self.check_coverage(problem.space.per_state(self.acting) > 0)
+        self.set_horizon(0, False, LONGEST_STEPPED, simulator.time_limit or 0)
+
+    @classmethod
+    def lacks(cls, config: Config, problem: Problem | None) -> Mapping[Need, str]:
+        assert problem and problem.simulator
+        name, remedy = problem.simulator.name, problem.simulator.unplaceable
+        why = f"starts in random states, and {name} can't be placed in a state. {remedy}"
+        return {Need.PLACING: why} if remedy else {}
+
+    @contextmanager
+    def _stepper(
+        self, seed: int, actor: Actor, progress: Progress, on_mask: OnMask, room: int = 0
+    ) -> Iterator[Stepper]:
+        with self.simulator.opened(seed) as env:
+            room += self.highest_limit
+            yield Stepper(self.simulator, env, seed, actor, progress.stop, room, on_mask)
+
+    @contextmanager
+    def blocks(
+        self, seed: int, progress: Progress, on_mask: OnMask = lambda *_: None
+    ) -> Iterator[Blocks]:
+        space = self.problem.space
+        size = max(BLOCK_STEPS, space.pairs // 50)
+
+        def play(number: int, most: int) -> Episodes:
+            while most and stepper.size < size and not progress.stop.requested:
+                stepper.play(self.horizon, 0.0, self.exploring)
+                most -= 1
+                progress.has_results |= stepper.size > 0
+            return Episodes.of(stepper.take())
+
+        with self._stepper(seed, actor_for(space, self.acting), progress, on_mask, size) as stepper:
+            yield Blocks(play, stepper.start)
+
+    @contextmanager
+    def teacher(self, learner: Learner, seed: int, progress: Progress) -> Iterator[Teacher]:
+        patience = min(UNENDED_EPISODES, self.config.episodes) if self.multiplies_ratios else 0
+
+        def teach(until: int) -> None:
+            for episode in range(
+                learner.episodes, min(until, learner.episodes + EPISODES_PER_CALL)
+            ):
+                learner.step_through(stepper)
+                if progress.stop.requested:
+                    return
+                progress.has_results = True
+                if episode + 1 == patience and learner.now["discounted_away"] == patience:
+                    raise self.never_ends("the simulator's episodes")
+
+        with self._stepper(seed, learner.behavior, progress, learner.restrict) as stepper:
+            yield Teacher(teach, stepper.start)
+
+    def inspect(self, episodes: Episodes) -> None:
+        super().inspect(episodes)
+        if episodes.discounted_away and self.multiplies_ratios:
+            raise self.never_ends("some of the simulator's episodes")
