@@ -1,4 +1,4 @@
-"""The benchmarks: python benchmarks/run.py [speed] [start-up] [scale]
+"""The benchmarks: python benchmarks/run.py [speed] [start-up] [scale] [control]
 
 They need a C compiler and an idle machine, and print Markdown tables.
 """
@@ -7,7 +7,7 @@ import argparse
 import contextlib
 import tempfile
 
-PARTS = ("scale", "speed", "start-up")
+PARTS = ("scale", "speed", "start-up", "control")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -32,3 +32,7 @@ if __name__ == "__main__":
             import speed
 
             speed.start_up(arguments.repeats)
+        if "control" in parts:
+            import control
+
+            control.main(arguments.size)

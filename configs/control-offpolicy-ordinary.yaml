@@ -1,5 +1,4 @@
-# The same with ordinary importance sampling. It learns blackjack, but fails where all returns
-# are negative: try it with --env gridworld.
+# The same with ordinary importance sampling.
 command: control
 env: blackjack
 algo: offpolicy-ordinary

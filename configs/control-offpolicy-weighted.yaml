@@ -2,5 +2,4 @@
 command: control
 env: blackjack
 algo: offpolicy-weighted
-epsilon: 0.3
 episodes: 5000000

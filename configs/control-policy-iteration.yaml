@@ -1,7 +1,7 @@
-# Evaluate a fixed policy for a round, make it greedy, and begin again with fresh averages.
+# Evaluate a fixed policy for a round, and then make it greedy.
 command: control
 env: blackjack
 algo: policy-iteration
 policy: stick-20  # the policy of the first round
-rounds: 20
+rounds: 1000
 episodes: 5000000

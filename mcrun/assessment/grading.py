@@ -2,6 +2,7 @@
 
 import math
 import threading
+from contextlib import suppress
 
 import numpy as np
 
@@ -43,15 +44,17 @@ class Regret:
         self.stride = max(1, math.ceil(trial.spent * checkpoints / CURVE_WORK))
         self._latest = threading.local()
 
-    def of(self, policy: Floats) -> float:
-        """NaN if the policy may never end, or is too costly to solve."""
+    def value_of(self, policy: Floats) -> float | None:
+        """NaN if the policy may pay for ever, and None if it is too costly to solve."""
         latest = vars(self._latest)
         if not latest or not np.array_equal(policy, latest["policy"]):
-            try:
+            latest.update(policy=policy, value=None)
+            with suppress(TooCostly):
                 values = self.solver.values(policy, budget_for(self.episodes))
-                loss = self.best - self.solver.model.start.value(values)
-            except TooCostly:
-                loss = math.nan
-            rounding = loss <= 1e-12 * abs(self.best)
-            latest.update(policy=policy, regret=0.0 if rounding else loss)
-        return float(latest["regret"])
+                latest["value"] = self.solver.model.start.value(values)
+        value: float | None = latest["value"]
+        return value
+
+    def of(self, policy: Floats) -> float:
+        loss = math.nan if (value := self.value_of(policy)) is None else self.best - value
+        return 0.0 if loss <= 1e-12 * abs(self.best) else loss

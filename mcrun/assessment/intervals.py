@@ -114,14 +114,14 @@ def margin_of(stderr: Any, size: Any) -> Any:
     return stdtrit(np.fmax(size - 1, 1), 0.975) * stderr
 
 
-def over_seeds(figures: Floats) -> Interval:
+def over_seeds(figures: Floats, lowest: float = -np.inf) -> Interval:
     """The mean with its t interval. It is unknown if any seed's figure is."""
     mean = figures.mean()
     with np.errstate(all="ignore"):
         varies = len(figures) > 1 and np.ptp(figures) > 0
         stderr = figures.std(ddof=1) / np.sqrt(len(figures)) if varies else np.nan
     margin = margin_of(stderr, len(figures))
-    return interval(mean, stderr, mean - margin, mean + margin)
+    return interval(mean, stderr, np.maximum(mean - margin, lowest), mean + margin)
 
 
 def interval(estimate: Any, stderr: Any, low: Any, high: Any) -> Interval:

@@ -74,9 +74,7 @@ class Scorer:
 
     @cached_property
     def _return_range(self) -> float:
-        steps, offsets = self.episodes.steps, self.episodes.offsets
-        time = np.arange(len(steps)) - np.repeat(offsets[:-1], np.diff(offsets))
-        return float(np.ptp(np.add.reduceat(self.gamma**time * steps["reward"], offsets[:-1])))
+        return float(np.ptp(self.episodes.returns(self.gamma)))
 
     def score(self, target: Floats | None, covered: bool) -> Score:
         """`target` None scores the logging policy, whose ratios are all 1."""

@@ -29,7 +29,7 @@ def show(result: Result, trace_only: bool, to_stderr: bool) -> None:
     stopped = "" if summary["complete"] or summary.get("dry_run") else " (incomplete)"
     _line(console, facts.headline(summary) + stopped, "bold")
     for name, figure in facts.key_figures(summary):
-        _line(console, f"  {name:<13}{figure}")
+        _line(console, f"  {name:<14}{figure}")
     if "values" in result and not charts.draw(console, result):
         _states(console, result)
     if "estimates" in result:

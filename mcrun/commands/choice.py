@@ -17,6 +17,8 @@ from mcrun.methods.own import own_method, parameter_value
 from mcrun.sources.source import fitting, unfit
 from mcrun.user_code.function import load_function
 
+EPISODES_PER_ROUND, FEWEST_ROUNDS = 100, 20
+
 
 def choose_method(
     config: Config, inputs: Inputs, lacks: Mapping[Need, str]
@@ -37,11 +39,16 @@ def choose_method(
         method = method.variant(config.stated) or method
         if lacks.keys() & set(method.needs):
             raise unfit(config, method, lacks)
-    config = config.using(method)
+    if config.rounds > config.episodes and "rounds" in method.parameters:
+        config.refuse("rounds", f"{config.rounds} rounds need as many episodes. Use fewer rounds.")
+    stated, config = config.stated, config.using(method)
+    if config.rounds and "rounds" not in stated:  # a short run has fewer
+        most = max(config.episodes // EPISODES_PER_ROUND, min(FEWEST_ROUNDS, config.episodes))
+        config = config.having(rounds=min(config.rounds, most))
+    if config.epsilon == "auto" != method.parameters.get("epsilon"):
+        config.refuse("epsilon", f"{method.name} has no `auto` with these settings. Give a number.")
     if config.stated.get("epsilon") == 0 and Need.PROBABILITIES in method.needs:
         config.refuse("epsilon", "with 0 the behavior never tries other actions. Use more than 0.")
-    if config.rounds > config.episodes:
-        config.refuse("rounds", f"{config.rounds} rounds need as many episodes. Use fewer rounds.")
     return config, method, notes
 
 

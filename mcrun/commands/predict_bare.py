@@ -14,6 +14,7 @@ from mcrun.commands.seeded import INTERVAL, without_intervals
 from mcrun.episodes.steps import STEP, Episodes, PlayBlock
 from mcrun.learning.bare_learner import BareLearner
 from mcrun.learning.bare_rule import Binding
+from mcrun.learning.exploration import exploration
 from mcrun.learning.learner import Setup, Teach
 from mcrun.progress import Progress
 from mcrun.results.tables import Tables
@@ -33,6 +34,8 @@ class BarePrediction(Prediction):
             target=self.target,
             behavior=source.acting,
             initial_value=config.initial_value or 0.0,
+            exploration=exploration(0, config.episodes),
+            may_loop=False,  # it writes no policy
             off_policy=self.method.off_policy,
         )
 

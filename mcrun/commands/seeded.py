@@ -107,7 +107,7 @@ class SeededJob(Job, ABC):
         if unestimated := int(column("unestimated_states").max()):
             states = counted(unestimated, "reachable state") + self.in_worst_seed(runs)
             self.warn("unestimated", f"No estimate for {states}. More episodes may help.")
-        spread = {name: over_seeds(column(name)) for name in ("rmse", "regret")}
+        spread = {name: over_seeds(column(name), lowest=0) for name in ("rmse", "regret")}
         played = int(runs["episodes"].sum())
         return {
             "complete": played == len(self.plan.seeds) * self.config.episodes,

@@ -13,6 +13,7 @@ MAX_EPISODES = 10**12
 MAX_RUNS = 1_000_000
 MAX_CHECKPOINTS = 100_000
 COMMANDS = ("predict", "control", "solve")
+MEASURES = ("regret", "policy_value", "rmse", "mse", "start_value")
 FILE_COLUMNS = (
     *("episode", "step", "action", "probability"),
     *("reward", "cost", "done", "truncated", "counted"),
@@ -33,12 +34,19 @@ def parse_policy(value: Any) -> Any:
     return parsers.path(value) if parsers.looks_like_path(value) else label(value).lower()
 
 
-def _epsilon(value: Any) -> float | dict[str, float]:
+def _epsilon(value: Any) -> Any:
     if not isinstance(value, Mapping):
-        return _fraction(value)
-    ends = {"start": number(1e-9, 1), "end": number(1e-9, 1)}
-    decay: dict[str, float] = fields(value, ends, ends)
-    return decay
+        word = str(value).replace(" ", "").lower()
+        return word if word in ("1/n", "auto") else _fraction(value)
+    if "visits" in value:
+        return fields(value, {"visits": number(1e-9, 1e15)}, ["visits"])
+    decay = one_of("geometric", "linear")
+    epsilon = fields(
+        value, {"start": _fraction, "end": _fraction, "decay": decay}, ["start", "end"]
+    )
+    if epsilon.get("decay") != "linear" and min(epsilon["start"], epsilon["end"]) < 1e-9:
+        raise InputError("a geometric decay can't begin or end at 0. Add `decay: linear`.")
+    return epsilon
 
 
 def _start(value: Any) -> Any:
@@ -118,15 +126,21 @@ KEYS = {
     "policy": Key(parse_policy, "uniform, optimal, one that the environment names, or a file."),
     "behavior": Key(parse_policy, "The policy that acts in off-policy methods."),
     "visit": Key(one_of("first", "every"), "Which visits count: first or every."),
-    "epsilon": Key(_epsilon, "How often to act at random, or '{start: 0.5, end: 0.02}'."),
+    "epsilon": Key(
+        _epsilon,
+        "How often to act at random: a number, 1/n, "
+        "'{start: 1, end: 0.05, decay: linear}' or '{visits: 100}'.",
+    ),
     "recency": Key(number(0, 8), "Episode n weighs n^recency (default 3; 0 is a plain average)."),
     "step_size": Key(number(1e-12, 1), "A constant step in place of the average."),
     "initial_value": Key(number(), "What an untried action counts as."),
-    "rounds": Key(whole_number(1, 1_000_000), "Rounds of policy-iteration (default 20)."),
+    "rounds": Key(whole_number(1, 1_000_000), "Rounds of policy-iteration (default up to 5000)."),
+    "test_episodes": Key(whole_number(0, MAX_EPISODES), "Fresh episodes that measure the policy."),
     "start": Key(_start, "A start state, a list of them, or '{file: starts.csv}'."),
     "max_steps": Key(whole_number(1, 5_000_000), "The steps of an episode whose visits count."),
     "checkpoints": Key(_checkpoints, "Points on the curve: a count, or a list of episodes."),
     "cut": Key(one_of("keep", "drop"), "What to do with cut episodes: keep or drop."),
+    "rank_by": Key(one_of(*MEASURES), f"What a sweep ranks by: {', '.join(MEASURES)}."),
     "sweep": Key(_sweep, "Keys and their lists of values, as in '{gamma: [0.9, 1]}'."),
 }
 
@@ -136,7 +150,7 @@ _LEARNING = (*_PROBLEM, "log", "bandit", *_RUNS)
 # The keys that a command always uses. A method adds its own.
 COMMAND_KEYS = {
     "predict": _LEARNING,
-    "control": _LEARNING,
+    "control": (*_LEARNING, "test_episodes"),
     "solve": _PROBLEM,
     "sample": (*_PROBLEM, "episodes", "seed", "max_steps"),
     "evaluate": (*_PROBLEM, "log", "bandit", "episodes", "behavior", "cut"),

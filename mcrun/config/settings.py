@@ -23,7 +23,7 @@ DEFAULTS = {
     "gamma": 1.0,
     "checkpoints": 50,
 }
-NOT_WITH_LOG = ("runs", "max_steps", "epsilon")
+NOT_WITH_LOG = ("runs", "max_steps", "epsilon", "test_episodes")
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,12 @@ class Config:
     policy: Any = None  # in `evaluate`, a list
     behavior: Any = None
     visit: str | None = None
-    epsilon: float | Mapping[str, float] = 0.0
+    epsilon: float | str | Mapping[str, Any] = 0.0
     recency: float = 0.0
     step_size: float = 0.0
     initial_value: float | None = None
     rounds: int = 0
+    test_episodes: int | None = None
     start: Any = None
     max_steps: int = 0
     checkpoints: int | list[int] = 1
@@ -69,8 +70,8 @@ class Config:
         if self.log:  # its episodes come from one policy, so none is more recent than another
             used = (used - set(NOT_WITH_LOG)) | {"behavior"}
             defaults |= {"behavior": None, "recency": 0.0}
-        if self.step_size and "step_size" in used:
-            used.discard("recency")
+        if self.step_size and "step_size" in used and self.stated.get("recency") != 0:
+            used.discard("recency")  # 0 stays, since it also asks for the book's rule
         if self.behavior and "behavior" in used:
             used.discard("epsilon")
         unused = [key for key in self.stated if key in keys_of(self.command) - used]
@@ -91,7 +92,7 @@ class Config:
         for key in self.unused:
             user = "a log" if self.log and key in NOT_WITH_LOG else self.algo or self.command
             user = "a log that has no `env`" if key == "start" else user
-            advice = " To run it, use `mcrun sweep`." if key == "sweep" else ""
+            advice = " To run it, use `mcrun sweep`." if key in ("sweep", "rank_by") else ""
             logging.getLogger("mcrun").warning("`%s` isn't used with %s.%s", key, user, advice)
 
 

@@ -18,6 +18,7 @@ class Actor(NamedTuple):
     undecided: int  # the number of pairs
     allowed: Bools  # [pairs]: false once a simulator's mask has ruled a pair out
     choices: Ints  # [states]: how many are allowed
+    exploration: Floats  # [states + 1]: a factor on epsilon
 
 
 def actor_for(space: Space, policy: Floats) -> Actor:
@@ -25,8 +26,9 @@ def actor_for(space: Space, policy: Floats) -> Actor:
     certain = np.flatnonzero(policy == 1)
     only_action[space.pair_state[certain]] = certain
     allowed, choices = np.ones(space.pairs, np.bool_), np.diff(space.first_pair)
+    probability, exploration = np.append(policy, 1.0), np.ones(space.states + 1)
     return Actor(
-        space.first_pair, np.append(policy, 1.0), only_action, space.pairs, allowed, choices
+        space.first_pair, probability, only_action, space.pairs, allowed, choices, exploration
     )
 
 
@@ -36,7 +38,7 @@ def act(actor: Actor, state: int, epsilon: float, chance: float) -> tuple[int, f
     pair = actor.only_action[state]
     if epsilon == 0 and pair != actor.undecided:
         return pair, 1.0
-    first = actor.first_pair[state]
+    first, epsilon = actor.first_pair[state], epsilon * actor.exploration[state]
     actions, choices = actor.first_pair[state + 1] - first, actor.choices[state]
     if chance < epsilon:
         pair = first + min(int(chance / epsilon * choices), choices - 1)

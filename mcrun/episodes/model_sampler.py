@@ -1,10 +1,10 @@
 """Episodes from a model, one at a time, for a policy that changes between them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from mcrun.arrays import Record, Records
+from mcrun.arrays import Records
 from mcrun.episodes.acting import Actor, act
 from mcrun.episodes.rng import STRIDE, alias_table, draw, uniform
 from mcrun.episodes.steps import ENDED, GOES_ON
@@ -12,7 +12,10 @@ from mcrun.jit import inline
 from mcrun.mdp.model import END, Model
 
 OUTCOME = np.dtype(
-    [("state", np.uint32), ("pair", np.uint32), ("reward", np.float64), ("next_state", np.int64)]
+    [
+        *((name, np.uint32) for name in ("state", "pair", "next_state", "after")),
+        ("reward", np.float64),
+    ]
 )
 
 
@@ -35,7 +38,9 @@ def model_sampler(model: Model, exploring: bool) -> ModelSampler:
     outcomes = np.empty(played + len(start.states) + len(settled_chance), OUTCOME)
     outcomes["state"], outcomes["pair"] = space.states, space.pairs
     outcomes["state"][:played], outcomes["pair"][:played] = model.outcome_state, model.outcome_pair
-    outcomes["next_state"] = np.r_[model.next_state, start.states, [END] * len(settled_chance)]
+    following = np.r_[model.next_state, start.states, [END] * len(settled_chance)]
+    outcomes["next_state"] = np.where(following == END, space.states, following)
+    outcomes["after"] = np.where(following == END, ENDED, GOES_ON)
     outcomes["reward"] = np.r_[model.reward, np.zeros(len(start.states)), settled_reward]
     openings = np.r_[start.probability[start.states], settled_chance]
     if exploring:
@@ -45,11 +50,6 @@ def model_sampler(model: Model, exploring: bool) -> ModelSampler:
     if exploring:
         slots["choices"] %= played
     return ModelSampler(rows, slots, outcomes)
-
-
-@inline
-def ends(outcome: Record) -> bool:
-    return bool(outcome.next_state == END)
 
 
 @inline
@@ -70,18 +70,19 @@ def play_episode(
 ) -> tuple[int, np.uint64]:
     """Play until the episode ends or has `limit` steps. Returns its length, and the counter."""
     drawn, probability, length = opening, 1.0, 0
-    if not exploring and not ends(sampler.outcomes[drawn]):
+    if not exploring and sampler.outcomes[drawn].after == GOES_ON:
         drawn, probability, counter = _move_on(sampler, drawn, actor, epsilon, counter)
     while True:
         step, outcome = steps[np.uint64(length)], sampler.outcomes[drawn]
         step.state, step.pair, step.reward = outcome.state, outcome.pair, outcome.reward
-        step.probability, step.after = probability, GOES_ON
+        step.probability, step.next_state, step.after = (
+            probability,
+            outcome.next_state,
+            outcome.after,
+        )
         step.counted = exploring or outcome.pair != actor.undecided
         length += 1
-        if ends(outcome):
-            step.after = ENDED
-            return length, counter
-        if length == limit:
+        if outcome.after == ENDED or length == limit:
             return length, counter
         drawn, probability, counter = _move_on(sampler, drawn, actor, epsilon, counter)
 
@@ -91,7 +92,7 @@ def _move_on(
     sampler: ModelSampler, drawn: int, actor: Actor, epsilon: float, counter: np.uint64
 ) -> tuple[int, float, np.uint64]:
     """Act where an outcome led: the next outcome, the action's probability, and the counter."""
-    state: Any = np.uint32(sampler.outcomes[drawn].next_state)
+    state = sampler.outcomes[drawn].next_state
     counter += STRIDE
     pair, probability = act(actor, state, epsilon, uniform(counter))
     counter += STRIDE

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from mcrun.arrays import Bools, Floats, Ints, Records
-from mcrun.episodes.acting import Actor
+from mcrun.episodes.acting import Actor, actor_for
 from mcrun.episodes.masks import MASK, Masks, OnMask
 from mcrun.episodes.simulator import Simulator, flatten, layers, uncovered
 from mcrun.episodes.steps import CUT, DISCOUNTED_AWAY, ENDED, GOES_ON, STEP, TRUNCATED, Horizon
@@ -50,6 +50,7 @@ class Stepper:
             self._steps["reward"].data,
             actor.only_action.data,
         )
+        self._exploration: Any = actor.exploration.data
         self._bounds: dict[int, list[float]] = {}  # between the actions of an undecided state
         self._states: dict[Any, int] = {}  # by observation
         if start := simulator.start:
@@ -60,11 +61,21 @@ class Stepper:
         steps, self.size = self._steps[: self.size], 0
         return steps
 
+    def follow(self, policy: Floats) -> None:
+        """From now on. It must keep to the masks that are known."""
+        twin = actor_for(self.simulator.space, policy)
+        self.actor.probability[:], self.actor.only_action[:] = twin.probability, twin.only_action
+        self.note_new_policy()
+
     def note_new_policy(self) -> None:
         self._bounds.clear()
 
     def play(
-        self, horizon: Horizon, epsilon: float, exploring: bool, truncation: int = CUT
+        self,
+        horizon: Horizon,
+        epsilon: float,
+        exploring: bool,
+        truncation: int = CUT,
     ) -> None:
         """Add one episode, unless it is interrupted. `truncation` is what the simulator's means."""
         self.stop.abandoning(self._play, horizon, epsilon, exploring, truncation)
@@ -79,9 +90,10 @@ class Stepper:
         )
         width, undecided, after = len(actions), self.actor.undecided, horizon.after
         masks, limited, reads_masks = self._masks, self._masks.pairs, self.simulator.reads_masks
+        exploration = self._exploration
         state, randomness = self.begin(exploring), 1.0 if exploring else epsilon
         for t in range(self.size, self.size + horizon.limit):
-            if randomness and chance() < randomness:
+            if randomness and chance() < randomness * exploration[state]:
                 if state in limited:
                     pair = limited[state][int(chance() * len(limited[state]))]
                 else:
@@ -113,6 +125,7 @@ class Stepper:
             self._steps[self.size : t + 1],
             self.actor.probability,
             self.actor.choices,
+            self.actor.exploration,
             masks.taken,
             epsilon,
             horizon.counted,
@@ -234,6 +247,7 @@ def _complete(
     steps: Records,
     policy: Floats,
     choices: Ints,
+    exploration: Floats,
     taken: Bools,
     epsilon: float,
     counted: int,
@@ -246,7 +260,8 @@ def _complete(
         step, last = steps[t], t + 1 == len(steps)
         step.state = step.pair // width
         taken[step.pair] = True
-        step.probability = epsilon / choices[step.state] + (1 - epsilon) * policy[step.pair]
+        randomness = epsilon * exploration[step.state]
+        step.probability = randomness / choices[step.state] + (1 - randomness) * policy[step.pair]
         step.opens, step.counted = t == 0, t < counted
         step.after = after if last else GOES_ON
         step.next_state = last_state if last else steps[t + 1].pair // width

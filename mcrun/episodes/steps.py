@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcrun.arrays import Ints, Records
+from mcrun.arrays import Floats, Ints, Records
 
 BLOCK_STEPS = 1 << 17  # enough to dwarf the cost of a call, and few enough to stay in the cache
 
@@ -64,6 +64,13 @@ class Episodes:
     def offsets(self) -> Ints:
         """Where each episode begins, and where the last one ends."""
         return np.append(np.flatnonzero(self.steps["opens"]), len(self.steps))
+
+    def returns(self, gamma: float) -> Floats:
+        first, lengths = self.offsets[:-1], np.diff(self.offsets)
+        discount = (
+            gamma ** (np.arange(len(self.steps)) - np.repeat(first, lengths)) if gamma < 1 else 1
+        )
+        return np.asarray(np.add.reduceat(discount * self.steps["reward"], first))
 
     def part(self, first: int, stop: int) -> "Episodes":
         """The episodes numbered from `first` up to `stop`."""

@@ -9,7 +9,6 @@ from mcrun.episodes.acting import Actor
 from mcrun.jit import inline
 from mcrun.learning.weights import ONE, Weight, rescaled
 
-LOWEST_CAP = 4.0
 HUGE = 1e300  # subtracting it takes a number out of a maximum, with no branch
 
 ESTIMATE = np.dtype(
@@ -21,8 +20,7 @@ ESTIMATE = np.dtype(
         ("CC", np.float64),  # the sum of each episode's squared weight, for the effective size
         ("episode", np.int64),  # the latest to visit, with its weight
         ("episode_C", np.float64),
-        ("stretch", np.uint32),  # these two are for `loops.notice`
-        ("laps", np.uint32),
+        ("chance", np.float64),  # under the greedy policy, when that episode began
     ]
 )
 
@@ -36,8 +34,7 @@ class Agent(NamedTuple):
     step_size: float  # 0 for an average
     rounds: int
     every_visit: bool
-    caps_weights: bool
-    textbook: bool
+    successors: Records
 
 
 @inline
@@ -46,22 +43,25 @@ class ActionValues(NamedTuple):
     recency: float  # the weight of this episode
 
     def add(self, step: Record, G: float) -> None:
-        update(self.agent, self.agent.estimates[step.pair], G, ONE, self.recency)
+        _update(self.agent, self.agent.estimates[step.pair], G, ONE, self.recency)
 
     def add_weighted(self, step: Record, G: float, W: Weight) -> None:
-        estimate = self.agent.estimates[step.pair]
-        update(
-            self.agent,
-            estimate,
-            G,
-            _capped(W, estimate) if self.agent.caps_weights else W,
-            self.recency,
-        )
-        estimate.laps = 0
+        _update(self.agent, self.agent.estimates[step.pair], G, W, self.recency)
 
-    def forget(self) -> None:
+    def add_ordinary(self, step: Record, G: float, W: Weight) -> None:
+        estimate, w = self.agent.estimates[step.pair], self.recency
+        _count(estimate, w)
+        if W.size > 0:
+            share = self.agent.step_size or w / estimate.C
+            if estimate.visits == 0 and (self.agent.step_size == 0 or -np.inf == estimate.Q):
+                estimate.Q = G
+            estimate.visits += 1
+            estimate.Q += min(W.times(share), 1.0) * (G - estimate.Q)
+
+    def fade(self, factor: float) -> None:
         for estimate in self.agent.estimates:
-            estimate.C = estimate.CC = 0.0
+            estimate.C *= factor
+            estimate.CC *= factor * factor
 
 
 @inline
@@ -87,19 +87,7 @@ class GreedyPolicy(NamedTuple):
 
 
 @inline
-def _capped(W: Weight, estimate: Record) -> Weight:
-    """Not in the book: one huge weight could fix a wrong action for the rest of the run.
-
-    The cap is the cube root of the visits, so its bias vanishes as they grow.
-    """
-    size = rescaled(W.size, W.scale)
-    if size <= LOWEST_CAP or size * size * size <= estimate.visits:
-        return W
-    return Weight(max(LOWEST_CAP, estimate.visits ** (1 / 3)), 0)
-
-
-@inline
-def update(agent: Agent, estimate: Record, G: float, W: Weight, recency: float) -> None:
+def _update(agent: Agent, estimate: Record, G: float, W: Weight, recency: float) -> None:
     """C = C + w, then Q = Q + (w / C)(G - Q), where w is W times the episode's recency."""
     estimate.visits += 1
     if estimate.visits == 1 and (agent.step_size == 0 or -np.inf == estimate.Q):
@@ -117,8 +105,13 @@ def update(agent: Agent, estimate: Record, G: float, W: Weight, recency: float) 
             estimate.episode_C *= factor
             estimate.scale = W.scale
         w = rescaled(w, W.scale - estimate.scale)
-    estimate.C += w
+    _count(estimate, w)
     estimate.Q += w / estimate.C * (G - estimate.Q)
+
+
+@inline
+def _count(estimate: Record, w: float) -> None:
+    estimate.C += w
     estimate.CC += w * (w + 2 * estimate.episode_C)
     estimate.episode_C += w
 

@@ -12,10 +12,12 @@ import numpy as np
 
 from mcrun.arrays import Floats, Record, Records
 from mcrun.episodes.acting import Actor, act
-from mcrun.episodes.model_sampler import ModelSampler, draw_opening, ends
+from mcrun.episodes.model_sampler import ModelSampler, draw_opening
 from mcrun.episodes.rng import STRIDE, draw, uniform
 from mcrun.episodes.steps import CUT, ENDED, GOES_ON
 from mcrun.jit import Kernel, inline, kernel
+from mcrun.learning.exploration import count_visit
+from mcrun.learning.idling import observe
 from mcrun.learning.schedule import Schedule, count_episode, second_half
 
 SUCCEEDED = 1  # what a call of the rule returns, unless it raised an exception
@@ -30,6 +32,7 @@ CURSOR = np.dtype(
         ("ratio", np.float64),
         # The episode so far.
         ("length", np.int64),
+        ("G", np.float64),
         ("discount", np.float64),
         # The whole run.
         ("calls", np.int64),
@@ -64,6 +67,7 @@ class Agent(NamedTuple):
     schedule: Schedule
     counts: Records
     cursor: Records
+    successors: Records
 
 
 @cache
@@ -72,7 +76,7 @@ def replayer(stepwise: bool, control: bool) -> Kernel[..., None]:
 
     def replay(agent: Agent, steps: Records) -> None:
         """Learn from episodes that others have played."""
-        now, at, target = agent.counts[0], agent.cursor[0], agent.target
+        at, target = agent.cursor[0], agent.target
         t, G, discount, gamma = 0, 0.0, 1.0, agent.rule.call[0].gamma
         for index in range(len(steps)):
             step = steps[index]
@@ -89,9 +93,8 @@ def replayer(stepwise: bool, control: bool) -> Kernel[..., None]:
             if agent.rule.looks_ahead:
                 seen.next_action = _next_action(agent, steps, index)
             t, G, discount = t + 1, G + discount * step.reward, discount * gamma
-            _pass_on(agent, stepwise, control, t, step.next_state, step.after)
+            _pass_on(agent, stepwise, control, t, G, step.next_state, step.after)
             if step.after != GOES_ON:
-                now.return_sum += G
                 t, G, discount = 0, 0.0, 1.0
             if at.failed:
                 return
@@ -118,21 +121,20 @@ def _next_action(agent: Agent, steps: Records, index: int) -> int:
 @kernel
 def play(agent: Agent, sampler: ModelSampler, until: int, most_steps: int) -> None:
     """Play a model until there are `until` episodes, or for about `most_steps`."""
-    now, at, end = agent.counts[0], agent.cursor[0], len(agent.states)
+    now, at = agent.counts[0], agent.cursor[0]
     for _ in range(most_steps):
         if now.episodes == until or at.failed:
             return
         now.counter += STRIDE
         if at.pair == agent.target.undecided:
             opening = sampler.outcomes[draw_opening(sampler, now.counter)]
-            if ends(opening):
+            if opening.after == ENDED:
                 _settle(agent, opening.reward)
             else:
                 _choose(agent, opening.next_state)
         else:
             outcome = sampler.outcomes[draw(sampler.slots, sampler.rows[at.pair], now.counter)]
-            next_state, after = (end, ENDED) if ends(outcome) else (outcome.next_state, GOES_ON)
-            _advance(agent, outcome.reward, next_state, after)
+            _advance(agent, outcome.reward, outcome.next_state, outcome.after)
 
 
 @kernel
@@ -159,14 +161,14 @@ def _advance(agent: Agent, reward: float, next_state: int, after: int) -> None:
     _note(agent, rule.stepwise, seen, at, reward, next_state, after, counted)
     seen.ratio, seen.next_action = at.ratio, 0
     at.length += 1
-    now.return_sum += at.discount * reward
+    at.G += at.discount * reward
     at.discount *= rule.call[0].gamma
     if rule.looks_ahead and _is_state(agent, next_state):
         _choose(agent, next_state)
         seen.next_action = at.pair - agent.target.first_pair[next_state]
-    _pass_on(agent, rule.stepwise, True, at.length, next_state, after)
+    _pass_on(agent, rule.stepwise, True, at.length, at.G, next_state, after)
     if after != GOES_ON:
-        at.pair, at.length, at.discount = agent.target.undecided, 0, 1.0
+        at.pair, at.length, at.G, at.discount = agent.target.undecided, 0, 0.0, 1.0
     elif not rule.looks_ahead:
         _choose(agent, next_state)
 
@@ -179,6 +181,8 @@ def _choose(agent: Agent, state: int) -> None:
     at.state = state
     at.pair, at.probability = act(agent.behavior, state, now.epsilon, uniform(now.counter))
     at.ratio = agent.target.probability[at.pair] / at.probability
+    if agent.schedule.exploration.visits:
+        count_visit(agent.schedule.exploration, agent.behavior, state)
 
 
 @inline
@@ -222,6 +226,8 @@ def _note(
     used = _is_passed(agent, next_state, after) if stepwise else counted
     seen.first_visit = counted & _visit(agent.pairs[pair], episode, used)
     seen.first_state_visit = counted & _visit(agent.states[state], episode, used)
+    if len(agent.successors):
+        observe(agent.successors[pair], reward, next_state, after, len(agent.states))
     if not counted:
         agent.cursor[0].uncounted += 1
 
@@ -236,7 +242,7 @@ def _visit(visits: Record, episode: int, used: bool) -> bool:
 
 @inline
 def _pass_on(
-    agent: Agent, stepwise: bool, control: bool, length: int, next_state: int, after: int
+    agent: Agent, stepwise: bool, control: bool, length: int, G: float, next_state: int, after: int
 ) -> None:
     if stepwise and _is_passed(agent, next_state, after):
         _call(agent, 1)
@@ -245,7 +251,7 @@ def _pass_on(
             if control and after == CUT:
                 _uncount_second_half(agent, length)
             _call(agent, length)
-        count_episode(agent.schedule, agent.counts[0], length, after)
+        count_episode(agent.schedule, agent.counts[0], length, after, G)
 
 
 @inline
@@ -278,8 +284,7 @@ def _uncount_second_half(agent: Agent, length: int) -> None:
 @inline
 def _settle(agent: Agent, reward: float) -> None:
     """An episode with no decision."""
-    agent.counts[0].return_sum += reward
-    count_episode(agent.schedule, agent.counts[0], 0, ENDED)
+    count_episode(agent.schedule, agent.counts[0], 0, ENDED, reward)
 
 
 @inline

@@ -80,6 +80,7 @@ class BareLearner(Learner):
             self.schedule,
             self.counts,
             cursor,
+            self.successors,
         )
         self._advance: Any = None
         self._omitted = set(np.flatnonzero(space.per_state(self.behavior.probability[:-1]) == 0))

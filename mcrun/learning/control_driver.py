@@ -1,5 +1,6 @@
 """The kernels that call a Monte Carlo control rule. Each rule gets its own, with it inlined."""
 
+import inspect
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -9,16 +10,20 @@ from mcrun.arrays import Record, Records
 from mcrun.episodes.acting import Actor
 from mcrun.episodes.model_sampler import ModelSampler, draw_opening, play_episode
 from mcrun.episodes.rng import STRIDE
-from mcrun.episodes.steps import CUT, GOES_ON
+from mcrun.episodes.steps import CUT, DISCOUNTED_AWAY, GOES_ON
 from mcrun.jit import Kernel, by_name, inline, kernel, stretch
-from mcrun.learning import loops
 from mcrun.learning.action_values import ActionValues, Agent, GreedyPolicy
+from mcrun.learning.exploration import count_visit
+from mcrun.learning.idling import observe
 from mcrun.learning.schedule import STEPS_PER_CALL, Schedule, count_episode, second_half
+from mcrun.learning.soft_target import TargetPolicy, adapt
 
 
 class Round(NamedTuple):
+    number: int
     begins: bool
     ends: bool
+    stalled: bool
 
 
 @cache
@@ -48,7 +53,7 @@ def model_driver(rule: Any, exploring: bool) -> Kernel[..., None]:
             episode = stretch(steps, 0, length)
             if length >= schedule.counted or length == now.limit:
                 _mark_horizon(schedule, episode)
-            learn(agent, schedule, now, episode)
+            learn(agent, schedule, now, behavior, episode)
             work += length
         now.counter = counter
 
@@ -59,13 +64,15 @@ def model_driver(rule: Any, exploring: bool) -> Kernel[..., None]:
 def episode_driver(rule: Any) -> Kernel[..., None]:
     learn = _one_episode(rule)
 
-    def replay(agent: Agent, schedule: Schedule, counts: Records, steps: Records) -> None:
+    def replay(
+        agent: Agent, schedule: Schedule, counts: Records, behavior: Actor, steps: Records
+    ) -> None:
         """Learn from episodes that a simulator or a log gave. Their `counted` flags are used up."""
         first = 0
         for t in range(len(steps)):
             steps[t].counted &= steps[t].pair != agent.greedy.undecided
             if steps[t].after != GOES_ON:
-                learn(agent, schedule, counts[0], stretch(steps, first, t + 1 - first))
+                learn(agent, schedule, counts[0], behavior, stretch(steps, first, t + 1 - first))
                 first = t + 1
 
     return kernel(replay, f"_{rule.__module__}_{rule.__name__}")
@@ -73,24 +80,36 @@ def episode_driver(rule: Any) -> Kernel[..., None]:
 
 @cache
 def _one_episode(rule: Any) -> Any:
-    call = inline(by_name(inline(rule), ("episode", "Q", "policy", "round", "gamma")))
-    in_rounds, notices = "round" in rule.__code__.co_varnames, rule.__name__ == "weighted"
+    call = inline(
+        by_name(inline(rule), ("episode", "Q", "policy", "target", "round", "gamma", "recency"))
+    )
+    in_rounds, has_target = _takes(rule, "round"), _takes(rule, "target")
 
-    def learn(agent: Agent, schedule: Schedule, now: Record, episode: Records) -> None:
-        length = len(episode)
+    def learn(
+        agent: Agent, schedule: Schedule, now: Record, behavior: Actor, episode: Records
+    ) -> None:
+        length, number = len(episode), now.episodes + 1
         after = episode[np.uint64(length - 1)].after
-        count_episode(schedule, now, length - (episode[0].pair == agent.greedy.undecided), after)
         if after == CUT:
             for t in second_half(length):
                 episode[t].counted = False
-        now.return_sum += _mark_visits(agent, episode, now.episodes)
-        Q = ActionValues(agent, _power(now.episodes, agent.recency))
-        this_round = _round(agent, schedule, now) if in_rounds else Round(False, False)
-        left = call(episode, Q, GreedyPolicy(agent), this_round, agent.gamma)
-        if notices and not agent.textbook:
-            loops.notice(agent, episode, left or 0, Q.recency, now.steps - length)
+        G = _mark_visits(agent, now, episode, number, has_target)
+        count_episode(schedule, now, length - (episode[0].pair == agent.greedy.undecided), after, G)
+        if schedule.exploration.visits or len(agent.successors):
+            _observe(agent, schedule, behavior, episode)
+        Q = ActionValues(agent, 1.0 if in_rounds else _power(number, agent.recency))
+        softness = adapt(now, length, after, schedule.exploration.automatic) if has_target else 0.0
+        target = TargetPolicy(agent.estimates, softness)
+        this_round = (
+            _round(agent, schedule, now, after) if in_rounds else Round(0, False, False, False)
+        )
+        call(episode, Q, GreedyPolicy(agent), target, this_round, agent.gamma, agent.recency)
 
     return inline(learn, f"_{rule.__module__}_{rule.__name__}")
+
+
+def _takes(rule: Any, name: str) -> bool:
+    return name in inspect.signature(rule).parameters
 
 
 @inline
@@ -102,7 +121,9 @@ def _mark_horizon(schedule: Schedule, episode: Records) -> None:
 
 
 @inline
-def _mark_visits(agent: Agent, episode: Records, number: int) -> float:
+def _mark_visits(
+    agent: Agent, now: Record, episode: Records, number: int, has_target: bool
+) -> float:
     """Only first visits stay `counted`, unless every visit counts. Returns the episode's return."""
     G, discount = 0.0, 1.0
     for step in episode:
@@ -110,6 +131,9 @@ def _mark_visits(agent: Agent, episode: Records, number: int) -> float:
         G += discount * step.reward
         discount *= agent.gamma
         step.counted &= agent.every_visit | (estimate.episode != number)
+        if has_target:
+            now.pairs_seen += estimate.episode == 0
+            estimate.chance = agent.greedy.probability[step.pair]
         estimate.episode, estimate.episode_C = number, 0.0
         if step.after != GOES_ON:  # with this exit the loop isn't unrolled, which is slower here
             break
@@ -117,11 +141,21 @@ def _mark_visits(agent: Agent, episode: Records, number: int) -> float:
 
 
 @inline
-def _round(agent: Agent, schedule: Schedule, now: Record) -> Round:
+def _observe(agent: Agent, schedule: Schedule, behavior: Actor, episode: Records) -> None:
+    for step in episode:
+        if schedule.exploration.visits:
+            count_visit(schedule.exploration, behavior, step.state)
+        if len(agent.successors):
+            states = len(behavior.choices)
+            observe(agent.successors[step.pair], step.reward, step.next_state, step.after, states)
+
+
+@inline
+def _round(agent: Agent, schedule: Schedule, now: Record, after: int) -> Round:
     begins = (now.episodes - 1) * agent.rounds < now.rounds * schedule.episodes + agent.rounds
     ends = now.episodes * agent.rounds >= (now.rounds + 1) * schedule.episodes
     now.rounds += ends
-    return Round(begins, ends)
+    return Round(now.rounds + 1 - ends, begins, ends, after in (CUT, DISCOUNTED_AWAY))
 
 
 @inline

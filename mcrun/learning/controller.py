@@ -23,7 +23,6 @@ class Averaging:
     recency: float
     step_size: float  # 0 for an average
     rounds: int  # 0 outside policy iteration
-    from_log: bool
 
 
 class Controller(Learner):
@@ -41,8 +40,7 @@ class Controller(Learner):
             averaging.step_size,
             averaging.rounds,
             averaging.every_visit,
-            averaging.recency > 0 and setup.behavior is None and not averaging.from_log,
-            not averaging.step_size and averaging.recency == setup.initial_value == 0,
+            self.successors,
         )
         self._steps = np.empty(0, STEP)
 
@@ -63,7 +61,9 @@ class Controller(Learner):
         self._replay(steps.copy())
 
     def _replay(self, steps: Records) -> None:
-        episode_driver(self.averaging.rule)(self.agent, self.schedule, self.counts, steps)
+        episode_driver(self.averaging.rule)(
+            self.agent, self.schedule, self.counts, self.behavior, steps
+        )
 
     def restrict(self, state: int, allowed: Bools) -> None:
         super().restrict(state, allowed)

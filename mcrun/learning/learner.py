@@ -16,6 +16,8 @@ from mcrun.episodes.rng import stream
 from mcrun.episodes.stepper import Stepper
 from mcrun.episodes.steps import Horizon
 from mcrun.jit import kernel
+from mcrun.learning.exploration import Exploration
+from mcrun.learning.idling import SUCCESSORS, without_idling
 from mcrun.learning.schedule import COUNTS, Schedule
 from mcrun.mdp.space import Space
 from mcrun.progress import Progress
@@ -33,7 +35,8 @@ class Setup:
     target: Floats  # in control, the policy to begin with
     behavior: Floats | None  # None where the target acts, with epsilon
     initial_value: float  # -inf keeps an untried action from being greedy
-    epsilon: tuple[float, float] = (0.0, 0.0)  # in the first episode and the last
+    exploration: Exploration
+    may_loop: bool  # false saves looking for loops, where there can be none
     off_policy: bool = False  # otherwise the values include the random actions
 
 
@@ -51,10 +54,9 @@ class Learner(ABC):
         self.target = self.behavior = actor_for(self.space, setup.target)
         if setup.behavior is not None:
             self.behavior = actor_for(self.space, setup.behavior)
-        first, last = setup.epsilon
         self.schedule = Schedule(
             setup.episodes,
-            (last / first) ** (1 / max(setup.episodes - 1, 1)) if first else 1.0,
+            setup.exploration,
             horizon.counted if horizon.counted < horizon.limit else setup.highest_limit,
             horizon.after,
             horizon.limit,
@@ -62,8 +64,9 @@ class Learner(ABC):
         )
         self.counts = np.zeros(1, COUNTS)
         self.now = self.counts[0]
-        self.now["epsilon"], self.now["limit"] = first, horizon.limit
+        self.now["epsilon"], self.now["limit"] = setup.exploration.start, horizon.limit
         self.now["counter"] = self.now["opening_counter"] = stream(seed)
+        self.successors = np.zeros((self.space.pairs + 1) * setup.may_loop, SUCCESSORS)
         self.late_cuts = 0  # since the checkpoint before the last
 
     @property
@@ -109,10 +112,14 @@ class Learner(ABC):
     def conclude(self) -> Conclusion:
         """The greedy policy, with its values."""
         setup, space = self.setup, self.space
-        epsilon = setup.epsilon[1] if self.episodes == setup.episodes else self.now["epsilon"]
+        final = self.episodes == setup.episodes or setup.exploration.visits
+        epsilon = setup.exploration.end if final else self.now["epsilon"]
         result = Conclusion(np.empty(space.pairs), np.empty(space.states), self.action_values())
         _conclude(self.target, 0.0 if setup.off_policy else float(epsilon), result)
-        return result
+        if not setup.may_loop:
+            return result
+        policy = without_idling(space, result.policy, result.action_values, self.successors[:-1])
+        return result._replace(policy=policy)
 
     def through(
         self, checkpoints: list[int], teach: Teach, progress: Progress

@@ -7,6 +7,7 @@ import numpy as np
 from mcrun.arrays import Record
 from mcrun.episodes.steps import CUT, DISCOUNTED_AWAY, ENDED, TRUNCATED
 from mcrun.jit import inline
+from mcrun.learning.exploration import Exploration, next_epsilon
 
 PATIENCE = 8  # an automatic limit is this many times the typical length of ended episodes
 STEPS_PER_CALL = 1 << 20  # Ctrl-C is noticed only between calls
@@ -22,18 +23,23 @@ COUNTS = np.dtype(
         ("unended_steps", np.int64),
         ("squared_lengths", np.int64),  # of the episodes that ended
         ("return_sum", np.float64),
+        ("latest_return", np.float64),
         ("epsilon", np.float64),  # for the next episode, as is the limit
         ("limit", np.int64),
         ("rounds", np.int64),
         ("counter", np.uint64),  # of the random numbers
         ("opening_counter", np.uint64),
+        ("pairs_seen", np.int64),  # these are for `soft_target`
+        ("scarcity", np.float64),
+        ("mean_length", np.float64),
+        ("unended_share", np.float64),
     ]
 )
 
 
 class Schedule(NamedTuple):
     episodes: int
-    epsilon_decay: float
+    exploration: Exploration
     counted: int
     after_limit: int
     lowest_limit: int  # an automatic limit moves between these two
@@ -41,10 +47,12 @@ class Schedule(NamedTuple):
 
 
 @inline
-def count_episode(schedule: Schedule, now: Record, decisions: int, after: int) -> None:
+def count_episode(schedule: Schedule, now: Record, decisions: int, after: int, G: float) -> None:
+    now.return_sum += G
+    now.latest_return = G
     now.episodes += 1
     now.steps += decisions
-    now.epsilon *= schedule.epsilon_decay
+    now.epsilon = next_epsilon(schedule.exploration, now)
     if after != ENDED:
         now.truncated += after == TRUNCATED
         now.discounted_away += after == DISCOUNTED_AWAY

@@ -50,8 +50,11 @@ class Averages(Protocol):
 
 
 class ActionValues(Averages, Protocol):
-    def forget(self) -> None:
-        """Each estimate stands until its next return, which replaces it."""
+    def add_ordinary(self, step: Visit, G: float, W: Weight) -> None:
+        """Average Q + W (G - Q), but never step past G. A W of 0 then changes nothing."""
+
+    def fade(self, factor: float) -> None:
+        """Multiply the weights of all earlier returns. With 0, the next return replaces them."""
 
 
 class Policy(Protocol):
@@ -69,5 +72,7 @@ class GreedyPolicy(Policy, Protocol):
 
 
 class Round(Protocol):
+    number: int  # from 1
     begins: bool  # with this episode
     ends: bool
+    stalled: bool  # this episode didn't end

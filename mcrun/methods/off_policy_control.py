@@ -1,52 +1,50 @@
-"""Section 5.7: off-policy control. An exploring behavior acts, and the greedy policy is learned.
+"""Section 5.7, mended so that it learns problems with long episodes too.
 
-W is the product of the ratios greedy / behavior over the steps after the one that is updated.
+The ratios are those of `target`: the greedy policy as it was when the episode began, with a little
+randomness. In the book, a lucky return makes an exploring action greedy at once, and so wins a
+large weight for all the steps before it. And a greedy policy that loops gets no weight at all.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from mcrun.learning.weights import ONE
-from mcrun.methods.arguments import Averages, Episode, GreedyPolicy
-from mcrun.methods.method import Method, Need
+from mcrun.methods import off_policy_control_book as book
+from mcrun.methods.arguments import ActionValues, Episode, GreedyPolicy, Policy
+from mcrun.methods.method import Method
 
 
-def weighted(episode: Episode, Q: Averages, policy: GreedyPolicy, gamma: float) -> int:
-    G, W, left = 0.0, ONE, len(episode)
-    for step in episode[::-1]:
-        G, left = gamma * G + step.reward, left - 1
-        if step.counted:
-            Q.add_weighted(step, G, W)
-            policy.improve(step)
-        if policy.chance(step) == 0:
-            break
-        W = W * (policy.chance(step) / step.probability)
-    return left
-
-
-def ordinary(episode: Episode, Q: Averages, policy: GreedyPolicy, gamma: float) -> None:
+def weighted(
+    episode: Episode, Q: ActionValues, policy: GreedyPolicy, target: Policy, gamma: float
+) -> None:
     G, W = 0.0, ONE
     for step in episode[::-1]:
         G = gamma * G + step.reward
         if step.counted:
-            Q.add(step, W.times(G))
+            Q.add_weighted(step, G, W)
             policy.improve(step)
-        W = W * (policy.chance(step) / step.probability)
+        W = W * (target.chance(step) / step.probability)
 
 
-WEIGHTED = Method(
-    "offpolicy-weighted",
-    "weighted importance sampling",
-    weighted,
-    {"behavior": None, "epsilon": 0.3, "visit": "every", "recency": 3.0}
-    | {"step_size": None, "initial_value": None},
-    needs=(Need.PROBABILITIES, Need.ENDINGS),
-    average="weighted",
-    off_policy=True,
-)
-ORDINARY = replace(
-    WEIGHTED,
-    name="offpolicy-ordinary",
-    summary="ordinary importance sampling",
-    rule=ordinary,
-    average="ordinary",
-)
+def ordinary(
+    episode: Episode, Q: ActionValues, policy: GreedyPolicy, target: Policy, gamma: float
+) -> None:
+    G, W = 0.0, ONE
+    for step in episode[::-1]:
+        G = gamma * G + step.reward
+        if step.counted:
+            Q.add_ordinary(step, G, W)
+            policy.improve(step)
+        W = W * (target.chance(step) / step.probability)
+
+
+def _mended(original: Method, rule: Any) -> Method:
+    def variant(keys: Mapping[str, Any]) -> Method | None:
+        return original if keys.get("recency", 0 if "log" in keys else None) == 0 else None
+
+    parameters = {**original.parameters, "epsilon": "auto", "recency": 3.0}
+    return replace(original, rule=rule, parameters=parameters, variant=variant)
+
+
+WEIGHTED, ORDINARY = _mended(book.WEIGHTED, weighted), _mended(book.ORDINARY, ordinary)

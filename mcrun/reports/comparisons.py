@@ -1,6 +1,7 @@
 """Figures that compare: a sweep's combinations, and the candidates of `evaluate`."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -8,7 +9,7 @@ from matplotlib import colormaps
 
 from mcrun.arrays import Floats
 from mcrun.reports import facts
-from mcrun.reports.curves import by_seed, log_scale
+from mcrun.reports.curves import by_seed, log_scale, lowest_of
 from mcrun.reports.style import (
     BLUE,
     GREY,
@@ -29,6 +30,7 @@ CURVES = {
     "bias": "bias of the start value",
     "rmse": "mean rmse of the state values",
     "regret": "mean regret",
+    "mean_return": "mean return while learning",
 }
 
 
@@ -51,8 +53,8 @@ def sweep_curves(result: Result) -> list[Picture]:
     keys, runs, members = result.summary["keys"], result.summary["runs"], combinations(result)
     named, pictures = len(members) <= MOST_NAMED_CURVES, []
     control = result.summary["swept_command"] == "control"
-    for name in ("regret", "rmse") if control else ("mse", "bias", "rmse"):
-        if not result["curves"][name].count():
+    for name in ("regret", "rmse", "mean_return") if control else ("mse", "bias", "rmse"):
+        if name not in result["curves"] or not result["curves"][name].count():
             continue
         legend = room_for(title for title, _ in members) if named and keys else 0
         figure, [[axes]] = canvas(1, 1, 6.4 + legend, 4.2)
@@ -62,11 +64,13 @@ def sweep_curves(result: Result) -> list[Picture]:
             )
             label = f" {literal(title)}"  # a leading _ would hide it
             episodes, figures = _figures_by_seed(member, name)
-            line_with_band(axes, episodes, figures, named, label=label, **style)
+            line_with_band(axes, episodes, figures, named, lowest_of(name), label=label, **style)
         axes.set(xscale="log", xlabel="episodes", ylabel=CURVES[name])
         axes.grid(alpha=0.3)
         if name == "bias":
             axes.axhline(0, color="black", linewidth=1)
+        elif name == "mean_return":
+            zoom_past_start(axes, result["curves"][name].to_numpy())
         else:
             log_scale(axes, result["curves"][name].to_numpy())
         if legend:
@@ -76,12 +80,19 @@ def sweep_curves(result: Result) -> list[Picture]:
             caption += " Colours run from dark to light in the order of the table."
         elif runs > 1:
             caption += " The bands are 95% intervals."
-        pictures.append(Picture(name, caption, figure))
+        pictures.append(Picture(name.replace("_", "-"), caption, figure))
     return pictures
 
 
+def zoom_past_start(axes: Any, returns: Floats) -> None:
+    """The first episodes may be worse by far, and would flatten all the rest."""
+    middle, best = np.nanmedian(returns), np.nanmax(returns)
+    if best > middle and np.nanmin(returns) < (floor := best - 6 * (best - middle)):
+        axes.set_ylim(floor, best + (best - floor) / 20)
+
+
 def _figures_by_seed(member: Result, name: str) -> tuple[Floats, Floats]:
-    if name in ("regret", "rmse"):
+    if name in ("regret", "rmse", "mean_return"):
         return by_seed(member["curve"], name)
     episodes, estimates = by_seed(member["curve"], "start_value")
     errors = np.nan_to_num(estimates) - np.array(member.summary["start_value"]["exact"], float)
@@ -97,9 +108,7 @@ def sweep_ranking(result: Result) -> Picture:
     names = titles(table, keys)
     figure, [[left, right]] = canvas(1, 2, 4.2 + room_for(names) / 2, 1.2 + 0.26 * table.height)
     interval_rows(left, names, table, "mean", "ci_low", "ci_high")
-    left.set(
-        xlabel="regret" if measure == "regret" else "start value", ylabel=literal(", ".join(keys))
-    )
+    left.set(xlabel=facts.mean_of(measure), ylabel=literal(", ".join(keys)))
     interval_rows(
         right, table["verdict"].to_list(), table, "difference", "difference_low", "difference_high"
     )

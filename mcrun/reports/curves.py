@@ -27,7 +27,7 @@ def learning_curves(result: Result) -> list[Picture]:
         figure, [[axes]] = canvas(1, 1, 6.4, 3.8)
         episodes, runs = by_seed(curve, name)
         band = name != "start_value" or result.summary["start_value"]["ci_low"] is not None
-        how = _draw_runs(axes, episodes, runs, band)
+        how = _draw_runs(axes, episodes, runs, band, lowest_of(name))
         axes.set(xscale="log", xlabel="episodes", ylabel=title)
         if name in ("rmse", "regret"):
             log_scale(axes, runs)
@@ -42,6 +42,10 @@ def learning_curves(result: Result) -> list[Picture]:
     return pictures
 
 
+def lowest_of(name: str) -> float:
+    return 0 if name in ("rmse", "regret", "mse") else -np.inf
+
+
 def by_seed(curve: pl.DataFrame, name: str) -> tuple[Floats, Floats]:
     """The checkpoints, and a row of figures for each seed. A stopped seed's row ends in NaN."""
     episodes, column = np.unique(curve["episode"].to_numpy(), return_inverse=True)
@@ -51,7 +55,7 @@ def by_seed(curve: pl.DataFrame, name: str) -> tuple[Floats, Floats]:
     return episodes, runs
 
 
-def _draw_runs(axes: Any, episodes: Floats, runs: Floats, band: bool) -> str:
+def _draw_runs(axes: Any, episodes: Floats, runs: Floats, band: bool, lowest: float) -> str:
     """Returns what was drawn, for the caption."""
     few = len(runs) <= MOST_LINES
     for index, run in enumerate(runs if few else ()):
@@ -60,7 +64,9 @@ def _draw_runs(axes: Any, episodes: Floats, runs: Floats, band: bool) -> str:
         axes.plot(episodes[known], run[known], "-", color=PALETTE[index % len(PALETTE)], **style)
     if len(runs) == 1:
         return "one run"
-    line_with_band(axes, episodes, runs, band, color="black" if few else BLUE, linestyle="-")
+    line_with_band(
+        axes, episodes, runs, band, lowest, color="black" if few else BLUE, linestyle="-"
+    )
     drawn = (
         f"each of {len(runs)} runs, and their mean" if few else f"the mean of {len(runs):,} runs"
     )

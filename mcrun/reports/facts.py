@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import polars as pl
 
@@ -15,6 +15,8 @@ MEASURES = {
     "squared_error": "the lowest squared error of the start value",
     "regret": "the lowest regret",
     "start_value": "the highest start value",
+    "policy_value": "the policy that is worth most",
+    "rmse": "the lowest rmse",
 }
 
 
@@ -74,22 +76,48 @@ def key_figures(summary: Summary) -> list[tuple[str, str]]:
             )
         ]
 
-    def with_interval(figure: Mapping[str, Any]) -> str:
-        span = interval(figure.get("ci_low"), figure.get("ci_high"))
-        across = " over seeds" if summary["runs"] > 1 else ""
-        return short(figure["estimate"], UNKNOWN) + (f"  (95%{across}: {span})" if span else "")
-
-    figures = [("start value", with_interval(start))]
+    facts = [("start value", _with_interval(summary, start))]
+    if start["exact"] is not None:
+        error = (
+            ""
+            if start["estimate"] is None
+            else f"  (error {start['estimate'] - start['exact']:+.2g})"
+        )
+        facts += [("exact", short(start["exact"]) + error), ("rmse", _over_seeds(summary, "rmse"))]
+    if summary["command"] != "control":
+        return facts if len(facts) > 1 else [*facts, ("exact", "none to compare with")]
+    own = f"{short(start['estimate'], UNKNOWN)} by the learner's own estimate"
     if start["exact"] is None:
-        return [*figures, ("exact", "none to compare with")]
-    error = (
-        "" if start["estimate"] is None else f"  (error {start['estimate'] - start['exact']:+.2g})"
+        return [*_policy_value(summary), ("start value", own)]
+    return [
+        *_policy_value(summary),
+        ("regret", _over_seeds(summary, "regret")),
+        ("start value", f"{own}, which should near {short(start['exact'])}"),
+        facts[-1],
+    ]
+
+
+def _policy_value(summary: Summary) -> list[tuple[str, str]]:
+    if not (value := summary.get("policy_value")):  # an earlier release wrote the folder
+        return []
+    text, tests = _with_interval(summary, value), summary["test_episodes"]
+    if value["exact"] is not None:
+        text += "  exact for each seed" if summary["runs"] > 1 else " (exact)"
+    elif value["estimate"] is not None:
+        text += f"  from {counted(tests, 'test episode')}{' a seed' * (summary['runs'] > 1)}"
+    return [("policy value", text)]
+
+
+def _over_seeds(summary: Summary, name: Literal["rmse", "regret"]) -> str:
+    return _with_interval(
+        summary, (summary["over_seeds"] or {}).get(name, {"estimate": summary[name]})
     )
-    figures.append(("exact", short(start["exact"]) + error))
-    for name in ("rmse", "regret") if summary["command"] == "control" else ("rmse",):
-        spread = (summary["over_seeds"] or {}).get(name, {"estimate": summary[name]})
-        figures.append((name, with_interval(spread)))
-    return figures
+
+
+def _with_interval(summary: Summary, number: Mapping[str, Any]) -> str:
+    span = interval(number.get("ci_low"), number.get("ci_high"))
+    across = " over seeds" if summary["runs"] > 1 else ""
+    return short(number["estimate"], UNKNOWN) + (f"  (95%{across}: {span})" if span else "")
 
 
 def verdicts(result: Result) -> list[str]:
@@ -130,10 +158,15 @@ def readable(table: pl.DataFrame) -> tuple[list[str], list[list[str]]]:
     return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
 
 
+def mean_of(measure: str) -> str:
+    """What a ranking's column `mean` is the mean of."""
+    return "start value" if measure == "squared_error" else measure.replace("_", " ")
+
+
 def ranking(result: Result) -> tuple[pl.DataFrame, str]:
     """A sweep's closing table, and how to read it."""
     measure = result.summary["measure"]
-    mean = "regret" if measure == "regret" else "start value"
+    mean = mean_of(measure)
     note = f"The best has {MEASURES[measure]}."
     if result.summary["runs"] > 1:
         note += " Differences from it are paired by seed; `unclear` may be only noise."

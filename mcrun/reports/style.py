@@ -62,7 +62,12 @@ def room_for(labels: Iterable[object]) -> float:
 
 
 def line_with_band(
-    axes: Any, episodes: Floats, runs: Floats, band: bool = True, **style: Any
+    axes: Any,
+    episodes: Floats,
+    runs: Floats,
+    band: bool = True,
+    lowest: float = -np.inf,
+    **style: Any,
 ) -> None:
     """The mean of `runs` wherever all of them have a figure, with its 95% interval."""
     known = np.isfinite(runs).all(axis=0)
@@ -72,7 +77,12 @@ def line_with_band(
     if band and len(runs) > 1:
         margin = margin_of(runs.std(axis=0, ddof=1) / np.sqrt(len(runs)), len(runs))
         axes.fill_between(
-            episodes, mean - margin, mean + margin, color=line.get_color(), alpha=0.15, lw=0
+            episodes,
+            np.maximum(mean - margin, lowest),
+            mean + margin,
+            color=line.get_color(),
+            alpha=0.15,
+            lw=0,
         )
 
 

@@ -42,6 +42,8 @@ class Summary(TypedDict, total=False):
     rmse: float | None
     regret: float | None
     start_value: Graded
+    policy_value: Graded
+    test_episodes: int
     over_seeds: dict[str, Interval] | None
     worst: Worst
 

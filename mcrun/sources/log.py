@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mcrun.arrays import Bools, Floats
+from mcrun.assessment.policy_value import PolicyValue
 from mcrun.caveats import Caveat
 from mcrun.config.settings import Config
 from mcrun.envs.problem import Problem
@@ -217,7 +218,7 @@ class LogSource(Source):
                 self.log.episodes.part(first, min(until, first + EPISODES_PER_CALL)).steps
             )
 
-        yield Teacher(teach, lambda: self.log.start)
+        yield Teacher(teach, lambda: self.log.start, lambda policy: PolicyValue())
 
     def inspect(self, episodes: Episodes) -> None:
         """The whole log was checked beforehand."""

@@ -1,13 +1,15 @@
 """A model: kernels draw its episodes, and its graph shows beforehand what can go wrong."""
 
+import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
 
 import numpy as np
 
-from mcrun.arrays import Bools
+from mcrun.arrays import Bools, Floats
 from mcrun.assessment.moments import Transitions
+from mcrun.assessment.policy_value import PolicyValue, measure
 from mcrun.config.settings import Config
 from mcrun.envs.problem import Problem
 from mcrun.episodes.block_sampler import BlockSampler
@@ -25,6 +27,8 @@ from mcrun.sources.played import LONGEST_COUNTED, PlayedSource
 from mcrun.sources.policies import policy_file
 from mcrun.sources.source import Blocks, Teacher
 
+FIRST_TEST_BLOCK = 2**31  # far along the seed's stream, where learning never comes
+
 
 class ModelSource(PlayedSource):
     any_order = True
@@ -37,6 +41,7 @@ class ModelSource(PlayedSource):
         model, space, taken = problem.model, problem.space, self.needed > 0
         # A loop that can't pay is played as an ending.
         graph, self.simulated_model = Graph(model, taken), model
+        self.may_loop = not graph.acyclic
         if graph.idle.any():
             self.simulated_model = model.ending_after(graph.idle[space.pair_state] & taken)
             graph = Graph(self.simulated_model, taken)
@@ -113,7 +118,18 @@ class ModelSource(PlayedSource):
 
     @contextmanager
     def teacher(self, learner: Learner, seed: int, progress: Progress) -> Iterator[Teacher]:
-        yield Teacher(partial(learner.play, self._sampler), lambda: self.simulated_model.start)
+        def test(policy: Floats) -> PolicyValue:
+            sampler = BlockSampler(self.simulated_model, policy, self.test_horizon(learner), False)
+            numbers = itertools.count(FIRST_TEST_BLOCK)
+            return measure(
+                lambda most: sampler.play(stream(seed), next(numbers)).part(0, most),
+                self.test_episodes,
+                self.config.gamma,
+            )
+
+        yield Teacher(
+            partial(learner.play, self._sampler), lambda: self.simulated_model.start, test
+        )
 
     def transitions(self) -> Transitions:
         return Transitions.of_model(self.simulated_model, self.acting)

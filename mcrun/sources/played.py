@@ -8,9 +8,10 @@ from mcrun.arrays import Bools, Floats
 from mcrun.config.settings import Config
 from mcrun.envs.problem import Problem
 from mcrun.episodes.horizon import LONGEST, fades, horizon_for, tail
-from mcrun.episodes.steps import CUT, Episodes
+from mcrun.episodes.steps import CUT, Episodes, Horizon
 from mcrun.errors import InputError
 from mcrun.files.inputs import Inputs
+from mcrun.learning.learner import Learner
 from mcrun.methods.method import Method, Need
 from mcrun.sources.source import Source, ask_for_cut
 
@@ -19,6 +20,8 @@ LONGEST_IN_CONTROL = 1_000_000
 FIRST_CONTROL_LIMIT = 1000
 FEWEST_COUNTED = 100
 COUNTED_IF_ENDING = 10_000
+FEWEST_TESTS = 100
+TEST_PATIENCE = 10
 
 
 class PlayedSource(Source, ABC):
@@ -82,10 +85,25 @@ class PlayedSource(Source, ABC):
         if fades(gamma):
             self.config = self.config.having(max_steps=self.horizon.counted)
 
+    @property
+    def test_episodes(self) -> int:
+        wanted = self.config.test_episodes
+        return max(self.config.episodes // 10, FEWEST_TESTS) if wanted is None else wanted
+
+    def test_horizon(self, learner: Learner) -> Horizon:
+        """Only the first return matters. A policy may take longer than the one that explored."""
+        if fades(self.config.gamma):
+            return horizon_for(self.config.gamma, 1)
+        limit = min(TEST_PATIENCE * int(learner.now["limit"]), self.highest_limit)
+        return Horizon(limit, limit, CUT)
+
     def inspect(self, episodes: Episodes) -> None:
-        if episodes.cut and self.minds_cuts:
-            what, limit = "the simulator truncated an episode", self.horizon.limit
-            if np.diff(episodes.offsets).max() == limit:
-                what = f"an episode was still going after {limit:,} steps (`max_steps`)"
-            hint = " If it may never end, set `gamma` below 1." if self.horizon.after == CUT else ""
-            raise InputError(ask_for_cut(what) + hint)
+        if not (episodes.cut and self.minds_cuts):
+            return
+        if (
+            np.diff(episodes.offsets).max() < (limit := self.horizon.limit)
+            or self.horizon.after != CUT
+        ):
+            raise InputError(ask_for_cut("the simulator truncated an episode"))
+        what = f"an episode was still going after {limit:,} steps (`max_steps`)"
+        raise InputError(f"{ask_for_cut(what)} If it may never end, set `gamma` below 1.")

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 
+from mcrun.arrays import Floats
+from mcrun.assessment.policy_value import PolicyValue, measure
 from mcrun.config.settings import Config
 from mcrun.envs.problem import Problem
 from mcrun.episodes.acting import Actor, actor_for
 from mcrun.episodes.masks import OnMask
 from mcrun.episodes.stepper import Stepper
-from mcrun.episodes.steps import Episodes
+from mcrun.episodes.steps import CUT, TRUNCATED, Episodes, Horizon
 from mcrun.files.inputs import Inputs
 from mcrun.learning.learner import Learner
 from mcrun.methods.method import Method, Need
@@ -19,6 +22,7 @@ from mcrun.sources.source import Blocks, Teacher
 LONGEST_STEPPED = 1_000_000
 BLOCK_STEPS = 2048
 EPISODES_PER_CALL = 10
+LATE = 0.1  # the share of a run whose returns show what its policy may meet
 UNENDED_EPISODES = 200  # a simulator that ends none of so many is taken never to end
 
 
@@ -39,6 +43,7 @@ class SimulatorSource(PlayedSource):
             )
         super().__init__(config, method, inputs, problem)
         self.check_coverage(problem.space.per_state(self.acting) > 0)
+        self._block_steps = max(BLOCK_STEPS, problem.space.pairs // 50)
         self.set_horizon(0, False, LONGEST_STEPPED, simulator.time_limit or 0)
 
     @classmethod
@@ -50,32 +55,47 @@ class SimulatorSource(PlayedSource):
 
     @contextmanager
     def _stepper(
-        self, seed: int, actor: Actor, progress: Progress, on_mask: OnMask, room: int = 0
+        self, seed: int, actor: Actor, progress: Progress, on_mask: OnMask
     ) -> Iterator[Stepper]:
         with self.simulator.opened(seed) as env:
-            room += self.highest_limit
+            room = self._block_steps + self.highest_limit
             yield Stepper(self.simulator, env, seed, actor, progress.stop, room, on_mask)
 
     @contextmanager
     def blocks(
         self, seed: int, progress: Progress, on_mask: OnMask = lambda *_: None
     ) -> Iterator[Blocks]:
-        space = self.problem.space
-        size = max(BLOCK_STEPS, space.pairs // 50)
+        actor = actor_for(self.problem.space, self.acting)
+        with self._stepper(seed, actor, progress, on_mask) as stepper:
+            play = partial(self._block, stepper, progress, self.horizon, self.exploring, CUT)
+            yield Blocks(lambda number, most: play(most), stepper.start)
 
-        def play(number: int, most: int) -> Episodes:
-            while most and stepper.size < size and not progress.stop.requested:
-                stepper.play(self.horizon, 0.0, self.exploring)
-                most -= 1
-                progress.has_results |= stepper.size > 0
-            return Episodes.of(stepper.take())
-
-        with self._stepper(seed, actor_for(space, self.acting), progress, on_mask, size) as stepper:
-            yield Blocks(play, stepper.start)
+    def _block(
+        self,
+        stepper: Stepper,
+        progress: Progress,
+        horizon: Horizon,
+        exploring: bool,
+        truncation: int,
+        most: int,
+    ) -> Episodes:
+        while most and stepper.size < self._block_steps and not progress.stop.requested:
+            stepper.play(horizon, 0.0, exploring, truncation)
+            most -= 1
+            progress.has_results |= stepper.size > 0
+        return Episodes.of(stepper.take())
 
     @contextmanager
     def teacher(self, learner: Learner, seed: int, progress: Progress) -> Iterator[Teacher]:
         patience = min(UNENDED_EPISODES, self.config.episodes) if self.multiplies_ratios else 0
+        extremes: list[float] = []  # of the late returns
+
+        def test(policy: Floats) -> PolicyValue:
+            stepper.follow(policy)
+            play = partial(
+                self._block, stepper, progress, self.test_horizon(learner), False, TRUNCATED
+            )
+            return measure(play, self.test_episodes, self.config.gamma, extremes)
 
         def teach(until: int) -> None:
             for episode in range(
@@ -85,11 +105,14 @@ class SimulatorSource(PlayedSource):
                 if progress.stop.requested:
                     return
                 progress.has_results = True
+                if episode >= (1 - LATE) * self.config.episodes:
+                    late = [*extremes, float(learner.now["latest_return"])]
+                    extremes[:] = min(late), max(late)
                 if episode + 1 == patience and learner.now["discounted_away"] == patience:
                     raise self.never_ends("the simulator's episodes")
 
         with self._stepper(seed, learner.behavior, progress, learner.restrict) as stepper:
-            yield Teacher(teach, stepper.start)
+            yield Teacher(teach, stepper.start, test)
 
     def inspect(self, episodes: Episodes) -> None:
         super().inspect(episodes)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from mcrun.arrays import Bools, Floats
 from mcrun.assessment.moments import Transitions
+from mcrun.assessment.policy_value import PolicyValue
 from mcrun.caveats import Caveat
 from mcrun.config.settings import Config
 from mcrun.envs.problem import Problem
@@ -30,6 +31,7 @@ class Blocks(NamedTuple):
 class Teacher(NamedTuple):
     teach: Teach
     start: Callable[[], Start]
+    test: Callable[[Floats], PolicyValue]  # of the learned policy, once learning is over
 
 
 class Source(ABC):
@@ -37,6 +39,7 @@ class Source(ABC):
 
     any_order = False  # whether blocks can be played in any order, and again
     runs_python = False  # the user's: it is slow, needs the process to itself, and may change
+    may_loop = True  # whether an episode may come to a state twice
     problem: Problem
 
     def __init__(self, config: Config, method: Method | None, inputs: Inputs) -> None:

@@ -14,7 +14,8 @@ from mcrun.results.tables import Tables
 
 ROUNDING = 1e-11
 SEEDS_THAT_AGREE = 6  # so many equal gaps are no accident, although they give no interval
-FIGURES = ("start_value", "rmse", "regret")
+FIGURES = ("start_value", "rmse", "regret", "policy_value")
+HIGHER_IS_BETTER = ("start_value", "policy_value")
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Outcome:
     runs: pl.DataFrame  # seed and FIGURES
     curve: pl.DataFrame | None
     changed_states: int | None
+    digest: int  # equal for combinations that come to the very same
 
     def score(self, measure: str) -> Floats:
         """For each seed."""
@@ -49,9 +51,9 @@ def read_outcome(values: dict[str, Any], result: Result, first: Result) -> Outco
         curve, changed = None, _changed_states(result, first)
     unknown = pl.lit(None, pl.Float64)
     runs = runs.select("seed", *(pl.col(n) if n in runs else unknown.alias(n) for n in FIGURES))
-    return Outcome(
-        values, result.folder.name, exact, result.summary["start_value"], runs, curve, changed
-    )
+    digest = hash((runs.hash_rows().sum(), result["action_values"].hash_rows().sum()))
+    start = result.summary["start_value"]
+    return Outcome(values, result.folder.name, exact, start, runs, curve, changed, digest)
 
 
 def _over_seeds(curve: pl.DataFrame, exact: float) -> pl.DataFrame:
@@ -73,6 +75,7 @@ def _over_seeds(curve: pl.DataFrame, exact: float) -> pl.DataFrame:
                 "n_estimated": np.isfinite(by_seed("start_value")).sum(axis=0),
                 "rmse": by_seed("rmse").mean(axis=0),
                 "regret": by_seed("regret").mean(axis=0),
+                "mean_return": by_seed("mean_return").mean(axis=0),
             }
         )
 
@@ -86,16 +89,18 @@ def _changed_states(result: Result, first: Result) -> int | None:
     return shared.join(theirs, ours.columns, "anti").select(states).n_unique()
 
 
-def ranking_measure(command: str, outcomes: list[Outcome]) -> str:
+def ranking_measure(command: str, outcomes: list[Outcome], rank_by: str | None) -> str:
     """Estimators are judged by their error and learners by their regret, but policies by value."""
+    if rank_by:
+        return "squared_error" if rank_by == "mse" else rank_by
     graded = all(math.isfinite(outcome.exact) for outcome in outcomes)
+    if command == "control":
+        return "regret" if graded else "policy_value"
     policies = any(key.partition(".")[0] == "policy" for key in outcomes[0].values)
-    if not graded or command == "solve" or (command == "predict" and policies):
-        return "start_value"
-    return "squared_error" if command == "predict" else "regret"
+    return "squared_error" if graded and command == "predict" and not policies else "start_value"
 
 
-def sweep_tables(command: str, outcomes: list[Outcome]) -> Tables:
+def sweep_tables(command: str, measure: str, outcomes: list[Outcome]) -> Tables:
     def labelled(outcome: Outcome, table: pl.DataFrame) -> pl.DataFrame:
         if not outcome.values:
             return table
@@ -105,7 +110,7 @@ def sweep_tables(command: str, outcomes: list[Outcome]) -> Tables:
         "sweep": pl.concat(
             labelled(o, o.runs.with_columns(folder=pl.lit(o.folder))) for o in outcomes
         ),
-        "ranking": _ranking(command, outcomes),
+        "ranking": _ranking(command, measure, outcomes),
     }
     if curves := [labelled(o, o.curve) for o in outcomes if o.curve is not None]:
         tables["curves"] = pl.concat(curves)
@@ -113,31 +118,37 @@ def sweep_tables(command: str, outcomes: list[Outcome]) -> Tables:
 
 
 @np.errstate(all="ignore")
-def _ranking(command: str, outcomes: list[Outcome]) -> pl.DataFrame:
+def _ranking(command: str, measure: str, outcomes: list[Outcome]) -> pl.DataFrame:
     """Each combination against the best, seed by seed: they share seeds, and so some noise.
 
     One with an unknown figure in any seed has no mean, and so is neither best nor worse.
     """
-    measure = ranking_measure(command, outcomes)
     scores = [outcome.score(measure) for outcome in outcomes]
-    losses = np.array([score.mean() for score in scores]) * (-1 if measure == "start_value" else 1)
+    losses = np.array([score.mean() for score in scores]) * (
+        -1 if measure in HIGHER_IS_BETTER else 1
+    )
     best = int(np.nanargmin(losses)) if np.isfinite(losses).any() else None
     lead = np.array([np.nan]) if best is None else scores[best]
 
     rows = []
     for index, (outcome, score) in enumerate(zip(outcomes, scores, strict=True)):
         # A summary knows when its start value's interval can't be trusted.
-        mean = over_seeds(score) if measure == "regret" or command == "solve" else outcome.start
+        mean = over_seeds(score, -np.inf if measure in HIGHER_IS_BETTER else 0)
+        if measure in ("start_value", "squared_error") and command != "solve":
+            mean = outcome.start
         row = outcome.values | _interval(mean, "mean", "ci_low", "ci_high")
         if command == "predict" and outcome.curve is not None:
             errors = outcome.curve.select("bias", "variance", "mse").row(-1, named=True)
-            row |= errors if math.isfinite(row["mean"]) else dict.fromkeys(errors, math.nan)
+            row |= (
+                errors if outcome.start["estimate"] is not None else dict.fromkeys(errors, math.nan)
+            )
         if command == "solve":
             row["changed_states"] = outcome.changed_states
         gaps = score - lead if len(score) == len(lead) else np.array([np.nan])
         gaps[np.abs(gaps) <= ROUNDING * np.abs(lead).max()] = 0
         row |= _interval(over_seeds(gaps), "difference", "difference_low", "difference_high")
-        row["verdict"] = "best" if index == best else _verdict(gaps, exact=command == "solve")
+        same = best is not None and outcome.digest == outcomes[best].digest
+        row["verdict"] = "best" if index == best else _verdict(gaps, command == "solve" or same)
         rows.append(row)
     return pl.DataFrame(rows, infer_schema_length=None)
 

@@ -10,16 +10,23 @@ from typing import Any
 
 from mcrun import parsers
 from mcrun.config.identity import fingerprint, with_paths
+from mcrun.config.keys import MEASURES
 from mcrun.config.request import Request
 from mcrun.config.settings import DEFAULTS, Config, configure
 from mcrun.errors import InputError
 from mcrun.files.inputs import Inputs
 
 MAX_COMBINATIONS = 10_000
+RANKED_BY = {
+    "predict": ("mse", "rmse", "start_value"),
+    "control": MEASURES,
+    "solve": ("start_value",),
+}
 NOT_SWEPT = {
     "seed": "Use `runs` for several seeds.",
     "runs": "Give it once; all combinations share their seeds.",
     "command": "Write a sweep for each command.",
+    "rank_by": "Give it once.",
     "sweep": "List all keys in the one sweep.",
 }
 
@@ -52,7 +59,9 @@ class Grid:
         for key, value in self._unswept().items():
             if any(dotted.startswith(f"{key}.") for dotted in self.lists):
                 fixed[key] = parsers.typed(_anchored(value, inputs))  # it may be incomplete alone
-            elif key != "runs" and (parsed := self.request.parsed(key)) != DEFAULTS.get(key):
+            elif key not in ("runs", "rank_by") and (
+                parsed := self.request.parsed(key)
+            ) != DEFAULTS.get(key):
                 fixed[key] = parsed
         return fingerprint(["sweep", self.command, fixed, sorted(self.lists)], inputs)
 
@@ -64,6 +73,9 @@ class Grid:
 
 def expand(request: Request) -> Grid:
     command, lists = request.parsed("command") or "predict", request.parsed("sweep") or {}
+    if (rank_by := request.parsed("rank_by")) and rank_by not in RANKED_BY[command]:
+        with request.about("rank_by"):
+            raise InputError(f"{command} has no {rank_by}. Use {' or '.join(RANKED_BY[command])}.")
     with request.about("sweep"):
         for key in lists.keys() & NOT_SWEPT:
             raise InputError(f"`{key}` can't be swept. {NOT_SWEPT[key]}")
@@ -78,7 +90,7 @@ def expand(request: Request) -> Grid:
     combinations = []
     for picks in itertools.product(*(range(len(options)) for options in lists.values())):
         chosen = dict(zip(lists, picks, strict=True))
-        one = request.set("sweep", None, "")
+        one = request.set("sweep", None, "").set("rank_by", None, "")
         for dotted in sorted(chosen, key=lambda key: key.count(".")):  # `env` before `env.slip`
             one = one.set(dotted, lists[dotted][chosen[dotted]], origin)
         shown = {dotted: labels[dotted][pick] for dotted, pick in chosen.items()}

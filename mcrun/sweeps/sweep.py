@@ -83,10 +83,13 @@ class Sweep:
         """Combinations that differ only in a key that they don't use are one experiment."""
         by_experiment: dict[str, SweepEntry] = {}
         found, rows, combinations, methods = [], 0, self.grid.combinations, {}
+        rank_by = self.grid.request.parsed("rank_by")
         for index, combination in enumerate(combinations):
             self.progress.begin("Checking", len(combinations), "combinations", index)
             with parsers.about(f"with {combination.title}"):
                 plan = make_plan(combination.config, self.inputs, Progress())
+                if rank_by in ("regret", "rmse", "mse") and not plan.problem.model:
+                    raise InputError(f"rank_by: {rank_by} needs a model to be graded against.")
             entry = SweepEntry(plan, combination.title)
             methods[str(plan.config.algo), plan.config.unused] = plan.config, plan.method
             found.append(by_experiment.setdefault(entry.experiment, entry))
@@ -198,8 +201,9 @@ class Sweep:
         summary |= {"runs_computed": computed, "runs_reused": reused}
         tables = {}
         if outcomes:
-            summary["measure"] = compare.ranking_measure(self.grid.command, outcomes)
-            tables = compare.sweep_tables(self.grid.command, outcomes)
+            command, rank_by = self.grid.command, self.grid.request.parsed("rank_by")
+            measure = summary["measure"] = compare.ranking_measure(command, outcomes, rank_by)
+            tables = compare.sweep_tables(command, measure, outcomes)
             tables = {name: without_nan(table) for name, table in tables.items()}
             summary["ranking"] = tables["ranking"].to_dicts()
         # New tables may lack a combination that failed, unless the old ones had it.
