@@ -1,4 +1,4 @@
-"""The benchmarks: python benchmarks/run.py [speed] [start-up] [scale] [control]
+"""The benchmarks: python benchmarks/run.py [speed] [start-up] [scale] [control] [logs]
 
 They need a C compiler and an idle machine, and print Markdown tables.
 """
@@ -7,7 +7,7 @@ import argparse
 import contextlib
 import tempfile
 
-PARTS = ("scale", "speed", "start-up", "control")
+PARTS = ("scale", "speed", "start-up", "control", "logs")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -36,3 +36,7 @@ if __name__ == "__main__":
             import control
 
             control.main(arguments.size)
+        if "logs" in parts:
+            import logs
+
+            logs.main(arguments.size)

@@ -7,7 +7,18 @@ from helpers import ROOT
 from mcrun.compiling.cache import KERNEL_PACKAGES
 from mcrun.methods import METHODS
 
-LAYERS = ["cli", "api", "reports", "sweeps", "commands", "sources", "config", "results", "envs"]
+LAYERS = [
+    "cli",
+    "api",
+    "reports",
+    "sweeps",
+    "commands",
+    "sources",
+    "config",
+    "results",
+    "envs",
+    "estimators",
+]
 LAYERS += [
     "assessment",
     "methods",

@@ -2,6 +2,8 @@
 
 import re
 import shutil
+from itertools import pairwise
+from random import Random
 
 import polars as pl
 import pytest
@@ -26,7 +28,7 @@ def run(name, *figures):
 
 def test_the_page_has_every_config_and_its_images():
     assert set(COMMANDS) == {path.stem for path in (CONFIGS / "book").glob("*.yaml")}
-    assert len(COMMANDS) == PAGE.count("```sh") == 6
+    assert len(COMMANDS) == PAGE.count("```sh") == 8
     for image in re.findall(r"\((images/.*)\)", PAGE):
         assert (ROOT / "docs" / image).exists()
 
@@ -79,3 +81,40 @@ def test_first_against_every_visit():
             stated = result.curves.filter(pl.col("algo") == algo, episode=episode)["mse"].item()
             assert abs(stated - mse) < 4 * errors.std() / len(errors) ** 0.5
     assert result.ranking["verdict"].to_list() == ["best", "worse"]
+
+
+def test_example_6_2():
+    """Against the same walk in plain Python. The book's curves end near 0.035 and 0.08."""
+
+    def error(td, step, seed):
+        random, V = Random(seed), [0, 0.5, 0.5, 0.5, 0.5, 0.5, 0]
+        for _ in range(100):
+            walk = [3]
+            while 0 < walk[-1] < 6:
+                walk.append(walk[-1] + random.choice((-1, 1)))
+            for here, there in list(pairwise(walk))[:: 1 if td else -1]:
+                V[here] += step * (((there == 6) + V[there] if td else walk[-1] == 6) - V[here])
+        return (sum((V[k] - k / 6) ** 2 for k in range(1, 6)) / 5) ** 0.5
+
+    result = run("example-6-2", "rmse")
+    assert result.ranking["verdict"].to_list() == ["best"] + ["worse"] * 6
+    for row, td, step in ((0, True, 0.05), (4, False, 0.02)):
+        plain = pl.Series([error(td, step, seed) for seed in range(100)])
+        assert abs(result.ranking["mean"][row] - plain.mean()) < 4 * plain.std() * (2 / 100) ** 0.5
+
+
+def test_example_6_6():
+    result = run("example-6-6", "mean-return")
+    sarsa, q_learning = (
+        mcrun.load(result.folder / name)
+        for name in result.sweep["folder"].unique(maintain_order=True)
+    )
+    assert q_learning.runs["policy_value"].to_list() == pytest.approx([-13] * 100)
+    assert sarsa.runs["policy_value"].median() == pytest.approx(-17)
+    # While it learns, Q-learning collects what the optimal path with random actions is worth.
+    soft = start(
+        mcrun.solve(env="gym:CliffWalking-v1", policy={"base": "optimal", "epsilon": 0.1}), "exact"
+    )
+    late = [member.curve.filter(episode=500)["mean_return"] for member in (sarsa, q_learning)]
+    assert abs(late[1].mean() - soft) < 4 * late[1].std() / 10
+    assert late[0].mean() > soft + 15

@@ -101,8 +101,13 @@ def test_every_algorithm_has_a_config_and_its_saved_config_reruns(command, algo)
         if (request.given.get("command", "predict"), request.given.get("algo")) == (command, algo)
     )
     run = getattr(mcrun, command)
-    first = run(path, episodes=3000, out="first")
-    assert first.summary["rmse"] > 0
+    logged = "log" in requests[path].given
+    first = run(path, episodes=None if logged else 3000, out="first")
+    assert (
+        first.summary["comparisons"][0]["verdict"] == "better"
+        if logged
+        else first.summary["rmse"] > 0
+    )
     run("first/config.yaml", out="second")
     assert tables_in("first") == tables_in("second")
     run("first/config.yaml", out="first")  # the same experiment, so it needs no --force

@@ -1,8 +1,10 @@
 """Control must learn under the default settings. A figure is the median of five seeds."""
 
+import control
+import numpy as np
 import polars as pl
 import pytest
-from helpers import CONFIGS, STAY_OR_GO, by_label, start, write_policy
+from helpers import CONFIGS, STAY_OR_GO, by_label, start, write, write_log, write_policy
 
 import mcrun
 
@@ -96,16 +98,10 @@ def test_episodes_that_are_long_by_nature_stop_being_cut():
     assert start(result) == pytest.approx(2000, abs=4 * error)
 
 
-def test_policy_iteration_averages_only_the_last_round():
-    result = mcrun.control(algo="policy-iteration", rounds=10, episodes=1_000_000)
+def test_the_books_policy_iteration_averages_only_the_last_round():
+    result = mcrun.control(algo="policy-iteration", rounds=10, recency=0, episodes=1_000_000)
     totals = result.action_values.select(pl.col("visits", "ess").sum()).row(0)
     assert totals[1] / totals[0] == pytest.approx(0.1, rel=0.1)
-
-
-def test_ordinary_control_fails_where_all_returns_are_negative():
-    keys = {"env": "gridworld", "episodes": 50_000}
-    assert median_regret(**keys, algo="offpolicy-weighted") == 0
-    assert median_regret(**keys, algo="offpolicy-ordinary") > 0.5
 
 
 @pytest.mark.parametrize("gamma", [0.95, 1])
@@ -126,8 +122,83 @@ def test_short_episodes_do_not_keep_long_ones_cut():
     assert mcrun.control(env={"transitions": rows}, episodes=20_000, runs=5).summary["regret"] == 0
 
 
-def test_a_policy_that_loops_among_tied_actions_is_flagged():
-    rows = [["A", "stay", "A", 1, 0], ["A", "go", None, 0.5, 2], ["A", "go", None, 0.5, 0]]
-    result = mcrun.control(env={"transitions": rows}, algo="onpolicy", episodes=2000, runs=10)
-    assert result.runs["may_loop"].to_list() == result.runs["regret"].to_list()
-    assert "may loop for ever" in result.summary["warnings"][0]
+def test_a_policy_that_loops_at_a_cost_is_flagged():
+    keys = {"algo": "onpolicy", "epsilon": 0, "max_steps": 10, "episodes": 1}
+    result = mcrun.control(env=STAY_OR_GO, policy=write_policy({"A": "stay"}), **keys)
+    assert result.summary["policy_value"]["estimate"] is None
+    assert any("may loop for ever" in warning for warning in result.summary["warnings"])
+
+
+def test_the_books_ordinary_control_fails_where_all_returns_are_negative():
+    keys = {"env": "gridworld", "episodes": 50_000, "algo": "offpolicy-ordinary"}
+    assert median_regret(**keys) == 0
+    assert median_regret(**keys, recency=0, initial_value=0) > 0.5
+
+
+@pytest.mark.parametrize("algo", ["offpolicy-weighted", "offpolicy-ordinary", "policy-iteration"])
+@pytest.mark.parametrize(
+    "problem",
+    [
+        "a maze, slip 0.2",
+        "a corridor of 50 cells",
+        "CliffWalkingSlippery",
+        "FrozenLake, gamma 0.99",
+    ],
+)
+def test_long_episodes_are_learned_under_the_defaults(algo, problem):
+    keys = control.PROBLEMS[problem]
+    assert median_regret(**keys, algo=algo) <= 0.06 * abs(start(mcrun.solve(**keys), "exact"))
+
+
+@pytest.mark.parametrize("algo", ["onpolicy", "q-learning", "offpolicy-weighted"])
+def test_no_policy_waits_for_ever_where_waiting_ties_with_the_best(algo):
+    lake = {"name": "gym:FrozenLake-v1", "is_slippery": False}
+    result = mcrun.control(env=lake, algo=algo, episodes=20_000, runs=20, checkpoints=1)
+    assert result.runs["policy_value"].to_list() == pytest.approx([1] * 20)
+
+
+def test_nor_on_a_simulator():
+    source = (
+        "import gymnasium\ndef make(): return gymnasium.make('FrozenLake-v1', is_slippery=False)"
+    )
+    keys = {"episodes": 3000, "runs": 8, "checkpoints": 1, "epsilon": 0.3}
+    result = mcrun.control(env=write("lake.py", source) + ":make", **keys)
+    assert result.runs["policy_value"].to_list() == [1] * 8
+    assert (result.summary["algo"], "can't be placed" in result.summary["notes"][-1]) == (
+        "onpolicy",
+        True,
+    )
+
+
+def test_waiting_is_kept_where_it_is_best_and_a_rare_way_out_counts():
+    rows = [["A", "wait", "A", 1, 0], ["A", "go", None, 1, -1]]
+    rows += [["B", "wait", "B", 0.995, 0], ["B", "wait", None, 0.005, 9], ["B", "go", None, 1, 1]]
+    result = mcrun.control(env={"transitions": rows}, episodes=2000)
+    assert set(by_label(result.policy, "probability")) == {("A", "wait"), ("B", "wait")}
+
+
+@pytest.mark.parametrize("algo", ["onpolicy", "sarsa"])
+@pytest.mark.parametrize(
+    ("epsilon", "chances"),
+    [
+        ({"start": 1, "end": 0.01}, 0.01 ** np.linspace(0, 1, 400)),
+        ({"start": 1, "end": 0, "decay": "linear"}, np.linspace(1, 0, 400)),
+        ("1/n", 1 / np.arange(1, 401)),
+        ({"visits": 20}, 20 / (20 + np.arange(400))),
+    ],
+)
+def test_epsilon_follows_its_schedule(algo, epsilon, chances):
+    """The bad action is taken half of the random times, and in the first episode half the time."""
+    rows = [["A", "good", None, 1, 1], ["A", "bad", None, 1, -1]]
+    keys = {"env": {"transitions": rows}, "episodes": 400, "runs": 200, "checkpoints": 1}
+    result = mcrun.control(**keys, algo=algo, epsilon=epsilon)
+    bad, chances = result.action_values.filter(action="bad")["visits"].mean(), chances / 2
+    assert bad == pytest.approx(
+        chances.sum(), abs=4 * ((chances * (1 - chances)).sum() / 200) ** 0.5
+    )
+
+
+def test_a_weight_counts_as_so_many_constant_steps():
+    log = write_log([("A", "x", 0, 1), ("B", "x", 8, 0.5)])
+    result = mcrun.control(log=log, algo="offpolicy-weighted", step_size=0.5, initial_value=0)
+    assert by_label(result.action_values) == {("A", "x"): (1 - 0.5**2) * 8, ("B", "x"): 4}

@@ -3,9 +3,12 @@
 With some thousands of intervals, the standard error of a coverage of 95% is under 0.5%.
 """
 
+import re
+
+import numpy as np
 import polars as pl
 import pytest
-from helpers import HARD_13, start, write_policy
+from helpers import HARD_13, start, write_log, write_policy
 
 import mcrun
 
@@ -129,3 +132,50 @@ def test_a_mean_over_seeds_has_a_t_interval_and_needs_every_seed():
     few = mcrun.predict(algo="offpolicy-weighted", start=HARD_13, episodes=3, runs=20)
     assert 0 < few.runs["start_value"].count() < 20
     assert start(few) is None
+
+
+JACKPOT = {"transitions": [["A", "x", None, 0.0005, 1000], ["A", "x", None, 0.9995, 1]]}
+BIG_LAKE = {"name": "gym:FrozenLake-v1", "map_name": "8x8"}
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"env": JACKPOT, "episodes": 1000, "runs": 1000},
+        {"env": BIG_LAKE, "gamma": 0.9, "episodes": 5000, "runs": 200},
+        {"env": BIG_LAKE, "gamma": 0.9, "episodes": 5000, "runs": 200, "algo": "every-visit"},
+    ],
+)
+def test_intervals_survive_rare_rewards(keys):
+    result = mcrun.predict(**keys, checkpoints=1)
+    covered, count = coverage(result.runs.with_columns(exact=start(result, "exact")))
+    assert (count, covered >= 0.93) == (keys["runs"], True)
+    assert coverage(result.values)[0] >= 0.93
+
+
+def test_a_jackpot_that_never_came_is_allowed_for_by_the_rule_of_three():
+    result = mcrun.predict(env=JACKPOT, episodes=100)
+    assert start(result) == 1
+    assert start(result, "ci_high") == pytest.approx(1 + 3 * 999 / 100, rel=0.03)
+
+
+def test_a_log_allows_for_the_most_extreme_return_that_it_shows_anywhere():
+    log = write_log(*[[("A", "x", 0)]] * 100, [("B", "x", 50)])
+    values = mcrun.predict(log=log).values.row(0, named=True)
+    assert (values["ci_low"], values["ci_high"]) == (0, pytest.approx(3 * 50 / 100, rel=0.03))
+
+
+def test_large_samples_widen_by_under_five_percent():
+    rewards = np.random.default_rng(0).normal(size=10_000)
+    pl.DataFrame({"action": "x", "reward": rewards}).write_csv("log.csv")
+    for result in (mcrun.predict(), mcrun.predict(log="log.csv", bandit=True)):
+        widths = result.values.select((pl.col("ci_high") - pl.col("ci_low")) / pl.col("stderr"))
+        assert 1 < widths.to_series().median() / (2 * 1.96) < 1.05
+
+
+def test_a_withheld_interval_says_how_many_episodes_would_give_one():
+    keys = {"algo": "offpolicy-weighted", **chain(8)}
+    warning = mcrun.predict(**keys, episodes=100).summary["warnings"][0]
+    needed = int(re.search(r"About ([\d,]+) episodes", warning)[1].replace(",", ""))
+    assert start(mcrun.predict(**keys, episodes=needed), "ci_low")
+    assert start(mcrun.predict(**keys, episodes=needed // 2), "ci_low") is None

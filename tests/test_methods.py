@@ -62,6 +62,8 @@ def test_conformance(command, algo, needs):
         | {"env": write("fork.py", FORK_SIMULATOR) + ":Fork", "gamma": 0.9, "runs": 6},
         "log": FORK | {"algo": algo, "log": "played/episodes.csv"},
     }
+    if Need.LOG in needs:
+        sources = {"log": sources["log"]}
     for name, source in sources.items():
         if name == "log" and Need.CHOICE in needs:
             with pytest.raises(mcrun.InputError, match="chooses its own actions"):
@@ -82,6 +84,8 @@ def test_conformance(command, algo, needs):
         run(f"{name}/config.yaml", jobs=2, out=f"{name}-again")
         assert tables_in(name) == tables_in(f"{name}-again")
 
+    if Need.LOG in needs:
+        return
     alone = run(**FORK | keys | {"seed": 7, "runs": 1, "checkpoints": [3]})
     assert alone.values.equals(mcrun.load("model").values.filter(seed=7))
     once = run(algo=algo, episodes=200).values

@@ -70,7 +70,9 @@ def test_only_a_registered_time_limit_is_removed(name):
         assert (kept["steps"], kept["notes"]) == (steps, [])
 
 
-@pytest.mark.parametrize("algo", [method.name for method in METHODS["control"]])
+@pytest.mark.parametrize(
+    "algo", [method.name for method in METHODS["control"] if method.tables != "fitted"]
+)
 def test_control_keeps_to_the_action_mask(algo):
     result = mcrun.control(env=sim("Doors"), algo=algo, episodes=2000)
     assert by_label(result.policy, "probability") == {(0, "1"): 1, (1, "2"): 1}

@@ -18,9 +18,8 @@ CLEARLY = 4  # standard errors
 
 # In order of precedence. Each completes the sentence "There is no interval, since ...".
 REASONS = {
-    "overflow": "a product of ratios is too large for a float; a weighted method can hold it",
-    "infinite_variance": "the importance weights have infinite variance; use a behavior nearer "
-    "the target",
+    "overflow": "a product of ratios is too large for a float, unless the method is weighted",
+    "infinite_variance": "the importance weights have infinite variance",
     "heavy_weights": "the importance weights are too heavy for this many episodes",
     "missing_weight": "the mean weight is clearly below 1, so the episodes miss some of what the "
     "target does",
@@ -50,13 +49,21 @@ class Estimates:
     visits: Ints
     ess: Floats
     withheld: Any  # an array with a key of REASONS, or TRUSTED, for each
+    shifts: Floats  # [2, estimates]: how far one more extreme episode would move each, down and up
+    shortfall: Floats  # about how many times the episodes would give an interval; NaN if none would
 
 
-def assess(values: Records, weights: Records, needs: Floats | float, sampled: bool) -> Estimates:
-    """`needs` is the visits that the weights ask for. `sampled` weights may lack some actions."""
+@np.errstate(all="ignore")
+def assess(
+    values: Records, weights: Records, needs: Floats, sampled: bool, reach: Floats
+) -> Estimates:
+    """`needs` is the visits that the weights ask for. `sampled` weights may lack some actions.
+
+    `reach` has how far below and above its estimate each return may lie.
+    """
     value, stderr = averages.means(values), averages.standard_errors(values)
     ess, visits = averages.effective_sizes(weights), values["visits"]
-    known = values["w"] != 0
+    known, shifts = values["w"] != 0, _shifts(values, weights, value, reach)
     reason = np.select(
         [
             ~known,
@@ -65,17 +72,41 @@ def assess(values: Records, weights: Records, needs: Floats | float, sampled: bo
             (visits < needs) & (visits >= FEWEST_EPISODES),
             _lacks_weight(weights) & sampled,
             ess < FEWEST_EPISODES - 1e-9,
-            stderr == 0,
+            (stderr == 0) & ~shifts.any(axis=0),
             np.isnan(stderr),
         ],
         list(range(len(REASONS) + 2)),
     )
     withheld = np.array([TRUSTED, *REASONS, "overflow"], object)[reason]
+    low, high = ends(
+        value, np.where(withheld == TRUSTED, stderr, np.nan), _freedom(values, ess) + 1, *shifts
+    )
     # A small sample's standard error is still a fair summary; one under wild weights is not.
     fair = (withheld == TRUSTED) | ((withheld == "few_episodes") & (ess >= 2))
     stderr = np.where(fair & (stderr > 0), stderr, np.nan)
-    margin = np.where(withheld == TRUSTED, margin_of(stderr, _freedom(values, ess) + 1), np.nan)
-    return Estimates(value, stderr, value - margin, value + margin, visits, ess, withheld)
+    curable = ((withheld == "few_episodes") | (withheld == "heavy_weights")) & (ess > 0)
+    shortfall = np.where(curable, np.fmax(needs / visits, FEWEST_EPISODES / ess), np.nan)
+    return Estimates(value, stderr, low, high, visits, ess, withheld, shifts, shortfall)
+
+
+def ends(value: Any, stderr: Any, size: Any, down: Any, up: Any) -> tuple[Any, Any]:
+    """Student's interval, where each end allows for one more episode, as extreme as any.
+
+    A sample with few of its rare rewards has a small variance too, so the usual interval is
+    narrowest when it is most wrong. That episode would move the estimate `down` or `up`.
+    """
+    low = value - down - margin_of(np.hypot(stderr, down), size)
+    return low, value + up + margin_of(np.hypot(stderr, up), size)
+
+
+def _shifts(values: Records, weights: Records, value: Floats, reach: Floats) -> Floats:
+    """The imagined episode has the typical weight, Σw² / Σw."""
+    # An ordinary average holds weighted returns, so there the weight scales the return too.
+    count, weight = (average["ww"] / average["w"] for average in (values, weights))
+    factor = weight / count * UNIT ** (weights["scale"] - values["scale"]).astype(float)
+    sides = np.array([[-1], [1]])
+    distance = factor * reach + sides * (factor - 1) * value
+    return np.asarray(np.nan_to_num(np.maximum(distance, 0) * count / (values["w"] + count)))
 
 
 @np.errstate(all="ignore")
@@ -114,17 +145,26 @@ def margin_of(stderr: Any, size: Any) -> Any:
     return stdtrit(np.fmax(size - 1, 1), 0.975) * stderr
 
 
-def over_seeds(figures: Floats, lowest: float = -np.inf) -> Interval:
+def over_seeds(
+    figures: Floats, lowest: float = -np.inf, down: float = 0, up: float = 0
+) -> Interval:
     """The mean with its t interval. It is unknown if any seed's figure is."""
     mean = figures.mean()
     with np.errstate(all="ignore"):
         varies = len(figures) > 1 and np.ptp(figures) > 0
         stderr = figures.std(ddof=1) / np.sqrt(len(figures)) if varies else np.nan
-    margin = margin_of(stderr, len(figures))
-    return interval(mean, stderr, np.maximum(mean - margin, lowest), mean + margin)
+    spread = 0.0 if len(figures) > 1 and not varies and (down or up) else stderr
+    low, high = ends(mean, spread, len(figures), down, up)
+    return interval(mean, stderr, np.maximum(low, lowest), high)
 
 
 def interval(estimate: Any, stderr: Any, low: Any, high: Any) -> Interval:
     return Interval(
         estimate=finite(estimate), stderr=finite(stderr), ci_low=finite(low), ci_high=finite(high)
     )
+
+
+def rounded_up(count: float) -> int:
+    """To two digits, for a number of episodes that is only a guess."""
+    unit = 10 ** max(len(str(int(count))) - 2, 0)
+    return int(-(-count // unit) * unit)

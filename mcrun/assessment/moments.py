@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from mcrun.arrays import Floats, Records
+from mcrun.arrays import Floats, Ints, Records
 from mcrun.episodes.steps import GOES_ON, Episodes
 from mcrun.mdp.model import END, Model, Start
 from mcrun.mdp.space import Space
@@ -52,6 +52,15 @@ class Transitions:
         following = np.where(model.next_state == END, model.space.states, model.next_state)
         pair = model.outcome_pair
         transitions._add(pair, following, inverse[pair], model.probability)
+        return transitions
+
+    @classmethod
+    def of_sums(
+        cls, space: Space, pair: Ints, following: Ints, sums: list[Floats], longest: int
+    ) -> "Transitions":
+        transitions = cls(space)
+        shape, transitions._longest = transitions._sums[0].shape, longest
+        transitions._sums = [csr_array((part, (pair, following)), shape) for part in sums]
         return transitions
 
     def observe(self, episodes: Episodes) -> None:

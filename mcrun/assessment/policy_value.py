@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcrun.assessment.intervals import margin_of
+from mcrun.assessment.intervals import ends
 from mcrun.episodes.steps import CUT, Episodes
 
 
@@ -42,12 +42,7 @@ def measure(
     mean, spread = origin + total / count, max(squares - total**2 / count, 0.0)
     if count < 2 or extremes[0] == extremes[1]:
         return PolicyValue(mean, episodes=count)
-
-    def end(extreme: float, side: int) -> float:
-        """Each end allows for one more episode, as extreme as any: rare ones may be missing."""
-        shift = (extreme - mean) / (count + 1)
-        variance = (spread + count * shift * (extreme - mean)) / count / (count + 1)
-        return float(mean + shift + side * margin_of(math.sqrt(variance), count + 1))
-
     stderr = math.sqrt(spread / (count - 1) / count)
-    return PolicyValue(mean, stderr, end(extremes[0], -1), end(extremes[1], 1), count)
+    down, up = (abs(extreme - mean) / (count + 1) for extreme in extremes)
+    low, high = ends(mean, stderr, count, down, up)
+    return PolicyValue(mean, stderr, low, high, count)

@@ -34,6 +34,12 @@ def show(result: Result, trace_only: bool, to_stderr: bool) -> None:
         _states(console, result)
     if "estimates" in result:
         _evaluation(console, result)
+    if verdicts := facts.verdicts(summary):
+        console.print()
+    for verdict, why in verdicts:
+        _line(console, verdict, "bold")
+        if why:
+            _line(console, f"  {why}", "dim")
     if "ranking" in result:
         table, note = facts.ranking(result)
         print_table(console, table.head(MOST_COMBINATIONS), len(summary["keys"]))
@@ -74,7 +80,7 @@ def print_table(console: Console, frame: pl.DataFrame, labels: int, digits: bool
     for part in parts:
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
         for index in part:
-            left = header[index] in texts
+            left = header[index] in texts - {"value"}
             table.add_column(
                 columns[index][0], justify="left" if left else "right", overflow="fold"
             )
@@ -108,8 +114,5 @@ def _states(console: Console, result: Result) -> None:
 
 
 def _evaluation(console: Console, result: Result) -> None:
-    print_table(console, result["estimates"], 2)
+    print_table(console, facts.estimates(result), 2)
     print_table(console, result["diagnostics"], 1)
-    console.print()
-    for verdict in facts.verdicts(result):
-        _line(console, verdict, "bold")

@@ -1,24 +1,23 @@
 """`control`: a learned policy, and how much it loses against the optimal one."""
 
 import math
-from abc import ABC
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import polars as pl
+import polars.selectors as select
 
 from mcrun.arrays import Floats
 from mcrun.assessment.grading import Regret
 from mcrun.assessment.intervals import interval, over_seeds
 from mcrun.assessment.policy_value import PolicyValue
-from mcrun.commands.bare import add_rule_caveats, bare_rule, rule_counts
+from mcrun.commands.cross_fit import cross_fit
 from mcrun.commands.plan import Plan
 from mcrun.commands.seeded import SeededJob, without_intervals
 from mcrun.errors import counted
-from mcrun.learning.bare_learner import BareLearner
-from mcrun.learning.bare_rule import Binding
-from mcrun.learning.controller import Averaging, Controller
+from mcrun.estimators.sample import Sample
 from mcrun.learning.exploration import exploration
 from mcrun.learning.learner import Conclusion, Learner, Setup
 from mcrun.mdp.graph import Graph
@@ -26,6 +25,7 @@ from mcrun.mdp.solver import Solver
 from mcrun.progress import Progress
 from mcrun.results.summary import Summary
 from mcrun.results.tables import Tables, curve_table
+from mcrun.sources.log import LogSource
 
 MEASURES = ("start_value", "rmse", "regret")
 
@@ -84,13 +84,27 @@ class Control(SeededJob, ABC):
                 return None
             conclusion = learner.conclude()
             return self._tables(
-                seed, learner, curve, conclusion, self._worth(conclusion.policy, test)
+                seed, learner, curve, conclusion, *self._worth(conclusion.policy, test, progress)
             )
 
-    def _worth(self, policy: Floats, test: Callable[[Floats], PolicyValue]) -> PolicyValue:
-        if self.regret and (value := self.regret.value_of(policy)) is not None:
-            return PolicyValue(value)
-        return test(policy)
+    def _worth(
+        self, policy: Floats, test: Callable[[Floats], PolicyValue], progress: Progress
+    ) -> tuple[PolicyValue, dict[str, Any]]:
+        """With any more columns for `runs`."""
+        exact, source = self.regret.value_of(policy) if self.regret else None, self.source
+        if isinstance(source, LogSource) and not progress.stop.requested:
+            known = source.log.has_probabilities or source.behavior is not None
+            return cross_fit(source.sample(), self.policy_without, exact, known)
+        return test(policy) if exact is None else PolicyValue(exact), {}
+
+    @abstractmethod
+    def policy_without(self, fold: int, sample: Sample) -> Floats:
+        """The policy that the method learns from a log's other folds."""
+
+    def _relearn(self, learner: Learner, fold: int, sample: Sample) -> Floats:
+        for block in sample.log.only(np.flatnonzero(sample.folds != fold)).episodes.blocks():
+            learner.learn(block.steps)
+        return learner.conclude().policy
 
     def _tables(
         self,
@@ -99,6 +113,7 @@ class Control(SeededJob, ABC):
         curve: list[tuple[float, ...]],
         conclusion: Conclusion,
         worth: PolicyValue,
+        comparison: dict[str, Any],
     ) -> Tables:
         (policy, values, action_values), now, exact = conclusion, learner.now, self.exact
         visits, sizes = learner.visits(), learner.effective_sizes()
@@ -120,6 +135,7 @@ class Control(SeededJob, ABC):
             "policy_ci_high": worth.ci_high,
             "test_episodes": worth.episodes,
             "unfinished_after": worth.unfinished_after,
+            **comparison,
             **self.own_counts(learner),
         }
         by_state = without_intervals(values, state_visits, state_sizes)
@@ -130,7 +146,7 @@ class Control(SeededJob, ABC):
             "action_values": self.labels.by_pair(seed, by_pair).filter(learner.target.allowed),
             "policy": self.labels.policy(seed, policy),
             "curve": curve_table(seed, ("mean_return", *MEASURES), curve),
-            "runs": pl.DataFrame([row]),
+            "runs": pl.DataFrame([row]).with_columns(select.by_dtype(pl.Null).cast(pl.String)),
             **self.trajectories(seed, policy),
         }
 
@@ -154,12 +170,26 @@ class Control(SeededJob, ABC):
                 *runs["policy_value", "policy_stderr", "policy_ci_low", "policy_ci_high"].row(0)
             )
         tests = int(runs["test_episodes"].to_numpy().max())
-        exact = value["estimate"] if self.regret and not tests else None
-        return {
-            "policy_value": {**value, "exact": exact},
-            "test_episodes": tests,
-            **super().summary(runs),
-        }
+        measured = tests or ("estimator" in runs and runs["estimator"].count())
+        exact = value["estimate"] if self.regret and not measured else None
+        summary = super().summary(runs)
+        summary |= {"policy_value": {**value, "exact": exact}, "test_episodes": tests}
+        if isinstance(self.source, LogSource):
+            summary["log_digest"] = self.source.log.digest()
+        if "verdict" in runs:
+            row = runs.row(0, named=True)
+            logged = (row[f"logged_{name}"] for name in ("value", "stderr", "ci_low", "ci_high"))
+            summary["logged_value"] = interval(*logged)
+            summary["comparisons"] = [
+                {
+                    "policy": "the learned policy",
+                    "against": "the logger",
+                    "difference": row["difference"],
+                }
+                | {"ci_low": row["difference_low"], "ci_high": row["difference_high"]}
+                | {name: row[name] for name in ("verdict", "estimator", "reason")}
+            ]
+        return summary
 
     def add_caveats(self, runs: pl.DataFrame) -> None:
         if unfinished := int((runs["unfinished_after"] > 0).sum()):
@@ -171,7 +201,9 @@ class Control(SeededJob, ABC):
                 f"{f' in {unfinished:,} of the seeds' if runs.height > 1 else ''}, so its value is "
                 f"unknown. {'Raise or remove `max_steps`.' if self.config.max_steps else advice}",
             )
-        if not self.method.stepwise:  # a step's update doesn't need the rest of its episode
+        if not (
+            self.method.stepwise or self.method.tables == "fitted"
+        ):  # these need no whole return
             self._add_cut_caveats(runs)
         seeds = "" if runs.height == 1 else " in some seeds"
         if runs["may_loop"].sum():
@@ -191,8 +223,9 @@ class Control(SeededJob, ABC):
             self.warn(
                 "cut",
                 f"{cut.to_numpy().max():,} episodes were cut{where}, some of them near the end of "
-                "the run. Only the visits of their first halves count, with the rewards seen. If "
-                "episodes are long by nature, set a higher `max_steps`.",
+                "the run. Only the visits of their first halves count, with the rewards seen."
+                + " If episodes are long by nature, set a higher `max_steps`."
+                * (not self.config.log),
             )
         if truncated := runs["truncated_episodes"].to_numpy().max():
             self.warn(
@@ -200,51 +233,3 @@ class Control(SeededJob, ABC):
                 f"The simulator truncated {counted(truncated, 'episode')}{where}, so the values "
                 "count the rewards up to its limit.",
             )
-
-
-class AveragedControl(Control):
-    def learner(self, seed: int) -> Controller:
-        config, method = self.config, self.method
-        averaging = Averaging(
-            method.rule,
-            method.exploring,
-            config.visit == "every",
-            config.recency,
-            config.step_size,
-            config.rounds,
-        )
-        return Controller(self.setup, seed, averaging)
-
-    def run(self, seed: int, progress: Progress, jobs: int) -> Tables | None:
-        return self.learn(self.learner(seed), seed, progress)
-
-    def add_caveats(self, runs: pl.DataFrame) -> None:
-        super().add_caveats(runs)
-        books = self.method.average == "ordinary" and self.config.stated.get("recency") == 0
-        if books and self.exact and self.exact.values.max() < 0:
-            self.warn(
-                "algorithm",
-                "All values are negative here, and the zeros in the book's ordinary average then "
-                "favour the worst actions. A `recency` above 0 avoids that.",
-            )
-
-
-class BareControl(Control):
-    def __init__(self, plan: Plan) -> None:
-        super().__init__(plan)
-        self.rule = bare_rule(self)
-
-    def learner(self, seed: int, binding: Binding) -> BareLearner:
-        return BareLearner(self.setup, seed, binding, control=True)
-
-    def run(self, seed: int, progress: Progress, jobs: int) -> Tables | None:
-        return self.rule.run(
-            seed, lambda bound: self.learn(self.learner(seed, bound), seed, progress)
-        )
-
-    def own_counts(self, learner: Any) -> dict[str, Any]:
-        return rule_counts(learner)
-
-    def add_caveats(self, runs: pl.DataFrame) -> None:
-        add_rule_caveats(self, self.rule, runs)
-        super().add_caveats(runs)

@@ -2,15 +2,19 @@
 
 from collections.abc import Iterator
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from mcrun.arrays import Floats
 from mcrun.assessment.grading import budget_for
-from mcrun.assessment.verdicts import DECIDING, WHY, Score, Scorer, compare
 from mcrun.commands.job import Job
+from mcrun.commands.learned_here import learned_here
 from mcrun.commands.plan import Plan
+from mcrun.estimators.candidate import Candidate
+from mcrun.estimators.estimate import DOUBTS
+from mcrun.estimators.verdicts import Score, compare, score, score_logged
 from mcrun.mdp.linear import TooCostly
 from mcrun.mdp.solver import Solver
 from mcrun.progress import Progress
@@ -18,7 +22,7 @@ from mcrun.results.summary import Summary
 from mcrun.results.tables import Tables
 from mcrun.results.writer import without_nan
 from mcrun.sources.log import LogSource
-from mcrun.sources.policies import LOGGED, policy_names
+from mcrun.sources.policies import LOGGED, policy_column, policy_names
 from mcrun.sources.source import cut_caveats
 
 
@@ -31,27 +35,27 @@ class Evaluation(Job):
 
     def pieces(self, progress: Progress, jobs: int) -> Iterator[Tables]:
         log, candidates = self.source.log, self.candidates
-        episodes = log.episodes.without_cut() if self.config.cut == "drop" else log.episodes
-        progress.begin("Scoring", len(candidates) + 1, "policies")
-        scorer = Scorer(log, episodes, self.config.gamma, self.config.behavior == "estimate")
-        scores: dict[str, Score] = {}
-        for name, target in {LOGGED: None, **candidates}.items():
-            covered = target is None or not self.source.uncovered_pairs(target).any()
-            scores[name] = scorer.score(target, covered)
+        progress.begin("Scoring", len(candidates), "policies")
+        scores = self.scores = {LOGGED: score_logged(self.source.sample())}
+        for spec, (name, target) in zip(self.config.policy, candidates.items(), strict=True):
+            scores[name] = self._score(spec, target)
             progress.done += 1
-        self.scores = scores
 
-        unseen = {name: (target > 0) & log.unseen for name, target in candidates.items()}
+        unseen = {name: (t > 0) & log.unseen for name, t in candidates.items() if t is not None}
         pairs = [(name, LOGGED) for name in candidates] + list(combinations(candidates, 2))
         estimates = [
-            {"policy": name, "estimator": estimator, **estimate.columns()}
+            {"policy": name, "estimator": estimator, **row}
             for name, found in scores.items()
-            for estimator, estimate in found.estimates.items()
+            for estimator, row in found.rows.items()
+        ]
+        comparisons = [
+            {"policy": ours, "against": theirs, **compare(scores[ours], scores[theirs])}
+            for ours, theirs in pairs
         ]
         weights = [
             {
                 "policy": name,
-                "ess": found.estimates[DECIDING].ess,
+                "ess": found.ess,
                 "mean_weight": found.mean_weight,
                 "largest_share": found.largest_share,
                 "unseen_actions": int(unseen[name].sum()) if name in unseen else 0,
@@ -60,17 +64,25 @@ class Evaluation(Job):
             for name, found in scores.items()
         ]
         self.tables = {
-            "estimates": pl.DataFrame(estimates),
+            "estimates": pl.DataFrame(estimates, schema_overrides={"doubt": pl.String}),
             "comparisons": pl.DataFrame(
-                {"policy": ours, "against": theirs, **compare(scores[ours], scores[theirs])}
-                for ours, theirs in pairs
+                comparisons, schema_overrides=dict.fromkeys(("estimator", "reason"), pl.String)
             ),
             "diagnostics": pl.DataFrame(weights),
         }
         yield self.tables
-        for name, taken in unseen.items():
-            named = self.labels.chosen(taken)
+        for name in candidates:
+            named = self.labels.chosen(unseen.get(name, np.zeros(self.space.pairs, np.bool_)))
             yield {"unseen_actions": named.insert_column(0, pl.lit(name).alias("candidate"))}
+
+    def _score(self, spec: Any, target: Floats | None) -> Score:
+        sample = self.source.sample()
+        if target is None:
+            return score(Candidate.of_column(sample, sample.log.chances[policy_column(spec) or ""]))
+        doubt = "uncovered" if self.source.uncovered_pairs(target).any() else ""
+        if learned_here(spec, target, self.source):
+            doubt = "learned_here"
+        return score(Candidate.of_tables(sample, [target]), doubt)
 
     def _exact(self, policy: Floats | None) -> float:
         model = self.plan.problem.model
@@ -86,11 +98,10 @@ class Evaluation(Job):
         log = self.source.log
         self.caveats += cut_caveats(log.episodes.cut, self.config.cut)
         for name, found in self.scores.items():
-            for reason, why in WHY.items():
-                if which := [key for key, e in found.estimates.items() if e.withheld == reason]:
-                    estimators = (
-                        "" if len(which) == len(found.estimates) else f" by {', '.join(which)}"
-                    )
+            doubts = {estimator: row["doubt"] for estimator, row in found.rows.items()}
+            for doubt, why in DOUBTS.items():
+                if which := [estimator for estimator in doubts if doubts[estimator] == doubt]:
+                    estimators = "" if len(which) == len(doubts) else f" by {', '.join(which)}"
                     self.warn("intervals", f"{name} has no interval{estimators}: {why}.")
             if found.overweight:
                 self.warn(
@@ -98,8 +109,8 @@ class Evaluation(Job):
                     f"{name} has a mean weight of {found.mean_weight:.3g}, clearly above 1. Check "
                     "that the logged probabilities are those of the actions taken.",
                 )
-            if name in self.candidates:
-                self.caveats += self.source.coverage_caveats(self.candidates[name], name)
+            if (target := self.candidates.get(name)) is not None:
+                self.caveats += self.source.coverage_caveats(target, name)
         rows = {name: without_nan(table).to_dicts() for name, table in self.tables.items()}
         return {
             "complete": True,

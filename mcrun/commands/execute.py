@@ -31,15 +31,16 @@ from mcrun.results.tables import Tables
 from mcrun.results.writer import TableWriter, without_nan
 from mcrun.version import __version__
 
-# By the command, and by whether its method updates bare tables.
+# By the command, and by the tables that its method works on.
 JOBS = {
-    ("predict", False): "predict_averages:AveragedPrediction",
-    ("predict", True): "predict_bare:BarePrediction",
-    ("control", False): "control:AveragedControl",
-    ("control", True): "control:BareControl",
-    ("solve", False): "solve:Solve",
-    ("sample", False): "sample:Sample",
-    ("evaluate", False): "evaluate:Evaluation",
+    ("predict", "averages"): "predict_averages:AveragedPrediction",
+    ("predict", "bare"): "predict_bare:BarePrediction",
+    ("control", "averages"): "control_rules:AveragedControl",
+    ("control", "bare"): "control_rules:BareControl",
+    ("control", "fitted"): "control_fitted:FittedControl",
+    ("solve", None): "solve:Solve",
+    ("sample", None): "sample:Sample",
+    ("evaluate", None): "evaluate:Evaluation",
 }
 VERSIONS = {
     "mcrun": __version__,
@@ -48,9 +49,7 @@ VERSIONS = {
 
 
 def make_job(plan: Plan) -> Job:
-    module, name = JOBS[plan.config.command, bool(plan.method and not plan.method.average)].split(
-        ":"
-    )
+    module, name = JOBS[plan.config.command, plan.method.tables if plan.method else None].split(":")
     job: Job = getattr(import_module(f"mcrun.commands.{module}"), name)(plan)
     return job
 

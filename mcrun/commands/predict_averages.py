@@ -1,6 +1,7 @@
 """`predict` by a method that averages returns, and so has intervals."""
 
 import math
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -8,8 +9,10 @@ import numpy as np
 import polars as pl
 
 from mcrun.arrays import Floats
-from mcrun.assessment.intervals import REASONS, assess
+from mcrun.assessment.grading import budget_for
+from mcrun.assessment.intervals import REASONS, assess, rounded_up
 from mcrun.assessment.moments import RequiredVisits, Transitions
+from mcrun.assessment.reach import Reach, exact_reach
 from mcrun.commands.plan import Plan
 from mcrun.commands.predict import Prediction
 from mcrun.commands.seeded import INTERVAL
@@ -20,6 +23,7 @@ from mcrun.learning import averages
 from mcrun.learning.prediction_run import PredictionRun
 from mcrun.learning.predictor import Predictor
 from mcrun.learning.value_averages import START
+from mcrun.mdp.linear import TooCostly
 from mcrun.mdp.model import Start
 from mcrun.methods.method import Need
 from mcrun.parsers import finite
@@ -39,10 +43,20 @@ class AveragedPrediction(Prediction):
         self._known = self.source.transitions() if self.method.off_policy else None
         # With no model behind the episodes, the weights are judged from the episodes themselves.
         self.sampled = self.method.off_policy and not self._known
+        self._reach: Reach | None = None
+        # A log's exact values may be those of another policy, or another world.
+        if self.exact and plan.problem.model and self.source.any_order and not self.config.cut:
+            with suppress(TooCostly):
+                budget = budget_for(self.config.episodes)
+                self._reach = exact_reach(plan.problem.model, self.config.gamma, self.exact, budget)
 
     def blank(self) -> Predictor:
         method, target = self.method, actor_for(self.space, self.target)
-        return Predictor(method.rule, method.average, target, self.config.gamma, self.every_visit)
+        learned = Predictor(
+            method.rule, method.average, target, self.config.gamma, self.every_visit
+        )
+        learned.watches_returns = not self._reach
+        return learned
 
     def run(self, seed: int, progress: Progress, jobs: int) -> Tables | None:
         transitions = Transitions(self.space) if self.sampled else None
@@ -88,6 +102,16 @@ class AveragedPrediction(Prediction):
         gamma = 1 if Need.ENDINGS in self.method.needs else self.config.gamma
         return transitions.needs(target, start, gamma)
 
+    def _reach_of(self, learned: Predictor) -> Floats:
+        """How far below and above each estimate a return may lie."""
+        if not self._reach:
+            means = averages.means(learned.values)
+            return np.fmax([means - learned.lowest, learned.highest - means], 0)
+        reach = np.zeros((2, len(learned.values)))
+        reach[:, learned.states], reach[:, learned.pairs] = self._reach.states, self._reach.pairs
+        reach[:, START] = self._reach.start
+        return reach
+
     def _tables(
         self, seed: int, run: PredictionRun, start: Start, required: RequiredVisits | None
     ) -> Tables:
@@ -100,7 +124,11 @@ class AveragedPrediction(Prediction):
                 required.states,
                 required.pairs,
             )
-        found = assess(learned.values, learned.weights, visits, self.sampled)
+        if clustered := self.source.by_cluster():
+            learned = learned.blank().learn(*clustered)
+        found = assess(
+            learned.values, learned.weights, visits, self.sampled, self._reach_of(learned)
+        )
 
         def columns(part: slice) -> dict[str, Any]:
             return {
@@ -111,6 +139,7 @@ class AveragedPrediction(Prediction):
         index = self._start_index(learned, start)
         reason = "exploring" if index is None else str(found.withheld[index]) or None
         withheld = np.concatenate((found.withheld[states], found.withheld[pairs]))
+        shortfalls = np.concatenate((found.shortfall[states], found.shortfall[pairs]))
         row = {
             "seed": seed,
             "episodes": run.played,
@@ -125,6 +154,10 @@ class AveragedPrediction(Prediction):
             else reason,
             "visits_needed": visits[index or START],
             **{reason: int((withheld == reason).sum()) for reason in REASONS},
+            "shift_down": found.shifts[0, index or START],
+            "shift_up": found.shifts[1, index or START],
+            "episodes_needed": run.played * found.shortfall[index] if index else math.nan,
+            "episodes_needed_for_all": run.played * np.fmax.reduce(shortfalls),
         }
         return self.tables(row, columns(states), columns(pairs), learned.target.allowed, run.curve)
 
@@ -136,17 +169,22 @@ class AveragedPrediction(Prediction):
         return REASONS["missing_weight"] if "missing_weight" in runs["withheld"] else ""
 
     def add_caveats(self, runs: pl.DataFrame) -> None:
+        def remedy(column: str, what: str) -> str:
+            needed = finite(runs[column].max())
+            return f" About {rounded_up(needed):,} episodes would give {what}." if needed else ""
+
         for value, reason in (
             runs.select("start_value", "withheld").unique(maintain_order=True).rows()
         ):
             if finite(value) is None:
                 self.warn("start_value", f"The start value is unknown: {START_REASONS[reason]}.")
             elif reason and runs.height == 1:
-                self.warn(
-                    "start_value", f"The start value has no interval: {START_REASONS[reason]}."
-                )
+                why = f"{START_REASONS[reason]}.{remedy('episodes_needed', 'one')}"
+                self.warn("start_value", f"The start value has no interval: {why}")
         for reason, why in REASONS.items():
             if count := runs[reason].to_numpy().max():
                 which = f"{count:,} of the state and action values{self.in_worst_seed(runs)}"
-                self.warn("intervals", f"No interval for {which}: {why}.")
+                curable = reason in ("few_episodes", "heavy_weights")
+                more = remedy("episodes_needed_for_all", "nearly all of them one") * curable
+                self.warn("intervals", f"No interval for {which}: {why}.{more}")
         super().add_caveats(runs)

@@ -97,7 +97,10 @@ class SeededJob(Job, ABC):
         def column(name: str) -> Floats:
             return runs[name].cast(pl.Float64).to_numpy() if name in runs else np.array([np.nan])
 
-        start = over_seeds(column("start_value"))
+        down, up = (
+            np.nan_to_num(column(f"shift_{side}")).mean() / runs.height for side in ("down", "up")
+        )
+        start = over_seeds(column("start_value"), down=down, up=up)
         if runs.height == 1:
             start = interval(*(column(name)[0] for name in ("start_value", *INTERVAL)))
         elif doubt := self.doubt_over_seeds(runs):

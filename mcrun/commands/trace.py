@@ -13,7 +13,7 @@ import polars as pl
 
 from mcrun.arrays import Records
 from mcrun.commands.bare import bare_rule
-from mcrun.commands.control import AveragedControl, BareControl
+from mcrun.commands.control_rules import AveragedControl, BareControl
 from mcrun.commands.job import Job
 from mcrun.commands.plan import Plan
 from mcrun.commands.predict_averages import AveragedPrediction
@@ -24,8 +24,10 @@ from mcrun.errors import InputError
 from mcrun.learning import averages
 from mcrun.learning.bare_learner import BareLearner
 from mcrun.learning.weights import UNIT
+from mcrun.methods.method import Need
 from mcrun.results.writer import without_nan
 from mcrun.sources.log import LogSource
+from mcrun.sources.source import fitting
 
 MAX_STEPS = 1000
 
@@ -36,6 +38,12 @@ def check_traceable(plan: Plan) -> None:
     if not isinstance(plan.source, LogSource):
         raise InputError(
             "--trace shows the updates of a log. Give --log; `mcrun sample` writes one."
+        )
+    if plan.method and plan.method.tables == "fitted":
+        others = [m.name for m in fitting(plan.config, {Need.CHOICE: "", Need.LOG: ""})]
+        raise InputError(
+            f"--trace: {plan.method.name} takes the whole log at once, so it has no updates to "
+            f"show. Add --algo {others[0]}."
         )
     if len((log := plan.source.log).rows) > MAX_STEPS:
         raise InputError(

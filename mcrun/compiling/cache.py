@@ -19,7 +19,7 @@ import numba
 from numba.core import caching, compiler, serialize
 
 PACKAGE = Path(__file__).parents[1]
-KERNEL_PACKAGES = ("compiling", "mdp", "episodes", "learning", "methods")
+KERNEL_PACKAGES = ("compiling", "mdp", "episodes", "learning", "methods", "estimators")
 CHECKSUM_BYTES = 32
 
 

@@ -14,9 +14,10 @@ MAX_RUNS = 1_000_000
 MAX_CHECKPOINTS = 100_000
 COMMANDS = ("predict", "control", "solve")
 MEASURES = ("regret", "policy_value", "rmse", "mse", "start_value")
+COLUMN = "column:"  # begins a policy that a log has in one of its columns
 FILE_COLUMNS = (
     *("episode", "step", "action", "probability"),
-    *("reward", "cost", "done", "truncated", "counted"),
+    *("reward", "cost", "done", "truncated", "counted", "cluster"),
 )
 
 _episodes = whole_number(1, MAX_EPISODES)
@@ -24,13 +25,15 @@ _fraction = number(0, 1)
 
 
 def parse_policy(value: Any) -> Any:
-    """A name, a path, `{file, seed}` or `{base, epsilon}`."""
+    """A name, a path, `column:NAME`, `{file, seed}` or `{base, epsilon}`."""
     if isinstance(value, Mapping) and "base" in value:
         return fields(value, {"base": parse_policy, "epsilon": _fraction}, ["base", "epsilon"])
     if isinstance(value, Mapping):
         keys = {"file": parsers.path, "seed": whole_number(0, 2**63 - 1), "base": parse_policy}
         policy = fields(value, keys, ["file"])
         return policy if "seed" in policy else policy["file"]
+    if str(value).lower().startswith(COLUMN):
+        return COLUMN + label(value)[len(COLUMN) :].strip()
     return parsers.path(value) if parsers.looks_like_path(value) else label(value).lower()
 
 

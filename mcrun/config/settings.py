@@ -75,8 +75,8 @@ class Config:
         if self.behavior and "behavior" in used:
             used.discard("epsilon")
         unused = [key for key in self.stated if key in keys_of(self.command) - used]
-        if self.command == "control" and not method.average and self.policy:
-            unused.append("policy")  # it acts on Q from the first step
+        if self.command == "control" and method.tables != "averages" and self.policy:
+            unused.append("policy")  # it has no policy to begin with
         keys = {key: self.stated.get(key, defaults.get(key)) for key in used}
         config = self.having(**keys, **dict.fromkeys(unused))
         return replace(config, unused=(*self.unused, *unused))

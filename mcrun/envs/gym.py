@@ -154,7 +154,9 @@ def stepped(
 def _refuse_random_table(make: Callable[[], Any], name: str, scope: Scope, first: Any) -> None:
     with running(name, SimulatorError, scope, 0):
         again = make()
-        same = content_hash(layers(again)[-1].P) == content_hash(first.P)
+        table = layers(again)[-1].P
+        same = isinstance(table, dict) and repr(table) == repr(first.P)  # far quicker than a hash
+        same = same or content_hash(table) == content_hash(first.P)
         getattr(again, "close", lambda: None)()
     if not same:
         raise InputError(

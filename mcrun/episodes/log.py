@@ -1,14 +1,15 @@
 """Episodes from a log: a table with one row for each step."""
 
+import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from mcrun.arrays import Bools, Floats, Ints, totals
+from mcrun.arrays import Bools, Floats, Ints, by_first_appearance, totals
 from mcrun.episodes import lookup
 from mcrun.episodes.horizon import tail
-from mcrun.episodes.log_rows import Rows
+from mcrun.episodes.log_rows import CANDIDATE, Rows
 from mcrun.episodes.steps import CUT, DISCOUNTED_AWAY, ENDED, STEP, Episodes
 from mcrun.errors import InputError
 from mcrun.files.sheet import ROW
@@ -27,13 +28,49 @@ class Log:
     rows: Ints  # [steps]: each one's row in the file
     has_probabilities: bool
     warnings: tuple[str, ...]
+    clusters: Ints | None  # [episodes], numbered from 0 as they first appear
+    chances: dict[str, Floats]  # [steps], by column: a candidate's probability of the action
 
     def error(self, step: int, problem: str) -> InputError:
         return InputError(f"{self.name}, row {self.rows[step]}: {problem}")
 
     def first(self, count: int) -> "Log":
         episodes = self.episodes.part(0, count)
-        return replace(self, episodes=episodes, rows=self.rows[: len(episodes.steps)])
+        size, clusters = (
+            len(episodes.steps),
+            None if self.clusters is None else self.clusters[:count],
+        )
+        chances = {name: column[:size] for name, column in self.chances.items()}
+        return replace(
+            self, episodes=episodes, rows=self.rows[:size], clusters=clusters, chances=chances
+        )
+
+    def without_cut(self) -> "Log":
+        if not self.episodes.cut:
+            return self
+        ended = self.episodes.steps["after"][self.episodes.offsets[1:] - 1] != CUT
+        return self.only(np.flatnonzero(ended))
+
+    def only(self, numbers: Ints) -> "Log":
+        """These episodes, in this order."""
+        lengths = np.diff(self.episodes.offsets)[numbers]
+        steps = np.repeat(self.episodes.offsets[numbers] - (np.cumsum(lengths) - lengths), lengths)
+        steps += np.arange(len(steps))
+        return replace(
+            self,
+            episodes=Episodes.of(self.episodes.steps[steps]),
+            rows=self.rows[steps],
+            clusters=None
+            if self.clusters is None
+            else by_first_appearance(self.clusters[numbers])[0],
+            chances={name: column[steps] for name, column in self.chances.items()},
+        )
+
+    def digest(self) -> str:
+        """A hash of what happened, whatever the file's form and its labels."""
+        steps = self.episodes.steps
+        parts = steps["opens"], steps["reward"].astype("<f4"), np.sort(self.counts[self.counts > 0])
+        return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:16]
 
     @cached_property
     def counts(self) -> Floats:
@@ -101,10 +138,37 @@ def to_log(rows: Rows, space: Space, gamma: float) -> Log:
         uncounted = stops - bounds[np.searchsorted(bounds, stops, side="right") - 1]
         steps["after"][stops] = np.where(uncounted >= tail(gamma), DISCOUNTED_AWAY, CUT)
         steps["next_state"][stops] = _next_states(table.take(order[stops]), space)
-    numbers = table.array(ROW)[order]
+    chances = {
+        name.removeprefix(CANDIDATE): _chances(table, name, decides)[order]
+        for name in table.positions
+        if name.startswith(CANDIDATE)
+    }
     return Log(
-        table.sheet.name, space, Episodes.of(steps), numbers, "probability" in table, warnings
+        table.sheet.name,
+        space,
+        Episodes.of(steps),
+        table.array(ROW)[order],
+        "probability" in table,
+        warnings,
+        _clusters(table, order, opens) if "#cluster" in table else None,
+        chances,
     )
+
+
+def _clusters(table: Table, order: Ints, opens: Bools) -> Ints:
+    table.require("#cluster")
+    ids = table.array("#cluster")[order]
+    if len(changes := np.flatnonzero((ids[1:] != ids[:-1]) & ~opens[1:])):
+        advice = "The episode began in another. Give all of an episode's rows one cluster."
+        raise table.error(order[changes[0] + 1], advice, "#cluster")
+    return by_first_appearance(np.unique(ids[opens], return_inverse=True)[1])[0]
+
+
+def _chances(table: Table, column: str, decides: Bools) -> Floats:
+    chances = np.where(decides, table.array(column), 1.0)
+    advice = "Give the candidate's probability of the action in that row, from 0 to 1."
+    table.refuse(~((chances >= 0) & (chances <= 1)), advice, column)
+    return chances
 
 
 def _next_states(table: Table, space: Space) -> Ints | int:

@@ -23,6 +23,8 @@ from mcrun.files.probabilities import rounding_allowance
 from mcrun.files.table import OnRows, Table, read_table
 from mcrun.mdp.space import Space, check_size
 
+RARE = 5  # rows
+CANDIDATE = "#candidate "
 ANY_STATE = "any"  # the one state of a bandit log that has no state column
 
 
@@ -49,13 +51,16 @@ def read_rows(
     own_names: OwnNames,
     bandit: bool,
     on_rows: OnRows,
+    candidates: Sequence[str],
 ) -> Rows:
-    """`space` is the environment's, if there is one."""
+    """`space` is the environment's, if there is one. `candidates` are columns of probabilities."""
     names = list(space.columns) if space else lookup.state_names(own_names.get("state"))
     state = wanted.state_columns(names, own_names.get("state"))
     if bandit and not space and "state" not in own_names:
         state = [state[0]._replace(constant=ANY_STATE)]
-    table = read_table(inputs, path, _columns(state, own_names, bandit), on_rows=on_rows)
+    columns = _columns(state, own_names, bandit)
+    columns += [Column(CANDIDATE + name, "number", headers=(name,)) for name in candidates]
+    table = read_table(inputs, path, columns, on_rows=on_rows)
     if "cost" in own_names:
         table = table.having((0.0 - pl.col("reward")).alias("reward"))
 
@@ -85,12 +90,16 @@ def _columns(state: list[Column], own_names: OwnNames, bandit: bool) -> list[Col
         Column("reward", "number", headers=(own_names.get(payment, payment),)),
         Column("probability", "number", optional=True),
     ]
+    if all(column.name != "cluster" for column in state):
+        columns.append(Column("#cluster", "id", True, ("cluster",)))
     if not bandit:
         columns += [Column("episode", "id", True), Column("step", "order", True)]
         columns += [wanted.DONE, wanted.TRUNCATED, Column("counted", "label", True)]
     # A column that the user names must be there, even one that logs may go without.
     columns = [
-        c._replace(headers=(own_names[c.name],), optional=False) if c.name in own_names else c
+        c._replace(headers=(own,), optional=False)
+        if (own := own_names.get(c.name.lstrip("#")))
+        else c
         for c in columns
     ]
     # `next_state` may belong to another column than the one that the user calls the state.
@@ -147,10 +156,17 @@ def space_of(rows: Rows, names: Sequence[str], policies: Sequence[Table], fill: 
     if fill:
         lacking = np.ones(states.states, np.bool_)
         if "probability" in table:
-            sums = np.bincount(rows.choice, rows.table.array("probability"))
-            mean = (sums / np.bincount(rows.choice))[rows.decides]
+            chance, counts = rows.table.array("probability"), np.bincount(rows.choice)
+            mean, square = (
+                (np.bincount(rows.choice, chance**k) / counts)[rows.decides] for k in (1, 2)
+            )
             allowance = np.maximum(rounding_allowance(state, mean, states.states), 1e-3)
             lacking = totals(state, mean, states.states) < 1 - allowance
+            # Probabilities that vary needn't sum to 1. Beside rare actions, some may be missing.
+            varies, rare = square > mean**2 * (1 + 1e-6), counts[rows.decides] < RARE
+            lacking |= (totals(state, varies, states.states) > 0) & (
+                totals(state, rare, states.states) > 0
+            )
         check_size(int(lacking.sum()) * width)
         codes.append((np.flatnonzero(lacking)[:, None] * width + np.arange(width)).ravel())
     pairs = np.unique(np.concatenate(codes))

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from mcrun.arrays import Ints
 from mcrun.episodes.acting import Actor
 from mcrun.episodes.steps import Episodes
 from mcrun.learning import averages, value_averages
@@ -21,6 +22,7 @@ class Predictor:
         self.pairs = slice(self.states.stop + 1, self.states.stop + 1 + target.undecided)
         self.target, self.gamma, self.every_visit = target, float(gamma), every_visit
         self._rule, self._average = rule, average
+        self.watches_returns = False
         self._clear()
 
     def _clear(self) -> None:
@@ -29,6 +31,7 @@ class Predictor:
             self.weights = np.zeros_like(self.values)
         self.episodes = 0
         self.return_sum = 0.0
+        self.lowest, self.highest = np.inf, -np.inf  # of all returns, if it `watches_returns`
 
     @property
     def undecided_episodes(self) -> int:
@@ -40,17 +43,23 @@ class Predictor:
         twin._clear()
         return twin
 
-    def learn(self, episodes: Episodes) -> Self:
+    def learn(self, episodes: Episodes, clusters: Ints | None = None) -> Self:
+        """Episodes with one number in `clusters` are one unit of sampling, and are adjacent."""
         steps, first_pair, marked = episodes.steps, self.pairs.start, not episodes.all_count
         if marked:
             seen = np.zeros(len(self.values), np.int64)
             value_averages.mark_visits(steps, seen, first_pair, self.every_visit)
-        driver = value_averages.driver(self._rule, self.every_visit, self._average, marked)
+        revisits = self.every_visit or clusters is not None
+        driver = value_averages.driver(self._rule, revisits, self._average, marked)
         tables = Tables(self.values, self.weights, self.target.probability, first_pair, self.gamma)
-        self.return_sum += driver(steps, tables, self.episodes + 1)
+        numbers = np.empty(0, np.int64) if clusters is None else clusters + 1
+        self.return_sum += driver(steps, tables, self.episodes + 1, numbers)
         self.episodes += episodes.count
-        if self._average != "weighted" and not self.every_visit:
+        if self._average != "weighted" and not revisits:
             averages.complete(self.values)
+        if self.watches_returns:
+            extremes = value_averages.extreme_returns(steps, self.gamma, self.lowest, self.highest)
+            self.lowest, self.highest = extremes
         return self
 
     def merge(self, other: Self) -> Self:
@@ -59,4 +68,5 @@ class Predictor:
             averages.merge(self.weights, other.weights)
         self.episodes += other.episodes
         self.return_sum += other.return_sum
+        self.lowest, self.highest = min(self.lowest, other.lowest), max(self.highest, other.highest)
         return self

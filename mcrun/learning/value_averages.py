@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mcrun.arrays import Floats, Ints, Record, Records
+from mcrun.episodes.steps import GOES_ON
 from mcrun.jit import Kernel, by_name, inline, kernel, stretch
 from mcrun.learning.averages import add, add_plain
 from mcrun.learning.weights import Weight
@@ -31,21 +32,21 @@ class Recorder(NamedTuple):
     values: Records
     weights: Records
     episode: int
-    every_visit: bool
+    revisits: bool  # an episode may add to one average several times
     ordinary: bool
 
     def plain(self, place: int, G: float) -> None:
-        add_plain(self.values[place], G, self.episode, self.every_visit)
+        add_plain(self.values[place], G, self.episode, self.revisits)
 
     def weighted(self, place: int, G: float, W: Weight) -> None:
         if self.ordinary:
             self.product(place, W.times(G), W)
         else:
-            add(self.values[place], G, W, self.episode, self.every_visit)
+            add(self.values[place], G, W, self.episode, self.revisits)
 
     def product(self, place: int, WG: float, W: Weight) -> None:
-        add_plain(self.values[place], WG, self.episode, self.every_visit)
-        add(self.weights[place], 0.0, W, self.episode, self.every_visit)
+        add_plain(self.values[place], WG, self.episode, self.revisits)
+        add(self.weights[place], 0.0, W, self.episode, self.revisits)
 
 
 @inline
@@ -115,22 +116,41 @@ def mark_visits(steps: Records, seen: Ints, first_pair: int, every: bool) -> Non
         seen[state] = seen[pair] = episode
 
 
+@kernel
+def extreme_returns(
+    steps: Records, gamma: float, lowest: float, highest: float
+) -> tuple[float, float]:
+    """The lowest and the highest of those given and of all that follow a counted step."""
+    G = 0.0
+    for step in steps[::-1]:
+        G = step.reward + gamma * G * (step.after == GOES_ON)
+        if step.counted:
+            lowest, highest = min(lowest, G), max(highest, G)
+    return lowest, highest
+
+
 @cache
-def driver(rule: Any, every_visit: bool, average: str | None, marked: bool) -> Kernel[..., float]:
+def driver(rule: Any, revisits: bool, average: str | None, marked: bool) -> Kernel[..., float]:
     """A kernel for each rule, with the branches that it doesn't need compiled away."""
     call = inline(by_name(inline(rule), ("episode", "V", "Q", "target", "gamma")))
     plain, ordinary = average == "plain", average == "ordinary"
 
-    def learn(steps: Records, tables: Tables, number: int) -> float:
-        """Returns the sum of the episodes' returns. `number` is one that no episode has had yet."""
-        total, gamma, stop = 0.0, tables.gamma, len(steps)
+    def learn(steps: Records, tables: Tables, number: int, clusters: Ints) -> float:
+        """Returns the sum of the episodes' returns. `number` is one that no episode has had yet.
+
+        With `clusters`, those are the episodes' numbers instead.
+        """
+        total, gamma, stop, left = 0.0, tables.gamma, len(steps), len(clusters)
         while stop:
             first = stop - 1
             G = steps[np.uint64(first)].reward
             while not steps[np.uint64(first)].opens:
                 first -= 1
                 G = gamma * G + steps[np.uint64(first)].reward
-            recorder = Recorder(tables.values, tables.weights, number, every_visit, ordinary)
+            if revisits and left:
+                left -= 1
+                number = clusters[left]
+            recorder = Recorder(tables.values, tables.weights, number, revisits, ordinary)
             V, Q = (
                 StateAverages(recorder, marked),
                 PairAverages(recorder, marked, tables.first_pair),
@@ -141,4 +161,4 @@ def driver(rule: Any, every_visit: bool, average: str | None, marked: bool) -> K
             total, number, stop = total + G, number + 1, first
         return total
 
-    return kernel(learn, f"_{rule.__module__}_{rule.__name__}_{every_visit}_{average}_{marked}")
+    return kernel(learn, f"_{rule.__module__}_{rule.__name__}_{revisits}_{average}_{marked}")

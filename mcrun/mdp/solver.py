@@ -1,7 +1,7 @@
 """Exact values of a policy, and optimal policies."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, eye_array
@@ -67,15 +67,28 @@ class Solver:
         undefined = graph.leads_to(undefined | graph.endless if self.gamma == 1 else undefined)
         unknown = ~undefined & ~graph.idle
         chance = policy[model.outcome_pair] * model.probability
-        moves = (chance > 0) & (model.next_state != END)
-        transitions = csr_array(
-            (chance[moves], (model.outcome_state[moves], model.next_state[moves])), (states, states)
-        )[unknown][:, unknown]
         rewards = self.space.per_state(model.per_pair(chance * model.reward))[unknown]
         values = np.where(undefined, np.nan, 0.0)
-        matrix = eye_array(len(rewards), format="csr") - self.gamma * transitions
-        values[unknown] = solve_linear(matrix, rewards, self._floor, budget) + 0.0
+        values[unknown] = (
+            solve_linear(self._matrix(chance, unknown), rewards, self._floor, budget) + 0.0
+        )
         return values
+
+    def visits(self, policy: Floats, budget: Budget) -> Floats:
+        """An episode's discounted visits to each state. Without a discount, 0 in a closed loop."""
+        model, visits = self.model, np.zeros(self.space.states)
+        passing = ~Graph(model, policy > 0).trapped | (self.gamma < 1)
+        matrix = self._matrix(policy[model.outcome_pair] * model.probability, passing).T.tocsr()
+        start = model.start.probability[passing]
+        visits[passing] = solve_linear(matrix, start, smallest_size(start), budget)
+        return np.maximum(visits, 0)
+
+    def _matrix(self, chance: Floats, states: Bools) -> Any:
+        """The identity less the discounted transitions among some states."""
+        model, moves = self.model, (chance > 0) & (self.model.next_state != END)
+        cells = model.outcome_state[moves], model.next_state[moves]
+        transitions = csr_array((chance[moves], cells), (self.space.states,) * 2)[states][:, states]
+        return eye_array(int(states.sum()), format="csr") - self.gamma * transitions
 
     def evaluate(self, policy: Floats, budget: Budget) -> Solution:
         values = self.values(policy, budget)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mcrun.arrays import Floats, Ints, groups_of, totals
+from mcrun.arrays import Bools, Floats, Ints, groups_of, totals
 from mcrun.errors import InputError, shown
 
 MAX_PAIRS = 5_000_000
@@ -58,6 +58,10 @@ class Space:
         policy = np.zeros(self.pairs)
         policy[chosen_pairs] = 1.0
         return policy
+
+    def best(self, by_pair: Floats) -> Bools:
+        """Each state's first pair with the highest number."""
+        return self.deterministic(np.lexsort((-by_pair, self.pair_state))[self.first_pair[:-1]]) > 0
 
     def softened(self, policy: Floats, epsilon: float) -> Floats:
         """`policy`, but with a uniformly random action a fraction `epsilon` of the time."""

@@ -76,3 +76,16 @@ class Round(Protocol):
     begins: bool  # with this episode
     ends: bool
     stalled: bool  # this episode didn't end
+
+
+class FittedModel(Protocol):
+    """What a log's counts say. Its arrays, and any policy, have one number for each pair."""
+
+    space: Any
+    counts: Table
+    frequencies: Table  # the logger's policy
+
+    def solve(self, policy: Table) -> Any:
+        """Its `values` and `action_values` in this model."""
+
+    def standard_errors(self, solution: Any) -> Table: ...

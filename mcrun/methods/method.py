@@ -13,6 +13,7 @@ class Need(Enum):
     """What a method may need of a model, a simulator or a log."""
 
     CHOICE = auto()  # to choose the actions itself
+    LOG = auto()  # all episodes at once
     ON_POLICY = auto()  # episodes of the very policy that it values
     PLACING = auto()  # to begin episodes with any state and action
     ENDINGS = auto()  # episodes that end, since it multiplies all of their ratios
@@ -44,6 +45,10 @@ class Method:
     @property
     def exploring(self) -> bool:
         return Need.PLACING in self.needs
+
+    @property
+    def tables(self) -> Literal["averages", "bare", "fitted"]:
+        return "fitted" if Need.LOG in self.needs else "averages" if self.average else "bare"
 
     @property
     def stepwise(self) -> bool:

@@ -125,11 +125,16 @@ def evaluation(result: Result) -> list[Picture]:
     names = [
         f"{policy}: {estimator}" for policy, estimator in estimates["policy", "estimator"].rows()
     ]
-    interval_rows(axes, names, estimates, "value", "ci_low", "ci_high")
+    trusted = pl.when(pl.col("ci_low").is_not_null()).then("value")
+    interval_rows(axes, names, estimates.with_columns(trusted), "value", "ci_low", "ci_high")
+    if (
+        doubted := estimates.select(pl.when(pl.col("ci_low").is_null()).then("value"))["value"]
+    ).count():
+        axes.plot(doubted, range(len(names)), "x", color=GREY, label="not trusted")
     exact = estimates.join(result["diagnostics"], "policy", "left", maintain_order="left")["exact"]
     if exact.count():
         axes.plot(exact, range(len(exact)), "|", color=VERMILION, ms=15, mew=1.5, label="exact")
-        figure.legend(loc="outside upper center", ncols=2)
+    figure.legend(loc="outside upper center", ncols=3)
     axes.set_xlabel("value of an episode")
 
     paired, [[axes]] = canvas(1, 1, 7.5, 1.2 + 0.3 * comparisons.height)
@@ -139,7 +144,7 @@ def evaluation(result: Result) -> list[Picture]:
     ]
     interval_rows(axes, names, comparisons, "difference", "ci_low", "ci_high")
     axes.axvline(0, color=GREY, linewidth=1)
-    axes.set_xlabel("difference in value, by weighted-per-decision")
+    axes.set_xlabel("difference in value")
     return [
         Picture("comparisons", "Paired differences, with 95% intervals where they hold.", paired),
         Picture(

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import polars as pl
 
 from mcrun.errors import counted
+from mcrun.estimators import RESTS_ON
 from mcrun.results.result import Result
 from mcrun.results.summary import Summary
 
@@ -103,9 +104,15 @@ def _policy_value(summary: Summary) -> list[tuple[str, str]]:
     text, tests = _with_interval(summary, value), summary["test_episodes"]
     if value["exact"] is not None:
         text += "  exact for each seed" if summary["runs"] > 1 else " (exact)"
+    elif value["estimate"] is not None and summary["log"]:
+        text += "  from episodes that it wasn't learned from"
     elif value["estimate"] is not None:
         text += f"  from {counted(tests, 'test episode')}{' a seed' * (summary['runs'] > 1)}"
-    return [("policy value", text)]
+    logged = summary.get("logged_value")
+    return [
+        ("policy value", text),
+        *([("the logger's", _with_interval(summary, logged))] if logged else []),
+    ]
 
 
 def _over_seeds(summary: Summary, name: Literal["rmse", "regret"]) -> str:
@@ -120,26 +127,43 @@ def _with_interval(summary: Summary, number: Mapping[str, Any]) -> str:
     return short(number["estimate"], UNKNOWN) + (f"  (95%{across}: {span})" if span else "")
 
 
-def verdicts(result: Result) -> list[str]:
-    sentences = []
-    for row in result["comparisons"].iter_rows(named=True):
+def verdicts(summary: Summary) -> list[tuple[str, str]]:
+    """Each as a sentence, and what it rests on or why there is none."""
+    found = []
+    for row in summary.get("comparisons", ()):
         ours, theirs, span = row["policy"], row["against"], interval(row["ci_low"], row["ci_high"])
+        why = row.get("reason") or ""
         if row["difference"] == row["ci_low"] == row["ci_high"] == 0:
-            sentences.append(f"{ours} and {theirs} act alike in all that this log shows.")
+            text, why = f"{ours} and {theirs} act alike in all that this log shows.", ""
         elif row["verdict"] == "unclear":
-            basis = (
-                f"difference {short(row['difference'])}, 95%: {span}"
-                if span
-                else "no interval holds"
-            )
-            sentences.append(
-                f"This log can't tell whether {ours} is better than {theirs} ({basis})."
-            )
+            basis = f" (difference {short(row['difference'])}, 95%: {span})" if span else ""
+            text = f"This log can't tell whether {ours} is better than {theirs}{basis}."
         else:
             size = short(abs(row["difference"]))
             span = interval(*sorted((abs(row["ci_low"]), abs(row["ci_high"]))))
-            sentences.append(f"{ours} is {row['verdict']} than {theirs}, by {size} (95%: {span}).")
-    return sentences
+            text = f"{ours} is {row['verdict']} than {theirs}, by {size} (95%: {span})."
+            if estimator := row.get("estimator"):
+                why = f"By {estimator}, which rests on {RESTS_ON[estimator]}."
+        found.append((text[0].upper() + text[1:] if text.startswith("the learned") else text, why))
+    return found
+
+
+def estimates(result: Result) -> pl.DataFrame:
+    """One row for the logger, whose estimators all agree. What can't be trusted is in brackets."""
+    table = result["estimates"]
+    logged = pl.col("policy") == table["policy"][0]
+    table = table.filter(~logged | pl.col("policy").is_first_distinct())
+    table = table.with_columns(
+        estimator=pl.when(logged).then(pl.lit("mean return")).otherwise("estimator")
+    )
+    if "doubt" not in table:  # an earlier release wrote the folder
+        return table
+    texts = [
+        f"({short(v)})" if doubt and v is not None else short(v)
+        for v, doubt in table["value", "doubt"].rows()
+    ]
+    doubts = table["doubt"].str.replace_all("_", " ").alias("not trusted")
+    return table.with_columns(doubts, value=pl.Series(texts)).drop("doubt")
 
 
 def readable(table: pl.DataFrame) -> tuple[list[str], list[list[str]]]:

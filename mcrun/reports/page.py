@@ -32,11 +32,10 @@ def page(result: Result, config: str, pictures: list[tuple[str, bytes]]) -> str:
             f"<tr><th>{escape(n)}</th><td>{escape(text)}</td></tr>" for n, text in figures
         )
         parts.append(f'<div class="table"><table>{rows}</table></div>')
-    if "comparisons" in result:
-        parts += [
-            f"<p><strong>{escape(verdict)}</strong></p>" for verdict in facts.verdicts(result)
-        ]
-        parts += [_table(result["estimates"]), _table(result["diagnostics"])]
+    for verdict, why in facts.verdicts(summary):
+        parts.append(f"<p><strong>{escape(verdict)}</strong> {escape(why)}</p>")
+    if "estimates" in result:
+        parts += [_table(facts.estimates(result)), _table(result["diagnostics"])]
     if "ranking" in result:
         table, note = facts.ranking(result)
         parts += [_table(table), f"<p>{escape(note)}</p>"]

@@ -44,10 +44,12 @@ class Summary(TypedDict, total=False):
     start_value: Graded
     policy_value: Graded
     test_episodes: int
+    logged_value: Interval
+    log_digest: str
     over_seeds: dict[str, Interval] | None
     worst: Worst
 
-    # Of `evaluate`
+    # Of `evaluate`. Control from a log has one comparison too
     estimates: list[Row]
     comparisons: list[Row]
     diagnostics: list[Row]

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from mcrun.arrays import Bools, Floats
+from mcrun.arrays import Bools, Floats, Ints
 from mcrun.assessment.policy_value import PolicyValue
 from mcrun.caveats import Caveat
 from mcrun.config.settings import Config
@@ -17,13 +18,14 @@ from mcrun.episodes.log import Log, to_log
 from mcrun.episodes.masks import OnMask
 from mcrun.episodes.steps import BLOCK_STEPS, CUT, DISCOUNTED_AWAY, Episodes
 from mcrun.errors import InputError, counted, listed, shown
+from mcrun.estimators.sample import Sample
 from mcrun.files.inputs import Inputs
 from mcrun.learning.learner import Learner
 from mcrun.mdp.graph import Graph
 from mcrun.methods.method import Method, Need
 from mcrun.progress import Progress
 from mcrun.sources.log_behavior import check_stated, stated_by_rows
-from mcrun.sources.policies import policy_file, policy_name
+from mcrun.sources.policies import policy_column, policy_file, policy_name
 from mcrun.sources.source import Blocks, Source, Teacher, ask_for_cut
 
 EPISODES_PER_CALL = 50_000
@@ -51,7 +53,11 @@ class LogSource(Source):
         self._doubt_labels()
         self._match_starts()
         with config.about("policy"):
-            self.targets = [self._covering(spec) for spec in specs]
+            # None for a candidate that is a column.
+            self.targets = [
+                None if policy_column(spec) in self.log.chances else self._covering(spec)
+                for spec in specs
+            ]
         self.target = self.targets[0] if self.targets and method else None
         self._set_behavior()
         if self.target is not None and config.command == "predict":
@@ -77,8 +83,17 @@ class LogSource(Source):
             names = (
                 list(space.columns) if space else lookup.state_names(config.columns.get("state"))
             )
+        columns = [
+            name for name in map(policy_column, specs) if name is not None and not self.method
+        ]
         rows = log_rows.read_rows(
-            policies.inputs, config.log, space, config.columns, config.bandit, progress.reading
+            policies.inputs,
+            config.log,
+            space,
+            config.columns,
+            config.bandit,
+            progress.reading,
+            columns,
         )
         policies.only_state = None if names[0] in rows.table else log_rows.ANY_STATE
         progress.begin("Checking the log")
@@ -188,6 +203,25 @@ class LogSource(Source):
             return np.zeros(space.pairs, np.bool_)
         known = space.per_state(self.behavior)[space.pair_state] > 0
         return np.asarray((target > 0) & (self.behavior == 0) & known & self.log.unseen)
+
+    @cached_property
+    def _whole(self) -> Sample:
+        log = self.log.without_cut() if self.config.cut == "drop" else self.log
+        return Sample(log, self.config.gamma, self.config.behavior == "estimate")
+
+    def sample(self, episodes: int = 0) -> Sample:
+        """The log for an estimator, or its first episodes."""
+        whole = self._whole
+        return (
+            replace(whole, log=whole.log.first(episodes)) if 0 < episodes < whole.count else whole
+        )
+
+    def by_cluster(self) -> tuple[Episodes, Ints] | None:
+        log = self._whole.log
+        if log.clusters is None:
+            return None
+        order = np.argsort(log.clusters, kind="stable")
+        return log.only(order).episodes, log.clusters[order]
 
     def coverage_caveats(self, target: Floats, who: str) -> list[Caveat]:
         unseen = np.flatnonzero((target > 0) & self.log.unseen)

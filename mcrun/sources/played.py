@@ -1,6 +1,7 @@
 """What a model and a simulator share: mcrun plays the episodes, and so decides how far."""
 
 from abc import ABC
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -43,6 +44,10 @@ class PlayedSource(Source, ABC):
         if config.behavior:
             with config.about("behavior"):
                 self.behavior = self.policies.resolve(config.behavior, problem)
+
+    @classmethod
+    def lacks(cls, config: Config, problem: Problem | None) -> Mapping[Need, str]:
+        return {Need.LOG: "learns from a log, and none is given. `mcrun sample` writes one"}
 
     @property
     def needed(self) -> Floats:

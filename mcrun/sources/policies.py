@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from mcrun.arrays import Floats, totals
+from mcrun.config.keys import COLUMN
 from mcrun.config.settings import Config
 from mcrun.envs.problem import Problem
 from mcrun.episodes import lookup
@@ -33,7 +34,12 @@ def policy_name(spec: Any) -> str:
         return f"{policy_name(spec['base'])}-epsilon-{spec['epsilon']:g}"
     if isinstance(spec, Mapping):
         return f"{spec['file'].stem}-seed-{spec['seed']}"
-    return spec.stem if isinstance(spec, Path) else str(spec)
+    return spec.stem if isinstance(spec, Path) else str(spec).removeprefix(COLUMN)
+
+
+def policy_column(spec: Any) -> str | None:
+    """The column of a log that holds a policy's probabilities."""
+    return spec.removeprefix(COLUMN) if isinstance(spec, str) and spec.startswith(COLUMN) else None
 
 
 def policy_names(config: Config) -> list[str]:
@@ -95,6 +101,10 @@ class Policies:
         if file := policy_file(spec):
             table = self.table(file, list(space.columns))
             return _from_table(table, space, not (problem.model or problem.simulator), self.notes)
+        if policy_column(spec) is not None:
+            raise InputError(
+                "only a whole candidate of `mcrun evaluate` can be a column. Give a file."
+            )
         if spec == "optimal":
             if problem.model is None:
                 raise InputError("`optimal` needs an environment with a model. Give a policy file.")

@@ -51,7 +51,7 @@ class SimulatorSource(PlayedSource):
         assert problem and problem.simulator
         name, remedy = problem.simulator.name, problem.simulator.unplaceable
         why = f"starts in random states, and {name} can't be placed in a state. {remedy}"
-        return {Need.PLACING: why} if remedy else {}
+        return {**super().lacks(config, problem), **({Need.PLACING: why} if remedy else {})}
 
     @contextmanager
     def _stepper(

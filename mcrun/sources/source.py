@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
-from mcrun.arrays import Bools, Floats
+from mcrun.arrays import Bools, Floats, Ints
 from mcrun.assessment.moments import Transitions
 from mcrun.assessment.policy_value import PolicyValue
 from mcrun.caveats import Caveat
@@ -80,6 +80,10 @@ class Source(ABC):
 
     def transitions(self) -> Transitions | None:
         """What can follow what, if that is known without looking at the episodes."""
+        return None
+
+    def by_cluster(self) -> tuple[Episodes, Ints] | None:
+        """Where episodes aren't independent: all of them, sorted by cluster, and their clusters."""
         return None
 
     def coverage_caveats(self, target: Floats, who: str) -> list[Caveat]:
