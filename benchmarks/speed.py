@@ -26,6 +26,15 @@ WORKLOADS = {
     "frozenlake": ({"env": {"name": "gym:FrozenLake-v1", "map_name": "8x8"}}, 0.05),
     "racetrack": ({"env": "racetrack", "policy": {"base": "optimal", "epsilon": 0.2}}, 12),
 }
+OWN_RULE = """
+def first_visit(episode, V, N, gamma):
+    G = 0.0
+    for step in reversed(episode):
+        G = gamma * G + step.reward
+        if step.first_state_visit:
+            N[step.state] += 1
+            V[step.state] += (G - V[step.state]) / N[step.state]
+"""
 ENOUGH_TO_LEARN = 3e6
 MOST_REGRET = {"blackjack": 0.002, "racetrack": 0.47}
 
@@ -119,11 +128,13 @@ def entries():
     Path("stick.csv").write_text("\n".join(["state_0,state_1,state_2,action", *rows]))
     lake = "gymnasium.make('FrozenLake-v1', map_name='8x8')"
     Path("lake.py").write_text(f"import gymnasium\ndef make(): return {lake}")
+    Path("mine.py").write_text(OWN_RULE)
     stepped = ["--env={name: gym:Blackjack-v1, sab: true}", "--policy=stick.csv"]
     return [
         ours("blackjack", "first-visit", 2e8),
         ours("blackjack", "first-visit, two threads", 4e8, jobs=2),
         ours("blackjack", "offpolicy-weighted", 1.5e8, "--algo=offpolicy-weighted", spread=2),
+        ours("blackjack", "first-visit, a user's", 1e8, "--algo=mine.py:first_visit"),
         Entry("blackjack", "C, prediction", lambda n: ["./cards", "predict", n], 1e8),
         script("blackjack", "NumPy", 1e7, "batched_numpy.py", save_table("blackjack")),
         script("blackjack", "Gymnasium loop", 5e4, "gymnasium_loop.py", "blackjack"),
@@ -210,6 +221,7 @@ def main(repeats, size):
         ("mcrun first-visit", "C, prediction"),
         ("mcrun exploring-starts", "C, exploring starts"),
         ("mcrun offpolicy-weighted", "mcrun first-visit"),
+        ("mcrun first-visit, a user's", "mcrun first-visit"),
         ("mcrun first-visit, two threads", "mcrun first-visit"),
         ("mcrun exploring-starts, 2 seeds, two threads", "mcrun exploring-starts"),
         ("mcrun stepping Gymnasium", "Gymnasium, only stepping"),

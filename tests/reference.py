@@ -70,6 +70,26 @@ def control(episodes, actions, gamma, recency, weighted):
     return {pair: value(*pair) for pair in sums}
 
 
+def mended_control(episodes, actions, gamma, recency, weighted):
+    """As docs/algorithms.md defines it, for a log of under 17 episodes that all end."""
+    Q, C = {}, defaultdict(float)
+    softness = min(len({step[:2] for step in episodes[0]}) ** (2 / 3) / 2, 1)
+    for number, steps in enumerate(episodes, 1):
+        ratios = []
+        for state, action, _, probability in steps:
+            best = max(Q.get((state, other), 0) for other in actions)
+            greedy = [other for other in actions if Q.get((state, other), 0) == best]
+            ratios.append(
+                softness + (1 - softness) * (action in greedy) / len(greedy) / probability
+            )
+        for t in reversed(range(len(steps))):
+            pair, W = steps[t][:2], prod(ratios[t + 1 :])
+            G = sum(gamma**k * step[2] for k, step in enumerate(steps[t:]))
+            C[pair] += number**recency * (W if weighted else 1)
+            Q[pair] = Q.get(pair, G) + min(number**recency * W / C[pair], 1) * (G - Q.get(pair, G))
+    return Q
+
+
 def weighted_per_decision(episodes, target, gamma, counts=None):
     """An episode that has ended keeps its weight. `counts` repeats episodes, even fractionally."""
     total = 0

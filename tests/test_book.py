@@ -7,7 +7,7 @@ from random import Random
 
 import polars as pl
 import pytest
-from helpers import CONFIGS, ROOT, start, summary_of
+from helpers import CONFIGS, ROOT, start, summary_of, write_policy
 
 import mcrun
 
@@ -112,9 +112,11 @@ def test_example_6_6():
     assert q_learning.runs["policy_value"].to_list() == pytest.approx([-13] * 100)
     assert sarsa.runs["policy_value"].median() == pytest.approx(-17)
     # While it learns, Q-learning collects what the optimal path with random actions is worth.
-    soft = start(
-        mcrun.solve(env="gym:CliffWalking-v1", policy={"base": "optimal", "epsilon": 0.1}), "exact"
-    )
+    path = {
+        cell: 0 if cell == 36 else 1 if 24 <= cell < 35 else 2 for cell in range(37)
+    }  # up, right, down
+    policy = {"base": write_policy(path), "epsilon": 0.1}
+    soft = start(mcrun.solve(env="gym:CliffWalking-v1", policy=policy), "exact")
     late = [member.curve.filter(episode=500)["mean_return"] for member in (sarsa, q_learning)]
     assert abs(late[1].mean() - soft) < 4 * late[1].std() / 10
     assert late[0].mean() > soft + 15

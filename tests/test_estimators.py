@@ -56,14 +56,15 @@ def test_off_policy_control_follows_its_definition(method, episodes, gamma, rece
     keys = {"gamma": gamma, "recency": recency, "initial_value": 0}
     result = mcrun.control(log=write_log(*episodes), algo=f"offpolicy-{method}", **keys)
     found = by_label(result.action_values)
-    expected = reference.control(episodes, "xy", gamma, recency, method == "weighted")
+    definition = reference.mended_control if recency else reference.control
+    expected = definition(episodes, "xy", gamma, recency, method == "weighted")
     assert found == pytest.approx(dict.fromkeys(found) | expected)
 
 
 @given(logs.filter(lambda episodes: len(episodes) > 3), gammas)
 def test_weighted_per_decision_and_its_standard_error(episodes, gamma):
     result = mcrun.evaluate(write_log(*episodes), policy=write_policy(SOFT), gamma=gamma)
-    row = result.estimates.row(-1, named=True)
+    row = result.estimates.filter(estimator="weighted-per-decision").row(-1, named=True)
     value = reference.weighted_per_decision(episodes, SOFT, gamma)
     assert row["value"] == pytest.approx(value)
 

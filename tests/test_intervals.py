@@ -127,8 +127,10 @@ def test_most_off_policy_intervals_are_kept_on_blackjack():
 def test_a_mean_over_seeds_has_a_t_interval_and_needs_every_seed():
     result = mcrun.predict(episodes=1000, runs=4)
     estimates = result.runs["start_value"]
-    margin = 3.182446 * estimates.std() / 2  # Student's t at 3 degrees of freedom
-    assert start(result, "ci_high") == pytest.approx(estimates.mean() + margin)
+    shift = result.runs["shift_up"].mean() / 4  # of one more episode among all 4,000
+    assert 0.5 / 4000 < shift < 2 / 4000
+    margin = 3.182446 * np.hypot(estimates.std() / 2, shift)  # Student's t at 3 degrees of freedom
+    assert start(result, "ci_high") == pytest.approx(estimates.mean() + shift + margin)
     few = mcrun.predict(algo="offpolicy-weighted", start=HARD_13, episodes=3, runs=20)
     assert 0 < few.runs["start_value"].count() < 20
     assert start(few) is None

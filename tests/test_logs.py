@@ -217,7 +217,9 @@ def test_the_trace_of_a_prediction():
 
 def test_the_trace_of_control_ends_where_the_run_does():
     mcrun.sample(env="gridworld", episodes=12, out="log")
-    result = mcrun.control(log="log/episodes.csv", env="gridworld", trace=True)
+    result = mcrun.control(
+        log="log/episodes.csv", env="gridworld", algo="offpolicy-weighted", trace=True
+    )
     traced = dict(result.trace["of", "after"].rows())
     for (row, col, action), value in by_label(result.action_values).items():
         assert traced.get(f"Q({row}, {col}, {action})") == value
@@ -240,8 +242,8 @@ def test_a_verdict_where_episodes_never_end():
     keys = {"env": {"transitions": rows}, "gamma": 0.5}
     mcrun.sample(**keys, episodes=5000, out="log")
     result = mcrun.evaluate("log/episodes.csv", **keys, policy=write_policy({"A": "a"}))
-    row = result.estimates.row(-1, named=True)
-    assert abs(row["value"] - 4) < 4 * row["stderr"]
+    for row in result.estimates.tail(3).rows(named=True):
+        assert abs(row["value"] - 4) < 4 * row["stderr"]
     assert result.comparisons["verdict"].to_list() == ["better"]
 
 

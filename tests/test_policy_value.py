@@ -11,13 +11,13 @@ SIMULATORS = """
 import random
 import gymnasium
 
-class Arms:
+class Arms(gymnasium.Env):
     observation_space, action_space = gymnasium.spaces.Discrete(1), gymnasium.spaces.Discrete(3)
 
     def __init__(self, chance=0.1):
         self.chance = chance
 
-    def reset(self, seed=None):
+    def reset(self, seed=None, options=None):
         return 0, {}
 
     def step(self, action):
@@ -118,8 +118,8 @@ def test_a_sweep_on_a_simulator_ranks_by_what_the_policies_are_worth():
 
 @pytest.mark.parametrize("rank_by", [None, "regret", "policy_value", "rmse", "mse"])
 def test_more_episodes_rank_first_by_every_measure(rank_by):
-    keys = {"command": "control", "runs": 8, "rank_by": rank_by, "jobs": 1}
-    ranking = mcrun.sweep(**keys, sweep={"episodes": [1000, 100_000]}).ranking
+    keys = {"command": "control", "runs": 60, "rank_by": rank_by, "jobs": 1}
+    ranking = mcrun.sweep(**keys, sweep={"episodes": [500, 100_000]}).ranking
     assert ranking["verdict"].to_list() == ["worse", "best"]
 
 
@@ -129,7 +129,7 @@ def test_identical_combinations_are_tied_with_one_seed():
 
 
 def test_no_interval_of_an_error_goes_below_zero():
-    keys = {"episodes": 30, "runs": 2}
+    keys = {"episodes": 30, "runs": 2, "env": "gridworld", "gamma": 0.9}
     result = mcrun.control(**keys)
     for name in ("rmse", "regret"):
         values = result.runs[name].to_numpy()

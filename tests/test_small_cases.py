@@ -66,7 +66,7 @@ def test_the_four_estimators_of_a_start_value():
         [("A", "x", 1, 0.25)], [("A", "y", 3, 1), ("B", "x", 4, 0.5)]
     )  # ratios 2; .5, 2
     result = mcrun.evaluate(log, policy=write_policy({"A": {"x": 0.5, "y": 0.5}, "B": "x"}))
-    rows = result.estimates.filter(policy="target")
+    rows = result.estimates.filter(policy="target").head(4)
     expected = {
         "ordinary": 4.5,
         "weighted": 3,
@@ -101,11 +101,12 @@ def test_an_ordinary_estimate_that_overflows_is_unknown(algo):
 
 def test_huge_weights_in_control_and_evaluate():
     log = long_episodes(0.5)
-    assert start(mcrun.control(log=log)) == pytest.approx(2)
+    assert start(mcrun.control(log=log, algo="offpolicy-weighted")) == pytest.approx(2)
     estimates = mcrun.evaluate(log, policy=write_policy({"A": "x"})).estimates.filter(
         policy="target"
     )
-    assert estimates["value"].to_list() == pytest.approx([None, 2, None, 2])
+    assert estimates["value"][:4].to_list() == pytest.approx([None, 2, None, 2])
+    assert estimates["value"][5] == pytest.approx(2)
 
 
 @pytest.mark.parametrize("algo", ["es", "policy-iteration", "onpolicy", "offpolicy-weighted"])

@@ -44,7 +44,7 @@ def test_a_part_of_the_benchmark(kind, count, least_true):
 
 
 def test_the_fitted_model_by_hand():
-    """A's x leads on two times in three, and B's y pays 6 on average. So A is worth 1 + 4 γ."""
+    """A's x leads on two times in three, and B's y pays 6 on average. So A is worth 1 + 4 gamma."""
     log = write_log(
         [("A", "x", 0, 0.5), ("B", "y", 4, 0.5)],
         [("A", "x", 3, 0.5), ("B", "x", 0, 0.5)],

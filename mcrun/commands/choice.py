@@ -26,7 +26,7 @@ def choose_method(
     """With the config as that method takes it, and any notes. `lacks` is the source's."""
     if config.command not in METHODS:
         return config, None, []
-    algo, notes = config.algo or Algo(fitting(config, lacks)[0].name, {}), []
+    algo, notes = config.algo or Algo(_default(config, lacks).name, {}), []
     if not config.algo and Need.PLACING in lacks.keys() & set(METHODS[config.command][0].needs):
         usual = METHODS[config.command][0].name
         notes.append(f"{algo} is used, since {usual} {lacks[Need.PLACING]}, to use that.")
@@ -50,6 +50,12 @@ def choose_method(
     if config.stated.get("epsilon") == 0 and Need.PROBABILITIES in method.needs:
         config.refuse("epsilon", "with 0 the behavior never tries other actions. Use more than 0.")
     return config, method, notes
+
+
+def _default(config: Config, lacks: Mapping[Need, str]) -> Method:
+    """The first that fits. A fitted model has no keys, so to give one is to ask for another."""
+    tuned = config.stated.keys() & {*keys_of(config.command), "policy"} - {"behavior"}
+    return next(m for m in fitting(config, lacks) if not (tuned and m.tables == "fitted"))
 
 
 def _with_parameters(config: Config, algo: Algo, method: Method) -> Config:

@@ -44,7 +44,7 @@ def _is_a_copy(policy: Floats, source: LogSource) -> bool:
     """The default method keeps the logger's frequencies in places, and nothing else has those."""
     frequencies = source.log.frequencies
     kept = (policy > 0) & (policy < 1) & np.isclose(policy, frequencies, rtol=1e-5, atol=0)
-    if not kept.any() or np.allclose(policy, frequencies) or (policy[kept] * 100 % 1 < 1e-9).all():
+    if not kept.any() or (policy[kept] * 100 % 1 < 1e-9).all():
         return False
     visited = source.log.space.per_state(source.log.counts)[source.log.space.pair_state] > 0
     with suppress(McrunError):

@@ -35,6 +35,10 @@ def scripted(function: Function, parameters: Mapping[str, Any], inputs: Inputs) 
 
         def make() -> Any:
             env = factory(**arguments)
+            if limit is not None and not isinstance(env, gymnasium.Env):
+                raise InputError(
+                    f"{LIMIT} needs a gymnasium.Env. Let {name}'s class derive from it."
+                )
             return env if limit is None else gymnasium.wrappers.TimeLimit(env, limit)
 
         problem = stepped(make, name, workspace.active)
