@@ -33,6 +33,7 @@ class Kernel(Generic[Arguments, Returned]):
     def __init__(self, function: Callable[Arguments, Returned], variant: str = "") -> None:
         function.__qualname__ += variant
         self.function = function
+        self._entry: Any = None
 
     @functools.cached_property
     def compiled(self) -> Any:
@@ -44,12 +45,14 @@ class Kernel(Generic[Arguments, Returned]):
         result: Returned = self.compiled(*arguments)
         return result
 
-    def typed_like(self, *arguments: Any) -> Callable[Arguments, Returned]:
-        """A quicker way in, for a loop whose calls all have these very types."""
-        from mcrun.compiling.kernels import entry_point
+    def quickly(self, *arguments: Arguments.args, **none: Arguments.kwargs) -> Returned:
+        """A call whose types aren't looked up again. All such calls must have the very same."""
+        if not self._entry:
+            from mcrun.compiling.kernels import entry_point
 
-        entry: Callable[Arguments, Returned] = entry_point(self.compiled, arguments)
-        return entry
+            self._entry = entry_point(self.compiled, arguments)
+        result: Returned = self._entry(*arguments)
+        return result
 
 
 kernel = Kernel

@@ -47,7 +47,7 @@ class BlockSampler:
             buffers["drawn"] = np.empty((self.block_steps // LANES, LANES), np.uint32)
             buffers["steps"] = np.empty(2 * self.block_steps, STEP)
         while True:
-            size, count, stopped = _play(
+            size, count, stopped = _play.quickly(
                 self.moves,
                 self.horizon,
                 counter_at(origin, block),

@@ -1,7 +1,6 @@
 """A rule that updates bare tables itself, as users' and the temporal-difference methods do."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -82,7 +81,6 @@ class BareLearner(Learner):
             cursor,
             self.successors,
         )
-        self._advance: Any = None
         self._omitted = set(np.flatnonzero(space.per_state(self.behavior.probability[:-1]) == 0))
 
     def _call_in_python(self, *addresses: int) -> int:
@@ -110,12 +108,13 @@ class BareLearner(Learner):
         stepper.stop.abandoning(self._step_through, stepper)
 
     def _step_through(self, stepper: Stepper) -> None:
-        self._advance = self._advance or bare_driver.advance.typed_like(self.agent, 0.0, 0, 0)
         reward, state, after = 0.0, stepper.begin(exploring=False), GOES_ON
         while not stepper.stop.requested:
             if state in self._omitted:
                 raise uncovered(self.space, state, "the behavior")
-            if (pair := self._advance(self.agent, reward, state, after)) == self.space.pairs:
+            if (
+                pair := bare_driver.advance.quickly(self.agent, reward, state, after)
+            ) == self.space.pairs:
                 break
             reward, state, after = stepper.step(pair)
         self._check()

@@ -27,8 +27,8 @@ class Round(NamedTuple):
 
 
 @cache
-def model_driver(rule: Any, exploring: bool) -> Kernel[..., None]:
-    learn = _one_episode(rule)
+def model_driver(rule: Any, exploring: bool, observes: bool) -> Kernel[..., None]:
+    learn = _one_episode(rule, observes)
 
     def play(
         agent: Agent,
@@ -57,12 +57,12 @@ def model_driver(rule: Any, exploring: bool) -> Kernel[..., None]:
             work += length
         now.counter = counter
 
-    return kernel(play, f"_{rule.__module__}_{rule.__name__}_{exploring}")
+    return kernel(play, f"_{rule.__module__}_{rule.__name__}_{exploring}_{observes}")
 
 
 @cache
 def episode_driver(rule: Any) -> Kernel[..., None]:
-    learn = _one_episode(rule)
+    learn = _one_episode(rule, True)
 
     def replay(
         agent: Agent, schedule: Schedule, counts: Records, behavior: Actor, steps: Records
@@ -79,7 +79,8 @@ def episode_driver(rule: Any) -> Kernel[..., None]:
 
 
 @cache
-def _one_episode(rule: Any) -> Any:
+def _one_episode(rule: Any, observes: bool) -> Any:
+    """`observes` is false where nothing needs a second look at the steps."""
     call = inline(
         by_name(inline(rule), ("episode", "Q", "policy", "target", "round", "gamma", "recency"))
     )
@@ -95,7 +96,7 @@ def _one_episode(rule: Any) -> Any:
                 episode[t].counted = False
         G = _mark_visits(agent, now, episode, number, has_target)
         count_episode(schedule, now, length - (episode[0].pair == agent.greedy.undecided), after, G)
-        if schedule.exploration.visits or len(agent.successors):
+        if observes:
             _observe(agent, schedule, behavior, episode)
         Q = ActionValues(agent, 1.0 if in_rounds else _power(number, agent.recency))
         softness = adapt(now, length, after, schedule.exploration.automatic) if has_target else 0.0
@@ -105,7 +106,7 @@ def _one_episode(rule: Any) -> Any:
         )
         call(episode, Q, GreedyPolicy(agent), target, this_round, agent.gamma, agent.recency)
 
-    return inline(learn, f"_{rule.__module__}_{rule.__name__}")
+    return inline(learn, f"_{rule.__module__}_{rule.__name__}_{observes}")
 
 
 def _takes(rule: Any, name: str) -> bool:

@@ -47,7 +47,8 @@ class Controller(Learner):
     def play(self, sampler: ModelSampler, until: int) -> None:
         if not len(self._steps):
             self._steps = np.empty(self.setup.highest_limit, STEP)
-        model_driver(self.averaging.rule, self.averaging.exploring)(
+        observes = self.setup.may_loop or self.setup.exploration.visits > 0
+        model_driver(self.averaging.rule, self.averaging.exploring, observes)(
             self.agent, self.schedule, self.counts, self.behavior, sampler, self._steps, until
         )
 
@@ -61,7 +62,7 @@ class Controller(Learner):
         self._replay(steps.copy())
 
     def _replay(self, steps: Records) -> None:
-        episode_driver(self.averaging.rule)(
+        episode_driver(self.averaging.rule).quickly(
             self.agent, self.schedule, self.counts, self.behavior, steps
         )
 

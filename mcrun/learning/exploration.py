@@ -15,7 +15,7 @@ class Exploration(NamedTuple):
     decay: int
     start: float
     end: float  # in the last episode, where that is known beforehand
-    step: float  # from one episode to the next: a factor, or for LINEAR a difference
+    step: float  # from one episode to the next: a factor, or for LINEAR a difference. 1 is none
     visits: float  # unless 0, a state's epsilon is this / (this + its visits)
     automatic: bool = False  # `soft_target.adapt` sets it
 
@@ -25,14 +25,14 @@ def exploration(epsilon: Any, episodes: int) -> Exploration:
     if epsilon == "auto":
         return Exploration(GEOMETRIC, HIGHEST_EPSILON, 0.0, 1.0, 0.0, automatic=True)
     if epsilon == "1/n":
-        return Exploration(INVERSE, 1.0, 1 / episodes, 1.0, 0.0)
+        return Exploration(INVERSE, 1.0, 1 / episodes, 0.0, 0.0)
     if not isinstance(epsilon, Mapping):
         return Exploration(GEOMETRIC, float(epsilon), float(epsilon), 1.0, 0.0)
     if "visits" in epsilon:
         return Exploration(GEOMETRIC, 1.0, 0.0, 1.0, epsilon["visits"])
     start, end, steps = epsilon["start"], epsilon["end"], max(episodes - 1, 1)
     if epsilon.get("decay") == "linear":
-        return Exploration(LINEAR, start, end, (end - start) / steps, 0.0)
+        return Exploration(LINEAR, start, end, min((end - start) / steps, 1 - 1e-15), 0.0)
     return Exploration(GEOMETRIC, start, end, (end / start) ** (1 / steps), 0.0)
 
 

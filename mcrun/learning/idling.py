@@ -20,11 +20,9 @@ EVENTFUL = MOST_SUCCESSORS + 1  # as a count: the pair has paid or ended, or lea
 
 @inline
 def observe(successors: Record, reward: float, next_state: int, after: int, states: int) -> None:
-    if successors.count == EVENTFUL:
-        return
     if reward != 0 or after == ENDED:
         successors.count = EVENTFUL
-    elif next_state < states:
+    elif next_state < states and successors.count != EVENTFUL:
         for index in range(successors.count):
             if successors.states[index] == next_state:
                 return

@@ -53,7 +53,9 @@ class Predictor:
         driver = value_averages.driver(self._rule, revisits, self._average, marked)
         tables = Tables(self.values, self.weights, self.target.probability, first_pair, self.gamma)
         numbers = np.empty(0, np.int64) if clusters is None else clusters + 1
-        self.return_sum += driver(steps, tables, self.episodes + 1, numbers)
+        self.return_sum += driver.quickly(
+            np.ascontiguousarray(steps), tables, self.episodes + 1, numbers
+        )
         self.episodes += episodes.count
         if self._average != "weighted" and not revisits:
             averages.complete(self.values)

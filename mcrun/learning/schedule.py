@@ -52,14 +52,17 @@ def count_episode(schedule: Schedule, now: Record, decisions: int, after: int, G
     now.latest_return = G
     now.episodes += 1
     now.steps += decisions
-    now.epsilon = next_epsilon(schedule.exploration, now)
-    if after != ENDED:
-        now.truncated += after == TRUNCATED
-        now.discounted_away += after == DISCOUNTED_AWAY
-        now.cut += after == CUT
-    if after in (ENDED, TRUNCATED):
-        now.squared_lengths += max(decisions, 1) ** 2
+    if schedule.exploration.step != 1:
+        now.epsilon = next_epsilon(schedule.exploration, now)
+    if after == ENDED:
+        now.squared_lengths += decisions * decisions
         return
+    if after == TRUNCATED:
+        now.truncated += 1
+        now.squared_lengths += decisions * decisions
+        return
+    now.discounted_away += after == DISCOUNTED_AWAY
+    now.cut += after == CUT
     now.unended_steps += decisions
     if after == CUT:
         # The length of the episode that a typical step lies in: short ones can't hide long ones.
