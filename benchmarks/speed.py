@@ -26,6 +26,17 @@ WORKLOADS = {
     "frozenlake": ({"env": {"name": "gym:FrozenLake-v1", "map_name": "8x8"}}, 0.05),
     "racetrack": ({"env": "racetrack", "policy": {"base": "optimal", "epsilon": 0.2}}, 12),
 }
+# mcrun must step these, since a subclass or a wrapper may change the rules.
+STEPPED = """
+import gymnasium
+from gymnasium.envs.toy_text import BlackjackEnv
+
+def blackjack():
+    return type("Cards", (BlackjackEnv,), {{}})(sab=True)
+
+def lake():
+    return gymnasium.Wrapper({lake})
+"""
 OWN_RULE = """
 def first_visit(episode, V, N, gamma):
     G = 0.0
@@ -126,10 +137,10 @@ def entries():
     cards = [(total, dealer, ace) for total in range(32) for dealer in range(11) for ace in (0, 1)]
     rows = [f"{total},{dealer},{ace},{int(total < 20)}" for total, dealer, ace in cards]
     Path("stick.csv").write_text("\n".join(["state_0,state_1,state_2,action", *rows]))
-    lake = "gymnasium.make('FrozenLake-v1', map_name='8x8')"
-    Path("lake.py").write_text(f"import gymnasium\ndef make(): return {lake}")
+    lake = "gymnasium.make('FrozenLake-v1', map_name='8x8').unwrapped"
+    Path("stepped.py").write_text(STEPPED.format(lake=lake))
     Path("mine.py").write_text(OWN_RULE)
-    stepped = ["--env={name: gym:Blackjack-v1, sab: true}", "--policy=stick.csv"]
+    stepped = ["--env=stepped.py:blackjack", "--policy=stick.csv"]
     return [
         ours("blackjack", "first-visit", 2e8),
         ours("blackjack", "first-visit, two threads", 4e8, jobs=2),
@@ -172,7 +183,7 @@ def entries():
         script(
             "frozenlake", "Gymnasium, only stepping", 2e4, "gymnasium_loop.py", "frozenlake", "bare"
         ),
-        ours("frozenlake", "stepping Gymnasium", 2e4, "--env=lake.py:make"),
+        ours("frozenlake", "stepping Gymnasium", 2e4, "--env=stepped.py:lake"),
         ours("racetrack", "first-visit", 1e7),
         script("racetrack", "NumPy", 1e6, "batched_numpy.py", save_table("racetrack")),
         ours("racetrack", "exploring-starts", 1e7, command="control"),

@@ -5,7 +5,7 @@
 >>> result.summary["start_value"], result.values  # doctest: +SKIP
 """
 
-from mcrun.api import control, evaluate, load, predict, report, sample, solve, sweep
+from mcrun.api import control, evaluate, load, model, play, predict, report, sample, solve, sweep
 from mcrun.errors import InputError, Interrupted, McrunError, SimulatorError, UserCodeError
 from mcrun.version import __version__
 
@@ -19,6 +19,8 @@ __all__ = [
     "control",
     "evaluate",
     "load",
+    "model",
+    "play",
     "predict",
     "report",
     "sample",

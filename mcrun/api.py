@@ -8,12 +8,17 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mcrun.config.objects import carried
 from mcrun.config.options import OPTION_NAMES, Options, parse_options
 from mcrun.config.request import Request
 from mcrun.config.settings import configure
+from mcrun.errors import InputError
+from mcrun.notebook import shown_in_notebook
+from mcrun.parsers import about
 from mcrun.progress import Progress
 
 if TYPE_CHECKING:
+    from mcrun.envs.problem import Problem
     from mcrun.results.result import Result
 
 File = str | PathLike[str]
@@ -39,7 +44,41 @@ def sample(config: File | None = None, **keys: Any) -> "Result":
     return _call("sample", config, keys)
 
 
-def evaluate(log: File | None = None, config: File | None = None, **keys: Any) -> "Result":
+def play(config: File | None = None, **keys: Any) -> "Result":
+    """A few episodes of `policy`, step by step."""
+    return _call("play", config, keys)
+
+
+def model(
+    P: Any = None,
+    R: Any = None,
+    start: Any = None,
+    terminal: Any = (),
+    *,
+    outcomes: Any = None,
+    actions: Any = None,
+) -> "Problem":
+    """A problem to give as `env`: from arrays, or from a function that lists outcomes.
+
+    The arrays are `P[state, action, next]`, and `R[state, action]` or `R[state, action, next]`.
+    `outcomes(state, action)` yields (probability, next state or None, reward), and `actions` is a
+    list or a function of the state. Its states are those that `start` leads to.
+    """
+    if (outcomes is None) == (P is None and R is None):
+        raise InputError(
+            "model: give either the arrays P and R, or `outcomes`, `actions` and `start`."
+        )
+    with about("model"):
+        if outcomes is None:
+            from mcrun.envs.array_model import array_model
+
+            return array_model(P, R, start, terminal)
+        from mcrun.envs.outcome_model import outcome_model
+
+        return outcome_model(outcomes, actions, start, terminal)
+
+
+def evaluate(log: Any = None, config: File | None = None, **keys: Any) -> "Result":
     """Score `policy`, one candidate or a list of them, from a log."""
     return _call("evaluate", config, keys | ({} if log is None else {"log": log}))
 
@@ -56,22 +95,25 @@ def load(folder: File) -> "Result":
     return Result.open(Path(folder))
 
 
-def report(folder: File) -> Path:
-    """Draw a results folder. Returns the path of its report.html."""
+def report(folder: File, linear: bool = False) -> Path:
+    """Draw a results folder, with `linear` axes for its curves if wanted. Returns report.html."""
     from mcrun.reports.backend import import_matplotlib
 
     import_matplotlib()
     from mcrun.reports.report import write_report
 
-    return write_report(load(folder))
+    return write_report(load(folder), linear)
 
 
 def _call(command: str, config: File | None, keys: dict[str, Any]) -> "Result":
     options = parse_options(**{key: keys.pop(key) for key in OPTION_NAMES if key in keys})
-    request = Request() if config is None else Request.from_file(Path(config))
+    request = Request() if config is None else Request.from_file(config)
     for key, value in keys.items():
+        several = (command, key) == ("evaluate", "policy") and isinstance(value, list | tuple)
+        value = [carried(key, one) for one in value] if several else carried(key, value)
         request = request.override(key, value, "")
-    return run(command, request, options, Progress())
+    with shown_in_notebook(progress := Progress()):
+        return run(command, request, options, progress)
 
 
 def run(command: str, request: Request, options: Options, progress: Progress) -> "Result":

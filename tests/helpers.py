@@ -15,6 +15,8 @@ ROOT = Path(__file__).resolve().parents[1]
 CONFIGS = ROOT / "configs"
 MCRUN = [sys.executable, "-m", "mcrun"]
 HARD_13 = {"player": 13, "dealer": 2, "usable_ace": 1}
+# A limit of one's own makes mcrun step it, in place of taking its model.
+STEPPED_CARDS = {"name": "gym:Blackjack-v1", "max_episode_steps": 100}
 
 # `stay` loops and `go` ends, and both pay -1.
 STAY_OR_GO = {"transitions": [["A", "stay", "A", 1, -1], ["A", "go", None, 1, -1]]}

@@ -39,6 +39,10 @@ def lake(**arguments):
     return gymnasium.make("FrozenLake-v1", **arguments)
 
 
+def stepped_lake(**arguments):
+    return gymnasium.Wrapper(lake(**arguments))
+
+
 class Doors(Base):
     """Two rooms in a row. Door k pays k, but door 2 is locked in the first and 0 in the second."""
 

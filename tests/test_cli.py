@@ -22,7 +22,7 @@ def test_the_main_job():
     done = cli("predict", CONFIGS / "blackjack.yaml")
     folder = done.stdout.split()[-1]
     assert folder.startswith("results/blackjack-")
-    assert "exact        -0.3501" in done.stdout
+    assert "exact         -0.3501" in done.stdout
     assert "\x1b" not in done.stdout + done.stderr
     summary = mcrun.load(folder).summary
     assert (summary["algo"], summary["policy"], summary["episodes"]) == (
@@ -110,7 +110,11 @@ def test_a_simulators_prints_stay_out_of_the_json():
 
 @pytest.mark.parametrize(
     "arguments",
-    [["predict"], ["control", "--runs", "4"], ["predict", "--env", "gym:Blackjack-v1"]],
+    [
+        ["predict"],
+        ["control", "--runs", "4"],
+        ["predict", "--env", "{name: gym:Blackjack-v1, max_episode_steps: 100}"],
+    ],
     ids=" ".join,
 )
 def test_the_progress_bar_and_ctrl_c(arguments):

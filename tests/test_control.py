@@ -1,6 +1,7 @@
 """Control must learn under the default settings. A figure is the median of five seeds."""
 
 import control
+import gymnasium
 import numpy as np
 import polars as pl
 import pytest
@@ -159,7 +160,8 @@ def test_no_policy_waits_for_ever_where_waiting_ties_with_the_best(algo):
 
 def test_nor_on_a_simulator():
     source = (
-        "import gymnasium\ndef make(): return gymnasium.make('FrozenLake-v1', is_slippery=False)"
+        "import gymnasium\ndef make(): return gymnasium.Wrapper("
+        "gymnasium.make('FrozenLake-v1', is_slippery=False))"
     )
     keys = {"episodes": 3000, "runs": 8, "checkpoints": 1, "epsilon": 0.3}
     result = mcrun.control(env=write("lake.py", source) + ":make", **keys)
@@ -202,3 +204,34 @@ def test_a_weight_counts_as_so_many_constant_steps():
     log = write_log([("A", "x", 0, 1), ("B", "x", 8, 0.5)])
     result = mcrun.control(log=log, algo="offpolicy-weighted", step_size=0.5, initial_value=0)
     assert by_label(result.action_values) == {("A", "x"): (1 - 0.5**2) * 8, ("B", "x"): 4}
+
+
+PITS = ["S.P.P.P.P.P.P.", "..............", "P.P.P.P.P.P.PG"]
+
+
+@pytest.mark.parametrize("algo", ["offpolicy-weighted", "offpolicy-ordinary"])
+def test_detours_find_a_far_goal_past_near_pits(algo):
+    """The goal is 15 moves away. A random walk nearly always falls into a pit first."""
+    env = {"name": "gridworld", "map": PITS}
+    result = mcrun.control(env=env, algo=algo, episodes=100_000, runs=3)
+    assert result.runs["policy_value"].to_list() == [-15] * 3
+
+
+def test_detours_on_a_simulator():
+    def make():
+        rows = [row.replace(".", "F").replace("P", "H") for row in PITS]
+        lake = gymnasium.make("FrozenLake-v1", desc=rows, is_slippery=False).unwrapped
+        return gymnasium.wrappers.TransformReward(lake, lambda reward: 100 * reward - 1)
+
+    result = mcrun.control(env=make, algo="offpolicy-weighted", episodes=20_000)
+    assert result.summary["policy_value"]["estimate"] == 100 - 15
+    assert result.summary["episodes_played"] == 20_000
+
+
+def test_a_detour_counts_whole_in_the_mean_return():
+    """Every episode takes three steps and pays 1 + 0.5 + 0.25."""
+    rows = [[s, a, t, 1, 1] for s, t in (("A", "B"), ("B", "C"), ("C", None)) for a in "xy"]
+    keys = {"env": {"transitions": rows}, "start": "A", "gamma": 0.5, "episodes": 1000}
+    result = mcrun.control(**keys, algo="offpolicy-weighted")
+    assert set(result.curve["mean_return"]) == {1.75}
+    assert result.summary["steps"] == 3000

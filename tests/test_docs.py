@@ -74,7 +74,7 @@ def test_ci_runs_the_readmes_test_command():
 
 
 def test_the_readmes_install_command_and_an_install_away_from_the_checkout(monkeypatch):
-    ignored = shutil.ignore_patterns(".*", "results", "__pycache__")
+    ignored = shutil.ignore_patterns(".*", "__pycache__")
     monkeypatch.chdir(shutil.copytree(ROOT, "clone", ignore=ignored))
     assert "Results: results/blackjack-" in run("bash", "-c", INSTALL)
 

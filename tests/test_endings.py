@@ -98,7 +98,7 @@ def test_a_bandit_log_needs_no_state():
     log = file("action,reward,probability|x,1,0.5|y,0,0.5|x,3,0.5|y,0,0.5")
     policy = file("action|x", "policy.csv")
     assert start(mcrun.predict(log=log, bandit=True, policy=policy)) == 2
-    cli("control", "--bandit", "--log", log, "--out", "learned")
+    cli("control", "--bandit", "--log", log, "--algo", "offpolicy-weighted", "--out", "learned")
     assert start(mcrun.predict(log=log, bandit=True, policy="learned/policy.csv")) == 2
     log = file("episode,state,action,reward|1,A,x,1|1,B,x,2")
     assert by_label(mcrun.predict(log=log, bandit=True).values) == {"A": 1, "B": 2}

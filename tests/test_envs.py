@@ -5,7 +5,7 @@ from pathlib import Path
 import gymnasium
 import pytest
 from gymnasium.envs.toy_text import FrozenLakeEnv
-from helpers import CONFIGS, by_label, refusal, start, write, write_policy
+from helpers import CONFIGS, STEPPED_CARDS, by_label, refusal, start, write, write_policy
 
 import mcrun
 from mcrun.envs.racetrack import Track
@@ -106,7 +106,9 @@ def test_gymnasium_parameters_from_yaml():
 
 
 def test_a_stepped_environment_agrees_with_its_table():
-    source = "import gymnasium\ndef make(): return gymnasium.make('FrozenLake-v1')"
+    source = (
+        "import gymnasium\ndef make(): return gymnasium.Wrapper(gymnasium.make('FrozenLake-v1'))"
+    )
     stepped = mcrun.predict(env=write("lake.py", source) + ":make", episodes=20_000)
     exact = start(mcrun.solve(env="gym:FrozenLake-v1", policy="uniform"), "exact")
     assert abs(start(stepped) - exact) < 4 * start(stepped, "stderr")
@@ -125,21 +127,21 @@ def test_a_table_that_is_not_the_whole_truth_is_not_used():
     for env in (
         "gym:Taxed-v0",
         {"name": "gym:Taxi-v4", "fickle_passenger": True},
-        "gym:Blackjack-v1",
+        STEPPED_CARDS,
     ):
         assert "no model to solve" in refusal(mcrun.solve, env=env)
 
 
 def test_what_gymnasium_cannot_give_is_refused():
     assert "continuous" in refusal(mcrun.predict, env="gym:CartPole-v1")
-    assert "can't be placed" in refusal(mcrun.control, env="gym:Blackjack-v1", algo="es")
+    assert "can't be placed" in refusal(mcrun.control, env=STEPPED_CARDS, algo="es")
     assert "can't make Tixa-v4" in refusal(mcrun.predict, env="gym:Tixa-v4")
     assert "slippy" in refusal(mcrun.predict, env={"name": "gym:FrozenLake-v1", "slippy": True})
 
 
 def test_tuples_become_columns_and_seeds_repeat():
     first, again, other = (
-        mcrun.control(env="gym:Blackjack-v1", algo="onpolicy", episodes=500, seed=seed).values
+        mcrun.control(env=STEPPED_CARDS, algo="onpolicy", episodes=500, seed=seed).values
         for seed in (1, 1, 2)
     )
     assert first.columns[1:4] == ["state_0", "state_1", "state_2"]

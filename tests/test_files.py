@@ -82,7 +82,7 @@ def test_a_files_own_column_names():
     [
         ("m.csv", "", ["empty"]),
         ("m.csv", HEADER, ["no rows"]),
-        ("m.csv", CLEAN.replace("action", "move"), ["no column 'action'", "'move'"]),
+        ("m.csv", CLEAN.replace("action", "move") + "007,run,,1,0", ["no column 'action'"]),
         ("m.csv", CLEAN.replace("reward", "reward,State"), ["two columns"]),
         ("m.csv", "title\n\n" + CLEAN.replace("-2", "n/a"), ["row 5", "'n/a'"]),
         ("m.csv", CLEAN.replace("-2", "NaN"), ["row 3", "'NaN'"]),

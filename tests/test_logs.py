@@ -2,7 +2,7 @@
 
 import polars as pl
 import pytest
-from helpers import by_label, refusal, start, write, write_log, write_policy
+from helpers import STEPPED_CARDS, by_label, refusal, start, write, write_log, write_policy
 from polars.testing import assert_frame_equal
 
 import mcrun
@@ -24,7 +24,7 @@ SOFT = {"base": "stick-18", "epsilon": 0.5}
             {"algo": "offpolicy-per-decision", "policy": {"base": "up", "epsilon": 0.9}},
         ),
         ({"env": "gridworld", "gamma": 0.5, "max_steps": 3}, "up", {"algo": "every-visit"}),
-        ({"env": "gym:Blackjack-v1"}, "uniform", {"algo": "first-visit"}),
+        ({"env": STEPPED_CARDS}, "uniform", {"algo": "first-visit"}),
     ],
 )
 def test_a_sampled_log_gives_the_simulated_estimates(keys, behavior, learning):

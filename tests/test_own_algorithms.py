@@ -6,7 +6,18 @@ import numpy as np
 import own_rules as rules
 import polars as pl
 import pytest
-from helpers import ROOT, STAY_OR_GO, by_label, cli, refusal, start, write, write_log, write_policy
+from helpers import (
+    ROOT,
+    STAY_OR_GO,
+    STEPPED_CARDS,
+    by_label,
+    cli,
+    refusal,
+    start,
+    write,
+    write_log,
+    write_policy,
+)
 
 import mcrun
 
@@ -28,7 +39,7 @@ def assert_same_values(ours, theirs):
         {"env": "blackjack"},
         {"env": "gridworld", "gamma": 0.5, "policy": "up", "max_steps": 5},
         {"env": "gridworld", "max_steps": 5, "cut": "drop"},
-        {"env": "gym:Blackjack-v1"},
+        {"env": STEPPED_CARDS},
     ],
 )
 def test_an_every_visit_rule_gives_the_built_in_estimates(keys):
@@ -53,7 +64,7 @@ def test_weighted_and_first_visit_rules_give_the_built_in_estimates():
     assert_same_values(ours.action_values, theirs.action_values)
 
 
-@pytest.mark.parametrize("env", ["gridworld", "gym:Blackjack-v1"])
+@pytest.mark.parametrize("env", ["gridworld", STEPPED_CARDS])
 def test_a_users_q_learning_is_ours(env):
     ours = mcrun.control(env=env, algo="q-learning", step_size=0.3, episodes=500)
     theirs = mcrun.control(env=env, algo={"name": rules.q_learning, "alpha": 0.3}, episodes=500)

@@ -28,7 +28,7 @@ class Treadmill(Arms):
         return 0, 1, action == 0, False, {}
 
 def lake():
-    return gymnasium.make("FrozenLake-v1")
+    return gymnasium.Wrapper(gymnasium.make("FrozenLake-v1"))  # so that it is stepped
 """
 ARMS = {"0": 0.5, "1": 1, "2": -10}  # what each is worth
 
@@ -119,7 +119,7 @@ def test_a_sweep_on_a_simulator_ranks_by_what_the_policies_are_worth():
 @pytest.mark.parametrize("rank_by", [None, "regret", "policy_value", "rmse", "mse"])
 def test_more_episodes_rank_first_by_every_measure(rank_by):
     keys = {"command": "control", "runs": 60, "rank_by": rank_by, "jobs": 1}
-    ranking = mcrun.sweep(**keys, sweep={"episodes": [500, 100_000]}).ranking
+    ranking = mcrun.sweep(**keys, sweep={"episodes": [3000, 100_000]}).ranking
     assert ranking["verdict"].to_list() == ["worse", "best"]
 
 

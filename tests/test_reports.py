@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import CONFIGS, refusal, write
+from helpers import CONFIGS, STEPPED_CARDS, refusal, write
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
@@ -34,7 +34,7 @@ def figures(result):
             {"values", "mean-return"},
         ),
         ("predict", FEW | {"env": "random-walk", "runs": 12}, {"values", *CURVES}),
-        ("predict", FEW | {"env": "gym:Blackjack-v1"}, {"values", "start-value", "mean-return"}),
+        ("predict", FEW | {"env": STEPPED_CARDS}, {"values", "start-value", "mean-return"}),
         ("control", FEW | {"env": "gym:FrozenLake-v1"}, {"values", "policy", "regret", *CURVES}),
         (
             "control",

@@ -68,7 +68,7 @@ def test_force_replaces_only_what_mcrun_wrote():
     mcrun.solve(out="out", force=True, format="json")
     assert {path.name for path in Path("out").iterdir()} == {
         *("notes.txt", "config.yaml", "manifest.json", "summary.json"),
-        *("values.json", "action_values.json", "policy.json"),
+        *("values.json", "action_values.json", "policy.json", "optimal.json"),
     }
 
 

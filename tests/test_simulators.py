@@ -58,13 +58,14 @@ def test_control_plays_up_to_a_long_time_limit():
     assert start(mcrun.control(env=env, algo="onpolicy", episodes=2)) == 3000
 
 
-@pytest.mark.parametrize("name", ["gym:FrozenLake-v1", "sims.py:lake"])
+@pytest.mark.parametrize("name", ["gym:FrozenLake-v1", "sims.py:lake", "sims.py:stepped_lake"])
 def test_only_a_registered_time_limit_is_removed(name):
     """On this lake, moving up never leaves the top row, so only a limit ends an episode."""
     keys = {"policy": write_policy(dict.fromkeys(range(16), 3)), "episodes": 1, "max_steps": 300}
-    free = mcrun.sample(env=name, **keys) if "sims" in name else mcrun.solve(env=name)
+    stepped = name.endswith("stepped_lake")
+    free = mcrun.sample(env=name, **keys) if stepped else mcrun.solve(env=name)
     assert "time limit of 100 steps was removed" in free.summary["notes"][0]
-    assert free.summary.get("steps", 300) == 300
+    assert free.summary.get("steps") == (300 if stepped else None)
     for steps in (7, 100):
         kept = mcrun.sample(env={"name": name, "max_episode_steps": steps}, **keys).summary
         assert (kept["steps"], kept["notes"]) == (steps, [])

@@ -93,7 +93,15 @@ def test_each_combination_is_an_ordinary_results_folder():
     folder = result.folder / result.sweep["folder"][-1]
     mcrun.predict(folder / "config.yaml", out="alone")
     assert tables_in(folder) == tables_in("alone")
-    assert result.sweep.columns == ["policy", "seed", "start_value", "rmse", "regret", "folder"]
+    assert result.sweep.columns == [
+        "policy",
+        "seed",
+        "start_value",
+        "rmse",
+        "regret",
+        "policy_value",
+        "folder",
+    ]
     assert mcrun.sweep(result.folder / "config.yaml").summary["runs_computed"] == 0
 
 

@@ -87,7 +87,7 @@ def test_a_tuple_in_one_cell(spell):
     steps = [(0, spell(13), 1, 0), (0, spell(19), 0, 1), (1, (13, 2, 0), 0, -1)]
     pd.DataFrame(steps, columns=["episode", "state", "action", "reward"]).to_csv("log.csv")
     values = mcrun.predict(log="log.csv", env="gym:Blackjack-v1").values.drop_nulls("value")
-    assert by_label(values) == {(13, 2, 0): 0, (19, 2, 0): 1}
+    assert by_label(values) == {(13, 2, 0, 0): 0, (19, 2, 0, 0): 1}  # and no natural
     assert mcrun.predict(log="log.csv").values["value"].to_list() == [0, 1]
     assert "has 2 parts" in refusal(mcrun.predict, log="log.csv", env="gridworld")
 
@@ -98,7 +98,7 @@ def test_lists_in_json_and_parquet_keep_their_label():
     log.to_parquet("log.parquet")
     for name in ("log.jsonl", "log.parquet"):
         assert by_label(mcrun.predict(log=name).values) == {"[13, 2, 0]": 1}
-        assert by_label(mcrun.predict(log=name, env="gym:Blackjack-v1").values)[13, 2, 0] == 1
+        assert by_label(mcrun.predict(log=name, env="gym:Blackjack-v1").values)[13, 2, 0, 0] == 1
 
 
 def values_of_states(*labels):
@@ -219,3 +219,13 @@ def test_a_merged_cell_is_no_ending():
     book.active.merge_cells("C2:C3")
     book.save("m.xlsx")
     assert by_label(mcrun.solve(env="m.xlsx").values)["a"] == 12
+
+
+def test_a_probability_that_rounding_took_past_1():
+    almost = sum([0.1] * 3 + [0.7000000000000002])
+    assert almost > 1
+    log = write("log.csv", f"episode,state,action,reward,probability\n0,A,x,2,{almost}")
+    policy = write("p.csv", f"state,action,probability\nA,x,{almost}\nA,y,{1 - almost}")
+    model = write("m.csv", f"state,action,next_state,probability,reward\nA,x,,{almost},2")
+    assert by_label(mcrun.predict(log=log, policy=policy).values) == {"A": 2}
+    assert by_label(mcrun.solve(env=model).values) == {"A": 2}

@@ -1,5 +1,5 @@
 # Example 6.2: TD(0) against constant-step Monte Carlo, on the random walk.
-#   mcrun sweep configs/book/example-6-2.yaml --plot
+#   mcrun sweep configs/book/example-6-2.yaml --plot --linear
 command: predict
 env: random-walk
 initial_value: 0.5

@@ -1,5 +1,5 @@
 # Example 6.6: on the cliff, Q-learning finds the shortest path and Sarsa falls less often.
-#   mcrun sweep configs/book/example-6-6.yaml --plot
+#   mcrun sweep configs/book/example-6-6.yaml --plot --linear
 command: control
 env: gym:CliffWalking-v1
 epsilon: 0.1

@@ -56,5 +56,8 @@ class Regret:
         return value
 
     def of(self, policy: Floats) -> float:
-        loss = math.nan if (value := self.value_of(policy)) is None else self.best - value
-        return 0.0 if loss <= 1e-12 * abs(self.best) else loss
+        return regret(self.best, math.nan if (value := self.value_of(policy)) is None else value)
+
+
+def regret(best: float, value: float) -> float:
+    return 0.0 if best - value <= 1e-12 * abs(best) else best - value

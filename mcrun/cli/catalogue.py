@@ -14,7 +14,11 @@ def catalogue() -> str:
         if environment.policies:
             lines.append(f"    {'policies':<18}{environment.policies}")
     lines += [f"  {name:<20}{summary}" for name, summary in OWN_PROBLEMS.items()]
-    lines += ["", "Policies anywhere: uniform, optimal, a file, or {base: optimal, epsilon: 0.2}"]
+    lines += [
+        "",
+        "Policies anywhere: uniform, optimal, always:ACTION, a file, "
+        "or {base: optimal, epsilon: 0.2}",
+    ]
     for command, methods in METHODS.items():
         lines += ["", f"Algorithms of `mcrun {command}` (--algo NAME)"]
         for method in methods:

@@ -36,6 +36,7 @@ FLAGS: dict[str, tuple[Any, Any, str]] = {
     "json": (bool, False, "Print the summary, alone, as JSON."),
     "quiet": (bool, False, "Print only warnings and errors."),
     "plot": (bool, False, "Also draw the figures and report.html."),
+    "linear": (bool, False, "Draw curves on linear axes."),
     "jobs": (str | None, None, "How many cores to use (default all)."),
     "trace": (bool, False, "Print each update of a short log."),
     "max_rmse": (str | None, None, "Exit with 3 if the worst seed's rmse is higher or unknown."),
@@ -43,7 +44,7 @@ FLAGS: dict[str, tuple[Any, Any, str]] = {
     "dry_run": (bool, False, "Check and list the combinations, and run nothing."),
     "scheduler": (str | None, None, "The address of a Dask scheduler to run on."),
 }
-COMMON = ("set", "out", "force", "format", "json", "quiet", "plot", "jobs")
+COMMON = ("set", "out", "force", "format", "json", "quiet", "plot", "linear", "jobs")
 GATES = ("max_rmse", "max_regret")
 
 
@@ -91,11 +92,12 @@ def _experiment_command(command: str, help: str, flags: Iterable[str]) -> None:
 
 _experiment_command("predict", "Estimate a policy's state and action values.", ("trace", *GATES))
 _experiment_command("control", "Learn a policy.", ("trace", *GATES))
-_experiment_command("solve", "Exact values of a policy, or an optimal policy.", ())
+_experiment_command("solve", "Exact values of a policy, or an optimal policy.", ("max_regret",))
 _experiment_command(
     "sweep", "Run a grid of experiments and compare them.", ("dry_run", "scheduler", *GATES)
 )
 _experiment_command("sample", "Play a policy and write its episodes as a log.", ())
+_experiment_command("play", "Show a few episodes of a policy, step by step.", ())
 _experiment_command("evaluate", "Score candidate policies from a log.", ("config",))
 
 
@@ -103,11 +105,12 @@ _experiment_command("evaluate", "Score candidate policies from a log.", ("config
 def report(
     folder: Annotated[Path, typer.Argument(help="A results folder.", metavar="DIR")],
     quiet: Annotated[bool, typer.Option("--quiet", help=FLAGS["quiet"][2])] = False,
+    linear: Annotated[bool, typer.Option("--linear", help=FLAGS["linear"][2])] = False,
 ) -> None:
     """Draw a results folder: PNG figures and report.html."""
     from mcrun import api
 
-    _finish(lambda: api.report(folder), quiet)
+    _finish(lambda: api.report(folder, linear), quiet)
 
 
 @app.command("list")

@@ -93,7 +93,7 @@ def _run(command: str, flags: dict[str, Any]) -> int:
         if flags["plot"] and result.folder and not status:
             progress.begin("Drawing")
             try:
-                summary["report"] = str(api.report(result.folder))
+                summary["report"] = str(api.report(result.folder, flags["linear"]))
             except KeyboardInterrupt:  # the results themselves are written
                 status = INTERRUPTED
 

@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from mcrun.cli import charts
+from mcrun.cli import charts, playback
 from mcrun.cli.session import printable
 from mcrun.reports import facts, places
 from mcrun.results.result import Result
@@ -32,6 +32,8 @@ def show(result: Result, trace_only: bool, to_stderr: bool) -> None:
         _line(console, f"  {name:<14}{figure}")
     if "values" in result and not charts.draw(console, result):
         _states(console, result)
+    if summary["command"] == "play":
+        playback.show_episodes(console, result, lambda steps: print_table(console, steps, 1))
     if "estimates" in result:
         _evaluation(console, result)
     if verdicts := facts.verdicts(summary):
@@ -92,12 +94,17 @@ def print_table(console: Console, frame: pl.DataFrame, labels: int, digits: bool
 def _states(console: Console, result: Result) -> None:
     states, values = result.layout["state_columns"], result.first_seed("values")
     table = values.drop("seed", "stderr", "ess", strict=False)
-    if "visits" in table and table.height > MOST_STATES:
-        table = table.filter(pl.col("visits") > 0)
+    if table.height > MOST_STATES:
+        table = places.drawn(table, result)
+        table = table.filter(pl.col("visits") > 0) if "visits" in table else table
+    # Numbers sort as numbers, although a file's labels are text.
+    numbers = [pl.col(name).cast(pl.Float64, strict=False) for name in states]
+    if not any(table.select(numbers).null_count().row(0)):
+        table = table.sort(numbers)
     table, note = table.head(MOST_STATES), ""
     if "policy" in result:
         chosen = places.choices(result)
-        action = pl.when("#tied").then(pl.lit("(tie)")).otherwise("action")
+        action = pl.when("#tied").then(pl.lit("(several)")).otherwise("action")
         marked = action + pl.when("#wrong").then(pl.lit(" *")).otherwise(pl.lit(""))
         table = table.join(
             chosen.select(*states, marked.alias("action")), states, "left", maintain_order="left"

@@ -61,7 +61,7 @@ class Control(SeededJob, ABC):
             behavior=None if config.log else source.behavior,
             initial_value=-math.inf if config.initial_value is None else config.initial_value,
             exploration=exploration(config.epsilon, config.episodes),
-            may_loop=source.may_loop,
+            may_idle=source.may_idle,
             off_policy=self.method.off_policy,
         )
 

@@ -1,5 +1,6 @@
 """From a config to a result: plan it, check where it goes, run it, write it."""
 
+import base64
 import time
 from collections import defaultdict
 from collections.abc import Iterable
@@ -23,12 +24,15 @@ from mcrun.config.settings import Config
 from mcrun.envs.registry import env_title
 from mcrun.errors import InputError, Interrupted
 from mcrun.files.inputs import Inputs, name_of
+from mcrun.mdp.graph import Graph
+from mcrun.mdp.model import END, Model
 from mcrun.progress import Progress
 from mcrun.results.folder import FORMAT, SUMMARY, Folder, read_manifest, write_json
 from mcrun.results.result import Result
 from mcrun.results.summary import Summary, warn
 from mcrun.results.tables import Tables
 from mcrun.results.writer import TableWriter, without_nan
+from mcrun.user_code.objects import Carried
 from mcrun.version import __version__
 
 # By the command, and by the tables that its method works on.
@@ -40,6 +44,7 @@ JOBS = {
     ("control", "fitted"): "control_fitted:FittedControl",
     ("solve", None): "solve:Solve",
     ("sample", None): "sample:Sample",
+    ("play", None): "play:Play",
     ("evaluate", None): "evaluate:Evaluation",
 }
 VERSIONS = {
@@ -114,14 +119,40 @@ def collect(
         tables = {name: pl.concat(parts) for name, parts in kept.items()}
         summary = _summary(job, tables.get("runs", pl.DataFrame()), folder, began)
         layout = {"state_columns": list(job.space.columns), **job.plan.problem.layout}
-        if not folder:
-            return Result(summary, layout, loaded=tables)
-        writer.finish()
+        if model := job.plan.problem.model:
+            layout["undrawn"] = _undrawn(model)
         settings = job.config.command, job.config.stated
+        if not folder:
+            return Result(
+                summary, layout, loaded=tables, config=identity.config_text(*settings, Path())
+            )
+        writer.finish()
         result = Result(summary, layout, folder.path, writer.schemas, first_pieces=tables)
         manifest["inputs"] = identity.recorded(job.plan.digests(), folder.path)
         publish(result, folder, draft, identity.config_text(*settings, folder.path), **manifest)
     return result
+
+
+def _undrawn(model: Model) -> str:
+    """The states that no episode comes to, or where all is over: as bits, for the manifest."""
+    reached = np.isfinite(Graph(model).steps_from(model.start.states))
+    moves = (model.reward != 0) | (
+        (model.next_state != END) & (model.next_state != model.outcome_state)
+    )
+    undrawn = ~reached | (model.space.per_state(model.per_pair(moves)) == 0)
+    return base64.b64encode(np.packbits(undrawn).tobytes()).decode() if undrawn.any() else ""
+
+
+def _start_of(job: Job) -> str | None:
+    """What a start value is the value of, in words."""
+    problem = job.plan.problem
+    start = problem.model.start if problem.model else problem.simulator and problem.simulator.start
+    if not start:
+        return f"the mean over {'the logged' if job.config.log else 'its own'} starts"
+    if start.only_state is not None:
+        return f"from {problem.space.name_state(start.only_state)}"
+    even = not start.settled and np.ptp(start.probability[start.states]) < 1e-12
+    return f"the {'plain' if even else 'weighted'} mean over {len(start.states):,} start states"
 
 
 def publish(
@@ -153,7 +184,12 @@ def _summary(job: Job, runs: pl.DataFrame, folder: Folder | None, began: float) 
         job.warn("stopped", f"The run was stopped after {own['episodes_played']:,} episodes.")
 
     def stated(key: str) -> Any:
-        return identity.with_paths(config.stated.get(key), lambda path: path.name)
+        value = config.stated.get(key)
+        return (
+            value.name
+            if isinstance(value, Carried)
+            else identity.with_paths(value, lambda p: p.name)
+        )
 
     return {
         "format": FORMAT,
@@ -167,6 +203,7 @@ def _summary(job: Job, runs: pl.DataFrame, folder: Folder | None, began: float) 
         "log": stated("log"),
         "policy": stated("policy"),
         "behavior": stated("behavior"),
+        "start": _start_of(job),
         **own,
         **closing(job.caveats, job.notes, folder, began),
     }

@@ -18,7 +18,10 @@ from mcrun.sources.policies import policy_file
 
 def learned_here(spec: Any, policy: Floats, source: LogSource) -> bool:
     file = policy_file(spec)
-    return file is not None and (_folder_says_so(file[0], source) or _is_a_copy(policy, source))
+    return file is not None and (
+        (isinstance(file[0], Path) and _folder_says_so(file[0], source))
+        or _is_a_copy(policy, source)
+    )
 
 
 def _folder_says_so(file: Path, source: LogSource) -> bool:
@@ -34,7 +37,8 @@ def _folder_says_so(file: Path, source: LogSource) -> bool:
         ):
             return True
         learned_from = Request.from_file(file.parent / "config.yaml").parsed("log")
-        same_file = source.config.log and learned_from.resolve() == source.config.log.resolve()
+        given = source.config.log
+        same_file = isinstance(given, Path) and learned_from.resolve() == given.resolve()
         # The file may have been written anew since, unless only a part of it is read now.
         return bool(same_file and ("log_digest" not in summary or episodes > log.episodes.count))
     return False

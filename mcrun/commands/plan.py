@@ -5,13 +5,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from mcrun.arrays import totals
 from mcrun.commands.choice import choose_method
 from mcrun.config.identity import files_of, fingerprint
 from mcrun.config.settings import Config
 from mcrun.envs.build import build_problem
+from mcrun.envs.horizon import with_horizon
 from mcrun.envs.problem import Problem
 from mcrun.errors import InputError
 from mcrun.files.inputs import Inputs
+from mcrun.mdp.model import Start
 from mcrun.methods.method import Method
 from mcrun.progress import Progress
 from mcrun.sources.log import LogSource
@@ -82,7 +87,7 @@ def make_plan(config: Config, inputs: Inputs, progress: Progress) -> Plan:
         config, method, notes = choose_method(config, inputs, LogSource.lacks(config, problem))
         source = LogSource(config, method, inputs, problem, progress)
     else:
-        played = ModelSource if problem.model else SimulatorSource
+        played = SimulatorSource if problem.simulator else ModelSource
         config, method, notes = choose_method(config, inputs, played.lacks(config, problem))
         source = played(config, method, inputs, problem)
     notes = [*source.problem.notes, *source.policies.notes, *notes]
@@ -106,24 +111,43 @@ def _log_spaced(episodes: int, count: int) -> list[int]:
 
 
 def _problem(config: Config, inputs: Inputs) -> Problem:
-    """The config's environment, with its start."""
-    own_names = config.columns
+    """The config's environment, with its start and its horizon."""
     with config.about("env"):
-        key = repr((config.env, own_names))
+        key = repr((config.env, config.columns, config.bins))
         if key not in inputs.built:  # a sweep asks for the same problem many times
-            inputs.built = {key: build_problem(config.env, inputs, own_names)}
+            inputs.built = {key: build_problem(config.env, inputs, config.columns, config.bins)}
         problem: Problem = inputs.built[key]
-    if not config.start:
-        return problem
-    with config.about("start"):
-        start, notes = resolve_start(config.start, problem.space, inputs, own_names)
-        problem = replace(problem, notes=(*problem.notes, *notes))
-        if problem.model:
-            return replace(problem, model=replace(problem.model, start=start))
-        assert problem.simulator
-        if problem.simulator.unplaceable:
-            raise InputError(
-                f"{problem.simulator.name} can't be placed in a state. "
-                f"{problem.simulator.unplaceable}, or remove `start`."
-            )
-        return replace(problem, simulator=replace(problem.simulator, start=start))
+    if config.bins and not problem.simulator:
+        config.refuse(
+            "bins", "they divide a simulator's observations, and this is a model. Remove them."
+        )
+    if config.start:
+        with config.about("start"):
+            problem = _with_start(problem, config, inputs)
+    if config.horizon:
+        with config.about("horizon"):
+            problem = with_horizon(problem, config.horizon)
+    # Only the simulator itself can draw what happens in it.
+    if config.command == "play" and problem.original and not (config.start or problem.layout):
+        return replace(problem, simulator=problem.original)
+    return problem
+
+
+def _with_start(problem: Problem, config: Config, inputs: Inputs) -> Problem:
+    space, extension = problem.space, problem.extension
+    start, notes = resolve_start(
+        config.start, extension.base if extension else space, inputs, config.columns
+    )
+    if extension:
+        first = extension.state_at(np.arange(extension.base.states), 0)
+        start = Start(totals(first, start.probability, space.states))
+    problem = replace(problem, notes=(*problem.notes, *notes))
+    if problem.model:
+        return replace(problem, model=replace(problem.model, start=start))
+    assert problem.simulator
+    if problem.simulator.unplaceable:
+        raise InputError(
+            f"{problem.simulator.name} can't be placed in a state. "
+            f"{problem.simulator.unplaceable}, or remove `start`."
+        )
+    return replace(problem, simulator=replace(problem.simulator, start=start))

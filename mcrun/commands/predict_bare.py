@@ -35,7 +35,7 @@ class BarePrediction(Prediction):
             behavior=source.acting,
             initial_value=config.initial_value or 0.0,
             exploration=exploration(0, config.episodes),
-            may_loop=False,  # it writes no policy
+            may_idle=False,  # it writes no policy
             off_policy=self.method.off_policy,
         )
 

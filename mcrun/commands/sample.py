@@ -68,7 +68,7 @@ class Sample(Job):
         return pl.DataFrame(position).hstack(table).hstack(pl.DataFrame(columns))
 
     def summary(self, runs: pl.DataFrame) -> Summary:
-        if self.cut:
+        if self.cut and self.config.command == "sample":
             self.warn("cut", f"{self.cut:,} episodes were cut, and are marked `truncated`.")
         return {
             "complete": self.played == self.config.episodes,

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
+from mcrun.assessment.grading import budget_for, regret
 from mcrun.assessment.intervals import interval
 from mcrun.commands.job import Job
-from mcrun.mdp.linear import Budget
-from mcrun.mdp.solver import Solver
+from mcrun.errors import InputError
+from mcrun.mdp.linear import Budget, TooCostly
+from mcrun.mdp.solver import Solution, Solver
 from mcrun.progress import Progress
 from mcrun.results.summary import Summary
 from mcrun.results.tables import Tables
@@ -22,20 +24,28 @@ class Solve(Job):
         solution = (
             solver.optimise(Budget()) if policy is None else solver.evaluate(policy, Budget())
         )
+        optimal: Solution | None = solution
+        if policy is not None:
+            try:
+                optimal = solver.optimise(budget_for(0))
+            except (InputError, TooCostly):  # a policy may have a value where no optimum exists
+                optimal = None
         row = {
-            "start_value": model.start.value(solution.values),
+            "start_value": (value := model.start.value(solution.values)),
             "unknown_states": int(np.isnan(solution.values).sum()),
+            "regret": regret(model.start.value(optimal.values), value) if optimal else np.nan,
         }
         yield {
             "values": self.labels.by_state(None, {"value": solution.values}),
             "action_values": self.labels.by_pair(None, {"value": solution.action_values}),
             "policy": self.labels.policy(None, solution.policy),
             "runs": pl.DataFrame([row]),
+            **({"optimal": self.labels.chosen(solver.best_pairs(optimal))} if optimal else {}),
             **self.trajectories(None, solution.policy),
         }
 
     def summary(self, runs: pl.DataFrame) -> Summary:
-        exact, unknown = runs.row(0)
+        exact, unknown, loss = runs.row(0)
         if unknown:
             self.warn(
                 "unestimated",
@@ -44,5 +54,7 @@ class Solve(Job):
             )
         return {
             "complete": True,
+            "regret": loss,
+            "worst": {"rmse": None, "regret": loss, "unestimated_states": None},
             "start_value": {**interval(None, None, None, None), "exact": exact},
         }

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from mcrun import parsers
 from mcrun.errors import InputError
 from mcrun.parsers import Function
-from mcrun.user_code.objects import Carried, refuse_placeholder
+from mcrun.user_code.objects import Carried
 
 
 class Algo(NamedTuple):
@@ -30,5 +30,4 @@ def parse_algo(value: Any) -> Algo:
         raise InputError("name the algorithm too, as in {name: mine.py:learn, alpha: 0.1}.")
     if callable(name):
         return Algo(Carried.of(name), parameters)
-    refuse_placeholder(name)
     return Algo(parsers.function_in(name, "learn") or parsers.label(name), parameters)

@@ -11,6 +11,7 @@ from typing import Any
 
 from mcrun.caveats import Caveat
 from mcrun.config.algo import Algo
+from mcrun.config.keys import COMMANDS
 from mcrun.config.request import Request
 from mcrun.config.settings import Config
 from mcrun.config.yaml_io import to_yaml
@@ -63,7 +64,7 @@ def _ordered(value: Any) -> Any:
 
 def config_text(command: str, settings: Mapping[str, Any], folder: Path) -> str:
     """A config that gives the same tables when run from `folder`."""
-    named = {"command": command} if command not in ("sample", "evaluate") else {}
+    named = {"command": command} if command in COMMANDS else {}
     return to_yaml(named | with_paths(settings, partial(_relative, folder)))
 
 

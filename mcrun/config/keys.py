@@ -8,6 +8,7 @@ from mcrun.config.algo import parse_algo
 from mcrun.envs.registry import parse_env
 from mcrun.errors import InputError, shown
 from mcrun.parsers import Parser, fields, label, labels, number, one_of, whole_number
+from mcrun.user_code.objects import Carried
 
 MAX_EPISODES = 10**12
 MAX_RUNS = 1_000_000
@@ -15,6 +16,7 @@ MAX_CHECKPOINTS = 100_000
 COMMANDS = ("predict", "control", "solve")
 MEASURES = ("regret", "policy_value", "rmse", "mse", "start_value")
 COLUMN = "column:"  # begins a policy that a log has in one of its columns
+ALWAYS = "always:"
 FILE_COLUMNS = (
     *("episode", "step", "action", "probability"),
     *("reward", "cost", "done", "truncated", "counted", "cluster"),
@@ -25,16 +27,35 @@ _fraction = number(0, 1)
 
 
 def parse_policy(value: Any) -> Any:
-    """A name, a path, `column:NAME`, `{file, seed}` or `{base, epsilon}`."""
+    """A name, a path, an object, `{file, seed}` or `{base, epsilon}`."""
+    if isinstance(value, Carried):
+        return value
     if isinstance(value, Mapping) and "base" in value:
         return fields(value, {"base": parse_policy, "epsilon": _fraction}, ["base", "epsilon"])
     if isinstance(value, Mapping):
-        keys = {"file": parsers.path, "seed": whole_number(0, 2**63 - 1), "base": parse_policy}
+        keys = {"file": _table, "seed": whole_number(0, 2**63 - 1), "base": parse_policy}
         policy = fields(value, keys, ["file"])
         return policy if "seed" in policy else policy["file"]
-    if str(value).lower().startswith(COLUMN):
-        return COLUMN + label(value)[len(COLUMN) :].strip()
+    for prefix in (COLUMN, ALWAYS):
+        if str(value).lower().startswith(prefix):
+            return prefix + label(value)[len(prefix) :].strip()
     return parsers.path(value) if parsers.looks_like_path(value) else label(value).lower()
+
+
+def _table(value: Any) -> Any:
+    return value if isinstance(value, Carried) else parsers.path(value)
+
+
+def _bins(value: Any) -> list[list[float]]:
+    rows = value if isinstance(value, list | tuple) else []
+    if not rows or not all(isinstance(row, list | tuple) and len(row) == 3 for row in rows):
+        raise InputError("give [low, high, count] for each number, as in [[-1, 1, 6], [0, 5, 10]].")
+    bins = [
+        [number()(low), number()(high), whole_number(1, 10**6)(count)] for low, high, count in rows
+    ]
+    if any(low >= high for low, high, _ in bins):
+        raise InputError("each `low` must be below its `high`.")
+    return bins
 
 
 def _epsilon(value: Any) -> Any:
@@ -55,7 +76,7 @@ def _epsilon(value: Any) -> Any:
 def _start(value: Any) -> Any:
     """`{file}`, or a list of states, each a label or a mapping of labels."""
     if isinstance(value, Mapping) and "file" in value:
-        return fields(value, {"file": parsers.path}, ["file"])
+        return fields(value, {"file": _table}, ["file"])
     states = value if isinstance(value, list | tuple) else [value]
     if not states:
         raise InputError("the list is empty. Name a state.")
@@ -118,15 +139,21 @@ class Key(NamedTuple):
 KEYS = {
     "command": Key(one_of(*COMMANDS), "What a sweep runs: predict, control or solve."),
     "env": Key(parse_env, "A name from `mcrun list`, a model file, gym:ID or sim.py:make_env."),
-    "log": Key(parsers.path, "Learn from this file's episodes instead of simulating."),
+    "log": Key(_table, "Learn from this file's episodes instead of simulating."),
     "columns": Key(_columns, "A file's own column names, as in '{reward: margin}'."),
     "bandit": Key(parsers.truth, "Each row of the log is a whole episode: true or false."),
+    "horizon": Key(
+        whole_number(1, 1_000_000), "Episodes end after so many steps; states gain `time`."
+    ),
+    "bins": Key(_bins, "Divide a continuous observation: '[[low, high, count], ...]'."),
     "algo": Key(parse_algo, "A name from `mcrun list`, or your own as mine.py:name."),
     "episodes": Key(_episodes, "Episodes in each run (default 500000)."),
     "seed": Key(whole_number(0, 2**63 - 1 - MAX_RUNS), "The first run's seed (default 0)."),
     "runs": Key(whole_number(1, MAX_RUNS), "How many seeds to run (default 1)."),
     "gamma": Key(_fraction, "The discount, 0 to 1 (default 1)."),
-    "policy": Key(parse_policy, "uniform, optimal, one that the environment names, or a file."),
+    "policy": Key(
+        parse_policy, "uniform, optimal, always:ACTION, one that the environment names, or a file."
+    ),
     "behavior": Key(parse_policy, "The policy that acts in off-policy methods."),
     "visit": Key(one_of("first", "every"), "Which visits count: first or every."),
     "epsilon": Key(
@@ -147,7 +174,7 @@ KEYS = {
     "sweep": Key(_sweep, "Keys and their lists of values, as in '{gamma: [0.9, 1]}'."),
 }
 
-_PROBLEM = ("env", "columns", "gamma", "policy", "start")
+_PROBLEM = ("env", "columns", "horizon", "bins", "gamma", "policy", "start")
 _RUNS = ("algo", "episodes", "seed", "runs", "max_steps", "checkpoints")
 _LEARNING = (*_PROBLEM, "log", "bandit", *_RUNS)
 # The keys that a command always uses. A method adds its own.
@@ -156,5 +183,6 @@ COMMAND_KEYS = {
     "control": (*_LEARNING, "test_episodes"),
     "solve": _PROBLEM,
     "sample": (*_PROBLEM, "episodes", "seed", "max_steps"),
+    "play": (*_PROBLEM, "episodes", "seed", "max_steps"),
     "evaluate": (*_PROBLEM, "log", "bandit", "episodes", "behavior", "cut"),
 }

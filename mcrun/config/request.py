@@ -11,6 +11,7 @@ from mcrun.config import yaml_io
 from mcrun.config.keys import KEYS, spelled
 from mcrun.errors import InputError, shown, suggest
 from mcrun.files.inputs import Inputs, name_of
+from mcrun.user_code.objects import refuse_placeholder
 
 # `env: gridworld` stands for `env: {name: gridworld}`, and so on.
 _SHORT_FORMS = {"env": "name", "algo": "name", "policy": "base", "behavior": "base", "base": "base"}
@@ -27,7 +28,7 @@ class Request:
     saved_in: Path | None = None  # the folder of a config.yaml, which may hold its results
 
     @classmethod
-    def from_file(cls, path: Path) -> "Request":
+    def from_file(cls, path: Any) -> "Request":
         path = parsers.path(path)
         name = name_of(path)
         document = yaml_io.Document(Inputs().read(path, yaml_io.MAX_BYTES), name, path.parent)
@@ -74,12 +75,21 @@ class Request:
 
     def parsed(self, key: str) -> Any:
         value = self.given.get(key)
-        if value is None or (key in ("cut", "step_size", "log") and value == "none"):
+        if value is None or (key in ("cut", "step_size", "log") and str(value) == "none"):
             return None
         with self.about(key):
             if isinstance(value, str) and not value.strip():
                 raise InputError("it has no value. Give one, or remove the key.")
+            for leaf in _values(value):
+                refuse_placeholder(leaf)
             return KEYS[key].parse(value)
+
+
+def _values(value: Any) -> list[Any]:
+    if isinstance(value, Mapping | list):
+        inner = value.values() if isinstance(value, Mapping) else value
+        return [leaf for item in inner for leaf in _values(item)]
+    return [value]
 
 
 def _leaves(dotted: str, value: Any) -> set[str]:

@@ -4,13 +4,13 @@ import logging
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, NoReturn
 
 from mcrun.config.algo import Algo
 from mcrun.config.keys import COMMAND_KEYS, COMMANDS, KEYS, parse_policy
 from mcrun.config.request import Request
 from mcrun.errors import InputError
+from mcrun.files.frames import File
 from mcrun.methods import find_method, keys_of
 from mcrun.methods.method import Method
 
@@ -36,9 +36,11 @@ class Config:
     unused: tuple[str, ...] = ()
 
     env: Mapping[str, Any] = field(default_factory=dict)
-    log: Path | None = None
+    log: File | None = None
     columns: Mapping[str, Any] = field(default_factory=dict)
     bandit: bool = False
+    horizon: int = 0
+    bins: list[list[float]] | None = None
     algo: Algo | None = None
     episodes: int = 0
     seed: int = 0
@@ -91,7 +93,7 @@ class Config:
     def mention_unused(self) -> None:
         for key in self.unused:
             user = "a log" if self.log and key in NOT_WITH_LOG else self.algo or self.command
-            user = "a log that has no `env`" if key == "start" else user
+            user = "a log that has no `env`" if key in ("start", "bins") else user
             advice = " To run it, use `mcrun sweep`." if key in ("sweep", "rank_by") else ""
             logging.getLogger("mcrun").warning("`%s` isn't used with %s.%s", key, user, advice)
 
@@ -104,12 +106,16 @@ def configure(command: str, request: Request) -> Config:
             raise InputError(f"this config is for `mcrun {stated}`. Run that, or remove the key.")
 
     used, defaults = {*COMMAND_KEYS[command], *keys_of(command)}, dict(DEFAULTS)
+    if command == "play":
+        defaults |= {"episodes": 3, "max_steps": 200}
     if "log" in given and "log" in used:
-        used -= {*NOT_WITH_LOG, *(() if "env" in given else ["start"])}
+        used -= {*NOT_WITH_LOG, *(() if "env" in given else ["start", "bins"])}
         del defaults["env"], defaults["episodes"]
     else:
         used.discard("bandit")
     unused = tuple(key for key in given if key not in used)
+    if command == "play" and "episodes" not in request.overrides and given.get("episodes", 0) > 100:
+        del given["episodes"]  # a config's count is for learning
     keys = {key: value for key, value in (defaults | given).items() if key in used}
     config = Config(command, request, {}, unused).having(**keys)
 

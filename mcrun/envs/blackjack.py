@@ -38,6 +38,7 @@ def build() -> Problem:
             "y": "player",
             "panel": "usable_ace",
             "symbols": {"stick": "S", "hit": "H"},
+            "cards": True,
         },
     )
 

@@ -9,23 +9,30 @@ from mcrun.envs.problem import Problem
 from mcrun.envs.registry import ENVIRONMENTS, GYM
 from mcrun.files.inputs import Inputs
 from mcrun.parsers import Function
+from mcrun.user_code.objects import Carried
 
 
-def build_problem(env: Mapping[str, Any], inputs: Inputs, columns: Mapping[str, Any]) -> Problem:
+def build_problem(
+    env: Mapping[str, Any], inputs: Inputs, columns: Mapping[str, Any], bins: Any
+) -> Problem:
     parameters = dict(env)
     name = parameters.pop("name", None)
+    if isinstance(file := env.get("file"), Path) and file.suffix.lower() == ".npz":
+        from mcrun.envs.array_model import read_arrays
+
+        return read_arrays(file, inputs)
     if name is None:
         from mcrun.envs.table_model import read_model
 
         return read_model(env, inputs, columns)
-    if isinstance(name, Function):
+    if isinstance(name, Function | Carried):
         from mcrun.envs.script import scripted
 
-        return scripted(name, parameters, inputs)
+        return scripted(name, parameters, inputs, bins)
     if name.startswith(GYM):
         from mcrun.envs import gym
 
-        return gym.registered(name.removeprefix(GYM), parameters, inputs)
+        return gym.registered(name.removeprefix(GYM), parameters, inputs, bins)
 
     from mcrun.envs.maps import read_drawing
 

@@ -7,14 +7,15 @@ from contextlib import nullcontext
 from dataclasses import replace
 from importlib import import_module
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.envs import registration
 
-from mcrun.envs import gym_table, gym_wrappers
-from mcrun.envs.gym_spaces import axes_of, is_discrete, member_of
+from mcrun.envs import gym_blackjack, gym_table, gym_wrappers
+from mcrun.envs.gym_spaces import Bins, axes_of, binned, is_discrete, member_of
 from mcrun.envs.problem import Problem
 from mcrun.episodes.simulator import Simulator, layers
 from mcrun.errors import InputError, SimulatorError, suggest
@@ -26,8 +27,13 @@ from mcrun.user_code.origin import reported
 from mcrun.user_code.running import running
 from mcrun.user_code.workspace import Workspace, data_files
 
+BINNED = (
+    "Binned states don't hold everything: a value is a mean over its bin, and depends on the "
+    "policy. `policy_value` is still what the policy is worth."
+)
 
-def registered(name: str, parameters: Mapping[str, Any], inputs: Inputs) -> Problem:
+
+def registered(name: str, parameters: Mapping[str, Any], inputs: Inputs, bins: Bins) -> Problem:
     """`name` is an id, or `module:id` where importing that module registers it."""
     module, _, env_id = name.rpartition(":")
     workspace = Workspace(inputs.home, inputs)
@@ -39,9 +45,11 @@ def registered(name: str, parameters: Mapping[str, Any], inputs: Inputs) -> Prob
             spec = inputs.objects[name].value if name in inputs.objects else _find(env_id)
         if not module and name not in inputs.objects:
             inputs.objects[name] = Carried.of(spec)  # a worker's registry may not have it
-        problem = _made(name, spec, parameters, scope)
-    own = {} if module else {f"gym:{name}": inputs.objects[name].digest}
-    digests = problem.digests if problem.model else own | digests_of(data)
+        problem = _made(name, spec, parameters, scope, bins)
+    own: dict[Path | str, str] = {} if module else {f"gym:{name}": inputs.objects[name].digest}
+    digests = own | digests_of(data)
+    if problem.model:
+        digests = {f"gym:{name}": problem.model.digest()}
     return replace(problem, sources=workspace.sources(), digests=digests)
 
 
@@ -78,7 +86,7 @@ def _find(env_id: str) -> dict[str, Any]:
 
 
 def _made(
-    name: str, spec: Mapping[str, Any], parameters: Mapping[str, Any], scope: Scope
+    name: str, spec: Mapping[str, Any], parameters: Mapping[str, Any], scope: Scope, bins: Bins
 ) -> Problem:
     unlimited = replace(registration.EnvSpec(**spec), max_episode_steps=None)
 
@@ -94,25 +102,41 @@ def _made(
             ) from None
 
     removed = None if "max_episode_steps" in parameters else spec["max_episode_steps"]
-    problem = stepped(make, name, scope, removed)
-    assert problem.simulator
-    with problem.simulator.opened(0) as env:
-        model = gym_table.faithful_model(env, problem.simulator)
-        problem = replace(problem, layout=gym_table.layout_of(env))
-    if model is None:
-        return problem
-    return replace(problem, model=model, simulator=None, digests={f"gym:{name}": model.digest()})
+    return made_by(make, name, scope, bins, removed)
 
 
-def stepped(
-    make: Callable[[], Any], name: str, scope: Scope, removed: int | None = None
+def made_by(
+    make: Callable[[], Any], name: str, scope: Scope, bins: Bins, removed: int | None = None
 ) -> Problem:
-    """`removed` is a registered time limit that `make` has left out already."""
+    """What `make` returns: a model, or an environment, with its table if that can be trusted.
+
+    `removed` is a registered time limit that `make` has left out already.
+    """
+    problem = _stepped(make, name, scope, bins, removed)
+    if not (simulator := problem.simulator):
+        return problem
+    with simulator.opened(0) as env:
+        problem = replace(problem, layout=gym_table.layout_of(env))
+        if gym_blackjack.is_blackjack(env):
+            problem = gym_blackjack.graded_blackjack(problem, env)
+        else:
+            problem = replace(problem, model=gym_table.faithful_model(env, simulator))
+    return replace(problem, simulator=None, original=simulator) if problem.model else problem
+
+
+def _stepped(
+    make: Callable[[], Any], name: str, scope: Scope, bins: Bins, removed: int | None
+) -> Problem:
     with running(name, SimulatorError, scope, 0):
         env, found = gym_wrappers.made_bare(make)
+        if isinstance(env, Problem):
+            return env
         for part in ("observation_space", "action_space", "reset", "step"):
             if not hasattr(env, part):
-                raise InputError(f"{name} gives no Gymnasium-style environment: it lacks `{part}`.")
+                raise InputError(
+                    f"{name} gives no model and no Gymnasium-style environment: it lacks `{part}`."
+                )
+        env = binned(env, bins, name)
         axes = axes_of(env.observation_space, f"{name}'s observations")
         choices = axes_of(env.action_space, f"{name}'s actions")
         check_size(math.prod(map(len, axes + choices)))
@@ -132,7 +156,7 @@ def stepped(
 
     simulator = Simulator(
         name=name,
-        make=lambda: gym_wrappers.made_bare(make)[0],
+        make=lambda: binned(gym_wrappers.made_bare(make)[0], bins, name),
         scope=scope,
         space=Space.full(columns, [" ".join(map(str, action)) for action in actions]),
         axes=axes,
@@ -142,7 +166,7 @@ def stepped(
         time_limit=gym_wrappers.time_limit(env),
         reads_masks=not gym_table.has_table(core),
     )
-    notes = []
+    notes = [BINNED] if bins else []
     if (removed := removed or found) and not simulator.time_limit:
         notes.append(
             f"{name}'s registered time limit of {removed:,} steps was removed, so episodes are "

@@ -1,8 +1,10 @@
 """Gymnasium's spaces as ranges of whole numbers."""
 
 import math
+from bisect import bisect
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium import spaces
 
@@ -10,6 +12,36 @@ from mcrun.episodes.simulator import flatten
 from mcrun.errors import InputError
 
 MOST_BOX_NUMBERS = 20
+
+Bins = list[list[float]] | None
+
+
+def binned(env: Any, bins: Bins, name: str) -> Any:
+    if not bins:
+        return env
+    if not isinstance(env, gymnasium.Env) or not isinstance(env.observation_space, spaces.Box):
+        raise InputError(
+            f"`bins` divides a Box of observations in a gymnasium.Env, and {name} has none."
+        )
+    if (size := env.observation_space.low.size) != len(bins):
+        raise InputError(
+            f"{name} observes {size} numbers, and `bins` has {len(bins)}. Give one for each."
+        )
+    return _Binned(env, bins)
+
+
+class _Binned(gymnasium.ObservationWrapper):
+    """What lies beyond the bins falls into the outermost."""
+
+    def __init__(self, env: Any, bins: list[list[float]]) -> None:
+        super().__init__(env)
+        self.edges = [
+            np.linspace(low, high, int(count) + 1)[1:-1].tolist() for low, high, count in bins
+        ]
+        self.observation_space = spaces.MultiDiscrete([int(count) for *_, count in bins])
+
+    def observation(self, observation: Any) -> tuple[int, ...]:
+        return tuple(map(bisect, self.edges, np.ravel(observation).tolist()))
 
 
 def is_discrete(space: Any) -> bool:
@@ -36,7 +68,7 @@ def axes_of(space: Any, what: str) -> list[range]:
             return [range(low, min(high + 1, low + 2**62)) for low, high in bounds]
     raise InputError(
         f"{what} are continuous or unbounded ({type(space).__name__}), and mcrun's tables need "
-        "discrete ones. Bin them with a wrapper in a function of your own: `sim.py:make_env`."
+        "discrete ones. Divide observations with the key `bins`, and actions with a wrapper."
     )
 
 

@@ -43,6 +43,19 @@ def _is_registered(timer: Any) -> bool:
     return isinstance(limit, _Registered) or (spec is not None and limit is spec.max_episode_steps)
 
 
+def with_registered_limit(env: Any) -> Any:
+    """In one made beforehand, a limit that equals the registry's is taken for the registry's."""
+    spec = gymnasium.registry.get(getattr(getattr(layers(env)[-1], "spec", None), "id", ""))
+    for layer in layers(env):
+        if (
+            spec
+            and isinstance(layer, wrappers.TimeLimit)
+            and layer._max_episode_steps == spec.max_episode_steps
+        ):
+            layer._max_episode_steps = _Registered(layer._max_episode_steps)
+    return env
+
+
 def time_limit(env: Any) -> int | None:
     timers = [layer for layer in layers(env) if isinstance(layer, wrappers.TimeLimit)]
     return min((int(timer._max_episode_steps) for timer in timers), default=None)

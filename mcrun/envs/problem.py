@@ -1,14 +1,31 @@
 """What an environment gives to an experiment."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mcrun.arrays import Floats
+import numpy as np
+
+from mcrun.arrays import Floats, Ints
 from mcrun.episodes.simulator import Simulator
 from mcrun.mdp.model import Model
 from mcrun.mdp.space import Space
+
+
+@dataclass(frozen=True)
+class Extension:
+    """The states have a column that the user's own files may lack, such as the time."""
+
+    base: Space  # without it
+    base_state: Ints  # [states]
+    state_at: Callable[[Any, Any], Any]  # from base states, and the steps at which they came
+
+    def pairs(self, space: Space) -> Ints:
+        """For each pair, the one that it extends."""
+        place = np.arange(space.pairs) - space.first_pair[space.pair_state]
+        return np.asarray(self.base.first_pair[self.base_state[space.pair_state]] + place)
 
 
 @dataclass(frozen=True)
@@ -29,3 +46,16 @@ class Problem:
     sources: tuple[Path, ...] = ()  # the user's modules that a simulator imports
     digests: dict[Path | str, str] = field(default_factory=dict)  # of what else it depends on
     notes: tuple[str, ...] = ()  # on how the user's input was read
+    states: list[Any] | None = None  # as the user's own functions know them
+    original: Simulator | None = None  # that the model was taken from
+    extension: Extension | None = None
+
+    def digest(self) -> str:
+        """Of a model with its labels."""
+        assert self.model
+        space = self.space
+        labels = {name: column.tolist() for name, column in space.columns.items()}
+        arrays = space.first_pair.tobytes() + space.pair_action.tobytes()
+        return hashlib.sha256(
+            repr((labels, space.actions, self.model.digest())).encode() + arrays
+        ).hexdigest()

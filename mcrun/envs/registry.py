@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 from mcrun import parsers
 from mcrun.errors import InputError, shown
+from mcrun.files.frames import is_frame
 from mcrun.parsers import Function, Parser, function_in, number, whole_number
+from mcrun.user_code.objects import Carried
 
 GYM = "gym:"
 TRACKS = ("bend", "hook")
@@ -88,8 +90,9 @@ ENVIRONMENTS = {
 
 OWN_PROBLEMS = {
     "model.csv": "a table of state, action, next_state, probability, reward",
+    "model.npz": "the arrays P and R, and any start and terminal",
     "gym:Taxi-v4": "a Gymnasium environment with discrete observations and actions",
-    "sim.py:make_env": "your function that returns a Gymnasium-style environment",
+    "sim.py:make_env": "your function that returns a Gymnasium-style environment, or a model",
 }
 
 
@@ -103,7 +106,9 @@ def parse_env(value: Any) -> dict[str, Any]:
     table_keys: dict[str, Parser] = {"terminal": parsers.labels}
     if kinds[0] == "transitions":
         return {"transitions": _transitions(source), **parsers.fields(given, table_keys)}
-    if isinstance(source, Function):
+    if isinstance(source, Carried) and is_frame(source.value):
+        return {"file": source, **parsers.fields(given, table_keys)}
+    if isinstance(source, Function | Carried):
         return {"name": source, **parsers.typed(given)}
     if str(source).lower().startswith(GYM):
         return {"name": GYM + str(source)[len(GYM) :].strip(), **parsers.typed(given)}
@@ -128,8 +133,10 @@ def _transitions(rows: Any) -> list[dict[str, str]]:
     records = []
     for index, row in enumerate(rows, 1):
         with parsers.about(f"transitions, row {index}"):
-            if isinstance(row, list | tuple) and len(row) == len(columns):
-                row = dict(zip(columns, row, strict=True))
+            if isinstance(row, list | tuple) and len(row) in (4, 5):  # a chain has no action
+                row = dict(
+                    zip([c for c in columns if len(row) == 5 or c != "action"], row, strict=True)
+                )
             elif isinstance(row, Mapping) and not {"next_state", "done"} & row.keys():
                 raise InputError("`next_state` is missing. Use null to end the episode.")
             records.append({"next_state": "", **parsers.fields(row, keys)})
@@ -141,4 +148,7 @@ def env_title(env: Mapping[str, Any]) -> str:
     name = env.get("name")
     if isinstance(name, Function):
         return f"{name.file.name}:{name.name}"
+    if isinstance(name, Carried):
+        core = name.value if callable(name.value) else getattr(name.value, "unwrapped", name.value)
+        return "model" if name.name == "Problem" else Carried(core, "").name
     return str(name or (env["file"].name if "file" in env else "transitions"))

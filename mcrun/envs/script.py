@@ -1,28 +1,40 @@
-"""A user's simulator, from a function in their Python file."""
+"""A user's simulator or model: from a function in their Python file, or as an object."""
 
+import copy
 import inspect
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
 import gymnasium
 
-from mcrun.envs.gym import stepped
+from mcrun.envs.gym import made_by
+from mcrun.envs.gym_spaces import Bins
+from mcrun.envs.gym_wrappers import with_registered_limit
 from mcrun.envs.problem import Problem
+from mcrun.envs.registry import env_title
 from mcrun.errors import InputError, SimulatorError
 from mcrun.files.inputs import Inputs, digests_of, name_of
 from mcrun.parsers import Function
+from mcrun.user_code.objects import Carried
 from mcrun.user_code.origin import reported
 from mcrun.user_code.workspace import Workspace, data_files
 
 LIMIT = "max_episode_steps"
 
 
-def scripted(function: Function, parameters: Mapping[str, Any], inputs: Inputs) -> Problem:
-    name, workspace = name_of(function.file), Workspace(function.file.parent, inputs)
+def scripted(
+    where: Function | Carried, parameters: Mapping[str, Any], inputs: Inputs, bins: Bins
+) -> Problem:
+    if isinstance(where, Carried):
+        name, workspace, factory = env_title({"name": where}), None, _factory(where.value)
+    else:
+        name, workspace = name_of(where.file), Workspace(where.file.parent, inputs)
     with data_files() as data:
-        with reported(name, SimulatorError):
-            factory = workspace.function(function)
+        if workspace and isinstance(where, Function):
+            with reported(name, SimulatorError):
+                factory = workspace.function(where)
         signature, arguments = inspect.signature(factory), dict(parameters)
         open_ended = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
         limit = None if open_ended or LIMIT in signature.parameters else arguments.pop(LIMIT, None)
@@ -30,7 +42,7 @@ def scripted(function: Function, parameters: Mapping[str, Any], inputs: Inputs) 
             signature.bind(**arguments)
         except TypeError as error:
             raise InputError(
-                f"{name}: {function.name}() {error}. Check the keys under `env`."
+                f"{name}: {where.name}() {error}. Check the keys under `env`."
             ) from None
 
         def make() -> Any:
@@ -41,5 +53,15 @@ def scripted(function: Function, parameters: Mapping[str, Any], inputs: Inputs) 
                 )
             return env if limit is None else gymnasium.wrappers.TimeLimit(env, limit)
 
-        problem = stepped(make, name, workspace.active)
-    return replace(problem, sources=workspace.sources(), digests=digests_of(data))
+        problem = made_by(make, name, workspace.active if workspace else nullcontext, bins)
+    return replace(
+        problem, sources=workspace.sources() if workspace else (), digests=digests_of(data)
+    )
+
+
+def _factory(value: Any) -> Any:
+    if callable(value):
+        return value
+    if isinstance(value, Problem):
+        return lambda: value
+    return lambda: with_registered_limit(copy.deepcopy(value))

@@ -1,6 +1,7 @@
 """A user's model, from a table with one row for each outcome."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,12 @@ from mcrun.episodes import lookup
 from mcrun.errors import InputError, shown, suggest
 from mcrun.files.columns import DONE, Column, OwnNames, named, next_state_columns, state_columns
 from mcrun.files.inputs import Inputs
-from mcrun.files.probabilities import check_sums
+from mcrun.files.probabilities import check_sums, read_probabilities
 from mcrun.files.table import Table, read_table, records_table
 from mcrun.mdp.model import END, Start, from_rows
 from mcrun.mdp.space import Space, check_size
 
+ONLY_ACTION = "step"  # of a chain, which has no column `action`
 MAX_ROWS = 10_000_000
 MAX_BYTES = 500_000_000
 
@@ -28,13 +30,18 @@ def read_model(env: Mapping[str, Any], inputs: Inputs, own_names: OwnNames) -> P
     state = state_columns(names, own_state)
     following = next_state_columns(state, own_names.get("next_state"))
     payments = [name for name in ("reward", "cost") if name in own_names] or ["reward", "cost"]
-    others = [Column("action", "label"), Column("probability", "number"), DONE]
+    others = [
+        Column("action", "label", constant=ONLY_ACTION),
+        Column("probability", "number"),
+        DONE,
+    ]
     others += [
         Column(f"#{name}", "limit", True, (own_names.get(name, name), name)) for name in payments
     ]
     columns = [*state, *following, *named(others, own_names)]
     if "file" in env:
-        inputs.read(env["file"], MAX_BYTES)
+        if isinstance(env["file"], Path):
+            inputs.read(env["file"], MAX_BYTES)
         table = read_table(inputs, env["file"], columns, MAX_ROWS)
     else:
         table = records_table("transitions", env["transitions"], columns)
@@ -59,11 +66,12 @@ def _problem(table: Table, names: list[str], following: list[str], terminal: lis
         offsets_of(pairs // len(actions), len(firsts)),
         pairs % len(actions),
     )
-    notes = check_sums(table, pair, lambda pair: f"the probabilities of {space.name_pair(pair)}")
+    chain = "" if "action" in table else " (there is no column 'action')"
+    notes = check_sums(table, pair, lambda p: f"the probabilities of {space.name_pair(p)}{chain}")
     model = from_rows(
         space,
         pair,
-        table.array("probability"),
+        read_probabilities(table),
         _next_states(table, space, following, ends),
         table.array("#reward"),
         Start(np.full(space.states, 1 / space.states)),

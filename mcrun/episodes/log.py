@@ -1,8 +1,10 @@
 """Episodes from a log: a table with one row for each step."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from mcrun.episodes.horizon import tail
 from mcrun.episodes.log_rows import CANDIDATE, Rows
 from mcrun.episodes.steps import CUT, DISCOUNTED_AWAY, ENDED, STEP, Episodes
 from mcrun.errors import InputError
+from mcrun.files.probabilities import within_one
 from mcrun.files.sheet import ROW
 from mcrun.files.table import Table
 from mcrun.mdp.model import Start
@@ -64,6 +67,31 @@ class Log:
             if self.clusters is None
             else by_first_appearance(self.clusters[numbers])[0],
             chances={name: column[steps] for name, column in self.chances.items()},
+        )
+
+    def extended(self, space: Space, state_at: Callable[[Any, Any], Any], horizon: int) -> "Log":
+        """In a space whose states also depend on the step. Episodes end at any `horizon`."""
+        episodes, base = self.episodes, self.space
+        time = np.arange(len(self.rows)) - np.repeat(
+            episodes.offsets[:-1], np.diff(episodes.offsets)
+        )
+        kept = time < (horizon or np.inf)
+        steps, time = episodes.steps[kept], time[kept]
+        steps["after"][time + 1 == horizon] = ENDED
+        decides = steps["state"] < base.states
+        leads = (steps["next_state"] < base.states) & (steps["after"] != ENDED)
+        before = np.where(decides, steps["state"], 0).astype(np.int64)
+        state = state_at(before, time)
+        pair = space.first_pair[state] + steps["pair"] - base.first_pair[before]
+        following = state_at(np.where(leads, steps["next_state"], 0).astype(np.int64), time + 1)
+        steps["state"], steps["pair"] = (
+            np.where(decides, state, space.states),
+            np.where(decides, pair, space.pairs),
+        )
+        steps["next_state"] = np.where(leads, following, space.states)
+        chances = {name: column[kept] for name, column in self.chances.items()}
+        return replace(
+            self, space=space, episodes=Episodes.of(steps), rows=self.rows[kept], chances=chances
         )
 
     def digest(self) -> str:
@@ -165,7 +193,7 @@ def _clusters(table: Table, order: Ints, opens: Bools) -> Ints:
 
 
 def _chances(table: Table, column: str, decides: Bools) -> Floats:
-    chances = np.where(decides, table.array(column), 1.0)
+    chances = np.where(decides, within_one(table.array(column)), 1.0)
     advice = "Give the candidate's probability of the action in that row, from 0 to 1."
     table.refuse(~((chances >= 0) & (chances <= 1)), advice, column)
     return chances
@@ -181,7 +209,7 @@ def _next_states(table: Table, space: Space) -> Ints | int:
 
 
 def _probabilities(table: Table, decides: Bools) -> Floats:
-    probability = np.where(decides, table.array("probability"), 1.0)
+    probability = np.where(decides, within_one(table.array("probability")), 1.0)
     table.refuse(
         ~((probability >= SMALLEST_PROBABILITY) & (probability <= 1)),
         "An action that was taken has a probability above 0 and at most 1.",

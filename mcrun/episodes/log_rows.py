@@ -5,7 +5,6 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from mcrun.episodes.log_order import Order, in_order, one_step_each
 from mcrun.errors import InputError, shown
 from mcrun.files import columns as wanted
 from mcrun.files.columns import Column, OwnNames
+from mcrun.files.frames import File
 from mcrun.files.inputs import Inputs
 from mcrun.files.probabilities import rounding_allowance
 from mcrun.files.table import OnRows, Table, read_table
@@ -46,7 +46,7 @@ class Rows:
 
 def read_rows(
     inputs: Inputs,
-    path: Path,
+    path: File,
     space: Space | None,
     own_names: OwnNames,
     bandit: bool,

@@ -58,10 +58,16 @@ def draw_opening(sampler: ModelSampler, counter: np.uint64) -> int:
 
 
 @inline
+def draw_outcome(sampler: ModelSampler, pair: int, counter: np.uint64) -> int:
+    return draw(sampler.slots, sampler.rows[np.uint64(pair)], counter)
+
+
+@inline
 def play_episode(
     sampler: ModelSampler,
     opening: int,
     actor: Actor,
+    first_epsilon: float,
     epsilon: float,
     exploring: bool,
     counter: np.uint64,
@@ -71,7 +77,7 @@ def play_episode(
     """Play until the episode ends or has `limit` steps. Returns its length, and the counter."""
     drawn, probability, length = opening, 1.0, 0
     if not exploring and sampler.outcomes[drawn].after == GOES_ON:
-        drawn, probability, counter = _move_on(sampler, drawn, actor, epsilon, counter)
+        drawn, probability, counter = _move_on(sampler, drawn, actor, first_epsilon, counter)
     while True:
         step, outcome = steps[np.uint64(length)], sampler.outcomes[drawn]
         step.state, step.pair, step.reward = outcome.state, outcome.pair, outcome.reward
@@ -96,4 +102,4 @@ def _move_on(
     counter += STRIDE
     pair, probability = act(actor, state, epsilon, uniform(counter))
     counter += STRIDE
-    return draw(sampler.slots, sampler.rows[np.uint64(pair)], counter), probability, counter
+    return draw_outcome(sampler, pair, counter), probability, counter

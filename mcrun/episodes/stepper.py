@@ -76,11 +76,17 @@ class Stepper:
         epsilon: float,
         exploring: bool,
         truncation: int = CUT,
+        state: int | None = None,
     ) -> None:
-        """Add one episode, unless it is interrupted. `truncation` is what the simulator's means."""
-        self.stop.abandoning(self._play, horizon, epsilon, exploring, truncation)
+        """Add one episode, unless it is interrupted. `truncation` is what the simulator's means.
 
-    def _play(self, horizon: Horizon, epsilon: float, exploring: bool, truncation: int) -> None:
+        If the simulator is already in a `state`, that serves as an exploring start.
+        """
+        self.stop.abandoning(self._play, horizon, epsilon, exploring, truncation, state)
+
+    def _play(
+        self, horizon: Horizon, epsilon: float, exploring: bool, truncation: int, given: int | None
+    ) -> None:
         """It acts as `acting.act` does."""
         step, actions, stop, states = self.env.step, self.simulator.actions, self.stop, self._states
         (pairs, rewards, only_action), chance, bounds = (
@@ -91,7 +97,8 @@ class Stepper:
         width, undecided, after = len(actions), self.actor.undecided, horizon.after
         masks, limited, reads_masks = self._masks, self._masks.pairs, self.simulator.reads_masks
         exploration = self._exploration
-        state, randomness = self.begin(exploring), 1.0 if exploring else epsilon
+        state = self.begin(exploring) if given is None else given
+        randomness = 1.0 if exploring or given is not None else epsilon
         for t in range(self.size, self.size + horizon.limit):
             if randomness and chance() < randomness * exploration[state]:
                 if state in limited:

@@ -137,7 +137,7 @@ def _untrusted(pairs: dict[str, tuple[Estimate, Estimate]], episodes: int) -> st
     doubted = [ours if ours.doubt else theirs for ours, theirs in pairs.values()]
     by_weights, by_model = doubted[0], doubted[-1]
     reason = f"No estimate can be trusted: {DOUBTS[by_weights.doubt]}"
-    if by_model.doubt != by_weights.doubt and "fitted-model" in pairs:
+    if by_model.doubt != by_weights.doubt and len(pairs) == len(RESTS_ON):
         reason += f", and a fitted model fails since {DOUBTS[by_model.doubt]}"
     advice = ADVICE.get(by_model.doubt, "")
     if by_weights.doubt in ("heavy_weights", "infinite_variance", "missing_weight", "no_weight"):

@@ -81,7 +81,9 @@ def digests_of(files: Iterable[Path]) -> dict[Path | str, str]:
     return digests
 
 
-def name_of(path: Path) -> str:
-    """A path as the user would type it."""
+def name_of(path: Any) -> str:
+    """A path as the user would type it, or what stands in its place."""
+    if not isinstance(path, Path):
+        return f"the {path.name}"
     here = Path.cwd()
     return str(path.relative_to(here) if path.is_relative_to(here) else path)

@@ -10,6 +10,7 @@ from mcrun.files.table import Table
 NEGLIGIBLE = 1.000001e-5
 FEWEST_DECIMALS = 3  # with fewer, a typing error would pass for rounding
 MOST_ROUNDING = 0.01
+FLOAT_ERROR = 1e-6  # also of 32-bit floats
 
 
 def rounding_allowance(groups: Ints, probability: Floats, count: int) -> Floats:
@@ -21,11 +22,18 @@ def rounding_allowance(groups: Ints, probability: Floats, count: int) -> Floats:
     return np.clip(allowance * totals(groups, probability > 0, count), NEGLIGIBLE, MOST_ROUNDING)
 
 
+def within_one(probability: Floats) -> Floats:
+    """A program's sum or difference of probabilities may lie a rounding error outside 0 to 1."""
+    nearest = probability.clip(0, 1)
+    return np.where(np.abs(probability - nearest) <= FLOAT_ERROR, nearest, probability)
+
+
 def read_probabilities(table: Table) -> Floats:
     if "probability" not in table:
         return np.ones(table.frame.height)
     table.require("probability")
     probability: Floats = table.array("probability")
+    probability = within_one(probability)
     table.refuse((probability < 0) | (probability > 1), "Use one from 0 to 1.", "probability")
     return probability
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from mcrun.errors import InputError, shown
 from mcrun.files import cells
 from mcrun.files.columns import Column, Item, locate, scorer
 from mcrun.files.formats import open_sheet
+from mcrun.files.frames import File
 from mcrun.files.inputs import Inputs
 from mcrun.files.sheet import HEADER_ROWS, OVERFLOW, ROW, Sheet, from_records
 from mcrun.parsers import MAX_REWARD
@@ -111,7 +111,7 @@ class Table:
 
 def read_table(
     inputs: Inputs,
-    path: Path,
+    path: File,
     columns: Sequence[Column],
     max_rows: int = MAX_ROWS,
     on_rows: OnRows | None = None,

@@ -8,11 +8,12 @@ import numpy as np
 
 from mcrun.arrays import Record, Records
 from mcrun.episodes.acting import Actor
-from mcrun.episodes.model_sampler import ModelSampler, draw_opening, play_episode
+from mcrun.episodes.model_sampler import ModelSampler, draw_opening, draw_outcome, play_episode
 from mcrun.episodes.rng import STRIDE
-from mcrun.episodes.steps import CUT, DISCOUNTED_AWAY, GOES_ON
+from mcrun.episodes.steps import CUT, DISCOUNTED_AWAY, ENDED, GOES_ON
 from mcrun.jit import Kernel, by_name, inline, kernel, stretch
 from mcrun.learning.action_values import ActionValues, Agent, GreedyPolicy
+from mcrun.learning.detours import STOP, Detours, count_walk, is_due, note_step, walk_on
 from mcrun.learning.exploration import count_visit
 from mcrun.learning.idling import observe
 from mcrun.learning.schedule import STEPS_PER_CALL, Schedule, count_episode, second_half
@@ -28,7 +29,7 @@ class Round(NamedTuple):
 
 @cache
 def model_driver(rule: Any, exploring: bool, observes: bool) -> Kernel[..., None]:
-    learn = _one_episode(rule, observes)
+    learn, may_walk = _one_episode(rule, observes), _takes(rule, "target")
 
     def play(
         agent: Agent,
@@ -36,6 +37,7 @@ def model_driver(rule: Any, exploring: bool, observes: bool) -> Kernel[..., None
         counts: Records,
         behavior: Actor,
         sampler: ModelSampler,
+        detours: Detours,
         steps: Records,
         until: int,
     ) -> None:
@@ -46,14 +48,25 @@ def model_driver(rule: Any, exploring: bool, observes: bool) -> Kernel[..., None
             # An opening doesn't depend on the policy, so draw it while this episode is played.
             counter = now.opening_counter = counter + STRIDE
             opening, following = following, draw_opening(sampler, counter)
-            epsilon = 0.0 if exploring else now.epsilon
+            first = epsilon = 0.0 if exploring else now.epsilon
+            walked, G, discount = 0, 0.0, 1.0
+            if may_walk and is_due(detours, now):
+                opening, counter, walked, G, discount = _walk(
+                    sampler, opening, detours, behavior, agent.gamma, counter, now.limit
+                )
+                first, work = 1.0, work + walked
+                if walked and sampler.outcomes[opening].after == ENDED:
+                    count_episode(schedule, now, walked, ENDED, G)
+                    continue
             length, counter = play_episode(
-                sampler, opening, behavior, epsilon, exploring, counter, steps, now.limit
+                sampler, opening, behavior, first, epsilon, exploring, counter, steps, now.limit
             )
             episode = stretch(steps, 0, length)
             if length >= schedule.counted or length == now.limit:
                 _mark_horizon(schedule, episode)
             learn(agent, schedule, now, behavior, episode)
+            if walked:
+                count_walk(now, walked, G, discount)
             work += length
         now.counter = counter
 
@@ -111,6 +124,31 @@ def _one_episode(rule: Any, observes: bool) -> Any:
 
 def _takes(rule: Any, name: str) -> bool:
     return name in inspect.signature(rule).parameters
+
+
+@inline
+def _walk(
+    sampler: ModelSampler,
+    opening: int,
+    detours: Detours,
+    actor: Actor,
+    gamma: float,
+    counter: np.uint64,
+    limit: int,
+) -> tuple[int, np.uint64, int, float, float]:
+    """Returns the last outcome, the counter, the steps, their return, and the discount by then."""
+    drawn, walked, G, discount = opening, 0, 0.0, 1.0
+    while sampler.outcomes[drawn].after == GOES_ON and walked < limit:
+        state = sampler.outcomes[drawn].next_state
+        pair = walk_on(detours, actor, state)
+        if pair == STOP:
+            break
+        counter += STRIDE
+        drawn = draw_outcome(sampler, pair, counter)
+        outcome = sampler.outcomes[drawn]
+        note_step(detours, state, pair, outcome.next_state, outcome.after == ENDED)
+        walked, G, discount = walked + 1, G + discount * outcome.reward, discount * gamma
+    return drawn, counter, walked, G, discount
 
 
 @inline

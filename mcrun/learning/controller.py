@@ -9,10 +9,12 @@ import numpy as np
 from mcrun.arrays import Bools, Floats, Ints, Records
 from mcrun.episodes.model_sampler import ModelSampler
 from mcrun.episodes.stepper import Stepper
-from mcrun.episodes.steps import STEP, TRUNCATED, Horizon
+from mcrun.episodes.steps import GOES_ON, STEP, TRUNCATED, Horizon
 from mcrun.learning.action_values import ESTIMATE, Agent
 from mcrun.learning.control_driver import episode_driver, model_driver
+from mcrun.learning.detours import STOP, count_walk, detours_in, is_due, note_step, walk_on
 from mcrun.learning.learner import Conclusion, Learner, Setup
+from mcrun.learning.schedule import count_episode
 
 
 @dataclass(frozen=True)
@@ -42,21 +44,57 @@ class Controller(Learner):
             averaging.every_visit,
             self.successors,
         )
+        self.detours = detours_in(
+            self.space, setup.exploration.automatic and setup.behavior is None
+        )
         self._steps = np.empty(0, STEP)
 
     def play(self, sampler: ModelSampler, until: int) -> None:
         if not len(self._steps):
             self._steps = np.empty(self.setup.highest_limit, STEP)
-        observes = self.setup.may_loop or self.setup.exploration.visits > 0
+        observes = self.setup.may_idle or self.setup.exploration.visits > 0
         model_driver(self.averaging.rule, self.averaging.exploring, observes)(
-            self.agent, self.schedule, self.counts, self.behavior, sampler, self._steps, until
+            self.agent,
+            self.schedule,
+            self.counts,
+            self.behavior,
+            sampler,
+            self.detours,
+            self._steps,
+            until,
         )
 
     def step_through(self, stepper: Stepper) -> None:
+        if len(self.detours.stops) and is_due(self.detours, self.counts.view(np.recarray)[0]):
+            stepper.stop.abandoning(self._detour, stepper)
+        else:
+            self._finish(stepper, None)
+
+    def _detour(self, stepper: Stepper) -> None:
+        """It walks as the model's driver does."""
+        state, walked, G, discount = stepper.begin(False), 0, 0.0, 1.0
+        now, after = self.counts.view(np.recarray)[0], GOES_ON
+        while after == GOES_ON and walked < now.limit and not stepper.stop.requested:
+            if (pair := walk_on(self.detours, self.behavior, state)) == STOP:
+                break
+            reward, following, after = stepper.step(pair)
+            note_step(self.detours, state, pair, following, after != GOES_ON)
+            state, walked, G = following, walked + 1, G + discount * reward
+            discount *= self.setup.gamma
+        if after != GOES_ON:
+            count_episode(self.schedule, now, walked, after, G)
+        elif self._finish(stepper, state):
+            count_walk(now, walked, G, discount)
+
+    def _finish(self, stepper: Stepper, state: int | None) -> bool:
+        """Play an episode, or its rest from `state`, and learn. False if that was interrupted."""
         horizon = Horizon(self.schedule.counted, int(self.now["limit"]), self.schedule.after_limit)
-        stepper.play(horizon, float(self.now["epsilon"]), self.averaging.exploring, TRUNCATED)
-        self._replay(stepper.take())
+        stepper.play(
+            horizon, float(self.now["epsilon"]), self.averaging.exploring, TRUNCATED, state
+        )
+        self._replay(steps := stepper.take())
         stepper.note_new_policy()
+        return len(steps) > 0
 
     def learn(self, steps: Records) -> None:
         self._replay(steps.copy())

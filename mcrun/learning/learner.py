@@ -36,7 +36,7 @@ class Setup:
     behavior: Floats | None  # None where the target acts, with epsilon
     initial_value: float  # -inf keeps an untried action from being greedy
     exploration: Exploration
-    may_loop: bool  # false saves looking for loops, where there can be none
+    may_idle: bool  # false saves looking for loops, where there can be none
     off_policy: bool = False  # otherwise the values include the random actions
 
 
@@ -66,7 +66,7 @@ class Learner(ABC):
         self.now = self.counts[0]
         self.now["epsilon"], self.now["limit"] = setup.exploration.start, horizon.limit
         self.now["counter"] = self.now["opening_counter"] = stream(seed)
-        self.successors = np.zeros((self.space.pairs + 1) * setup.may_loop, SUCCESSORS)
+        self.successors = np.zeros((self.space.pairs + 1) * setup.may_idle, SUCCESSORS)
         self.late_cuts = 0  # since the checkpoint before the last
 
     @property
@@ -116,7 +116,7 @@ class Learner(ABC):
         epsilon = setup.exploration.end if final else self.now["epsilon"]
         result = Conclusion(np.empty(space.pairs), np.empty(space.states), self.action_values())
         _conclude(self.target, 0.0 if setup.off_policy else float(epsilon), result)
-        if not setup.may_loop:
+        if not setup.may_idle:
             return result
         policy = without_idling(space, result.policy, result.action_values, self.successors[:-1])
         return result._replace(policy=policy)

@@ -16,7 +16,7 @@ def safe_policy_iteration(model: FittedModel) -> Table:
 
     space, logger, known = model.space, model.frequencies, model.counts >= OFTEN
     state = space.pair_state
-    free = space.per_state(logger * known)[state]  # the probability that may move
+    free = space.per_state(logger * known)[state].clip(max=1)  # the probability that may move
     policy, solution = logger, model.solve(logger)
     while True:
         Q = solution.action_values

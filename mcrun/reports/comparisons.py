@@ -49,7 +49,7 @@ def combinations(result: Result) -> list[tuple[str, Result]]:
     return list(zip(titles(table, keys), folders, strict=True))
 
 
-def sweep_curves(result: Result) -> list[Picture]:
+def sweep_curves(result: Result, linear: bool) -> list[Picture]:
     keys, runs, members = result.summary["keys"], result.summary["runs"], combinations(result)
     named, pictures = len(members) <= MOST_NAMED_CURVES, []
     control = result.summary["swept_command"] == "control"
@@ -65,17 +65,19 @@ def sweep_curves(result: Result) -> list[Picture]:
             label = f" {literal(title)}"  # a leading _ would hide it
             episodes, figures = _figures_by_seed(member, name)
             line_with_band(axes, episodes, figures, named, lowest_of(name), label=label, **style)
-        axes.set(xscale="log", xlabel="episodes", ylabel=CURVES[name])
+        axes.set(xscale="linear" if linear else "log", xlabel="episodes", ylabel=CURVES[name])
         axes.grid(alpha=0.3)
+        zoomed = False
         if name == "bias":
             axes.axhline(0, color="black", linewidth=1)
         elif name == "mean_return":
-            zoom_past_start(axes, result["curves"][name].to_numpy())
-        else:
+            zoomed = zoom_past_start(axes, result["curves"][name].to_numpy())
+        elif not linear:
             log_scale(axes, result["curves"][name].to_numpy())
         if legend:
             figure.legend(loc="outside right upper", title=literal(", ".join(keys)))
         caption = CURVES[name].capitalize() + (f", over {runs:,} seeds." if runs > 1 else ".")
+        caption += " The first episodes lie below the frame." * zoomed
         if not named:
             caption += " Colours run from dark to light in the order of the table."
         elif runs > 1:
@@ -84,11 +86,13 @@ def sweep_curves(result: Result) -> list[Picture]:
     return pictures
 
 
-def zoom_past_start(axes: Any, returns: Floats) -> None:
+def zoom_past_start(axes: Any, returns: Floats) -> bool:
     """The first episodes may be worse by far, and would flatten all the rest."""
     middle, best = np.nanmedian(returns), np.nanmax(returns)
     if best > middle and np.nanmin(returns) < (floor := best - 6 * (best - middle)):
         axes.set_ylim(floor, best + (best - floor) / 20)
+        return True
+    return False
 
 
 def _figures_by_seed(member: Result, name: str) -> tuple[Floats, Floats]:

@@ -11,14 +11,14 @@ from mcrun.results.result import Result
 
 MOST_LINES = 10  # up to so many runs, each has its own line
 TITLES = {
-    "start_value": "estimated start value",
+    "start_value": "the learner's estimate of the start value",
     "rmse": "root mean squared error of the state values",
     "regret": "regret of the greedy policy",
     "mean_return": "mean return since the last checkpoint",
 }
 
 
-def learning_curves(result: Result) -> list[Picture]:
+def learning_curves(result: Result, linear: bool) -> list[Picture]:
     curve, exact = result["curve"], result.summary["start_value"]["exact"]
     pictures = []
     for name, title in TITLES.items():
@@ -28,15 +28,18 @@ def learning_curves(result: Result) -> list[Picture]:
         episodes, runs = by_seed(curve, name)
         band = name != "start_value" or result.summary["start_value"]["ci_low"] is not None
         how = _draw_runs(axes, episodes, runs, band, lowest_of(name))
-        axes.set(xscale="log", xlabel="episodes", ylabel=title)
-        if name in ("rmse", "regret"):
+        axes.set(xscale="linear" if linear else "log", xlabel="episodes", ylabel=title)
+        if name in ("rmse", "regret") and not linear:
             log_scale(axes, runs)
         if name == "start_value" and exact is not None:
             axes.axhline(
                 exact, color="black", linewidth=1, linestyle="--", label=f"exact: {exact:.5g}"
             )
+            how += ". Some early estimates lie outside the frame" * _zoom_past_spikes(
+                axes, runs, exact
+            )
+        if len(axes.get_legend_handles_labels()[0]) > 1:
             axes.legend()
-            _zoom_past_spikes(axes, runs, exact)
         axes.grid(alpha=0.3)
         pictures.append(Picture(name.replace("_", "-"), f"{title.capitalize()}: {how}.", figure))
     return pictures
@@ -60,12 +63,20 @@ def _draw_runs(axes: Any, episodes: Floats, runs: Floats, band: bool, lowest: fl
     few = len(runs) <= MOST_LINES
     for index, run in enumerate(runs if few else ()):
         known, alone = np.isfinite(run), len(runs) == 1
-        style = {"marker": ".", "markersize": 4} if alone else {"linewidth": 0.8}
+        style: dict[str, Any] = {"marker": ".", "markersize": 4} if alone else {"linewidth": 0.8}
+        style |= {} if index else {"label": "this run" if alone else "each run, in colour"}
         axes.plot(episodes[known], run[known], "-", color=PALETTE[index % len(PALETTE)], **style)
     if len(runs) == 1:
         return "one run"
     line_with_band(
-        axes, episodes, runs, band, lowest, color="black" if few else BLUE, linestyle="-"
+        axes,
+        episodes,
+        runs,
+        band,
+        lowest,
+        color="black" if few else BLUE,
+        linestyle="-",
+        label="mean",
     )
     drawn = (
         f"each of {len(runs)} runs, and their mean" if few else f"the mean of {len(runs):,} runs"
@@ -86,13 +97,14 @@ def log_scale(axes: Any, figures: Floats) -> None:
         axes.set_ylim(positive.min() / 1.5, 1.5 * positive.max())
 
 
-def _zoom_past_spikes(axes: Any, runs: Floats, exact: float) -> None:
+def _zoom_past_spikes(axes: Any, runs: Floats, exact: float) -> bool:
     """A few huge estimates would flatten all the rest, so let those leave the frame."""
     drawn = runs if len(runs) <= MOST_LINES else runs.mean(axis=0)
     if not np.isfinite(drawn).any():
-        return
+        return False
     low, high = np.nanquantile(drawn, [0.04, 0.96])
     low, high = min(low, exact), max(high, exact)
     if high > low:
         room = (high - low) / 2
         axes.set_ylim(max(axes.get_ylim()[0], low - room), min(axes.get_ylim()[1], high + room))
+    return bool(np.nanmin(drawn) < axes.get_ylim()[0] or np.nanmax(drawn) > axes.get_ylim()[1])

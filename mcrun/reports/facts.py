@@ -65,19 +65,20 @@ def headline(summary: Summary) -> str:
 
 
 def key_figures(summary: Summary) -> list[tuple[str, str]]:
-    if summary["command"] == "sample":
+    if summary["command"] in ("sample", "play"):
         return [("episodes", short(summary["episodes_played"])), ("rows", short(summary["rows"]))]
     if not (start := summary.get("start_value")):
         return []
     if summary["command"] == "solve":
-        return [
-            (
-                "start value",
-                f"{start['exact']:.10g} (exact)" if start["exact"] is not None else UNKNOWN,
-            )
-        ]
+        value = f"{start['exact']:.10g} (exact)" if start["exact"] is not None else UNKNOWN
+        graded = (
+            [("regret", short(summary["regret"], UNKNOWN))]
+            if summary["policy"] and "regret" in summary
+            else []
+        )
+        return [("start value", value + _start_words(summary)), *graded]
 
-    facts = [("start value", _with_interval(summary, start))]
+    facts = [("start value", _with_interval(summary, start) + _start_words(summary))]
     if start["exact"] is not None:
         error = (
             ""
@@ -88,13 +89,16 @@ def key_figures(summary: Summary) -> list[tuple[str, str]]:
     if summary["command"] != "control":
         return facts if len(facts) > 1 else [*facts, ("exact", "none to compare with")]
     own = f"{short(start['estimate'], UNKNOWN)} by the learner's own estimate"
+    own += ", as a mean of the seeds" * (summary["runs"] > 1)
+    starts = [("start", words)] if (words := summary.get("start")) else []
     if start["exact"] is None:
-        return [*_policy_value(summary), ("start value", own)]
+        return [*_policy_value(summary), ("start value", own), *starts]
     return [
         *_policy_value(summary),
         ("regret", _over_seeds(summary, "regret")),
-        ("start value", f"{own}, which should near {short(start['exact'])}"),
+        ("start value", f"{own}, which should tend to {short(start['exact'])}"),
         facts[-1],
+        *starts,
     ]
 
 
@@ -115,6 +119,10 @@ def _policy_value(summary: Summary) -> list[tuple[str, str]]:
     ]
 
 
+def _start_words(summary: Summary) -> str:
+    return f"  {words}" if (words := summary.get("start")) else ""
+
+
 def _over_seeds(summary: Summary, name: Literal["rmse", "regret"]) -> str:
     return _with_interval(
         summary, (summary["over_seeds"] or {}).get(name, {"estimate": summary[name]})
@@ -123,8 +131,8 @@ def _over_seeds(summary: Summary, name: Literal["rmse", "regret"]) -> str:
 
 def _with_interval(summary: Summary, number: Mapping[str, Any]) -> str:
     span = interval(number.get("ci_low"), number.get("ci_high"))
-    across = " over seeds" if summary["runs"] > 1 else ""
-    return short(number["estimate"], UNKNOWN) + (f"  (95%{across}: {span})" if span else "")
+    parts = ["mean of the seeds"] * (summary["runs"] > 1) + [f"95%: {span}"] * bool(span)
+    return short(number["estimate"], UNKNOWN) + (f"  ({', '.join(parts)})" if parts else "")
 
 
 def verdicts(summary: Summary) -> list[tuple[str, str]]:
@@ -175,7 +183,9 @@ def readable(table: pl.DataFrame) -> tuple[list[str], list[list[str]]]:
             title = "95% interval" if name == "ci_low" else "95% of the difference"
             columns[title] = [interval(*row) for row in table.select(name, ends[name]).rows()]
         elif name == "ess":
-            columns[name] = [short(size if size < 100 else round(size)) for size in table[name]]
+            columns[name] = [
+                short(round(size) if (size or 0) >= 100 else size) for size in table[name]
+            ]
         elif name not in ends.values():
             columns[name] = [short(value) for value in table[name]]
     columns = {name: texts for name, texts in columns.items() if any(texts)}

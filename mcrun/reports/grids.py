@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from matplotlib import colormaps
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -13,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 
 from mcrun.arrays import Floats
 from mcrun.reports import places
-from mcrun.reports.style import ORANGE, PALETTE, SKY, VERMILION, Picture, canvas
+from mcrun.reports.style import ORANGE, PALETTE, SKY, VERMILION, Picture, canvas, literal
 from mcrun.results.result import Result
 
 MOST_NUMBERED_CELLS = 50
@@ -27,10 +28,16 @@ class Sheet:
     """Axes in panels, each showing the same grid."""
 
     def __init__(
-        self, table: pl.DataFrame, layout: Layout, columns: int = 1, across: bool = False
+        self,
+        result: Result,
+        table: pl.DataFrame,
+        layout: Layout,
+        columns: int = 1,
+        across: bool = False,
     ) -> None:
         self.layout, self.table = layout, table
-        self.panels = sorted(table["#panel"].unique(), reverse=True)
+        self.panels = places.panels(table)[:: 1 if "inferred" in layout else -1]
+        self.ticks = {axis: places.ticks(layout, result, axis) for axis in "xy"}
         if "map" in layout:
             self.xs, self.ys = range(len(layout["map"][0])), range(len(layout["map"]))
         else:
@@ -56,7 +63,16 @@ class Sheet:
 
     def _show(self, axes: Any, image: Any, **style: Any) -> Any:
         extent = (self.xs[0] - 0.5, self.xs[-1] + 0.5, self.ys[0] - 0.5, self.ys[-1] + 0.5)
-        return axes.imshow(image, origin="lower", extent=extent, interpolation="nearest", **style)
+        return axes.imshow(
+            image,
+            origin="lower",
+            aspect="equal"
+            if 0.3 <= len(self.ys) / len(self.xs) <= 2.5 or "map" in self.layout
+            else "auto",
+            extent=extent,
+            interpolation="nearest",
+            **style,
+        )
 
     def frame(self, axes: Any, title: str) -> None:
         """The map's walls and letters, and the axes' labels."""
@@ -80,7 +96,14 @@ class Sheet:
                     path_effects=[withStroke(linewidth=2, foreground="white")],
                 )
             axes.set_ylim(self.ys[-1] + 0.5, -0.5)
-        axes.set(xlabel=self.layout["x"], ylabel=self.layout["y"], title=title)
+        elif self.layout["y"] == "row":
+            axes.set_ylim(self.ys[-1] + 0.5, self.ys[0] - 0.5)
+        names = {f"{axis}label": literal(places.title(self.layout, axis)) for axis in "xy"}
+        axes.set(title=literal(title), **names)
+        for axis, labels in zip((axes.xaxis, axes.yaxis), self.ticks.values(), strict=True):
+            axis.set_major_formatter(
+                lambda cell, _, known=labels: known.get(round(cell), f"{cell:g}")
+            )
         for axis, ticks in ((axes.xaxis, self.xs), (axes.yaxis, self.ys)):
             axis.set_major_locator(
                 MaxNLocator(
@@ -95,7 +118,8 @@ class Sheet:
 
 
 def value_maps(result: Result) -> Picture:
-    layout, values = result.layout, places.placed(result.first_seed("values"), result.layout)
+    layout = places.layout_of(result)
+    values = places.placed(result.first_seed("values"), layout, result)
     graded = "exact" in values and values["exact"].null_count() < values.height
     shown = {
         "estimate": pl.col("value"),
@@ -107,7 +131,7 @@ def value_maps(result: Result) -> Picture:
     if shared:
         values = values.drop_nulls("value") if values["value"].count() else values
     cells = values.group_by("#panel", "#x", "#y").agg(**{n: e.mean() for n, e in shown.items()})
-    sheet = Sheet(cells, layout, len(shown))
+    sheet = Sheet(result, cells, layout, len(shown))
 
     known = cells.select(name for name in shown if name != "error").to_numpy()
     low, high = (np.nanmin(known), np.nanmax(known)) if np.isfinite(known).any() else (0, 1)
@@ -130,17 +154,21 @@ def value_maps(result: Result) -> Picture:
     caption = "State values" + (" beside the exact ones." if graded else ".")
     caption += " A cell shows the mean over its states that have an estimate." if shared else ""
     blank = shared or cells[next(iter(shown))].null_count()
-    caption += " White cells have no estimate, or can't be reached." if blank else ""
+    caption += (
+        " White cells have no estimate, or can't be reached."
+        if blank or (cells.height < sheet.cells and "map" not in layout)
+        else ""
+    )
     return Picture("values", caption, sheet.figure)
 
 
 def policy_chart(result: Result) -> Picture:
-    layout = result.layout
-    chosen, symbols = places.placed(places.choices(result), layout), layout["symbols"]
-    sheet = Sheet(chosen, layout, across=True)
+    layout = places.layout_of(result)
+    chosen, symbols = places.placed(places.choices(result), layout, result), layout["symbols"]
+    sheet = Sheet(result, chosen, layout, across=True)
     arrows = set(symbols.values()) <= set(ARROWS)
     lettered = sheet.cells <= MOST_LETTERED_CELLS
-    colours = [ORANGE, SKY] if len(symbols) == 2 else [*PALETTE[2:]]
+    colours = _colours(len(symbols))
     for axes, panel in zip(sheet.axes[0], sheet.panels, strict=True):
         table = sheet.panel(panel)
         actions = table["action"].replace_strict(list(symbols), range(len(symbols))).to_numpy()
@@ -153,7 +181,9 @@ def policy_chart(result: Result) -> Picture:
             continue
         for x, y, action, tied, wrong in table["#x", "#y", "action", "#tied", "#wrong"].rows():
             size = sheet.font() * (1.3 if arrows else 0.8)
-            axes.text(x, y, "?" if tied else symbols[action], ha="center", va="center", size=size)
+            axes.text(
+                x, y, places.MIXED if tied else symbols[action], ha="center", va="center", size=size
+            )
             if wrong:
                 outline = VERMILION if arrows else "black"
                 axes.add_patch(
@@ -161,25 +191,66 @@ def policy_chart(result: Result) -> Picture:
                 )
     key: list[Any] = []
     if not (arrows and lettered):
+        taken = set(chosen["action"])
         key += [
-            Patch(color=c, label=f"{symbols[a]} {a}") for c, a in zip(colours, symbols, strict=True)
+            Patch(
+                color=colour,
+                label=literal(
+                    action if symbol == action else f"{symbol} {places.action_name(layout, action)}"
+                ),
+            )
+            for colour, (action, symbol) in zip(colours, symbols.items(), strict=True)
+            if action in taken
         ]
-    if "optimal" in result:
+    if places.is_graded(result):
         label = f"not optimal ({chosen['#wrong'].sum():,} of {chosen.height:,})"
         mark = Patch(fill=False, ec=VERMILION if arrows else "black", lw=2, label=label)
         key.append(
             mark if lettered else Line2D([], [], marker=".", ls="", color="black", label=label)
         )
     if key:
-        sheet.figure.legend(handles=key, loc="outside lower center", ncols=min(len(key), 3))
-    return Picture(
-        "policy", "The policy." + (" ? is a tie." if chosen["#tied"].any() else ""), sheet.figure
-    )
+        sheet.figure.legend(
+            handles=key, loc="outside lower center", ncols=min(len(key), 3 if len(key) < 7 else 6)
+        )
+    return Picture("policy", f"The policy.{places.about_mixes(chosen)}", sheet.figure)
+
+
+def _colours(count: int) -> list[Any]:
+    if count <= 4:
+        return [ORANGE, SKY][:count] if count <= 2 else [*PALETTE[2 : 2 + count]]
+    return list(colormaps["Spectral"](np.linspace(0.1, 0.9, count)))
+
+
+def surface(result: Result) -> Picture:
+    """As the book draws blackjack's values."""
+    layout = places.layout_of(result)
+    values = places.placed(result.first_seed("values"), layout, result).filter(pl.col("#y") >= 12)
+    figure, _ = canvas(1, 1, 8.4, 3.8)
+    figure.clear()
+    for index, panel in enumerate(places.panels(values)[::-1], 1):
+        axes, cells = (
+            figure.add_subplot(1, 2, index, projection="3d"),
+            values.filter(pl.col("#panel") == panel),
+        )
+        heights = np.full((10, 10), np.nan)
+        heights[cells["#y"] - 12, cells["#x"] - 1] = cells["value"].to_numpy()
+        axes.plot_wireframe(
+            *np.meshgrid(range(1, 11), range(12, 22)), heights, color="black", linewidth=0.7
+        )
+        axes.set(
+            xlabel="dealer showing",
+            ylabel="player sum",
+            zlim=(-1, 1),
+            title=places.panel_title(layout, panel),
+        )
+        axes.set_xticks([1, 10], ["A", "10"])
+        axes.set(yticks=[12, 21], zticks=[-1, 0, 1], box_aspect=(1, 1, 0.4))
+    return Picture("surface", "The values of the sums from 12 up, as a surface.", figure)
 
 
 def trajectories(result: Result) -> Picture:
     paths = result.first_seed("trajectories")
-    sheet = Sheet(places.placed(paths, result.layout), result.layout)
+    sheet = Sheet(result, places.placed(paths, result.layout, result), result.layout)
     axes = sheet.axes[0][0]
     sheet.frame(axes, "")
     for (path, outcome), steps in paths.group_by("path", "outcome", maintain_order=True):

@@ -23,10 +23,10 @@ pre { background: #f4f4f4; padding: .8rem; overflow-x: auto }
 """
 
 
-def page(result: Result, config: str, pictures: list[tuple[str, bytes]]) -> str:
-    """`pictures` are captions with their PNG files."""
+def findings(result: Result, pictures: list[tuple[str, bytes]], heading: str = "h1") -> str:
+    """`pictures` are captions with their PNG or GIF files."""
     summary, title = result.summary, escape(facts.headline(result.summary))
-    parts = [f"<h1>{title}{'' if summary['complete'] else ' (incomplete)'}</h1>"]
+    parts = [f"<{heading}>{title}{'' if summary['complete'] else ' (incomplete)'}</{heading}>"]
     if figures := facts.key_figures(summary):
         rows = "".join(
             f"<tr><th>{escape(n)}</th><td>{escape(text)}</td></tr>" for n, text in figures
@@ -42,14 +42,21 @@ def page(result: Result, config: str, pictures: list[tuple[str, bytes]]) -> str:
     failures = [f"{f['combination']} failed: {f['error']}" for f in summary.get("failed", ())]
     if warnings := [*failures, *summary["warnings"]]:
         items = "".join(f"<li>{escape(warning)}</li>" for warning in warnings[:MOST_ROWS])
-        parts.append(f'<h2>Warnings</h2><ul class="warnings">{items}</ul>')
+        parts.append(f'<p><strong>Warnings</strong></p><ul class="warnings">{items}</ul>')
     parts += [f"<p>{escape(note)}</p>" for note in summary.get("notes", [])[:MOST_ROWS]]
     for caption, png in pictures:
-        source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+        kind = "gif" if png.startswith(b"GIF") else "png"
+        source = f"data:image/{kind};base64,{base64.b64encode(png).decode()}"
         parts.append(
             f'<figure><img src="{source}" alt="{escape(caption)}">'
             f"<figcaption>{escape(caption)}</figcaption></figure>"
         )
+    return "\n".join(parts)
+
+
+def page(result: Result, config: str, pictures: list[tuple[str, bytes]]) -> str:
+    summary, title = result.summary, escape(facts.headline(result.summary))
+    parts = [findings(result, pictures)]
     flag = "--config " if summary["command"] == "evaluate" else ""
     cut = "\n# ... and more" if len(config) > MOST_CONFIG_CHARACTERS else ""
     versions = ", ".join(f"{name} {version}" for name, version in summary["versions"].items())

@@ -1,19 +1,105 @@
-"""Where states lie on a grid, and what a policy chooses in them."""
+"""Where states lie in a picture, and what a policy chooses in them."""
 
+import base64
 from typing import Any
 
+import numpy as np
 import polars as pl
 
+from mcrun.errors import counted
 from mcrun.results.result import Result
 
+MOST_PANELS = 6
+MOST_SIDE = 400  # different values along one axis of a grid
+ARROWS = {"up": "↑", "right": "→", "down": "↓", "left": "←"}
+MIXED = "?"
 
-def placed(table: pl.DataFrame, layout: dict[str, Any]) -> pl.DataFrame:
-    """The table with the columns #x, #y and #panel."""
+Layout = dict[str, Any]
+
+
+def layout_of(result: Result) -> Layout:
+    """The environment's own, or else one by the shape of the state. It may have no `x`.
+
+    One column of numbers gives a line, and two a grid. One more with few values gives panels.
+    """
+    layout = result.layout
+    if "x" in layout or "values" not in result:
+        return layout
+    states = drawn(result.first_seed("values"), result).select(layout["state_columns"])
+    sizes = {name: size for name in states.columns if (size := states[name].n_unique()) > 1}
+    axes = [name for name in sizes if not _numbers(states[name]).null_count()]
+    smallest = min(sizes, key=lambda name: (name in axes, sizes[name]), default=None)
+    small = smallest is not None and len(sizes) > 1 and sizes[smallest] <= MOST_PANELS
+    has_panel = small and (len(sizes) == 3 or smallest not in axes or sizes[str(smallest)] == 2)
+    axes = [name for name in axes if not (has_panel and name == smallest)]
+    fits = len(axes) == 1 or (len(axes) == 2 and max(sizes[name] for name in axes) <= MOST_SIDE)
+    if not fits or len(axes) + has_panel != len(sizes):
+        return layout
+    x, *y = reversed(axes) if axes[0] == "row" or "time" in axes else axes
+    found = {
+        "x": x,
+        "inferred": True,
+        **({"y": y[0]} if y else {}),
+        **({"panel": smallest} if has_panel else {}),
+    }
+    return layout | found | {"symbols": _symbols(result)}
+
+
+def _numbers(labels: pl.Series) -> pl.Series:
+    return labels.cast(pl.Float64, strict=False).fill_nan(None)
+
+
+def _symbols(result: Result) -> dict[str, str]:
+    """A short sign for each action. Numbers stand for themselves, in their order."""
+    actions = result.first_seed("action_values")["action"].unique(maintain_order=True)
+    if not _numbers(actions).null_count():
+        return {action: action for action in sorted(actions, key=float)}
+    if set(actions) <= set(ARROWS):
+        return {action: ARROWS[action] for action in actions}
+    letters = [action[:1].upper() for action in actions]
+    usable = len(set(letters)) == len(letters) and all(map(str.isalpha, letters))
+    return {a: letters[i] if usable else str(i + 1) for i, a in enumerate(actions)}
+
+
+def has_numeric_actions(layout: Layout) -> bool:
+    return all(action == symbol for action, symbol in layout["symbols"].items())
+
+
+def drawn(table: pl.DataFrame, result: Result) -> pl.DataFrame:
+    """Without the states that no episode comes to, or where nothing happens."""
+    layout, values = result.layout, result.first_seed("values")
+    own = "x" in layout and "only" not in layout  # an environment's own picture shows all
+    if own:
+        return table
+    bits = np.frombuffer(base64.b64decode(layout.get("undrawn", "")), np.uint8)
+    kept = values.filter(np.unpackbits(bits, count=values.height) == 0) if len(bits) else values
+    if "undrawn" not in layout and "visits" in values:
+        kept = values.filter(pl.col("visits") > 0)
+    kept = kept.filter(**layout["only"]) if "only" in layout else kept
+    return (
+        table.join(kept, layout["state_columns"], "semi", maintain_order="left")
+        if kept.height
+        else table
+    )
+
+
+def left_out(result: Result) -> str:
+    values = result.first_seed("values")
+    if not (count := values.height - drawn(values, result).height):
+        return ""
+    return f" Left out, as never reached or with nothing to decide: {counted(count, 'state')}."
+
+
+def placed(table: pl.DataFrame, layout: Layout, result: Result) -> pl.DataFrame:
+    """The drawn rows, with the columns #x, #y and #panel. On a grid, those count cells."""
+    table = drawn(table, result) if "values" in result else table
     if "numbered" in layout:
         number, width = pl.col(layout["numbered"]), len(layout["map"][0])
         x, y = number % width, number // width
+    elif "y" not in layout:
+        x, y = pl.col(layout["x"]).cast(pl.Float64), pl.lit(0)
     else:
-        x, y = pl.col(layout["x"]), pl.col(layout["y"])
+        x, y = (_cell(layout, result, axis) for axis in "xy")
     panel = pl.col(layout["panel"]) if "panel" in layout else pl.lit(0)
     table = table.with_columns(x.alias("#x"), y.alias("#y"), panel.alias("#panel"))
     if "numbered" not in layout:
@@ -23,13 +109,48 @@ def placed(table: pl.DataFrame, layout: dict[str, Any]) -> pl.DataFrame:
     return table.filter(floor)
 
 
-def panel_title(layout: dict[str, Any], panel: int) -> str:
-    name = layout.get("panel", "").replace("_", " ")
-    return name and (name if panel else f"no {name}")
+def _levels(layout: Layout, result: Result, axis: str) -> list[Any]:
+    return sorted(drawn(result.first_seed("values"), result)[layout[axis]].unique(), key=float)
+
+
+def _cell(layout: Layout, result: Result, axis: str) -> pl.Expr:
+    if "inferred" not in layout:
+        return pl.col(layout[axis])
+    levels = _levels(layout, result, axis)
+    return pl.col(layout[axis]).replace_strict(
+        levels, list(range(len(levels))), return_dtype=pl.Int64
+    )
+
+
+def ticks(layout: Layout, result: Result, axis: str) -> dict[int, str]:
+    """The labels of the cells along an axis, where they aren't the cells' own numbers."""
+    if "inferred" in layout:
+        return dict(enumerate(map(str, _levels(layout, result, axis))))
+    return {1: "A"} if axis == "x" and "cards" in layout else {}
+
+
+def title(layout: Layout, axis: str) -> str:
+    return str(layout.get("titles", {}).get(layout[axis], layout[axis]))
+
+
+def action_name(layout: Layout, action: str) -> str:
+    return str(layout.get("titles", {}).get(action, action))
+
+
+def panels(table: pl.DataFrame) -> list[Any]:
+    labels = table["#panel"].unique()
+    return sorted(labels, key=str if _numbers(labels).null_count() else float)
+
+
+def panel_title(layout: Layout, panel: Any) -> str:
+    if "panel" not in layout:
+        return ""
+    name = title(layout, "panel").replace("_", " ")
+    return f"{name} {panel}" if "inferred" in layout else name if panel else f"no {name}"
 
 
 def choices(result: Result) -> pl.DataFrame:
-    """For each state of the first seed: its likeliest `action`, `#tied` and `#wrong`."""
+    """For each state of the first seed: its likeliest `action`, `#tied`, `#random` and `#wrong`."""
     states, policy = result.layout["state_columns"], result.first_seed("policy")
     wrong = pl.lit(False)
     if "optimal" in result:
@@ -40,9 +161,25 @@ def choices(result: Result) -> pl.DataFrame:
     return policy.group_by(states, maintain_order=True).agg(
         pl.col("action").filter(likeliest).first(),
         (likeliest.sum() > 1).alias("#tied"),
+        (pl.len() > 1).alias("#random"),
         wrong.alias("#wrong"),
     )
 
 
-def state_names(table: pl.DataFrame, layout: dict[str, Any]) -> list[str]:
+def is_graded(result: Result) -> bool:
+    """Whether the policy is one that might not be optimal, and is known to be or not."""
+    return "optimal" in result and (
+        result.summary["command"] != "solve" or bool(result.summary["policy"])
+    )
+
+
+def about_mixes(chosen: pl.DataFrame) -> str:
+    uneven = (chosen["#random"] & ~chosen["#tied"]).any()
+    return (
+        f" {MIXED} takes several actions at random." * chosen["#tied"].any()
+        + " A random choice shows its likeliest action." * uneven
+    )
+
+
+def state_names(table: pl.DataFrame, layout: Layout) -> list[str]:
     return [", ".join(map(str, row)) for row in table.select(layout["state_columns"]).rows()]

@@ -1,58 +1,103 @@
 """Which figures a results folder gets, and writing them into it."""
 
-import io
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from html import escape
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import matplotlib.style
 import numpy as np
+from matplotlib.figure import Figure
 
-from mcrun.reports import comparisons, curves, grids, states
-from mcrun.reports.page import page
-from mcrun.reports.style import DPI, RC, Picture, literal
+from mcrun import parsers
+from mcrun.errors import InputError, suggest
+from mcrun.files.inputs import name_of
+from mcrun.parsers import normalise_name
+from mcrun.reports import comparisons, curves, grids, lines, places, states
+from mcrun.reports.animation import animation
+from mcrun.reports.page import findings, page
+from mcrun.reports.style import RC, Picture, literal, png
 from mcrun.results.folder import Folder, read_manifest, write_whole
 from mcrun.results.result import Result
 
 MOST_DRAWN_COMBINATIONS = 6
+MOST_CHARTED_ACTIONS = 40
 PAGE = "report.html"
 
 
-def write_report(result: Result) -> Path:
-    assert result.folder
-    manifest = read_manifest(result.folder)
-    assert manifest
-    folder = Folder(result.folder, manifest["experiment"])
-    files, captioned = {}, []
+@contextmanager
+def _style() -> Iterator[None]:
     with (
         matplotlib.style.context(["default", RC]),
         warnings.catch_warnings(),
         np.errstate(all="ignore"),
     ):
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the page has the labels as text
-        for picture in _pictures(result):
-            png = io.BytesIO()
-            picture.figure.savefig(png, format="png", dpi=DPI)
-            files[f"{picture.name}.png"] = png.getvalue()
-            captioned.append((picture.caption, png.getvalue()))
-    config = (result.folder / "config.yaml").read_text("utf-8", "replace")
-    files[PAGE] = page(result, config, captioned).encode(errors="replace")
-    folder.own(files=list(files))
+        yield
+
+
+def write_report(result: Result, linear: bool = False, file: Any = None) -> Path:
+    """With a `file`, or no folder, only the page is written."""
+    with _style():
+        images = {f"{p.name}.png": (p.caption, png(p.figure)) for p in _pictures(result, linear)}
+    if result.summary["command"] == "play" and (moving := animation(result)):
+        images = {"animation.gif": moving, **images}
+    config = (
+        (result.folder / "config.yaml").read_text("utf-8", "replace")
+        if result.folder
+        else result.config
+    )
+    content = page(result, config, list(images.values())).encode(errors="replace")
+    if file is not None or not result.folder:
+        path = parsers.path(file or PAGE)
+        if path.exists() and b"<footer>mcrun " not in path.read_bytes():
+            raise InputError(f"{name_of(path)} isn't mcrun's, and is kept. Name another file.")
+        write_whole(path, content)
+        return path
+    manifest = read_manifest(result.folder)
+    assert manifest
+    files = {name: image for name, (_, image) in images.items()} | {PAGE: content}
+    Folder(result.folder, manifest["experiment"]).own(files=list(files))
     for name, content in files.items():
         write_whole(result.folder / name, content)
     return result.folder / PAGE
 
 
-def _pictures(result: Result) -> Iterator[Picture]:
+def figure_of(result: Result, name: str | None, linear: bool) -> Figure:
+    names = []
+    with _style():
+        for picture in _pictures(result, linear):
+            if name is None or normalise_name(name) == normalise_name(picture.name):
+                return picture.figure
+            names.append(picture.name)
+    raise InputError(f"this result has no such picture. {suggest(name, names) if names else ''}")
+
+
+def preview(result: Result) -> str:
+    """For a notebook: the summary and the main picture."""
+    with _style():
+        images = [(p.caption, png(p.figure)) for p in islice(_pictures(result, False), 1)]
+    if result.summary["command"] == "play" and (moving := animation(result)):
+        images = [moving]
+    tables = escape(", ".join(result.names))
+    return f"<div>{findings(result, images, 'h4')}<p>Tables: {tables}</p></div>"
+
+
+def _pictures(result: Result, linear: bool) -> Iterator[Picture]:
+    """The main one comes first."""
     if "values" in result:
         yield from _of_states(result)
     if "curve" in result:
-        yield from curves.learning_curves(result)
-    if "curves" in result:
-        yield from comparisons.sweep_curves(result)
+        yield from curves.learning_curves(result, linear)
     if "ranking" in result:
         yield comparisons.sweep_ranking(result)
+    if "curves" in result:
+        yield from comparisons.sweep_curves(result, linear)
+    if "ranking" in result:
         yield from _of_combinations(result)
     if "estimates" in result:
         yield from comparisons.evaluation(result)
@@ -61,16 +106,28 @@ def _pictures(result: Result) -> Iterator[Picture]:
 
 
 def _of_states(result: Result) -> Iterator[Picture]:
-    layout = result.layout
-    pictures = [grids.value_maps(result) if "x" in layout else states.value_plot(result)]
-    if "policy" in result:
-        chart = grids.policy_chart if "symbols" in layout else states.policy_plot
-        pictures.insert(0, chart(result))
+    layout, drawers = places.layout_of(result), []
+    on_grid, on_line = "y" in layout, "x" in layout and "y" not in layout
     if "trajectories" in result:
-        pictures.insert(0, grids.trajectories(result))
+        drawers.append(grids.trajectories)
+    if "policy" in result:
+        actions = len(layout.get("symbols", ()))
+        fits = on_grid and 0 < actions <= MOST_CHARTED_ACTIONS
+        on_axis = on_line and (
+            places.has_numeric_actions(layout) or actions <= MOST_CHARTED_ACTIONS
+        )
+        drawers.append(
+            grids.policy_chart if fits else lines.policy_line if on_axis else states.policy_plot
+        )
+    drawers.append(
+        grids.value_maps if on_grid else lines.value_line if on_line else states.value_plot
+    )
+    if "cards" in layout:
+        drawers.append(grids.surface)
     seed = f" Seed {result.summary['seed']}." if (result.summary["runs"] or 1) > 1 else ""
-    for picture in pictures:
-        yield replace(picture, caption=picture.caption + seed)
+    for draw in drawers:
+        picture = draw(result)
+        yield replace(picture, caption=picture.caption + places.left_out(result) + seed)
 
 
 def _of_combinations(result: Result) -> Iterator[Picture]:

@@ -23,7 +23,9 @@ MOST_ACTIONS = 25
 
 
 def value_plot(result: Result) -> Picture:
-    values = result.first_seed("values")
+    values = places.drawn(result.first_seed("values"), result)
+    unknown = values["value"].null_count()
+    omitted = f" {unknown:,} have no estimate." if unknown and values.height > MOST_NAMED else ""
     graded = "exact" in values and values["exact"].count() > 0
     if values.height > MOST_NAMED:
         values = values.drop_nulls("value")
@@ -43,13 +45,15 @@ def value_plot(result: Result) -> Picture:
             )
             figure.legend(loc="outside upper center", ncols=2)
         axes.set(xlabel="value", ylabel=literal(", ".join(result.layout["state_columns"])))
-        return Picture("values", "State values, with 95% intervals where they hold.", figure)
+        return Picture(
+            "values", "State values, with 95% intervals where they hold." + omitted, figure
+        )
 
     if not graded:
         figure, [[axes]] = canvas(1, 1, 6.4, 3.8)
         axes.hist(values["value"], bins=40, color=BLUE)
         axes.set(xlabel="value", ylabel="states")
-        return Picture("values", f"The values of {values.height:,} states.", figure)
+        return Picture("values", f"The values of {values.height:,} states.{omitted}", figure)
 
     values = values.drop_nulls("exact")
     exact, estimate = values["exact"].to_numpy(), values["value"].to_numpy()
@@ -66,17 +70,20 @@ def value_plot(result: Result) -> Picture:
             cells = axes.hexbin(exact, estimate - origin, gridsize=60, mincnt=1, norm=LogNorm())
             figure.colorbar(cells, ax=axes, label="states")
         axes.set(xlabel="exact value", ylabel=label)
-    left.axline((exact[0], exact[0]), slope=1, color=GREY, linewidth=1)
+    left.axline((exact[0], exact[0]), slope=1, color=GREY, linewidth=1, label="no error")
     right.axhline(0, color=GREY, linewidth=1)
+    left.legend()
     bars = ", with 95% intervals where they hold" if values.height <= MOST_POINTS else ""
     return Picture(
-        "values", f"Estimates against exact values in {values.height:,} states{bars}.", figure
+        "values",
+        f"Estimates against exact values in {values.height:,} states{bars}.{omitted}",
+        figure,
     )
 
 
 def policy_plot(result: Result) -> Picture:
-    chosen, layout = places.choices(result), result.layout
-    policy, graded = result.first_seed("policy"), "optimal" in result
+    chosen, layout = places.drawn(places.choices(result), result), result.layout
+    policy, graded = places.drawn(result.first_seed("policy"), result), places.is_graded(result)
     actions = result.first_seed("action_values")["action"].unique(maintain_order=True).to_list()
     if chosen.height <= MOST_NAMED and len(actions) <= MOST_ACTIONS:
         names = places.state_names(chosen, layout)
@@ -91,7 +98,15 @@ def policy_plot(result: Result) -> Picture:
 
         mark(policy, s=45 * policy["probability"].to_numpy(), color=BLUE, label="chosen")
         if graded:
-            mark(result["optimal"], s=130, facecolors="none", edgecolors=GREY, label="optimal")
+            mark(
+                places.drawn(result["optimal"], result).join(
+                    chosen, layout["state_columns"], "semi"
+                ),
+                s=130,
+                facecolors="none",
+                edgecolors=GREY,
+                label="optimal",
+            )
             wrong = policy.join(result["optimal"], result["optimal"].columns, "anti")
             mark(wrong, s=70, marker="x", color=VERMILION, label="not optimal")
             figure.legend(loc="outside upper center", ncols=3, columnspacing=0.8, handletextpad=0.1)
@@ -108,11 +123,16 @@ def policy_plot(result: Result) -> Picture:
         return Picture("policy", "The policy's action in each state.", figure)
 
     counts = (
-        chosen.group_by(pl.when("#tied").then(pl.lit("(tie)")).otherwise("action").alias("action"))
+        chosen.group_by(
+            pl.when("#tied").then(pl.lit("(several)")).otherwise("action").alias("action")
+        )
         .agg(pl.len(), pl.col("#wrong").sum())
         .sort("len", "action", descending=[True, False])
-        .head(MOST_ACTIONS)
     )
+    rest = f" {counts.height - MOST_ACTIONS:,} rarer actions aren't shown." * (
+        counts.height > MOST_ACTIONS
+    )
+    counts = counts.head(MOST_ACTIONS)
     figure, [[axes]] = canvas(1, 1, 5.6 + room_for(counts["action"]), 1.3 + 0.28 * counts.height)
     rows, right = range(counts.height), counts["len"] - counts["#wrong"]
     axes.barh(rows, right, color=BLUE, label="optimal")
@@ -124,4 +144,4 @@ def policy_plot(result: Result) -> Picture:
     axes.set_yticks(rows, map(literal, counts["action"]))
     axes.invert_yaxis()
     axes.set(xlabel="states", ylabel="action")
-    return Picture("policy", "In how many states the policy takes each action.", figure)
+    return Picture("policy", "In how many states the policy takes each action." + rest, figure)

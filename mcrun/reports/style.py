@@ -1,5 +1,6 @@
 """What all figures share."""
 
+import io
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -35,6 +36,17 @@ RC: dict[Any, Any] = {
 }
 
 
+class _Figure(Figure):
+    def _repr_png_(self) -> bytes:
+        """A notebook shows it, although pyplot doesn't know of it."""
+        return png(self)
+
+
+def png(figure: Figure) -> bytes:
+    figure.savefig(content := io.BytesIO(), format="png", dpi=DPI)
+    return content.getvalue()
+
+
 @dataclass(frozen=True)
 class Picture:
     name: str
@@ -44,7 +56,7 @@ class Picture:
 
 def canvas(rows: int, columns: int, width: float, height: float) -> tuple[Figure, Any]:
     """A figure with a grid of axes, each about this many inches."""
-    figure = Figure((columns * width, rows * height), layout="constrained")
+    figure = _Figure((columns * width, rows * height), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False)
 
 

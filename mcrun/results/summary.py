@@ -31,6 +31,7 @@ class Summary(TypedDict, total=False):
     log: str | None
     policy: Any
     behavior: Any
+    start: str | None
 
     # What came of it
     complete: bool

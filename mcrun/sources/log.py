@@ -12,6 +12,7 @@ from mcrun.arrays import Bools, Floats, Ints
 from mcrun.assessment.policy_value import PolicyValue
 from mcrun.caveats import Caveat
 from mcrun.config.settings import Config
+from mcrun.envs.horizon import with_horizon
 from mcrun.envs.problem import Problem
 from mcrun.episodes import log_rows, lookup
 from mcrun.episodes.log import Log, to_log
@@ -25,7 +26,7 @@ from mcrun.mdp.graph import Graph
 from mcrun.methods.method import Method, Need
 from mcrun.progress import Progress
 from mcrun.sources.log_behavior import check_stated, stated_by_rows
-from mcrun.sources.policies import policy_column, policy_file, policy_name
+from mcrun.sources.policies import is_rule, policy_column, policy_file, policy_name
 from mcrun.sources.source import Blocks, Source, Teacher, ask_for_cut
 
 EPISODES_PER_CALL = 50_000
@@ -78,6 +79,8 @@ class LogSource(Source):
         self, problem: Problem | None, specs: list[Any], progress: Progress
     ) -> tuple[Problem, Log]:
         config, policies, space = self.config, self.policies, problem.space if problem else None
+        if problem and problem.extension:  # the log's order gives the rest
+            space = problem.extension.base
         assert config.log
         with config.about("columns"):
             names = (
@@ -100,10 +103,21 @@ class LogSource(Source):
         if problem is None:
             specs = [*specs, *filter(None, [config.behavior])]
             files = [policies.table(file, names) for file in map(policy_file, specs) if file]
-            spreads = any(s == "uniform" or (isinstance(s, Mapping) and "base" in s) for s in specs)
+            spreads = any(
+                s == "uniform" or is_rule(s) or (isinstance(s, Mapping) and "base" in s)
+                for s in specs
+            )
             fill = spreads or (config.command == "control" and config.initial_value is not None)
             problem = Problem(log_rows.space_of(rows, names, files, fill))
-        log = to_log(rows, problem.space, config.gamma)
+            with config.about("horizon"):
+                space, problem = (
+                    problem.space,
+                    with_horizon(problem, config.horizon) if config.horizon else problem,
+                )
+        assert space
+        log = to_log(rows, space, config.gamma)
+        if problem.extension:
+            log = log.extended(problem.space, problem.extension.state_at, config.horizon)
         if config.episodes > log.episodes.count:
             config.refuse(
                 "episodes",
@@ -117,7 +131,8 @@ class LogSource(Source):
     def _doubt_labels(self) -> None:
         space = self.log.space
         self.caveats += [Caveat("input", text) for text in self.log.warnings]
-        states = [] if self.config.env else [("states", c.tolist()) for c in space.columns.values()]
+        labels = [] if self.config.env else [c for c in space.columns.values() if c.dtype == object]
+        states = [("states", column.tolist()) for column in labels]
         for kind, names in [("actions", list(space.actions)), *states]:
             if twins := log_rows.look_alikes(names):
                 self._doubt(f"The {kind} {listed(map(shown, twins))} count as different.")

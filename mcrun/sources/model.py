@@ -21,6 +21,7 @@ from mcrun.episodes.simulator import uncovered
 from mcrun.files.inputs import Inputs, name_of
 from mcrun.learning.learner import Learner
 from mcrun.mdp.graph import Graph
+from mcrun.mdp.model import END
 from mcrun.methods.method import Method
 from mcrun.progress import Progress
 from mcrun.sources.played import LONGEST_COUNTED, PlayedSource
@@ -41,7 +42,9 @@ class ModelSource(PlayedSource):
         model, space, taken = problem.model, problem.space, self.needed > 0
         # A loop that can't pay is played as an ending.
         graph, self.simulated_model = Graph(model, taken), model
-        self.may_loop = not graph.acyclic
+        self.may_idle = not graph.acyclic and bool(
+            ((model.reward == 0) & (model.next_state != END)).any()
+        )
         if graph.idle.any():
             self.simulated_model = model.ending_after(graph.idle[space.pair_state] & taken)
             graph = Graph(self.simulated_model, taken)
@@ -87,7 +90,9 @@ class ModelSource(PlayedSource):
                 "so near 1 takes too many steps to complete their returns. Use 0.99999 or less.",
             )
         # With a limit and a rule for cuts, the user asks for the values up to the cut.
-        bounded = config.max_steps and (config.cut == "keep" or config.command == "sample")
+        bounded = config.max_steps and (
+            config.cut == "keep" or config.command in ("sample", "play")
+        )
         if config.gamma < 1 or self.control or bounded or self.target is None:
             return
         for key, loops in (("policy", target_loops), ("behavior", behavior_loops)):

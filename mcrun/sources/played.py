@@ -29,7 +29,7 @@ class PlayedSource(Source, ABC):
     def __init__(
         self, config: Config, method: Method | None, inputs: Inputs, problem: Problem
     ) -> None:
-        if config.command in ("predict", "sample"):
+        if config.command in ("predict", "sample", "play"):
             config = config.having(policy=config.policy or problem.default_policy)
         if config.behavior == "estimate":
             config.refuse(
@@ -76,6 +76,9 @@ class PlayedSource(Source, ABC):
     def set_horizon(self, depth: int, ends: bool, longest: int, shortest: int = 0) -> None:
         """The farthest state is `depth` steps away, and `ends` says that episodes surely end."""
         gamma, max_steps = self.config.gamma, self.config.max_steps
+        if self.config.command == "play":  # no return needs completing
+            self.horizon, self.highest_limit = Horizon(max_steps, max_steps, CUT), max_steps
+            return
         if fades(gamma):
             # As many steps count as it takes to complete them: at most half the work is overhead.
             least = COUNTED_IF_ENDING if ends and not self.control else FEWEST_COUNTED

@@ -10,12 +10,13 @@ import numpy as np
 import polars as pl
 
 from mcrun.arrays import Floats, totals
-from mcrun.config.keys import COLUMN
+from mcrun.config.keys import ALWAYS, COLUMN
 from mcrun.config.settings import Config
 from mcrun.envs.problem import Problem
 from mcrun.episodes import lookup
 from mcrun.errors import InputError, listed, shown, suggest
 from mcrun.files.columns import Column, named, state_columns
+from mcrun.files.frames import File, is_frame
 from mcrun.files.inputs import Inputs
 from mcrun.files.probabilities import check_sums, read_probabilities
 from mcrun.files.table import Table, read_table, records_table
@@ -24,6 +25,8 @@ from mcrun.mdp.model import Start
 from mcrun.mdp.solver import Solver
 from mcrun.mdp.space import Space
 from mcrun.parsers import normalise_name
+from mcrun.sources.policy_objects import choices, dict_rows
+from mcrun.user_code.objects import Carried
 
 LOGGED = "logged"  # the name of the policy that wrote a log
 
@@ -34,7 +37,13 @@ def policy_name(spec: Any) -> str:
         return f"{policy_name(spec['base'])}-epsilon-{spec['epsilon']:g}"
     if isinstance(spec, Mapping):
         return f"{spec['file'].stem}-seed-{spec['seed']}"
-    return spec.stem if isinstance(spec, Path) else str(spec).removeprefix(COLUMN)
+    return spec.stem if isinstance(spec, Path | Carried) else str(spec).removeprefix(COLUMN)
+
+
+def is_rule(spec: Any) -> bool:
+    """Whether it needs the states and actions beforehand, unlike a table that lists its own."""
+    always = isinstance(spec, str) and spec.startswith(ALWAYS)
+    return always or (isinstance(spec, Carried) and not policy_file(spec))
 
 
 def policy_column(spec: Any) -> str | None:
@@ -48,21 +57,27 @@ def policy_names(config: Config) -> list[str]:
     # The policies of two runs are both called policy.csv, so their folders tell them apart.
     repeated = {name for name, count in Counter([*names, LOGGED]).items() if count > 1}
     names = [
-        f"{file[0].parent.name}/{name}"
-        if name in repeated and (file := policy_file(spec))
-        else name
-        for name, spec in zip(names, config.policy, strict=True)
+        _in_full(name, spec, number) if name in repeated else name
+        for number, (name, spec) in enumerate(zip(names, config.policy, strict=True), 1)
     ]
     if len(set(names)) < len(names):
         config.refuse("policy", f"two candidates have one name: {listed(names)}. Rename a file.")
     return names
 
 
-def policy_file(spec: Any) -> tuple[Path, int | None] | None:
+def _in_full(name: str, spec: Any, number: int) -> str:
+    file = policy_file(spec)
+    if file and isinstance(file[0], Path):
+        return f"{file[0].parent.name}/{name}"
+    return f"{name} {number}" if file or isinstance(spec, Carried) else name
+
+
+def policy_file(spec: Any) -> tuple[File, int | None] | None:
     """The file behind a policy, and the seed to pick from it."""
     if isinstance(spec, Mapping):
         return policy_file(spec["base"]) if "base" in spec else (spec["file"], spec["seed"])
-    return (spec, None) if isinstance(spec, Path) else None
+    listed = isinstance(spec, Carried) and (is_frame(spec.value) or isinstance(spec.value, Mapping))
+    return (spec, None) if listed or isinstance(spec, Path) else None
 
 
 @dataclass
@@ -74,10 +89,13 @@ class Policies:
     gamma: float
     only_state: str | None = None  # if there is one, a file needs no state column
     notes: list[str] = field(default_factory=list)
-    _tables: dict[tuple[Path, int | None], Table] = field(default_factory=dict)
+    _tables: dict[str, Table] = field(default_factory=dict)
 
-    def table(self, file: tuple[Path, int | None], state_names: Sequence[str]) -> Table:
-        if file not in self._tables:
+    def table(
+        self, file: tuple[File, int | None], state_names: Sequence[str], later: Sequence[str] = ()
+    ) -> Table:
+        """`later` are further state columns, which it may lack."""
+        if (key := repr((file, later))) not in self._tables:
             path, seed = file
             columns = [
                 Column("action", "label"),
@@ -86,11 +104,31 @@ class Policies:
             ]
             state = state_columns(state_names, self.own_names.get("state"))
             state = [column._replace(constant=self.only_state) for column in state]
-            columns = state + named(columns, self.own_names)
-            table = _one_seed(read_table(self.inputs, path, columns), seed)
+            columns = (
+                state
+                + named(columns, self.own_names)
+                + [Column(name, "label", True) for name in later]
+            )
+            if isinstance(path, Carried) and isinstance(path.value, Mapping):
+                table = records_table(f"the {path.name}", dict_rows(path.value), columns)
+            else:
+                table = _one_seed(read_table(self.inputs, path, columns), seed)
             table.require(*state_names, "action")
-            self._tables[file] = table
-        return self._tables[file]
+            self._tables[key] = table
+        return self._tables[key]
+
+    def _listed(self, file: tuple[File, int | None], problem: Problem) -> Floats:
+        """A table that lacks a column such as `time` holds for all its values."""
+        space, extension = problem.space, problem.extension
+        base, from_log = (
+            extension.base if extension else space,
+            not (problem.model or problem.simulator),
+        )
+        later = [name for name in space.columns if name not in base.columns]
+        table = self.table(file, list(base.columns), later)
+        if not extension or all(name in table for name in later):
+            return _from_table(table, space, from_log, self.notes)
+        return _from_table(table, base, from_log, self.notes)[extension.pairs(space)]
 
     def resolve(self, spec: Any, problem: Problem) -> Floats:
         space = problem.space
@@ -99,8 +137,13 @@ class Policies:
             covered = space.per_state(base)[space.pair_state] > 0
             return space.softened(base, spec["epsilon"]) * covered
         if file := policy_file(spec):
-            table = self.table(file, list(space.columns))
-            return _from_table(table, space, not (problem.model or problem.simulator), self.notes)
+            return self._listed(file, problem)
+        if isinstance(spec, Carried):
+            known = problem.extension.base if problem.extension else space
+            listed = choices(spec.value, spec.name, known, problem.states)
+            return self._listed((Carried(listed, spec.digest), None), problem)
+        if spec.startswith(ALWAYS):
+            return _always(spec.removeprefix(ALWAYS), space)
         if policy_column(spec) is not None:
             raise InputError(
                 "only a whole candidate of `mcrun evaluate` can be a column. Give a file."
@@ -114,6 +157,14 @@ class Policies:
                 return policy
         advice = suggest(spec, ["uniform", "optimal", *problem.policies])
         raise InputError(f"{shown(spec)} is neither a known policy nor a file's path. {advice}")
+
+
+def _always(label: str, space: Space) -> Floats:
+    """A state that lacks the action takes any of its own."""
+    if (action := lookup.find_actions(space.actions, pl.Series([label]))[0]) == lookup.MISSING:
+        raise InputError(f"there is no action {shown(label)}. {suggest(label, space.actions)}")
+    taken = space.pair_action == action
+    return np.where(space.per_state(taken)[space.pair_state] > 0, taken, space.uniform())
 
 
 def _one_seed(table: Table, seed: int | None) -> Table:

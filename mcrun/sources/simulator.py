@@ -44,7 +44,7 @@ class SimulatorSource(PlayedSource):
         super().__init__(config, method, inputs, problem)
         self.check_coverage(problem.space.per_state(self.acting) > 0)
         self._block_steps = max(BLOCK_STEPS, problem.space.pairs // 50)
-        self.set_horizon(0, False, LONGEST_STEPPED, simulator.time_limit or 0)
+        self.set_horizon(0, False, LONGEST_STEPPED, max(simulator.time_limit or 0, config.horizon))
 
     @classmethod
     def lacks(cls, config: Config, problem: Problem | None) -> Mapping[Need, str]:

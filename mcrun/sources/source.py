@@ -39,7 +39,7 @@ class Source(ABC):
 
     any_order = False  # whether blocks can be played in any order, and again
     runs_python = False  # the user's: it is slow, needs the process to itself, and may change
-    may_loop = True  # whether an episode may come to a state twice
+    may_idle = True  # whether a loop may pay nothing
     problem: Problem
 
     def __init__(self, config: Config, method: Method | None, inputs: Inputs) -> None:

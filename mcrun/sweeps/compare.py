@@ -51,7 +51,7 @@ def read_outcome(values: dict[str, Any], result: Result, first: Result) -> Outco
         curve, changed = None, _changed_states(result, first)
     unknown = pl.lit(None, pl.Float64)
     runs = runs.select("seed", *(pl.col(n) if n in runs else unknown.alias(n) for n in FIGURES))
-    digest = hash((runs.hash_rows().sum(), result["action_values"].hash_rows().sum()))
+    digest = hash((runs.hash_rows().sum(), "curve" in result and result["curve"].hash_rows().sum()))
     start = result.summary["start_value"]
     return Outcome(values, result.folder.name, exact, start, runs, curve, changed, digest)
 

@@ -34,6 +34,7 @@ from mcrun.results.result import Result
 from mcrun.results.tables import Tables
 from mcrun.sweeps.replay import curves_agree, replay_length
 from mcrun.sweeps.task import Task, build, table_digest, unpack
+from mcrun.user_code.objects import Carried
 
 # A task is small enough to lose, and large enough to be worth sending.
 EPISODES_PER_TASK = 2_000_000
@@ -53,7 +54,7 @@ class SweepEntry:
         config = replace(plan.config, request=Request(origins=plan.config.request.origins))
         self._task = Task(uuid.uuid4().hex, config, inputs, table_digest(plan), self.seeds)
         stepped, own_rule = plan.source.runs_python, bool(plan.method and plan.method.origin)
-        self.is_scripted = own_rule or isinstance(config.env.get("name"), Function)
+        self.is_scripted = own_rule or isinstance(config.env.get("name"), Function | Carried)
         self._replay = replay_length(config.episodes, plan.checkpoints) * (stepped or own_rule)
         episodes = STEPPED_EPISODES_PER_TASK if stepped else EPISODES_PER_TASK
         by_work = episodes // (plan.config.episodes or 1)

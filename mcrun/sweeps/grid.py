@@ -15,6 +15,7 @@ from mcrun.config.request import Request
 from mcrun.config.settings import DEFAULTS, Config, configure
 from mcrun.errors import InputError
 from mcrun.files.inputs import Inputs
+from mcrun.user_code.objects import Carried
 
 MAX_COMBINATIONS = 10_000
 RANKED_BY = {
@@ -113,12 +114,22 @@ def _labels(key: str, options: list[Any]) -> list[Any]:
         shown = [
             json.dumps(with_paths(value, str), ensure_ascii=False).replace('"', "")
             if isinstance(option, Mapping | list | tuple | bool | None)
-            else getattr(option, "__name__", str(option))
+            else _title(option)
             for option, value in zip(options, typed, strict=True)
         ]
     if len(set(shown)) < len(shown):
         raise InputError(f"{key} lists a value twice. Keep one.")
     return shown
+
+
+def _title(option: Any) -> str:
+    if isinstance(option, Carried):
+        return (
+            option.name
+            if callable(option.value) and option.name != "<lambda>"
+            else f"{option.name} {option.digest[:4]}"
+        )
+    return str(getattr(option, "__name__", option))
 
 
 def _anchored(value: Any, inputs: Inputs) -> Any:

@@ -32,6 +32,10 @@ class Carried:
     def name(self) -> str:
         return str(getattr(self.value, "__name__", type(self.value).__name__))
 
+    @property
+    def stem(self) -> str:
+        return self.name
+
     def __repr__(self) -> str:
         """It stands for the object in a hash, and in a saved config."""
         return f"{PLACEHOLDER}{self.name} {self.digest[:16]}>"
@@ -114,6 +118,8 @@ def _walk(root: Any) -> Iterator[Any]:
 
 def _parts(value: Any) -> list[Any]:
     match value:
+        case int() | float() | str() | None:
+            return []
         case FunctionType() if _is_users(value):
             names = names_in(value.__code__)
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
@@ -159,6 +165,10 @@ def _named(namespace: Mapping[str, Any], names: list[str], seen: set[str]) -> li
 def _own_content(value: Any) -> bytes:
     if isinstance(value, bytes):
         return value
+    if isinstance(value, int | float | str | None):  # most are, and the checks below are slow
+        return repr(value).encode(errors="backslashreplace")
+    if type(value).__name__ == "DataFrame":  # its `repr` leaves rows out
+        return str(value.to_csv() if hasattr(value, "to_csv") else value.write_json()).encode()
     if isinstance(value, type | ModuleType | FunctionType):
         home = "" if _is_users(value) else getattr(value, "__module__", "")
         return f"{home}.{value.__name__}".encode()

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from mcrun.errors import InputError
 from mcrun.files.formats import delimited, json_table, parquet, workbook
+from mcrun.files.frames import File
 from mcrun.files.inputs import Inputs, name_of
 from mcrun.files.sheet import Score, Sheet
 
@@ -15,7 +16,9 @@ READERS = {
 UNREAD = (".xls", ".ods", ".numbers", ".gz", ".zip", ".npy", ".npz", ".pkl", ".h5", ".hdf5", ".rds")
 
 
-def open_sheet(inputs: Inputs, path: Path, score: Score) -> Sheet:
+def open_sheet(inputs: Inputs, path: File, score: Score) -> Sheet:
+    if not isinstance(path, Path):
+        return parquet.from_frame(name_of(path), path.value.lazy(), score)
     suffix = path.suffix.lower()
     if suffix in UNREAD:
         raise InputError(f"{name_of(path)}: {suffix} files aren't read. Save it as CSV or .xlsx.")

@@ -1,0 +1,3 @@
+# The shortest way to the goal takes 15 steps.
+#   mcrun solve configs/examples/windy.yaml --plot
+env: windy.py:windy

@@ -1,0 +1,74 @@
+"""The episodes of `play`: on the map, as the simulator draws them, or as a table."""
+
+import re
+from collections.abc import Callable
+
+import polars as pl
+from rich.columns import Columns
+from rich.console import Console
+from rich.text import Text
+
+from mcrun.cli import charts
+from mcrun.cli.session import printable
+from mcrun.errors import counted
+from mcrun.reports import places
+from mcrun.reports.facts import short
+from mcrun.results.result import Result
+
+
+def show_episodes(
+    console: Console, result: Result, print_table: Callable[[pl.DataFrame], None]
+) -> None:
+    layout = result.layout
+    for (number,), steps in result["episodes"].group_by("episode", maintain_order=True):
+        cut = ", and was stopped" * bool(steps["truncated"][-1])
+        total = short(float(steps["reward"].sum()))
+        console.print(
+            "",
+            Text(f"Episode {number}: {counted(steps.height, 'step')}, paying {total}{cut}", "bold"),
+            sep="\n",
+        )
+        frames = (
+            result["frames"].filter(episode=number).drop_nulls("text")
+            if "frames" in result
+            else None
+        )
+        if "map" in layout and len(layout["map"]) <= charts.MOST_ROWS:
+            _on_map(console, result, steps)
+        elif frames is not None and frames.height:
+            said = [
+                f"{action}: {short(reward)}" for action, reward in steps["action", "reward"].rows()
+            ]
+            captions = [*said, "end"]
+            console.print(
+                Columns(
+                    [_frame(text, captions[step]) for step, text in frames["step", "text"].rows()],
+                    padding=(1, 3),
+                )
+            )
+        else:
+            print_table(steps.drop("episode", "truncated", "counted"))
+
+
+def _on_map(console: Console, result: Result, steps: pl.DataFrame) -> None:
+    """Each cell shows the last action taken there. The list below has all of them in order."""
+    layout, placed = result.layout, places.placed(steps, result.layout, result)
+    signs = [layout.get("symbols", {}).get(action, "o") for action in placed["action"]]
+    signs = [
+        sign if console.encoding.startswith("utf") else sign.translate(charts.PLAIN_ARROWS)
+        for sign in signs
+    ]
+    cells = {
+        cell: Text(sign, "cyan")
+        for cell, sign in zip(placed["#x", "#y"].rows(), signs, strict=True)
+    }
+    if cells:
+        console.print(charts.grid(cells, layout))
+    console.print(Text(" ".join(signs if "symbols" in layout else placed["action"]), "dim"))
+
+
+def _frame(text: str, caption: str) -> Text:
+    """Its colours are kept, since a rendering may need them. No other control code is."""
+    parts = re.split(r"(\x1b\[[\d;]*m)", text.strip("\n"))
+    safe = "".join(part if index % 2 else printable(part, "\n") for index, part in enumerate(parts))
+    return Text.from_ansi(safe) + Text(f"\n{printable(caption)}", "dim")
