@@ -37,9 +37,9 @@ class Kernel(Generic[Arguments, Returned]):
 
     @functools.cached_property
     def compiled(self) -> Any:
-        from mcrun.compiling.kernels import compile_kernel
+        from mcrun.compiling.fallback import Compiled
 
-        return compile_kernel(self.function)
+        return Compiled(self.function)
 
     def __call__(self, *arguments: Arguments.args, **none: Arguments.kwargs) -> Returned:
         result: Returned = self.compiled(*arguments)
@@ -47,10 +47,7 @@ class Kernel(Generic[Arguments, Returned]):
 
     def quickly(self, *arguments: Arguments.args, **none: Arguments.kwargs) -> Returned:
         """A call whose types aren't looked up again. All such calls must have the very same."""
-        if not self._entry:
-            from mcrun.compiling.kernels import entry_point
-
-            self._entry = entry_point(self.compiled, arguments)
+        self._entry = self._entry or self.compiled.entry_point(arguments)
         result: Returned = self._entry(*arguments)
         return result
 
@@ -82,3 +79,8 @@ def by_name(
 def stretch(array: Any, first: int, length: int) -> Any:
     """`array[first : first + length]`, at least one long. Compiled, it checks no bounds."""
     return array[first : first + length]
+
+
+def lowest_bit(word: Any) -> int:
+    """The place of the lowest 1. Compiled, it is one instruction."""
+    return (int(word) & -int(word)).bit_length() - 1

@@ -26,6 +26,7 @@ LAYERS += [
     "episodes",
     "mdp",
     "compiling",
+    "parallel",
     "user_code",
     "files",
 ]

@@ -220,3 +220,19 @@ def test_figures_draw_whatever_matplotlibs_settings():
     Path(settings).unlink()
     cli("solve", "--plot", "--out", "plain")
     assert Path("odd/values.png").read_bytes() == Path("plain/values.png").read_bytes()
+
+
+BREAKAGES = {
+    "cache": "from mcrun.compiling import cache; del cache.KernelCache.load_overload",
+    "option": "from mcrun.compiling import kernels; kernels._OPTIONS['_gone'] = True",
+    "import": "import sys; sys.modules['mcrun.compiling.kernels'] = None",
+}
+
+
+@pytest.mark.parametrize("breakage", BREAKAGES)
+def test_a_numba_with_other_internals_costs_only_speed(breakage):
+    keys = {"env": "random-walk", "episodes": 100}
+    code = f"{BREAKAGES[breakage]}\nimport mcrun\nprint(mcrun.predict(**{keys}).summary['rmse'])"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert float(done.stdout) == pytest.approx(mcrun.predict(**keys).summary["rmse"])
+    assert ("plain Python" in done.stderr) == (breakage != "cache")

@@ -221,3 +221,18 @@ def test_a_reward_in_a_reused_array():
     env = simulator("6, np.add(total, 1, out=total), self.steps == 3, False, {}")
     write("sim.py", "import numpy as np\ntotal = np.zeros(())\n" + Path("sim.py").read_text())
     assert start(mcrun.predict(env=env, episodes=1)) == 1 + 2 + 3
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "rows", "why"),
+    [
+        ("gridworld", "map", ["." * 1200] * 1200, "state-action pairs"),
+        ("gridworld", "map", [".C" * 100] * 100, "Mark fewer starts"),
+        ("racetrack", "track", ["F" * 300, *["." * 300] * 300, "S" * 300], "state-action pairs"),
+    ],
+)
+def test_a_map_that_is_too_large_is_refused_before_it_is_tabulated(
+    name, key, rows, why, monkeypatch
+):
+    monkeypatch.setattr(f"mcrun.envs.{name}.cells_of", None)
+    assert why in refusal(mcrun.solve, env={"name": name, key: write("map.txt", "\n".join(rows))})

@@ -1,5 +1,6 @@
 """Learning from logs, `sample`, `evaluate` and the trace."""
 
+import numpy as np
 import polars as pl
 import pytest
 from helpers import STEPPED_CARDS, by_label, refusal, start, write, write_log, write_policy
@@ -258,3 +259,18 @@ def test_wrong_probabilities_show_in_the_mean_weight():
     log = write_log(*([("A", "xxxxy"[n % 5], n % 2, 0.5)] for n in range(1000)))
     warnings = mcrun.evaluate(log, policy=write_policy({"A": "x"})).summary["warnings"]
     assert "mean weight of 1.6" in warnings[0]
+
+
+@pytest.mark.parametrize("algo", ["offpolicy-weighted", "offpolicy-ordinary"])
+@pytest.mark.parametrize("recency", [0, 3])
+def test_many_actions_are_learned_as_few_are(algo, recency, monkeypatch):
+    """The plain search for the greedy action is the reference. Rewards of 0 and 1 make ties."""
+    random = np.random.default_rng(0)
+    columns = {"episode": np.arange(6000) // 3, "state": random.integers(2, size=6000)}
+    columns |= {"action": random.integers(45, size=6000), "reward": random.integers(2, size=6000)}
+    keys = {"log": pl.DataFrame(columns | {"probability": 1 / 45}), "algo": algo}
+    wide = mcrun.control(**keys, recency=recency)
+    monkeypatch.setattr("mcrun.learning.wide_policy.WIDE", 100)
+    searched = mcrun.control(**keys, recency=recency)
+    assert wide.action_values["value"].to_list() == pytest.approx(searched.action_values["value"])
+    assert wide.policy.equals(searched.policy)

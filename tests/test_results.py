@@ -1,6 +1,7 @@
 """The results folder: its files, and that it never costs a user anything."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import mcrun
 from mcrun.api import run
 from mcrun.config.options import Options
 from mcrun.config.request import Request
+from mcrun.errors import McrunError
 from mcrun.progress import Progress
 from mcrun.results.writer import TableWriter
 
@@ -174,9 +176,67 @@ def test_a_later_run_clears_the_draft_of_a_killed_one_but_not_of_a_running_one()
     try:
         wait_for(lambda: list(Path().glob("results/.mcrun-*/")))
         summary_of("solve")
-        assert len(list(Path().glob("results/.mcrun-*"))) == 1
+        assert len(list(Path().glob("results/.mcrun-*/"))) == 1
     finally:
         command.kill()
         command.communicate()
     summary_of("solve")
     assert not list(Path().glob("results/.mcrun-*"))
+
+
+@pytest.mark.parametrize("earlier", [None, mcrun.predict])
+def test_force_takes_no_file_whose_name_differs_only_in_case(earlier):
+    if earlier:
+        earlier(episodes=10, out="out")
+    write("out/Policy.csv", "mine")
+    assert "Policy.csv" in refusal(mcrun.control, episodes=10, out="out", force=True)
+    assert Path("out/Policy.csv").read_text() == "mine"
+
+
+@pytest.fixture
+def excel(monkeypatch):
+    """Files that can't be renamed or replaced, as Windows has it of those that are open."""
+    opened = set()
+    for name in ("rename", "replace"):
+
+        def move(source, target, original=getattr(os, name)):  # noqa: B008
+            if opened & {Path(source), Path(target)}:
+                raise PermissionError(13, "The file is being used by another process")
+            original(source, target)
+
+        monkeypatch.setattr(os, name, move)
+    return opened
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_an_open_table_costs_neither_the_old_results_nor_the_new(excel, seed):
+    mcrun.control(episodes=100, out="out")
+    before = files_in("out")
+    excel.add(Path("out/values.csv"))
+    result = mcrun.control(episodes=100, seed=seed, out="out", force=True)
+    assert files_in("out") == before
+    assert "values.csv can't be replaced" in result.summary["warnings"][-1]
+    mcrun.control(episodes=100, seed=seed, out="plain")
+    assert tables_in(result.folder) == tables_in("plain")
+    assert mcrun.load(result.folder).names == mcrun.load("plain").names
+
+
+def test_a_sweep_waits_for_an_open_table(excel):
+    keys = {"episodes": 100, "sweep": {"gamma": [0.5, 1]}, "jobs": 1, "out": "out"}
+    before = mcrun.sweep(**keys, runs=2).ranking
+    excel.add(Path("out/ranking.csv"))
+    with pytest.raises(McrunError, match="Close it"):
+        mcrun.sweep(**keys, runs=3)
+    assert mcrun.load("out").ranking.equals(before)
+    excel.clear()
+    assert mcrun.sweep(**keys, runs=3).summary["runs_computed"] == 0
+
+
+def test_no_lock_is_left_behind():
+    for _ in range(2):
+        mcrun.solve(out="out")
+    assert not list(Path().rglob(".mcrun-*"))

@@ -237,3 +237,18 @@ def test_ctrl_c_in_a_blocked_step_keeps_the_finished_episodes(arguments):
         command.kill()
     assert command.returncode == 130
     assert mcrun.load("out").summary["episodes_played"] == 3
+
+
+def test_a_simulator_need_not_derive_from_gymnasiums_class():
+    class Plain:
+        observation_space = action_space = gymnasium.spaces.Discrete(1)
+
+        def reset(self, seed=None):
+            return 0, {}
+
+        def step(self, action):
+            return 0, 3, True, False, {}
+
+    for command in (mcrun.predict, mcrun.control):
+        assert start(command(env=Plain, episodes=5)) == 3
+    assert mcrun.play(env=Plain).summary["steps"] == 3

@@ -11,6 +11,7 @@ from quantecon.markov import DiscreteDP
 
 import mcrun
 from mcrun.assessment import grading
+from mcrun.mdp.solver import Solver
 
 
 def exact(**keys):
@@ -204,3 +205,36 @@ def test_penalties_in_most_rows_do_not_blur_a_large_model():
         file.writelines(f"ruin {n},pay,{n % 3000},1,-1e15\n" for n in range(30_000))
     after = mcrun.solve(env="random.csv", gamma=0.95).values["value"].to_numpy()
     assert after[:3000] == pytest.approx(before, rel=1e-9)
+
+
+def quit_or_go(length, forward):
+    """Quitting pays 1. Going on moves forward or back, and the far end pays 10 for each state."""
+    rows = [[state, "quit", None, 1, 1] for state in range(length)]
+    for state in np.random.default_rng(0).permutation(length).tolist():
+        last = state == length - 1
+        rows.append([state, "go", None if last else state + 1, forward, 10 * length * last])
+        rows.append([state, "go", max(state - 1, 0), 1 - forward, 0])
+    return {"transitions": rows}
+
+
+@pytest.mark.parametrize("forward", [0.5, 0.7])
+def test_a_long_chain_takes_few_rounds(forward, monkeypatch):
+    """Without a discount, going on surely reaches the far end."""
+    calls, values = [], Solver.values
+    monkeypatch.setattr(Solver, "values", lambda *given: calls.append(0) or values(*given))
+    found = mcrun.solve(env=quit_or_go(5000, forward)).values["value"]
+    assert found.to_list() == pytest.approx([50_000] * 5000)
+    assert len(calls) < 30  # round by round, it takes over a hundred
+
+
+@pytest.mark.parametrize("gamma", [0.99, 0.999, 0.9999])
+def test_leaps_stop_where_quitting_is_better(gamma):
+    length, values = 600, np.ones(600)
+    # Policy iteration with dense algebra, from the policy that always quits.
+    go = (np.eye(length, k=1) + np.eye(length, k=-1)) / 2
+    go[0, 0], paid, goes = 0.5, 5 * length * (np.arange(length) == length - 1), None
+    while not np.array_equal(goes, goes := paid + gamma * go @ values > 1):
+        matrix = np.eye(length) - gamma * go * goes[:, None]
+        values = np.linalg.solve(matrix, np.where(goes, paid, 1))
+    found = by_label(mcrun.solve(env=quit_or_go(length, 0.5), gamma=gamma).values)
+    assert [found[str(state)] for state in range(length)] == pytest.approx(values, rel=1e-9)

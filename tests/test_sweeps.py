@@ -28,6 +28,7 @@ from helpers import (
 from scipy import stats
 
 import mcrun
+from mcrun.sweeps import cluster as dask_cluster
 from mcrun.sweeps import entry
 
 MODEL = "state,action,next_state,probability,reward\nA,x,A,0.5,{}\nA,x,,0.5,0\nA,y,,1,0.5\n"
@@ -233,6 +234,16 @@ def test_a_dead_worker():
     assert tables_in("out") == tables_in("unbroken")
 
 
+ODD = """
+from gymnasium.spaces import Discrete
+class Strange(BaseException): pass
+class Odd:
+    observation_space = action_space = Discrete(1)
+    def reset(self, seed=None): return 0, {}
+    def step(self, action): raise Strange("not an Exception")
+"""
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -250,6 +261,7 @@ def cluster(workers, **environment):
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     commands = [["scheduler", "--port", str(port), *local]]
     commands += [["worker", address, "--nthreads", "1", "--no-nanny", *local]] * workers
+    processes = []
     with ExitStack() as stack:
         for command in commands:
             process = subprocess.Popen(
@@ -258,11 +270,12 @@ def cluster(workers, **environment):
                 env=os.environ | environment,
                 stderr=subprocess.DEVNULL,
             )
+            processes.append(process)
             stack.callback(process.wait)
             stack.callback(process.kill)
         with Client(address, timeout=120) as client:
             client.wait_for_workers(workers, timeout=120)
-        yield address
+        yield address, processes[0]
 
 
 def test_dask_gives_the_same_tables_with_no_shared_disk(config, unbroken):
@@ -279,7 +292,7 @@ def test_dask_gives_the_same_tables_with_no_shared_disk(config, unbroken):
         f"{{algo: [{rule}, td0]}}",
     )
     cli("sweep", *own, "--out", "own-here")
-    with cluster(2) as address:
+    with cluster(2) as (address, _):
         cli("sweep", *own, "--scheduler", address, "--out", "own-there")
         command = spawn("sweep", config, "--scheduler", address, "--out", "out")
         wait_for(lambda: Path("out").exists())
@@ -295,9 +308,32 @@ def test_dask_gives_the_same_tables_with_no_shared_disk(config, unbroken):
 def test_workers_with_another_version_are_refused(config):
     shutil.copytree(ROOT / "mcrun", "other/mcrun")
     write("other/mcrun/version.py", '__version__ = "0.0.1"')
-    with cluster(1, PYTHONPATH=str(Path("other").absolute())) as address:
+    with cluster(1, PYTHONPATH=str(Path("other").absolute())) as (address, _):
         assert "version 0.0.1" in cli("sweep", config, "--scheduler", address, status=2).stderr
     assert not Path("results").exists()
+
+
+def test_a_workers_exception_is_itself_and_a_lost_scheduler_is_no_traceback(config):
+    write("odd.py", ODD)
+    odd = ("sweep", "--env", "odd.py:Odd", "--episodes", 1, "--out", "odd")
+    assert "Strange: not an Exception" in cli(*odd, status=1).stderr
+    with cluster(1) as (address, scheduler):
+        assert "Strange: not an Exception" in cli(*odd, "--scheduler", address, status=1).stderr
+        command = spawn("sweep", "--runs", 10_000, "--scheduler", address, "--out", "out")
+        wait_for(lambda: list(Path("out").rglob("*.zip")))
+        scheduler.kill()
+        errors = command.communicate(timeout=120)[1]
+    assert (command.returncode, "Traceback" in errors) == (1, False), errors
+    assert "lost the scheduler" in errors
+
+
+@pytest.mark.parametrize(("place", "other"), [(1, "3.99"), (2, "Windows")])
+def test_an_unlike_worker_runs_nothing(place, other):
+    setup = list(dask_cluster._setup())
+    setup[place] = other
+    names = dask_cluster._names(b"no pickle") | {"expected": tuple(setup)}
+    assert eval(dask_cluster.RUN, names)[1] is None
+    assert other in refusal(dask_cluster._check_setup, setup, "a worker")
 
 
 def test_an_unreachable_scheduler(config):

@@ -63,6 +63,7 @@ class Control(SeededJob, ABC):
             exploration=exploration(config.epsilon, config.episodes),
             may_idle=source.may_idle,
             off_policy=self.method.off_policy,
+            revisits=source.revisits,
         )
 
     def shared_tables(self) -> Tables:

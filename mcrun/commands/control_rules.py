@@ -17,7 +17,7 @@ from mcrun.results.tables import Tables
 
 
 class AveragedControl(Control):
-    def learner(self, seed: int) -> Controller:
+    def learner(self, seed: int, traced: bool = False) -> Controller:
         config, method = self.config, self.method
         averaging = Averaging(
             method.rule,
@@ -26,6 +26,7 @@ class AveragedControl(Control):
             config.recency,
             config.step_size,
             config.rounds,
+            bool(config.log) and not traced,
         )
         return Controller(self.setup, seed, averaging)
 

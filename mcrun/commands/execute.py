@@ -27,6 +27,7 @@ from mcrun.files.inputs import Inputs, name_of
 from mcrun.mdp.graph import Graph
 from mcrun.mdp.model import END, Model
 from mcrun.progress import Progress
+from mcrun.results.drafts import InUse
 from mcrun.results.folder import FORMAT, SUMMARY, Folder, read_manifest, write_json
 from mcrun.results.result import Result
 from mcrun.results.summary import Summary, warn
@@ -161,21 +162,36 @@ def publish(
     draft: Path,
     config: str,
     supersede: bool = False,
+    resumable: bool = False,
     **manifest: Any,
 ) -> None:
+    """A `resumable` result is kept elsewhere too, so an error loses nothing."""
     (draft / "config.yaml").write_text(config, "utf-8")
     manifest |= {"complete": result.summary["complete"], "layout": result.layout}
     there = read_manifest(folder.path)
     other = there and there["complete"] and there["experiment"] != folder.experiment
     if other and not (manifest["complete"] or supersede):
         # Neither the other experiment nor this one's episodes may be lost.
-        beside = f"{folder.path.resolve()}-{folder.experiment[:8]}"
-        warn(result.summary, Caveat("folder", f"{folder.path} keeps its complete result."))
-        folder = Folder(Path(name_of(Path(beside))), folder.experiment)
-        result.folder, result.summary["out"] = folder.path, str(folder.path)
-    write_json(draft / SUMMARY, result.summary)
-    if not folder.publish(draft, manifest | {"tables": result.files}, supersede):
-        warn(result.summary, Caveat("folder", "The folder's complete result was kept instead."))
+        folder = _beside(folder, result, f"{folder.path} keeps its complete result.")
+    while True:
+        write_json(draft / SUMMARY, result.summary)
+        try:
+            if not folder.publish(draft, manifest | {"tables": result.files}, supersede):
+                kept = Caveat("folder", "The folder's complete result was kept instead.")
+                warn(result.summary, kept)
+            return
+        except InUse as error:
+            if resumable:
+                raise
+            why = f"{error.cause}. Its folder is unchanged, and these results lie beside it."
+            folder = _beside(folder, result, why)
+
+
+def _beside(folder: Folder, result: Result, why: str) -> Folder:
+    path = Path(name_of(Path(f"{folder.path.resolve()}-{folder.experiment[:8]}")))
+    warn(result.summary, Caveat("folder", why))
+    result.folder, result.summary["out"] = path, str(path)
+    return Folder(path, folder.experiment)
 
 
 def _summary(job: Job, runs: pl.DataFrame, folder: Folder | None, began: float) -> Summary:

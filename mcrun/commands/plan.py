@@ -1,7 +1,7 @@
 """A plan: a config with its problem built, its policies read, and all of it checked."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from mcrun.arrays import totals
 from mcrun.commands.choice import choose_method
 from mcrun.config.identity import files_of, fingerprint
+from mcrun.config.request import Request
 from mcrun.config.settings import Config
 from mcrun.envs.build import build_problem
 from mcrun.envs.horizon import with_horizon
@@ -19,11 +20,9 @@ from mcrun.files.inputs import Inputs
 from mcrun.mdp.model import Start
 from mcrun.methods.method import Method
 from mcrun.progress import Progress
-from mcrun.sources.log import LogSource
-from mcrun.sources.model import ModelSource
+from mcrun.sources.played import PlayedSource
 from mcrun.sources.policies import policy_names, resolve_start
-from mcrun.sources.simulator import SimulatorSource
-from mcrun.sources.source import Source
+from mcrun.sources.source import ALONE, Helpers, Source
 
 MAX_TABLE_ROWS = 50_000_000  # runs × (states + pairs + checkpoints)
 
@@ -70,6 +69,17 @@ class Plan:
         others = {name: digest for own in self._code for name, digest in own.digests.items()}
         return {path: self.inputs.digest(path) for path in self.files()} | others
 
+    def portable(self) -> tuple[Config, Inputs]:
+        """What another process needs to make this plan again."""
+        # What was typed may hold Python objects that can't travel as they are.
+        request = Request(origins=self.config.request.origins)
+        return replace(self.config, request=request), self.inputs.only(self.files())
+
+    def helpers(self, jobs: int) -> Helpers:
+        """Those that `jobs` cores leave room for."""
+        alone = jobs == 1 or not self.source.runs_python
+        return ALONE if alone else Helpers(jobs - 1, partial(_again, *self.portable()))
+
     @property
     def seeds(self) -> range:
         return range(self.config.seed, self.config.seed + self.config.runs)
@@ -83,11 +93,14 @@ class Plan:
 def make_plan(config: Config, inputs: Inputs, progress: Progress) -> Plan:
     problem = _problem(config, inputs) if config.env else None
     source: Source
+    # Each source is imported only when it is wanted, which shortens the start.
     if config.log or not problem:
+        from mcrun.sources.log import LogSource
+
         config, method, notes = choose_method(config, inputs, LogSource.lacks(config, problem))
         source = LogSource(config, method, inputs, problem, progress)
     else:
-        played = SimulatorSource if problem.simulator else ModelSource
+        played = _played_source(problem)
         config, method, notes = choose_method(config, inputs, played.lacks(config, problem))
         source = played(config, method, inputs, problem)
     notes = [*source.problem.notes, *source.policies.notes, *notes]
@@ -99,6 +112,20 @@ def make_plan(config: Config, inputs: Inputs, progress: Progress) -> Plan:
             f"Use at most {MAX_TABLE_ROWS // plan.rows_per_seed:,} runs.",
         )
     return plan
+
+
+def _played_source(problem: Problem) -> type[PlayedSource]:
+    if problem.simulator:
+        from mcrun.sources.simulator import SimulatorSource
+
+        return SimulatorSource
+    from mcrun.sources.model import ModelSource
+
+    return ModelSource
+
+
+def _again(config: Config, inputs: Inputs) -> Plan:
+    return make_plan(config, inputs, Progress())
 
 
 def _log_spaced(episodes: int, count: int) -> list[int]:

@@ -35,7 +35,7 @@ class Play(Sample):
             source.simulator = replace(source.simulator, make=lambda: _Filmed(make(), self))
 
     def pieces(self, progress: Progress, jobs: int) -> Iterator[Tables]:
-        yield from super().pieces(progress, jobs)
+        yield from super().pieces(progress, 1)  # only this process films
         if self.frames:
             yield {"frames": pl.DataFrame(self.frames, FRAMES)}
 

@@ -14,6 +14,8 @@ from mcrun.sources.source import cut_caveats
 
 
 class Prediction(SeededJob, ABC):
+    splits_a_run = True
+
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         model, source = plan.problem.model, self.source

@@ -73,7 +73,7 @@ class AveragedPrediction(Prediction):
 
         learned = self.blank()
         on_mask = partial(restrict, self.space, learned.target)
-        with self.source.blocks(seed, progress, on_mask) as blocks:
+        with self.source.blocks(seed, progress, on_mask, self.plan.helpers(jobs)) as blocks:
             run = PredictionRun(
                 learned, blocks.play, self.plan.checkpoints, self.config.cut, inspect, measure
             )

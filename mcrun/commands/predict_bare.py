@@ -44,12 +44,14 @@ class BarePrediction(Prediction):
 
     def run(self, seed: int, progress: Progress, jobs: int) -> Tables | None:
         return self.rule.run(
-            seed, lambda bound: self._run(self.learner(seed, bound), seed, progress)
+            seed, lambda bound: self._run(self.learner(seed, bound), seed, progress, jobs)
         )
 
-    def _run(self, learner: BareLearner, seed: int, progress: Progress) -> Tables | None:
+    def _run(self, learner: BareLearner, seed: int, progress: Progress, jobs: int) -> Tables | None:
         curve: list[tuple[float, ...]] = []
-        with self.source.blocks(seed, progress, learner.restrict) as blocks:
+        with self.source.blocks(
+            seed, progress, learner.restrict, self.plan.helpers(jobs)
+        ) as blocks:
             teach = self._in_order(learner, blocks.play)
             for point in learner.through(self.plan.checkpoints, teach, progress):
                 values = learner.state_values()

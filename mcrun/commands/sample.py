@@ -26,7 +26,9 @@ class Sample(Job):
     def pieces(self, progress: Progress, jobs: int) -> Iterator[Tables]:
         wanted = self.config.episodes
         progress.begin("Playing", wanted, "episodes")
-        with self.source.blocks(self.config.seed, progress) as blocks:
+        with self.source.blocks(
+            self.config.seed, progress, helpers=self.plan.helpers(jobs)
+        ) as blocks:
             for number in itertools.count():
                 episodes = blocks.play(number, wanted - self.played)
                 yield {"episodes": self._table(episodes)}

@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from mcrun.commands.plan import Plan
 from mcrun.errors import counted
 from mcrun.mdp.linear import Budget, TooCostly
 from mcrun.mdp.solver import Solution
+from mcrun.parallel.sharing import Sharing
 from mcrun.parsers import finite
 from mcrun.progress import Progress, in_order
 from mcrun.results.summary import Summary
@@ -26,7 +29,9 @@ INTERVAL = ("stderr", "ci_low", "ci_high")
 
 
 class SeededJob(Job, ABC):
-    """A run is a pure function of the plan and a seed. Threads only decide where it is called."""
+    """A run is a pure function of the plan and a seed. `jobs` only decides where it is called."""
+
+    splits_a_run = False  # whether several cores can work on one seed
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
@@ -60,15 +65,8 @@ class SeededJob(Job, ABC):
         yield self.shared_tables()
 
     def pieces_of(self, seeds: range, progress: Progress, jobs: int) -> Iterator[Tables]:
-        if self.source.runs_python or self.config.episodes < EPISODES_WORTH_A_THREAD:
-            jobs = 1
-        threads = min(jobs, len(seeds))
-
-        def run(seed: int) -> Tables | None:
-            return None if progress.stop.requested else self.run(seed, progress, jobs // threads)
-
         waiting, rows = [], 0
-        for tables in in_order(run, seeds, threads, progress.stop):
+        for tables in self._runs(seeds, progress, jobs):
             if tables:
                 waiting.append(tables)
                 rows += sum(table.height for table in tables.values())
@@ -77,6 +75,25 @@ class SeededJob(Job, ABC):
                 waiting, rows = [], 0
         if waiting:
             yield stacked(waiting)
+
+    def _runs(self, seeds: range, progress: Progress, jobs: int) -> Iterator[Tables | None]:
+        """Threads share out compiled runs, and processes those that step a simulator."""
+        if not self.source.runs_python:
+            jobs = jobs if self.config.episodes >= EPISODES_WORTH_A_THREAD else 1
+            threads = min(jobs, len(seeds))
+            run = partial(self.run_unless_stopped, progress, jobs // threads)
+            return in_order(run, seeds, threads, progress.stop)
+        if self.splits_a_run and len(seeds) < jobs:
+            return map(partial(self.run_unless_stopped, progress, jobs), seeds)
+        helpers = self.plan.helpers(min(jobs, len(seeds)))
+        run, setup = (
+            partial(self.run_unless_stopped, progress, 1),
+            partial(_help, type(self), helpers.plan),
+        )
+        return Sharing(run, seeds, setup, progress).results(helpers.processes)
+
+    def run_unless_stopped(self, progress: Progress, jobs: int, seed: int) -> Tables | None:
+        return None if progress.stop.requested else self.run(seed, progress, jobs)
 
     def shared_tables(self) -> Tables:
         """The tables that are the same for all seeds."""
@@ -132,6 +149,13 @@ class SeededJob(Job, ABC):
     @staticmethod
     def in_worst_seed(runs: pl.DataFrame) -> str:
         return " in the worst seed" if runs.height > 1 else ""
+
+
+@contextmanager
+def _help(
+    kind: type[SeededJob], plan: Callable[[], Plan], progress: Progress
+) -> Iterator[Callable[[int], Tables | None]]:
+    yield partial(kind(plan()).run_unless_stopped, progress, 1)
 
 
 def without_intervals(values: Floats, visits: Ints, sizes: Floats | None = None) -> dict[str, Any]:

@@ -133,7 +133,7 @@ class _PredictionTracer:
 
 class _ControlTracer:
     def __init__(self, job: AveragedControl) -> None:
-        self.job, self.controller = job, job.learner(0)
+        self.job, self.controller = job, job.learner(0, traced=True)
 
     def updates(self, steps: Records) -> Iterator[tuple[int, int, Row]]:
         controller, steps = self.controller, steps.copy()

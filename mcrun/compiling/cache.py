@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import caching, compiler, serialize
+import platformdirs
 
 PACKAGE = Path(__file__).parents[1]
 KERNEL_PACKAGES = ("compiling", "mdp", "episodes", "learning", "methods", "estimators")
@@ -28,9 +28,9 @@ def cache_folder() -> Path | None:
     """A writable folder named after all kernel source, if there is one."""
     sources = [path for name in KERNEL_PACKAGES for path in (PACKAGE / name).rglob("*.py")]
     content = b"".join(path.read_bytes() for path in sorted([PACKAGE / "jit.py", *sources]))
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    name = hashlib.sha256(content).hexdigest()[:16]
-    folder = Path(os.environ.get("NUMBA_CACHE_DIR") or home, "mcrun", name)
+    chosen = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME")
+    home = Path(chosen, "mcrun") if chosen else platformdirs.user_cache_path("mcrun", False)
+    folder = home / hashlib.sha256(content).hexdigest()[:16]
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -45,24 +45,30 @@ def _announce() -> None:
     logging.getLogger("mcrun").info("Compiling the kernels that this run needs. %s", again)
 
 
-class KernelCache(caching.NullCache):  # type: ignore[misc]
+class KernelCache:
     """One file for each signature, written whole, behind a checksum."""
+
+    cache_path = None
 
     def __init__(self, name: str) -> None:
         self.name = name
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         with suppress(Exception):
+            from numba.core.compiler import CompileResult
+
             context.refresh()
             content = self._path(signature, context.codegen()).read_bytes()
             checksum, payload = content[:CHECKSUM_BYTES], content[CHECKSUM_BYTES:]
             if hashlib.sha256(payload).digest() == checksum:
-                return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
+                return CompileResult._rebuild(context, *pickle.loads(payload))
         _announce()
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(Exception):
+            from numba.core import serialize
+
             if compiled.library.has_dynamic_globals or compiled.lifted:  # addresses of this process
                 return
             path, payload = (

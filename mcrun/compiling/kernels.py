@@ -11,26 +11,17 @@ from numba.core import event
 
 from mcrun import jit
 from mcrun.compiling.cache import KernelCache
-from mcrun.compiling.interpreted import interpreted
-
-DISABLED = bool(numba.config.DISABLE_JIT)
 
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _INLINED = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
 _methods: dict[str, dict[type, Any]] = {}
 
 
-def compile_kernel(function: Callable[..., Any]) -> Any:
-    if DISABLED:
-        return interpreted(function)
+def compile_kernel(function: Callable[..., Any], cached: bool) -> Any:
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
-    dispatcher._cache = KernelCache(f"{function.__module__}.{function.__qualname__}")
+    if cached:
+        dispatcher._cache = KernelCache(f"{function.__module__}.{function.__qualname__}")
     return dispatcher
-
-
-def entry_point(dispatcher: Any, arguments: tuple[Any, ...]) -> Any:
-    """Finding the types of nested tuples takes longer than a simulator's step. This skips it."""
-    return dispatcher if DISABLED else dispatcher.compile(tuple(map(numba.typeof, arguments)))
 
 
 def _register(helper: Any) -> None:
@@ -87,8 +78,14 @@ def _lower_stretch(context: Any, builder: Any, signature: Any, arguments: Any) -
     return part._getvalue()
 
 
+def _lower_lowest_bit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.cttz(arguments[0], context.get_constant(types.boolean, True))
+
+
 extending.type_callable(jit.stretch)(_type_stretch)
 extending.lower_builtin(jit.stretch, types.Array, types.Integer, types.Integer)(_lower_stretch)
+extending.type_callable(jit.lowest_bit)(lambda context: lambda word: types.int64)
+extending.lower_builtin(jit.lowest_bit, types.uint64)(_lower_lowest_bit)
 
 
 class _BeforeCompiling(event.Listener):  # type: ignore[misc]

@@ -11,10 +11,9 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core.ccallback import CFunc
 
 from mcrun.compiling.cache import KernelCache
-from mcrun.compiling.kernels import DISABLED
+from mcrun.compiling.fallback import DISABLED
 from mcrun.jit import kernel
 from mcrun.user_code.objects import content_hash, is_users_module, names_in
 from mcrun.user_code.origin import is_installed
@@ -46,6 +45,8 @@ def compiled_pointer(
             raise NotCompiled("it isn't a plain function")
         ours = rule.__module__.startswith("mcrun.")
         try:
+            from numba.core.ccallback import CFunc
+
             with warnings.catch_warnings(action="ignore"):
                 calling = caller(_compiled(_by_position(rule), key, ()), constants)
                 adaptor = adapted(numba.njit(forceinline=True)(calling), numba.carray)

@@ -3,15 +3,19 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy import ndimage
 
-from mcrun.envs.maps import Cell, Drawing, cells_of
+from mcrun.arrays import Bools
+from mcrun.envs.maps import Cell, Drawing, cells_of, grid_of
 from mcrun.envs.problem import Problem
 from mcrun.errors import InputError
 from mcrun.mdp.model import Outcome, State, tabulate
+from mcrun.mdp.space import check_size
 
 LEGEND = {".": "floor", "#": "wall", "S": "start", "G": "goal", "P": "pit", "C": "cliff"}
 MOVES = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}
 ARROWS = {"up": "↑", "right": "→", "down": "↓", "left": "←"}
+MAX_FALLS = 20_000_000
 
 
 def build(
@@ -23,11 +27,8 @@ def build(
     goal_reward: float | None = None,
 ) -> Problem:
     rows = map.rows(LEGEND)
+    states, starts = _floor_and_starts(rows, map.name)
     cells = {cell: symbol for cell, symbol in cells_of(rows).items() if symbol != "#"}
-    floor = [cell for cell, symbol in cells.items() if symbol in ".S"]
-    starts = [cell for cell in floor if cells[cell] == "S"] or floor
-    if not starts:
-        raise InputError(f"{map.name} has no cell to stand on. Add an S.")
     endings = {"G": step_reward if goal_reward is None else goal_reward, "P": pit_reward}
 
     def outcomes(state: State, action: str) -> Iterator[Outcome]:
@@ -44,8 +45,6 @@ def build(
             else:
                 yield chance, cell, step_reward
 
-    inside = _joined_to(starts, cells)
-    states = [cell for cell in floor if cell in inside]
     opening = [(1 / len(starts), start, 0) for start in starts]
     model = tabulate(("row", "col"), states, list(MOVES), outcomes, opening)
     always = {
@@ -56,13 +55,24 @@ def build(
     return Problem(model.space, model, policies=always, layout=layout)
 
 
-def _joined_to(starts: list[Cell], cells: dict[Cell, str]) -> set[Cell]:
-    """The cells that no wall seals off from the starts. A sealed pocket is only scenery."""
-    found, frontier = set(starts), list(starts)
-    while frontier:
-        row, col = frontier.pop()
-        for cell in ((row + down, col + right) for down, right in MOVES.values()):
-            if cell in cells and cell not in found:
-                found.add(cell)
-                frontier.append(cell)
-    return found
+def _floor_and_starts(rows: list[str], name: str) -> tuple[list[Cell], list[Cell]]:
+    """Floor that walls seal off from every start is only scenery."""
+    grid = grid_of(rows)
+    floor = (grid == ".") | (grid == "S")
+    starts = grid == "S" if "S" in grid else floor
+    if not starts.any():
+        raise InputError(f"{name} has no cell to stand on. Add an S.")
+    room = ndimage.label(grid != "#")[0]
+    floor = floor & np.isin(room, room[starts])
+    check_size(int(floor.sum()) * len(MOVES))
+    falls = int((floor & ndimage.binary_dilation(grid == "C")).sum()) * int(starts.sum())
+    if falls > MAX_FALLS:
+        raise InputError(
+            f"{name} has {falls:,} ways from a cliff's edge to a start, and the limit is "
+            f"{MAX_FALLS:,}. Mark fewer starts, with S."
+        )
+    return _listed(floor), _listed(starts)
+
+
+def _listed(marked: Bools) -> list[Cell]:
+    return [(row, col) for row, col in np.argwhere(marked).tolist()]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mcrun.envs.gym_spaces import is_discrete
-from mcrun.episodes.simulator import Simulator
+from mcrun.episodes.simulator import Simulator, layers
 from mcrun.mdp.model import Model, Outcome, State, tabulate
 
 PROBE_STEPS = 3000
@@ -22,7 +22,7 @@ def has_table(env: Any) -> bool:
 def faithful_model(env: Any, simulator: Simulator) -> Model | None:
     """The model in `P`, unless a wrapper, a known exception or a test drive contradicts it."""
     if (
-        env is not env.unwrapped
+        len(layers(env)) > 1
         or not has_table(env)
         or not (is_discrete(env.observation_space) and is_discrete(env.action_space))
         or getattr(env, "fickle_passenger", False)  # too rare an event for the test drive

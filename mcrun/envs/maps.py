@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from mcrun.errors import InputError, shown
 from mcrun.files.inputs import Inputs, name_of
 
@@ -26,7 +29,7 @@ class Drawing:
         blank = " " if any("." in line for _, line in numbered) else "."
         rows = [line.replace(" ", blank) for _, line in numbered]
         for (number, _), row in zip(numbered, rows, strict=True):
-            if stray := next((symbol for symbol in row if symbol not in legend), None):
+            if stray := row.lstrip("".join(legend))[:1]:
                 raise InputError(
                     f"{self.name}, line {number}: {shown(stray)} isn't a map symbol. "
                     f"Use {_describe(legend)}."
@@ -43,6 +46,11 @@ def read_drawing(name: str, source: Path | list[str], inputs: Inputs) -> Drawing
     if isinstance(source, Path):
         return Drawing(name_of(source), inputs.text(source, MAX_BYTES).splitlines())
     return Drawing(name, source)
+
+
+def grid_of(rows: list[str]) -> NDArray[np.str_]:
+    """The symbols as an array, in which even a huge map is quick to measure."""
+    return np.array(rows).view("U1").reshape(len(rows), -1)
 
 
 def cells_of(rows: list[str]) -> dict[Cell, str]:

@@ -3,14 +3,16 @@
 A state is a cell and a velocity: `v_row` cells up the map and `v_col` cells to the right.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from importlib.resources import files
 from itertools import product
 from typing import Any
 
+import numpy as np
+
 from mcrun.arrays import Floats
-from mcrun.envs.maps import Cell, Drawing, cells_of
+from mcrun.envs.maps import Cell, Drawing, cells_of, grid_of
 from mcrun.envs.problem import Problem
 from mcrun.errors import InputError
 from mcrun.mdp.model import Outcome, State, tabulate
@@ -22,6 +24,21 @@ TOP_SPEED = 4
 COLUMNS = ("row", "col", "v_row", "v_col")
 
 
+def accelerated(velocity: Sequence[int], action: str) -> tuple[int, int]:
+    """Speeds stay from 0 to 4."""
+    (v_row, v_col), (up, right) = velocity, ACTIONS[action]
+    return min(max(v_row + up, 0), TOP_SPEED), min(max(v_col + right, 0), TOP_SPEED)
+
+
+def path(v_row: int, v_col: int) -> list[Cell]:
+    """A move has one cell for each step along the faster axis, with the other rounded half up."""
+    steps = max(v_row, v_col, 1)
+    return [
+        (-((2 * k * v_row + steps) // (2 * steps)), (2 * k * v_col + steps) // (2 * steps))
+        for k in range(1, steps + 1)
+    ]
+
+
 class Track:
     def __init__(self, rows: list[str]) -> None:
         self.cells = cells_of(rows)
@@ -30,22 +47,16 @@ class Track:
         ]
 
     def steer(self, state: State, action: str) -> State:
-        """Speeds stay from 0 to 4. Off the start line, an action that would stop the car fails."""
-        row, col, v_row, v_col = state
-        up, right = ACTIONS[action]
-        velocity = min(max(v_row + up, 0), TOP_SPEED), min(max(v_col + right, 0), TOP_SPEED)
-        return (row, col, *velocity) if any(velocity) or self.cells[row, col] == "S" else state
+        """Off the start line, an action that would stop the car fails."""
+        row, col, *velocity = state
+        wanted = accelerated(velocity, action)
+        return (row, col, *wanted) if any(wanted) or self.cells[row, col] == "S" else state
 
     def move(self, state: State) -> tuple[Cell, str]:
-        """Where one move stops, and the symbol there: the first F or # on its path stops it.
-
-        The path has one cell for each step along the faster axis, the other rounded half up.
-        """
-        row, col, v_row, v_col = state
-        cell, steps = (row, col), max(v_row, v_col)
-        for k in range(1, steps + 1):
-            up, right = ((2 * k * speed + steps) // (2 * steps) for speed in (v_row, v_col))
-            cell = row - up, col + right
+        """Where one move stops, and the symbol there: the first F or # on its path stops it."""
+        row, col, *velocity = state
+        for down, right in path(*velocity):
+            cell = row + down, col + right
             if self.cells.get(cell, "#") in "F#":
                 break
         return cell, self.cells.get(cell, "#")
@@ -65,7 +76,7 @@ def build(track: Drawing | str, noise: float) -> Problem:
     rows = track.rows(LEGEND)
     if not {"S", "F"} <= set("".join(rows)):
         raise InputError(f"{track.name} needs a start (S) and a finish (F). Add them.")
-    course = Track(rows)
+    states, course = _reachable(rows), Track(rows)
     results = cache(course.results)
 
     def outcomes(state: State, action: str) -> Iterator[Outcome]:
@@ -73,19 +84,38 @@ def build(track: Drawing | str, noise: float) -> Problem:
             for result in results(steered):
                 yield chance / len(results(steered)), result, -1
 
-    reached, frontier = set(course.starts), list(course.starts)
-    while frontier:
-        state = frontier.pop()
-        new = {s for a in ACTIONS for s in results(course.steer(state, a)) if s} - reached
-        reached |= new
-        frontier += new
-        check_size(len(reached) * len(ACTIONS))
-    states = sorted(reached)
     opening = [(1 / len(course.starts), start, 0) for start in course.starts]
     model = tabulate(COLUMNS, states, list(ACTIONS), outcomes, opening)
     layout = {"x": "col", "y": "row", "map": rows, "legend": LEGEND}
     numbers = {state: number for number, state in enumerate(states)}
     return Problem(model.space, model, layout=layout, trajectories=partial(_drive, course, numbers))
+
+
+def _reachable(rows: list[str]) -> list[State]:
+    """A search in arrays, so that a track with too many states is refused at once."""
+    grid = np.pad(grid_of(rows), TOP_SPEED, constant_values="#")
+    velocities = list(product(range(TOP_SPEED + 1), repeat=2))
+    steered = np.array([[velocities.index(accelerated(v, a)) for a in ACTIONS] for v in velocities])
+    # Each path's offsets in the flat grid, with the last repeated to fill the row.
+    filled = [(path(*v) + path(*v)[-1:] * TOP_SPEED)[:TOP_SPEED] for v in velocities]
+    paths = np.array(filled) @ (grid.shape[1], 1)
+    drivable = ((grid == ".") | (grid == "S")).ravel()
+
+    reached = np.zeros(grid.size * len(velocities), np.bool_)
+    new, count = np.flatnonzero(grid == "S") * len(velocities), 0
+    while len(new):
+        reached[new], count = True, count + len(new)
+        check_size(count * len(ACTIONS))
+        cell, velocity = np.divmod(new, len(velocities))
+        moves = np.unique(cell[:, None] * len(velocities) + steered[velocity])
+        cell, velocity = np.divmod(moves, len(velocities))
+        passed = cell[:, None] + paths[velocity]
+        # A car can stop only on the start line, and those states are in already.
+        new = (passed[:, -1] * len(velocities) + velocity)[drivable[passed].all(1) & (velocity > 0)]
+        new = new[~reached[new]]
+    shape = *grid.shape, TOP_SPEED + 1, TOP_SPEED + 1
+    found = np.transpose(np.unravel_index(np.flatnonzero(reached), shape))
+    return list(map(tuple, (found - (TOP_SPEED, TOP_SPEED, 0, 0)).tolist()))
 
 
 def _drive(course: Track, numbers: dict[State, int], policy: Floats) -> list[dict[str, Any]]:

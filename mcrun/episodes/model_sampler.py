@@ -53,8 +53,10 @@ def model_sampler(model: Model, exploring: bool) -> ModelSampler:
 
 
 @inline
-def draw_opening(sampler: ModelSampler, counter: np.uint64) -> int:
-    return draw(sampler.slots, sampler.rows[len(sampler.rows) - 1], counter)
+def draw_opening(sampler: ModelSampler, counter: np.uint64) -> tuple[int, int]:
+    """With what comes after it. The sooner that is known, the less a mispredicted ending costs."""
+    drawn = draw(sampler.slots, sampler.rows[len(sampler.rows) - 1], counter)
+    return drawn, sampler.outcomes[drawn].after
 
 
 @inline
@@ -65,7 +67,7 @@ def draw_outcome(sampler: ModelSampler, pair: int, counter: np.uint64) -> int:
 @inline
 def play_episode(
     sampler: ModelSampler,
-    opening: int,
+    opening: tuple[int, int],
     actor: Actor,
     first_epsilon: float,
     epsilon: float,
@@ -75,9 +77,10 @@ def play_episode(
     limit: int,
 ) -> tuple[int, np.uint64]:
     """Play until the episode ends or has `limit` steps. Returns its length, and the counter."""
-    drawn, probability, length = opening, 1.0, 0
-    if not exploring and sampler.outcomes[drawn].after == GOES_ON:
+    (drawn, after), probability, length = opening, 1.0, 0
+    if not exploring and after == GOES_ON:
         drawn, probability, counter = _move_on(sampler, drawn, actor, first_epsilon, counter)
+        after = sampler.outcomes[drawn].after
     while True:
         step, outcome = steps[np.uint64(length)], sampler.outcomes[drawn]
         step.state, step.pair, step.reward = outcome.state, outcome.pair, outcome.reward
@@ -88,9 +91,10 @@ def play_episode(
         )
         step.counted = exploring or outcome.pair != actor.undecided
         length += 1
-        if outcome.after == ENDED or length == limit:
+        if after == ENDED or length == limit:
             return length, counter
         drawn, probability, counter = _move_on(sampler, drawn, actor, epsilon, counter)
+        after = sampler.outcomes[drawn].after
 
 
 @inline

@@ -1,5 +1,7 @@
 """A Gymnasium-style environment, and running the user's code in it."""
 
+import copy
+import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -33,13 +35,30 @@ class Simulator:
         """A fresh environment. Its own generator is seeded by the first `reset`."""
         with running(self.name, SimulatorError, self.scope, seed):
             env = self.make()
-            names = ("observation_space", "action_space")
-            spaces = [getattr(layer, name, None) for layer in layers(env) for name in names]
-            seeds = np.random.SeedSequence(seed, spawn_key=[2]).generate_state(len(spaces))
-            for space, own_seed in zip(spaces, seeds.tolist(), strict=True):
-                getattr(space, "seed", lambda _: None)(own_seed)
+            seed_spaces(env, seed)
             yield env
             getattr(env, "close", lambda: None)()
+
+
+def seed_spaces(env: Any, seed: int) -> None:
+    names = ("observation_space", "action_space")
+    spaces = [getattr(layer, name, None) for layer in layers(env) for name in names]
+    seeds = np.random.SeedSequence(seed, spawn_key=[2]).generate_state(len(spaces))
+    # Wrappers share their spaces, and the innermost seed counts.
+    for space, own_seed in {id(s): (s, n) for s, n in zip(spaces, seeds, strict=True)}.values():
+        getattr(space, "seed", lambda _: None)(int(own_seed))
+
+
+def own_generators(env: Any) -> bytes:
+    """The next number of each random generator that an environment or its module holds."""
+    holders = [
+        namespace
+        for layer in layers(env)
+        for namespace in (getattr(layer, "__dict__", {}), getattr(layer.step, "__globals__", {}))
+    ]
+    kinds = (random.Random, np.random.Generator, np.random.RandomState)
+    found = [value for names in holders for value in list(names.values()) if type(value) in kinds]
+    return np.array([copy.deepcopy(generator).random() for generator in found]).tobytes()
 
 
 def layers(env: Any) -> list[Any]:

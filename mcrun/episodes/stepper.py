@@ -6,7 +6,8 @@ and reward, and a kernel fills in the rest.
 
 import random
 from bisect import bisect
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import accumulate
 from typing import Any
 
@@ -15,13 +16,14 @@ import numpy as np
 from mcrun.arrays import Bools, Floats, Ints, Records
 from mcrun.episodes.acting import Actor, actor_for
 from mcrun.episodes.masks import MASK, Masks, OnMask
-from mcrun.episodes.simulator import Simulator, flatten, layers, uncovered
+from mcrun.episodes.simulator import Simulator, flatten, layers, seed_spaces, uncovered
 from mcrun.episodes.steps import CUT, DISCOUNTED_AWAY, ENDED, GOES_ON, STEP, TRUNCATED, Horizon
 from mcrun.errors import InputError, shown
 from mcrun.jit import kernel
 from mcrun.mdp.model import Start
 from mcrun.parsers import MAX_REWARD
 from mcrun.progress import Stop
+from mcrun.user_code.running import seeded_globally
 
 
 class Stepper:
@@ -38,8 +40,8 @@ class Stepper:
         on_mask: OnMask,
     ) -> None:
         self.simulator, self.env, self.stop, self.actor = simulator, env, stop, actor
-        self.size = 0
-        self._masks = Masks(simulator, actor, on_mask)
+        self.size = self.latest_start = 0
+        self.masks = Masks(simulator, actor, on_mask)
         self._steps = np.empty(room, STEP)
         self._resets = [0] * simulator.space.states  # how often each state was the start
         self._seed: dict[str, int] = {"seed": seed}
@@ -55,6 +57,15 @@ class Stepper:
         self._states: dict[Any, int] = {}  # by observation
         if start := simulator.start:
             self._starts = start.states.tolist(), start.probability[start.states].cumsum().tolist()
+
+    @contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        """Let the next episodes depend on this seed alone."""
+        self._seed = {"seed": seed}
+        self._random.seed(f"actions {seed}")
+        seed_spaces(self.env, seed)
+        with seeded_globally(seed):
+            yield
 
     def take(self) -> Records:
         """The steps so far. They last until the next `play`."""
@@ -95,7 +106,7 @@ class Stepper:
             self._bounds,
         )
         width, undecided, after = len(actions), self.actor.undecided, horizon.after
-        masks, limited, reads_masks = self._masks, self._masks.pairs, self.simulator.reads_masks
+        masks, limited, reads_masks = self.masks, self.masks.pairs, self.simulator.reads_masks
         exploration = self._exploration
         state = self.begin(exploring) if given is None else given
         randomness = 1.0 if exploring or given is not None else epsilon
@@ -145,7 +156,7 @@ class Stepper:
 
     def step(self, pair: int) -> tuple[float, int, int]:
         """For a learner that acts itself: the reward, the next state, and what comes after."""
-        actions, self._masks.taken[pair] = self.simulator.actions, True
+        actions, self.masks.taken[pair] = self.simulator.actions, True
         result = self.env.step(actions[pair % len(actions)])
         try:
             observation, self._views[1][0], ended, truncated, info = result
@@ -198,12 +209,13 @@ class Stepper:
         if self.simulator.start:
             state = self._random.choices(self._starts[0], cum_weights=self._starts[1])[0]
         self._resets[state] += 1
+        self.latest_start = state
         if exploring:
             state = self._random.randrange(self.simulator.space.states)
         if not (exploring or self.simulator.start):
             return state
         self._place(state)
-        if not masked or state in self._masks.known:
+        if not masked or state in self.masks.known:
             return state
         if exploring:  # it will be a start once play has shown its mask
             self._place(own)
@@ -220,7 +232,7 @@ class Stepper:
     def _note_mask(self, state: int, info: Any) -> bool:
         """Whether there is one."""
         masked = self.simulator.reads_masks and isinstance(info, dict) and MASK in info
-        if masked and self._masks.note(state, info[MASK]):
+        if masked and self.masks.note(state, info[MASK]):
             self._bounds.pop(state, None)
         return masked
 

@@ -35,22 +35,24 @@ class Agent(NamedTuple):
     rounds: int
     every_visit: bool
     successors: Records
+    tournaments: Records  # for `wide_policy`
 
 
 @inline
 class ActionValues(NamedTuple):
     agent: Agent
     recency: float  # the weight of this episode
+    revisits: bool
 
     def add(self, step: Record, G: float) -> None:
-        _update(self.agent, self.agent.estimates[step.pair], G, ONE, self.recency)
+        _update(self.agent, self.agent.estimates[step.pair], G, ONE, self.recency, self.revisits)
 
     def add_weighted(self, step: Record, G: float, W: Weight) -> None:
-        _update(self.agent, self.agent.estimates[step.pair], G, W, self.recency)
+        _update(self.agent, self.agent.estimates[step.pair], G, W, self.recency, self.revisits)
 
     def add_ordinary(self, step: Record, G: float, W: Weight) -> None:
         estimate, w = self.agent.estimates[step.pair], self.recency
-        _count(estimate, w)
+        _count(estimate, w, self.revisits)
         if W.size > 0:
             share = self.agent.step_size or w / estimate.C
             if estimate.visits == 0 and (self.agent.step_size == 0 or -np.inf == estimate.Q):
@@ -87,7 +89,9 @@ class GreedyPolicy(NamedTuple):
 
 
 @inline
-def _update(agent: Agent, estimate: Record, G: float, W: Weight, recency: float) -> None:
+def _update(
+    agent: Agent, estimate: Record, G: float, W: Weight, recency: float, revisits: bool
+) -> None:
     """C = C + w, then Q = Q + (w / C)(G - Q), where w is W times the episode's recency."""
     estimate.visits += 1
     if estimate.visits == 1 and (agent.step_size == 0 or -np.inf == estimate.Q):
@@ -105,15 +109,18 @@ def _update(agent: Agent, estimate: Record, G: float, W: Weight, recency: float)
             estimate.episode_C *= factor
             estimate.scale = W.scale
         w = rescaled(w, W.scale - estimate.scale)
-    _count(estimate, w)
+    _count(estimate, w, revisits)
     estimate.Q += w / estimate.C * (G - estimate.Q)
 
 
 @inline
-def _count(estimate: Record, w: float) -> None:
+def _count(estimate: Record, w: float, revisits: bool) -> None:
     estimate.C += w
-    estimate.CC += w * (w + 2 * estimate.episode_C)
-    estimate.episode_C += w
+    if revisits:
+        estimate.CC += w * (w + 2 * estimate.episode_C)
+        estimate.episode_C += w
+    else:
+        estimate.CC += w * w
 
 
 @inline

@@ -15,11 +15,11 @@ AVERAGE = np.dtype(
     [
         ("origin", np.float64),
         ("visits", np.int64),
-        ("w", np.float64),  # Σ weight
         ("x", np.float64),  # Σ weight * (value - origin)
-        ("ww", np.float64),  # these three multiply an episode's subtotals of w and x
+        ("xx", np.float64),  # these three multiply an episode's subtotals of w and x
         ("wx", np.float64),
-        ("xx", np.float64),
+        ("ww", np.float64),
+        ("w", np.float64),  # Σ weight
         ("scale", np.int64),  # of the weights
         ("episode", np.int64),  # the latest to visit, with its subtotals
         ("episode_w", np.float64),
@@ -29,8 +29,8 @@ AVERAGE = np.dtype(
 
 
 @inline
-def add(average: Record, value: float, weight: Weight, episode: int, revisits: bool) -> None:
-    """Add one visit's value. With `revisits`, an episode may add several."""
+def add(average: Record, value: float, weight: Weight, episode: int | None) -> None:
+    """Add one visit's value. An `episode` that may add several gives its number."""
     w = weight.size
     if average.w == 0:
         average.origin, average.scale = value, weight.scale
@@ -44,7 +44,7 @@ def add(average: Record, value: float, weight: Weight, episode: int, revisits: b
     average.ww += w * w
     average.wx += w * x
     average.xx += x * x
-    if revisits:
+    if episode is not None:
         same = average.episode == episode
         earlier_w, earlier_x = same * average.episode_w, same * average.episode_x
         average.ww += 2 * w * earlier_w
@@ -55,10 +55,10 @@ def add(average: Record, value: float, weight: Weight, episode: int, revisits: b
 
 
 @inline
-def add_plain(average: Record, value: float, episode: int, revisits: bool) -> None:
-    """`add` with a weight of 1. Without `revisits` it skips the sums that `complete` can infer."""
-    if revisits:
-        add(average, value, ONE, episode, True)
+def add_plain(average: Record, value: float, episode: int | None) -> None:
+    """`add` with a weight of 1. With no `episode` it skips the sums that `complete` can infer."""
+    if episode is not None:
+        add(average, value, ONE, episode)
         return
     if average.visits == 0:
         average.origin = value

@@ -127,7 +127,7 @@ def play(agent: Agent, sampler: ModelSampler, until: int, most_steps: int) -> No
             return
         now.counter += STRIDE
         if at.pair == agent.target.undecided:
-            opening = sampler.outcomes[draw_opening(sampler, now.counter)]
+            opening = sampler.outcomes[draw_opening(sampler, now.counter)[0]]
             if opening.after == ENDED:
                 _settle(agent, opening.reward)
             else:

@@ -18,6 +18,7 @@ from mcrun.learning.exploration import count_visit
 from mcrun.learning.idling import observe
 from mcrun.learning.schedule import STEPS_PER_CALL, Schedule, count_episode, second_half
 from mcrun.learning.soft_target import TargetPolicy, adapt
+from mcrun.learning.wide_policy import WidePolicy
 
 
 class Round(NamedTuple):
@@ -28,8 +29,8 @@ class Round(NamedTuple):
 
 
 @cache
-def model_driver(rule: Any, exploring: bool, observes: bool) -> Kernel[..., None]:
-    learn, may_walk = _one_episode(rule, observes), _takes(rule, "target")
+def model_driver(rule: Any, exploring: bool, observes: bool, revisits: bool) -> Kernel[..., None]:
+    learn, may_walk = _one_episode(rule, observes, revisits, False), _takes(rule, "target")
 
     def play(
         agent: Agent,
@@ -52,10 +53,10 @@ def model_driver(rule: Any, exploring: bool, observes: bool) -> Kernel[..., None
             walked, G, discount = 0, 0.0, 1.0
             if may_walk and is_due(detours, now):
                 opening, counter, walked, G, discount = _walk(
-                    sampler, opening, detours, behavior, agent.gamma, counter, now.limit
+                    sampler, opening[0], detours, behavior, agent.gamma, counter, now.limit
                 )
                 first, work = 1.0, work + walked
-                if walked and sampler.outcomes[opening].after == ENDED:
+                if walked and opening[1] == ENDED:
                     count_episode(schedule, now, walked, ENDED, G)
                     continue
             length, counter = play_episode(
@@ -70,12 +71,12 @@ def model_driver(rule: Any, exploring: bool, observes: bool) -> Kernel[..., None
             work += length
         now.counter = counter
 
-    return kernel(play, f"_{rule.__module__}_{rule.__name__}_{exploring}_{observes}")
+    return kernel(play, f"_{rule.__module__}_{rule.__name__}_{exploring}_{observes}_{revisits}")
 
 
 @cache
-def episode_driver(rule: Any) -> Kernel[..., None]:
-    learn = _one_episode(rule, True)
+def episode_driver(rule: Any, wide: bool) -> Kernel[..., None]:
+    learn = _one_episode(rule, True, True, wide)
 
     def replay(
         agent: Agent, schedule: Schedule, counts: Records, behavior: Actor, steps: Records
@@ -88,16 +89,18 @@ def episode_driver(rule: Any) -> Kernel[..., None]:
                 learn(agent, schedule, counts[0], behavior, stretch(steps, first, t + 1 - first))
                 first = t + 1
 
-    return kernel(replay, f"_{rule.__module__}_{rule.__name__}")
+    return kernel(replay, f"_{rule.__module__}_{rule.__name__}_{wide}")
 
 
 @cache
-def _one_episode(rule: Any, observes: bool) -> Any:
-    """`observes` is false where nothing needs a second look at the steps."""
+def _one_episode(rule: Any, observes: bool, revisits: bool, wide: bool) -> Any:
+    """Unless it `observes`, nothing needs a second look at the steps. Unless there are `revisits`,
+    no episode takes a pair twice."""
     call = inline(
         by_name(inline(rule), ("episode", "Q", "policy", "target", "round", "gamma", "recency"))
     )
     in_rounds, has_target = _takes(rule, "round"), _takes(rule, "target")
+    greedy_policy = WidePolicy if wide else GreedyPolicy
 
     def learn(
         agent: Agent, schedule: Schedule, now: Record, behavior: Actor, episode: Records
@@ -107,19 +110,20 @@ def _one_episode(rule: Any, observes: bool) -> Any:
         if after == CUT:
             for t in second_half(length):
                 episode[t].counted = False
-        G = _mark_visits(agent, now, episode, number, has_target)
+        policy = greedy_policy(agent)
+        G = _mark_visits(agent, policy, now, episode, number, has_target, revisits)
         count_episode(schedule, now, length - (episode[0].pair == agent.greedy.undecided), after, G)
         if observes:
             _observe(agent, schedule, behavior, episode)
-        Q = ActionValues(agent, 1.0 if in_rounds else _power(number, agent.recency))
+        Q = ActionValues(agent, 1.0 if in_rounds else _power(number, agent.recency), revisits)
         softness = adapt(now, length, after, schedule.exploration.automatic) if has_target else 0.0
         target = TargetPolicy(agent.estimates, softness)
         this_round = (
             _round(agent, schedule, now, after) if in_rounds else Round(0, False, False, False)
         )
-        call(episode, Q, GreedyPolicy(agent), target, this_round, agent.gamma, agent.recency)
+        call(episode, Q, policy, target, this_round, agent.gamma, agent.recency)
 
-    return inline(learn, f"_{rule.__module__}_{rule.__name__}_{observes}")
+    return inline(learn, f"_{rule.__module__}_{rule.__name__}_{observes}_{revisits}_{wide}")
 
 
 def _takes(rule: Any, name: str) -> bool:
@@ -135,8 +139,8 @@ def _walk(
     gamma: float,
     counter: np.uint64,
     limit: int,
-) -> tuple[int, np.uint64, int, float, float]:
-    """Returns the last outcome, the counter, the steps, their return, and the discount by then."""
+) -> tuple[tuple[int, int], np.uint64, int, float, float]:
+    """Returns a new opening, the counter, the steps, their return, and the discount by then."""
     drawn, walked, G, discount = opening, 0, 0.0, 1.0
     while sampler.outcomes[drawn].after == GOES_ON and walked < limit:
         state = sampler.outcomes[drawn].next_state
@@ -148,7 +152,7 @@ def _walk(
         outcome = sampler.outcomes[drawn]
         note_step(detours, state, pair, outcome.next_state, outcome.after == ENDED)
         walked, G, discount = walked + 1, G + discount * outcome.reward, discount * gamma
-    return drawn, counter, walked, G, discount
+    return (drawn, sampler.outcomes[drawn].after), counter, walked, G, discount
 
 
 @inline
@@ -161,7 +165,13 @@ def _mark_horizon(schedule: Schedule, episode: Records) -> None:
 
 @inline
 def _mark_visits(
-    agent: Agent, now: Record, episode: Records, number: int, has_target: bool
+    agent: Agent,
+    policy: Any,
+    now: Record,
+    episode: Records,
+    number: int,
+    has_target: bool,
+    revisits: bool,
 ) -> float:
     """Only first visits stay `counted`, unless every visit counts. Returns the episode's return."""
     G, discount = 0.0, 1.0
@@ -169,11 +179,13 @@ def _mark_visits(
         estimate = agent.estimates[step.pair]
         G += discount * step.reward
         discount *= agent.gamma
-        step.counted &= agent.every_visit | (estimate.episode != number)
+        if revisits:
+            step.counted &= agent.every_visit | (estimate.episode != number)
         if has_target:
             now.pairs_seen += estimate.episode == 0
-            estimate.chance = agent.greedy.probability[step.pair]
-        estimate.episode, estimate.episode_C = number, 0.0
+            estimate.chance = policy.chance(step)
+        if revisits or has_target:
+            estimate.episode, estimate.episode_C = number, 0.0
         if step.after != GOES_ON:  # with this exit the loop isn't unrolled, which is slower here
             break
     return G

@@ -15,6 +15,7 @@ from mcrun.learning.control_driver import episode_driver, model_driver
 from mcrun.learning.detours import STOP, count_walk, detours_in, is_due, note_step, walk_on
 from mcrun.learning.learner import Conclusion, Learner, Setup
 from mcrun.learning.schedule import count_episode
+from mcrun.learning.wide_policy import tournaments
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Averaging:
     recency: float
     step_size: float  # 0 for an average
     rounds: int  # 0 outside policy iteration
+    only_replays: bool  # nothing but the rule reads the greedy policy
 
 
 class Controller(Learner):
@@ -43,6 +45,7 @@ class Controller(Learner):
             averaging.rounds,
             averaging.every_visit,
             self.successors,
+            tournaments(self.space, averaging.only_replays),
         )
         self.detours = detours_in(
             self.space, setup.exploration.automatic and setup.behavior is None
@@ -53,7 +56,7 @@ class Controller(Learner):
         if not len(self._steps):
             self._steps = np.empty(self.setup.highest_limit, STEP)
         observes = self.setup.may_idle or self.setup.exploration.visits > 0
-        model_driver(self.averaging.rule, self.averaging.exploring, observes)(
+        model_driver(self.averaging.rule, self.averaging.exploring, observes, self.setup.revisits)(
             self.agent,
             self.schedule,
             self.counts,
@@ -100,7 +103,7 @@ class Controller(Learner):
         self._replay(steps.copy())
 
     def _replay(self, steps: Records) -> None:
-        episode_driver(self.averaging.rule).quickly(
+        episode_driver(self.averaging.rule, len(self.agent.tournaments) > 0).quickly(
             self.agent, self.schedule, self.counts, self.behavior, steps
         )
 
@@ -122,7 +125,7 @@ class Controller(Learner):
         return visits
 
     def seen_states(self) -> Bools:
-        return self.space.per_state(self.estimates["episode"][:-1]) > 0
+        return self.space.per_state(self.estimates["episode"][:-1] + self.visits()) > 0
 
     @np.errstate(all="ignore")
     def effective_sizes(self) -> Floats:

@@ -38,6 +38,7 @@ class Setup:
     exploration: Exploration
     may_idle: bool  # false saves looking for loops, where there can be none
     off_policy: bool = False  # otherwise the values include the random actions
+    revisits: bool = True  # false saves marking first visits, where there are no others
 
 
 class Conclusion(NamedTuple):

@@ -29,7 +29,7 @@ class Predictor:
         self.values = self.weights = np.zeros(self.pairs.stop + 1, averages.AVERAGE)
         if self._average == "ordinary":
             self.weights = np.zeros_like(self.values)
-        self.episodes = 0
+        self.episodes = self._steps = 0
         self.return_sum = 0.0
         self.lowest, self.highest = np.inf, -np.inf  # of all returns, if it `watches_returns`
 
@@ -51,11 +51,22 @@ class Predictor:
             value_averages.mark_visits(steps, seen, first_pair, self.every_visit)
         revisits = self.every_visit or clusters is not None
         driver = value_averages.driver(self._rule, revisits, self._average, marked)
-        tables = Tables(self.values, self.weights, self.target.probability, first_pair, self.gamma)
-        numbers = np.empty(0, np.int64) if clusters is None else clusters + 1
-        self.return_sum += driver.quickly(
-            np.ascontiguousarray(steps), tables, self.episodes + 1, numbers
+        by_step = (
+            np.empty(0, np.int64)
+            if clusters is None
+            else np.repeat(clusters + 1, np.diff(episodes.offsets))
         )
+        tables = Tables(
+            self.values,
+            self.weights,
+            self.target.probability,
+            first_pair,
+            self.gamma,
+            self._steps,
+            by_step,
+        )
+        self.return_sum += driver.quickly(np.ascontiguousarray(steps), tables)
+        self._steps += len(steps)
         self.episodes += episodes.count
         if self._average != "weighted" and not revisits:
             averages.complete(self.values)

@@ -7,7 +7,7 @@ import numpy as np
 
 from mcrun.arrays import Floats, Ints, Record, Records
 from mcrun.episodes.steps import GOES_ON
-from mcrun.jit import Kernel, by_name, inline, kernel, stretch
+from mcrun.jit import Kernel, by_name, inline, kernel, lowest_bit, stretch
 from mcrun.learning.averages import add, add_plain
 from mcrun.learning.weights import Weight
 
@@ -16,6 +16,8 @@ from mcrun.learning.weights import Weight
 SPARE_STATE, SPARE_PAIR, START, FIRST_STATE = range(4)
 STATE_COUNTS, PAIR_COUNTS = 1, 2  # the bits of a step's `visit`
 
+BIT, WINDOW = np.uint64(1), 64  # steps, one for each bit of a word
+
 
 class Tables(NamedTuple):
     values: Records
@@ -23,6 +25,8 @@ class Tables(NamedTuple):
     target: Floats  # [pairs + 1]
     first_pair: int  # its place in `values`
     gamma: float
+    earlier: int  # the steps that these tables have learned from
+    clusters: Ints  # [steps], from 1. Empty where each episode is a unit of sampling
 
 
 @inline
@@ -31,22 +35,21 @@ class Recorder(NamedTuple):
 
     values: Records
     weights: Records
-    episode: int
-    revisits: bool  # an episode may add to one average several times
+    episode: int | None  # its number, if it may add to one average several times
     ordinary: bool
 
     def plain(self, place: int, G: float) -> None:
-        add_plain(self.values[place], G, self.episode, self.revisits)
+        add_plain(self.values[place], G, self.episode)
 
     def weighted(self, place: int, G: float, W: Weight) -> None:
         if self.ordinary:
             self.product(place, W.times(G), W)
         else:
-            add(self.values[place], G, W, self.episode, self.revisits)
+            add(self.values[place], G, W, self.episode)
 
     def product(self, place: int, WG: float, W: Weight) -> None:
-        add_plain(self.values[place], WG, self.episode, self.revisits)
-        add(self.weights[place], 0.0, W, self.episode, self.revisits)
+        add_plain(self.values[place], WG, self.episode)
+        add(self.weights[place], 0.0, W, self.episode)
 
 
 @inline
@@ -131,34 +134,62 @@ def extreme_returns(
 
 @cache
 def driver(rule: Any, revisits: bool, average: str | None, marked: bool) -> Kernel[..., float]:
-    """A kernel for each rule, with the branches that it doesn't need compiled away."""
+    """A kernel for each rule, with the branches that it doesn't need compiled away.
+
+    In playing order, the processor would mispredict where most episodes end, and that costs more
+    than their updates. So in each window of steps, the short episodes are taken by length, each
+    length in a loop of its own. The bits of a word say where episodes begin.
+    """
     call = inline(by_name(inline(rule), ("episode", "V", "Q", "target", "gamma")))
     plain, ordinary = average == "plain", average == "ordinary"
+    variant = f"_{rule.__module__}_{rule.__name__}_{revisits}_{average}_{marked}"
 
-    def learn(steps: Records, tables: Tables, number: int, clusters: Ints) -> float:
-        """Returns the sum of the episodes' returns. `number` is one that no episode has had yet.
-
-        With `clusters`, those are the episodes' numbers instead.
-        """
-        total, gamma, stop, left = 0.0, tables.gamma, len(steps), len(clusters)
-        while stop:
-            first = stop - 1
-            G = steps[np.uint64(first)].reward
-            while not steps[np.uint64(first)].opens:
-                first -= 1
-                G = gamma * G + steps[np.uint64(first)].reward
-            if revisits and left:
-                left -= 1
-                number = clusters[left]
-            recorder = Recorder(tables.values, tables.weights, number, revisits, ordinary)
+    def learn_chosen(
+        steps: Records, tables: Tables, begin: int, chosen: np.uint64, length: int
+    ) -> tuple[float, int]:
+        """Returns the sum of the returns, and the last step. A `length` of 0 is unknown."""
+        total, gamma, last = 0.0, tables.gamma, 0
+        while chosen:
+            first = last = begin + lowest_bit(chosen)
+            chosen &= chosen - BIT
+            G, discount = steps[np.uint64(first)].reward, gamma
+            while last + 1 < first + length if length else steps[np.uint64(last)].after == GOES_ON:
+                last += 1
+                G, discount = G + discount * steps[np.uint64(last)].reward, discount * gamma
+            if revisits:  # an episode is known by its first step, unless it has a cluster
+                unit = (
+                    tables.clusters[first] if len(tables.clusters) else tables.earlier + first + 1
+                )
+                recorder = Recorder(tables.values, tables.weights, unit, ordinary)
+            else:
+                recorder = Recorder(tables.values, tables.weights, None, ordinary)
             V, Q = (
                 StateAverages(recorder, marked),
                 PairAverages(recorder, marked, tables.first_pair),
             )
-            call(stretch(steps, first, stop - first), V, Q, Target(tables.target), gamma)
+            call(stretch(steps, first, last + 1 - first), V, Q, Target(tables.target), gamma)
             if plain:
                 recorder.plain(START, G)
-            total, number, stop = total + G, number + 1, first
+            total += G
+        return total, last
+
+    each = inline(learn_chosen, variant)
+
+    def learn(steps: Records, tables: Tables) -> float:
+        """Returns the sum of the episodes' returns."""
+        total, begin, gathers = 0.0, 0, len(tables.clusters) == 0  # a cluster must stay together
+        while begin < len(steps):
+            opens = BIT
+            if gathers and begin + WINDOW <= len(steps):
+                for t in range(WINDOW):
+                    opens |= np.uint64(steps[np.uint64(begin + t)].opens) << np.uint64(t)
+            ones = opens & opens >> BIT
+            twos = opens & ~ones & opens >> np.uint64(2)
+            total += each(steps, tables, begin, ones, 1)[0]
+            total += each(steps, tables, begin, twos, 2)[0]
+            # The window's last episode is always among the rest.
+            rest, last = each(steps, tables, begin, opens & ~ones & ~twos, 0)
+            total, begin = total + rest, last + 1
         return total
 
-    return kernel(learn, f"_{rule.__module__}_{rule.__name__}_{revisits}_{average}_{marked}")
+    return kernel(learn, variant)

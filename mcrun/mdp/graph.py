@@ -29,6 +29,13 @@ class Graph:
     def steps_to(self, nodes: Ints) -> Floats:
         return _distances(self.edges.T, nodes)[:-1]
 
+    def nearest_of(self, states: Ints) -> tuple[Floats, Ints]:
+        """The fewest steps from each state to any of `states`, and which one that is, or 0."""
+        steps, _, nearest = csgraph.dijkstra(
+            self.edges.T, indices=states, unweighted=True, min_only=True, return_predecessors=True
+        )
+        return steps[:-1], nearest[:-1].clip(min=0)
+
     def leads_to(self, states: Bools) -> Bools:
         return np.isfinite(self.steps_to(np.flatnonzero(states)))
 

@@ -14,6 +14,8 @@ from mcrun.mdp.linear import Budget, smallest_size, solve_linear
 from mcrun.mdp.model import END, Model
 
 SWEEPS = 30  # of value iteration between exact evaluations: they carry good news a long way
+PATIENCE = 4  # rounds before leaps are tried
+FIRST_REACH, GALLOP = 16, 8
 TIE = 1e-12  # a relative difference that is only rounding
 
 
@@ -101,9 +103,9 @@ class Solver:
         a strictly better one, so it never drifts into a loop of tied actions.
         """
         choice = self._first_choice()
-        earlier = np.full(self.space.states, -np.inf)
+        earlier, reach, rounds = np.full(self.space.states, -np.inf), FIRST_REACH, 0
         while True:
-            policy = self.space.softened(self.space.deterministic(choice), epsilon)
+            policy = self._policy(choice, epsilon)
             solution = self.evaluate(policy, budget)
             if np.isnan(solution.values).any():
                 # Only a loop that gains on average can strictly improve on ending.
@@ -113,6 +115,7 @@ class Solver:
             if (solution.values - earlier <= noise).all():
                 return solution
             earlier, estimates, changes = solution.values, np.append(solution.values, 0.0), 0
+            before = choice.copy()
             for sweep in range(SWEEPS):
                 budget.spend(2 * len(self.model.reward))
                 order = self._order[::-1].copy() if sweep % 2 else self._order
@@ -121,6 +124,45 @@ class Solver:
                     return solution
                 if self.acyclic:
                     break
+            if (rounds := rounds + 1) >= PATIENCE:
+                reach = self._leap(choice, choice != before, reach, epsilon, noise, budget)
+
+    def _policy(self, choice: Ints, epsilon: float) -> Floats:
+        return self.space.softened(self.space.deterministic(choice), epsilon)
+
+    def _leap(
+        self,
+        choice: Ints,
+        changed: Bools,
+        reach: int,
+        epsilon: float,
+        noise: Floats,
+        budget: Budget,
+    ) -> int:
+        """Let the states within `reach` of a change head for it, where that proves better.
+
+        Good news fades as it passes through states that quit, so along a chain each round would
+        win only a few. Returns the next reach, which grows while leaps succeed.
+        """
+        policy, sources = self._policy(choice, epsilon), np.flatnonzero(changed)
+        values, (steps, nearest) = self.values(policy, budget), self.graph.nearest_of(sources)
+        # What lies on the way onward from a change must not turn back.
+        onward = np.isfinite(
+            Graph(self.model, self.space.deterministic(choice) > 0).steps_from(sources)
+        )
+        turns = (steps <= reach) & ~changed & ~(onward & (values > values[nearest]))
+        leap = np.where(turns, self._heading(steps, np.inf), choice)
+        # Taking the better of two policies in each state is no worse than either.
+        better = self.values(self._policy(leap, epsilon), budget) > values + 1000 * noise
+        choice[better] = leap[better]
+        return GALLOP * reach if (better & (steps == reach)).any() else max(reach // 2, FIRST_REACH)
+
+    def _heading(self, steps: Floats, at_end: float, bonus: Any = 0) -> Ints:
+        """Each state's pair that is likeliest to lead where `steps` is lower."""
+        model, space = self.model, self.space
+        nearer = np.append(steps, at_end)[model.next_state] < steps[model.outcome_state]
+        merit = model.per_pair(model.probability * nearer) + bonus
+        return np.lexsort((-merit, space.pair_state))[space.first_pair[:-1]]
 
     def best_pairs(self, optimal: Solution) -> Bools:
         """The actions that are as good as the best, but for rounding."""
@@ -147,10 +189,8 @@ class Solver:
         if self.gamma == 1 and np.isinf(steps).any():
             state = int(np.argmax(np.isinf(steps) & self.graph.trapped))
             raise self._not_finite(state, "no policy can end the episode or stop the rewards")
-        nearer = np.append(steps, 0)[model.next_state] < steps[model.outcome_state]
-        merit = model.per_pair(model.probability * nearer) + 2 * resting
         self._order = np.lexsort((steps, self.graph.component[:-1]))
-        return np.lexsort((-merit, space.pair_state))[space.first_pair[:-1]]
+        return self._heading(steps, 0, 2 * resting)
 
     def _not_finite(self, state: int, why: str) -> InputError:
         return InputError(

@@ -81,6 +81,6 @@ class Space:
 def check_size(pairs: int) -> None:
     if pairs > MAX_PAIRS:
         raise InputError(
-            f"the problem has {pairs:,} state-action pairs, and the limit is {MAX_PAIRS:,}. "
-            "Use fewer or coarser states."
+            f"the problem has {pairs:,} state-action pairs or more, and the limit is "
+            f"{MAX_PAIRS:,}. Use fewer or coarser states."
         )

@@ -21,7 +21,8 @@ from mcrun.reports import comparisons, curves, grids, lines, places, states
 from mcrun.reports.animation import animation
 from mcrun.reports.page import findings, page
 from mcrun.reports.style import RC, Picture, literal, png
-from mcrun.results.folder import Folder, read_manifest, write_whole
+from mcrun.results.drafts import write_whole
+from mcrun.results.folder import Folder, read_manifest
 from mcrun.results.result import Result
 
 MOST_DRAWN_COMBINATIONS = 6

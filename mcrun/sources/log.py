@@ -27,7 +27,7 @@ from mcrun.methods.method import Method, Need
 from mcrun.progress import Progress
 from mcrun.sources.log_behavior import check_stated, stated_by_rows
 from mcrun.sources.policies import is_rule, policy_column, policy_file, policy_name
-from mcrun.sources.source import Blocks, Source, Teacher, ask_for_cut
+from mcrun.sources.source import ALONE, Blocks, Helpers, Source, Teacher, ask_for_cut
 
 EPISODES_PER_CALL = 50_000
 SIGMAS = 6
@@ -254,7 +254,11 @@ class LogSource(Source):
 
     @contextmanager
     def blocks(
-        self, seed: int, progress: Progress, on_mask: OnMask = lambda *_: None
+        self,
+        seed: int,
+        progress: Progress,
+        on_mask: OnMask = lambda *_: None,
+        helpers: Helpers = ALONE,
     ) -> Iterator[Blocks]:
         parts = self.log.episodes.blocks(max(BLOCK_STEPS, self.log.space.pairs))
         yield Blocks(lambda number, _: parts[number], lambda: self.log.start)

@@ -26,7 +26,7 @@ from mcrun.methods.method import Method
 from mcrun.progress import Progress
 from mcrun.sources.played import LONGEST_COUNTED, PlayedSource
 from mcrun.sources.policies import policy_file
-from mcrun.sources.source import Blocks, Teacher
+from mcrun.sources.source import ALONE, Blocks, Helpers, Teacher
 
 FIRST_TEST_BLOCK = 2**31  # far along the seed's stream, where learning never comes
 
@@ -42,7 +42,8 @@ class ModelSource(PlayedSource):
         model, space, taken = problem.model, problem.space, self.needed > 0
         # A loop that can't pay is played as an ending.
         graph, self.simulated_model = Graph(model, taken), model
-        self.may_idle = not graph.acyclic and bool(
+        self.revisits = not graph.acyclic
+        self.may_idle = self.revisits and bool(
             ((model.reward == 0) & (model.next_state != END)).any()
         )
         if graph.idle.any():
@@ -114,7 +115,11 @@ class ModelSource(PlayedSource):
 
     @contextmanager
     def blocks(
-        self, seed: int, progress: Progress, on_mask: OnMask = lambda *_: None
+        self,
+        seed: int,
+        progress: Progress,
+        on_mask: OnMask = lambda *_: None,
+        helpers: Helpers = ALONE,
     ) -> Iterator[Blocks]:
         play = partial(self._block_sampler.play, stream(seed))
         yield Blocks(

@@ -1,8 +1,9 @@
 """A simulator: Python steps it, and only playing shows what it does."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 from mcrun.arrays import Floats
 from mcrun.assessment.policy_value import PolicyValue, measure
@@ -10,17 +11,18 @@ from mcrun.config.settings import Config
 from mcrun.envs.problem import Problem
 from mcrun.episodes.acting import Actor, actor_for
 from mcrun.episodes.masks import OnMask
+from mcrun.episodes.stepped_blocks import Block, BlockPlayer, SteppedBlocks
 from mcrun.episodes.stepper import Stepper
-from mcrun.episodes.steps import CUT, TRUNCATED, Episodes, Horizon
+from mcrun.episodes.steps import TRUNCATED, Episodes
 from mcrun.files.inputs import Inputs
 from mcrun.learning.learner import Learner
 from mcrun.methods.method import Method, Need
 from mcrun.progress import Progress
 from mcrun.sources.played import PlayedSource
-from mcrun.sources.source import Blocks, Teacher
+from mcrun.sources.source import ALONE, Blocks, Helpers, Teacher
 
 LONGEST_STEPPED = 1_000_000
-BLOCK_STEPS = 2048
+BLOCK_STEPS = 4096
 EPISODES_PER_CALL = 10
 LATE = 0.1  # the share of a run whose returns show what its policy may meet
 UNENDED_EPISODES = 200  # a simulator that ends none of so many is taken never to end
@@ -63,27 +65,24 @@ class SimulatorSource(PlayedSource):
 
     @contextmanager
     def blocks(
-        self, seed: int, progress: Progress, on_mask: OnMask = lambda *_: None
-    ) -> Iterator[Blocks]:
-        actor = actor_for(self.problem.space, self.acting)
-        with self._stepper(seed, actor, progress, on_mask) as stepper:
-            play = partial(self._block, stepper, progress, self.horizon, self.exploring, CUT)
-            yield Blocks(lambda number, most: play(most), stepper.start)
-
-    def _block(
         self,
-        stepper: Stepper,
+        seed: int,
         progress: Progress,
-        horizon: Horizon,
-        exploring: bool,
-        truncation: int,
-        most: int,
-    ) -> Episodes:
-        while most and stepper.size < self._block_steps and not progress.stop.requested:
-            stepper.play(horizon, 0.0, exploring, truncation)
-            most -= 1
-            progress.has_results |= stepper.size > 0
-        return Episodes.of(stepper.take())
+        on_mask: OnMask = lambda *_: None,
+        helpers: Helpers = ALONE,
+    ) -> Iterator[Blocks]:
+        with self.player(seed, progress) as player:
+            blocks = SteppedBlocks(player, on_mask)
+            with blocks.opened(helpers.processes, partial(_help, helpers.plan, seed)) as play:
+                yield Blocks(play, blocks.start)
+
+    @contextmanager
+    def player(self, seed: int, progress: Progress) -> Iterator[BlockPlayer]:
+        actor = actor_for(self.problem.space, self.acting)
+        with self._stepper(seed, actor, progress, lambda *_: None) as stepper:
+            yield BlockPlayer(
+                stepper, seed, self.horizon, self.exploring, self._block_steps, progress
+            )
 
     @contextmanager
     def teacher(self, learner: Learner, seed: int, progress: Progress) -> Iterator[Teacher]:
@@ -92,9 +91,14 @@ class SimulatorSource(PlayedSource):
 
         def test(policy: Floats) -> PolicyValue:
             stepper.follow(policy)
-            play = partial(
-                self._block, stepper, progress, self.test_horizon(learner), False, TRUNCATED
-            )
+            horizon = self.test_horizon(learner)
+
+            def play(most: int) -> Episodes:
+                while most and stepper.size < self._block_steps and not progress.stop.requested:
+                    stepper.play(horizon, 0.0, False, TRUNCATED)
+                    most -= 1
+                return Episodes.of(stepper.take())
+
             return measure(play, self.test_episodes, self.config.gamma, extremes)
 
         def teach(until: int) -> None:
@@ -118,3 +122,13 @@ class SimulatorSource(PlayedSource):
         super().inspect(episodes)
         if episodes.discounted_away and self.multiplies_ratios:
             raise self.never_ends("some of the simulator's episodes")
+
+
+@contextmanager
+def _help(
+    plan: Callable[[], Any], seed: int, progress: Progress
+) -> Iterator[Callable[[int], Block]]:
+    """In a helper, which doesn't know how many episodes are still wanted."""
+    source: SimulatorSource = plan().source
+    with source.player(seed, progress) as player:
+        yield partial(player.play, most=source.config.episodes)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mcrun.arrays import Bools, Floats, Ints
 from mcrun.assessment.moments import Transitions
@@ -28,6 +28,16 @@ class Blocks(NamedTuple):
     start: Callable[[], Start]  # how episodes begin, as far as is known so far
 
 
+class Helpers(NamedTuple):
+    """Processes that may play some of a run's blocks."""
+
+    processes: int
+    plan: Callable[[], Any]  # makes the run's plan again, in such a process
+
+
+ALONE = Helpers(0, lambda: None)
+
+
 class Teacher(NamedTuple):
     teach: Teach
     start: Callable[[], Start]
@@ -40,6 +50,7 @@ class Source(ABC):
     any_order = False  # whether blocks can be played in any order, and again
     runs_python = False  # the user's: it is slow, needs the process to itself, and may change
     may_idle = True  # whether a loop may pay nothing
+    revisits = True  # whether an episode may come to a state twice
     problem: Problem
 
     def __init__(self, config: Config, method: Method | None, inputs: Inputs) -> None:
@@ -64,7 +75,11 @@ class Source(ABC):
 
     @abstractmethod
     def blocks(
-        self, seed: int, progress: Progress, on_mask: OnMask = lambda *_: None
+        self,
+        seed: int,
+        progress: Progress,
+        on_mask: OnMask = lambda *_: None,
+        helpers: Helpers = ALONE,
     ) -> AbstractContextManager[Blocks]:
         """A fixed policy's episodes, in numbered blocks."""
 

@@ -4,13 +4,29 @@ import logging
 import pickle
 import time
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from typing import Any
 
 from mcrun.errors import InputError, McrunError
-from mcrun.sweeps.task import Failure, Task, build
+from mcrun.sweeps.task import Failure, Task, failure_of
 from mcrun.sweeps.workers import DIED, Pending
 
 CONNECT_SECONDS = 4
+# Source text, since compiled functions pass neither between Pythons nor through a scheduler that
+# has no mcrun. A task holds paths and users' functions, which only a like worker can load.
+REMOTE = """
+import os, pickle, sys
+try:
+    from mcrun.sweeps.task import build, run_pickled
+    version = build()
+except ImportError:
+    version = "none"
+setup = version, "%d.%d" % sys.version_info[:2], "Windows" if os.name == "nt" else "Unix"
+answer = setup, pickle.dumps(run_pickled(task)) if task and setup == expected else None
+"""
+RUN = "exec(source, globals()) or answer"
 
 
 class Cluster:
@@ -34,11 +50,12 @@ class Cluster:
             ) from None
         self.address, self._threads, self._counted = address, 1, 0.0
         self._executor = self.client.get_executor(pure=False)
-        self._remote = _remote_function()
         try:
-            for worker, (theirs, _) in self.client.run(self._remote, build(), None).items():
-                _check_build(theirs, f"the worker {worker}")
-            if not self.client.nthreads():
+            with self._connected():
+                answers, threads = self.client.run(eval, RUN, _names(None)), self.client.nthreads()
+            for worker, (theirs, _) in answers.items():
+                _check_setup(theirs, f"the worker {worker}")
+            if not threads:
                 logging.getLogger("mcrun").warning("Waiting for workers to join %s.", address)
         except BaseException:
             self.close()
@@ -46,57 +63,62 @@ class Cluster:
 
     def capacity(self) -> int:
         if time.monotonic() > self._counted + 1:  # workers come and go
-            try:
+            with self._connected():
                 self._threads = max(sum(self.client.nthreads().values()), 1)
-            except Exception:
-                raise self._lost() from None
             self._counted = time.monotonic()
         return 2 * self._threads  # one waits while one runs
 
     def submit(self, task: Task) -> Pending:
-        with warnings.catch_warnings(action="ignore"):  # Dask advises against large arguments
-            future: Pending = self._executor.submit(self._remote, build(), pickle.dumps(task))
+        names = _names(pickle.dumps(task))
+        with self._connected(), warnings.catch_warnings(action="ignore"):  # of large arguments
+            future: Pending = self._executor.submit(partial(eval, RUN, names))
         return future
 
     def result(self, future: Pending) -> bytes | Failure:
-        if future.cancelled():
+        from distributed import KilledWorker
+
+        if future.cancelled() or self.client.status != "running":
             raise self._lost()
-        if future.exception():
-            return DIED
+        if error := future.exception():
+            return DIED if isinstance(error, KilledWorker) else failure_of(error)
         theirs, outcome = future.result()
-        _check_build(theirs, "a worker")
+        _check_setup(theirs, "a worker")
         unpickled: bytes | Failure = pickle.loads(outcome)
         return unpickled
 
-    def _lost(self) -> McrunError:
+    @contextmanager
+    def _connected(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # Dask has many ways to say that nobody answers
+            raise self._lost(f" ({type(error).__name__})") from None
+
+    def _lost(self, cause: str = "") -> McrunError:
         return McrunError(
-            f"lost the scheduler at {self.address}. The same command resumes the sweep."
+            f"lost the scheduler at {self.address}{cause}. The same command resumes the sweep."
         )
 
     def close(self) -> None:
-        self.client.close(timeout=1)
+        with suppress(Exception):
+            self.client.close(timeout=1)
 
 
-def _remote_function() -> Any:
-    """A local function is sent by value: it runs whatever mcrun a worker has, and the scheduler
-    needs none."""
-
-    def remote(expected: str, task: bytes | None) -> tuple[str, bytes | None]:
-        import pickle
-
-        try:
-            from mcrun.sweeps.task import build, run_pickled
-        except ImportError:
-            return "none", None
-        runs = task is not None and build() == expected
-        return build(), pickle.dumps(run_pickled(task or b"")) if runs else None
-
-    return remote
+@cache
+def _setup() -> tuple[str, str, str]:
+    setup: tuple[str, str, str] = eval(RUN, {"source": REMOTE, "task": None})[0]
+    return setup
 
 
-def _check_build(theirs: str, worker: str) -> None:
-    if theirs != build():
-        raise InputError(
-            f"--scheduler: {worker} has mcrun version {theirs}, and this is {build()}. Install "
-            "the same version on every worker."
-        )
+def _names(task: bytes | None) -> dict[str, Any]:
+    return {"source": REMOTE, "expected": _setup(), "task": task}
+
+
+def _check_setup(theirs: tuple[str, str, str], worker: str) -> None:
+    for what, there, here in zip(
+        ("mcrun version", "Python", "the system"), theirs, _setup(), strict=True
+    ):
+        if there != here:
+            raise InputError(
+                f"--scheduler: {worker} has {what} {there}, and this has {here}. Use the same on "
+                "every worker, or run mcrun on a machine that is like them."
+            )

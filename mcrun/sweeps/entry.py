@@ -17,10 +17,10 @@ from mcrun.commands.execute import collect, make_job
 from mcrun.commands.plan import Plan, make_plan
 from mcrun.commands.seeded import SeededJob
 from mcrun.config.identity import slug
-from mcrun.config.request import Request
 from mcrun.files.inputs import Inputs
 from mcrun.parsers import Function
 from mcrun.progress import Progress
+from mcrun.results.drafts import write_whole
 from mcrun.results.folder import (
     MANIFEST,
     PARTS,
@@ -28,7 +28,6 @@ from mcrun.results.folder import (
     checksum,
     read_manifest,
     write_json,
-    write_whole,
 )
 from mcrun.results.result import Result
 from mcrun.results.tables import Tables
@@ -49,9 +48,7 @@ class SweepEntry:
     def __init__(self, plan: Plan, title: str) -> None:
         self.config, self.title, self.seeds = plan.config, title, plan.seeds
         self.experiment, self.family = plan.identity(), plan.identity("runs")
-        self.digests, inputs = plan.digests(), plan.inputs.only(plan.files())
-        # What was typed may hold Python objects that can't travel as they are.
-        config = replace(plan.config, request=Request(origins=plan.config.request.origins))
+        self.digests, (config, inputs) = plan.digests(), plan.portable()
         self._task = Task(uuid.uuid4().hex, config, inputs, table_digest(plan), self.seeds)
         stepped, own_rule = plan.source.runs_python, bool(plan.method and plan.method.origin)
         self.is_scripted = own_rule or isinstance(config.env.get("name"), Function | Carried)
@@ -148,7 +145,9 @@ class SweepEntry:
                 yield job.shared_tables()
 
         folder = Folder(self.path, self.experiment, force=True)
-        collect(job, pieces(), folder, extension, time.perf_counter(), build=build())
+        collect(
+            job, pieces(), folder, extension, time.perf_counter(), resumable=True, build=build()
+        )
 
 
 def _is_intact(part: Path) -> bool:

@@ -20,7 +20,8 @@ from mcrun.config.options import Options
 from mcrun.errors import InputError, Interrupted, McrunError, counted, listed
 from mcrun.files.inputs import Inputs
 from mcrun.progress import Progress
-from mcrun.results.folder import FORMAT, PARTS, Folder, locked, read_manifest
+from mcrun.results.drafts import locked
+from mcrun.results.folder import FORMAT, LOCK, PARTS, Folder, read_manifest
 from mcrun.results.result import Result
 from mcrun.results.summary import Summary, Worst, caveats_of
 from mcrun.results.writer import TableWriter, without_nan
@@ -47,7 +48,7 @@ def run_sweep(grid: Grid, options: Options, progress: Progress) -> Result:
     with connection as cluster, progress.keeping_results():
         sweep.claim_folder()
         progress.has_results = progress.resumable = True
-        with locked(sweep.folder.path / PARTS):
+        with locked(sweep.folder.path / PARTS / LOCK):
             with contextlib.closing(sweep.local_workers()) as local:
                 sweep.check_stored(cluster or local)
                 computed = sweep.run_missing(cluster, local)
@@ -233,7 +234,7 @@ class Sweep:
             writer.finish()
             result.files = writer.schemas
             inputs = identity.recorded(self.digests, self.folder.path)
-            publish(result, self.folder, draft, config, supersede, inputs=inputs)
+            publish(result, self.folder, draft, config, supersede, True, inputs=inputs)
         return result
 
 

@@ -81,10 +81,15 @@ def run_task(task: Task, progress: Progress | None = None, jobs: int = 1) -> byt
         else:
             pieces = list(job.pieces(progress, jobs))
         return pack(stacked(pieces)) if pieces else Failure("stopped")
-    except McrunError as error:
-        return Failure(str(error))
-    except Exception as error:  # one combination must not end the others
-        return Failure(f"{type(error).__name__}: {error}")
+    except BaseException as error:  # one combination must not end the others
+        if isinstance(error, KeyboardInterrupt) and progress.stop.requested:
+            raise
+        return failure_of(error)
+
+
+def failure_of(error: BaseException) -> Failure:
+    ours = isinstance(error, McrunError)
+    return Failure(str(error) if ours else f"{type(error).__name__}: {error}")
 
 
 def pack(tables: Tables) -> bytes:

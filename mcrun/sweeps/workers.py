@@ -1,16 +1,12 @@
 """Where tasks run on one machine: in this process, or in processes of their own."""
 
-import os
 import pickle
-import signal
-import threading
-import time
-from concurrent.futures import Future
-from multiprocessing import resource_tracker
+from concurrent.futures import BrokenExecutor, Future
 from typing import Any, Protocol
 
+from mcrun.parallel.worker import Worker
 from mcrun.progress import Progress
-from mcrun.sweeps.task import Failure, Task, run_pickled, run_task
+from mcrun.sweeps.task import Failure, Task, failure_of, run_pickled, run_task
 
 Pending = Future[Any]
 
@@ -51,63 +47,36 @@ class InProcess:
 
 
 class Processes:
-    """One process in each pool, so that a death costs only the task that it was running."""
+    """Each worker has one task at a time, so that a death costs only that."""
 
     def __init__(self, count: int) -> None:
         self.count = count
-        self._idle: list[Any] = []
-        self._busy: dict[Pending, Any] = {}
+        self._idle: list[Worker] = []
+        self._busy: dict[Pending, Worker] = {}
 
     def capacity(self) -> int:
         return self.count
 
     def submit(self, task: Task) -> Pending:
-        from loky import BrokenProcessPool, ProcessPoolExecutor
-
         content = pickle.dumps(task)
-        if self._idle:
-            pool = self._idle.pop()
-        else:
-            pool = ProcessPoolExecutor(1, initializer=_serve, initargs=(os.getpid(),))
+        worker = self._idle.pop() if self._idle else Worker()
         try:
-            future: Pending = _ignoring_interrupts(pool.submit, run_pickled, content)
-        except BrokenProcessPool:  # it died while idle
+            future = worker.submit(run_pickled, content)
+        except BrokenExecutor:  # it died while idle
+            worker.close()
             return self.submit(task)
-        self._busy[future] = pool
+        self._busy[future] = worker
         return future
 
     def result(self, future: Pending) -> bytes | Failure:
-        pool = self._busy.pop(future)
-        if future.exception():
-            pool.shutdown(kill_workers=True)
-            return DIED
-        self._idle.append(pool)
+        worker = self._busy.pop(future)
+        if error := future.exception():
+            worker.close()
+            return DIED if isinstance(error, BrokenExecutor) else failure_of(error)
+        self._idle.append(worker)
         outcome: bytes | Failure = future.result()
         return outcome
 
     def close(self) -> None:
-        for pool in (*self._busy.values(), *self._idle):
-            pool.shutdown(kill_workers=True)
-
-
-def _ignoring_interrupts(start: Any, *arguments: Any) -> Any:
-    """A new process inherits the mask. Ctrl-C reaches it too, but is for this one to handle."""
-    if not hasattr(signal, "pthread_sigmask"):
-        return start(*arguments)
-    resource_tracker.ensure_running()  # otherwise the first start does it, and clears the mask
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        return start(*arguments)
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-def _serve(parent: int) -> None:
-    def end_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    os.dup2(2, 1)  # what a simulator prints is no result
-    threading.Thread(target=end_with_parent, daemon=True).start()
+        for worker in (*self._busy.values(), *self._idle):
+            worker.close()

@@ -14,13 +14,18 @@ from mcrun.user_code.workspace import ONE_AT_A_TIME
 
 @contextmanager
 def running(name: str, kind: type[UserCodeError], scope: Scope, seed: int) -> Iterator[None]:
-    """Much code draws from the global generators, so those are seeded."""
-    with ONE_AT_A_TIME, scope(), reported(name, kind):
-        before = random.getstate(), np.random.get_state()
-        random.seed(seed)
-        np.random.seed(np.random.SeedSequence(seed, spawn_key=[1]).generate_state(4))
-        try:
-            yield
-        finally:
-            random.setstate(before[0])
-            np.random.set_state(before[1])
+    with ONE_AT_A_TIME, scope(), reported(name, kind), seeded_globally(seed):
+        yield
+
+
+@contextmanager
+def seeded_globally(seed: int) -> Iterator[None]:
+    """Much code draws from the global generators. Afterward they are as they were."""
+    before = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(np.random.SeedSequence(seed, spawn_key=[1]).generate_state(4))
+    try:
+        yield
+    finally:
+        random.setstate(before[0])
+        np.random.set_state(before[1])

@@ -1,0 +1,1 @@
+"""Other processes, for work that Python itself does and threads can't share."""

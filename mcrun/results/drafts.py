@@ -1,0 +1,89 @@
+"""Writing files so that a crash, a second command or an open spreadsheet loses nothing."""
+
+import shutil
+import time
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from mcrun.errors import McrunError
+from mcrun.files.inputs import name_of
+
+PRIVATE = ".mcrun-"  # begins the name of work in progress
+ABANDONED_SECONDS = 600  # a single file that is being written has no lock
+
+
+class InUse(McrunError):
+    def __init__(self, file: Path) -> None:
+        self.cause = f"{name_of(file)} can't be replaced, as when it is open in another program"
+        super().__init__(f"{self.cause}. Close it, and run the same command again.")
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    draft = path.with_name(PRIVATE + uuid.uuid4().hex)
+    try:
+        draft.write_bytes(content)
+        try:
+            draft.replace(path)
+        except PermissionError:
+            raise InUse(path) from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(file: Path, wait: bool = True) -> Iterator[None]:
+    """One holder at a time. The lock dies with its process, so `kill -9` leaves none held."""
+    from filelock import FileLock
+
+    with FileLock(file, timeout=-1 if wait else 0):
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # on Windows the library removes it, once it is closed
+                file.unlink()
+
+
+@contextmanager
+def draft_in(folder: Path) -> Iterator[Path]:
+    """An empty, hidden folder, which is removed with whatever is left in it."""
+    draft = folder / (PRIVATE + uuid.uuid4().hex)
+    with locked(_lock_of(draft)):
+        try:
+            draft.mkdir()
+            yield draft
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Remove what killed commands left half written. A running command holds its draft's lock."""
+    for found in folder.glob(PRIVATE + "[0-9a-f]" * 32 + "*"):
+        with suppress(OSError):  # also that of a lock that is held
+            if found.is_dir():
+                with locked(_lock_of(found), wait=False):
+                    shutil.rmtree(found)
+            elif time.time() - found.stat().st_mtime > ABANDONED_SECONDS:
+                with locked(_lock_of(found), wait=False):
+                    found.unlink()
+
+
+def _lock_of(draft: Path) -> Path:
+    return draft.with_suffix(".lock")
+
+
+def move_all(moves: Iterable[tuple[Path, Path]]) -> None:
+    """Rename each file to a name that is free, or else none. Windows moves no file that is open."""
+    done: list[tuple[Path, Path]] = []
+    try:
+        for source, target in moves:
+            try:
+                source.rename(target)
+            except PermissionError:
+                raise InUse(source) from None
+            done.append((source, target))
+    except BaseException:
+        for source, target in reversed(done):
+            target.rename(source)
+        raise
