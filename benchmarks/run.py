@@ -1,4 +1,4 @@
-"""The benchmarks: python benchmarks/run.py [speed] [start-up] [scale] [control] [logs]
+"""The benchmarks: python benchmarks/run.py [speed] [start-up] [corners] [scale] [control] [logs]
 
 They need a C compiler and an idle machine, and print Markdown tables.
 """
@@ -7,7 +7,7 @@ import argparse
 import contextlib
 import tempfile
 
-PARTS = ("scale", "speed", "start-up", "control", "logs")
+PARTS = ("scale", "speed", "start-up", "corners", "control", "logs")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -31,7 +31,11 @@ if __name__ == "__main__":
         if "start-up" in parts:
             import speed
 
-            speed.start_up(arguments.repeats)
+            speed.start_up(arguments.repeats, arguments.size)
+        if "corners" in parts:
+            import corners
+
+            corners.main(arguments.repeats, arguments.size)
         if "control" in parts:
             import control
 

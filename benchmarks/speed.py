@@ -5,7 +5,7 @@ import json
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +46,7 @@ def first_visit(episode, V, N, gamma):
             N[step.state] += 1
             V[step.state] += (G - V[step.state]) / N[step.state]
 """
+FIRST_RELEASE = "b7798f4"
 ENOUGH_TO_LEARN = 3e6
 MOST_REGRET = {"blackjack": 0.002, "racetrack": 0.47}
 
@@ -92,6 +93,19 @@ def script(workload, name, episodes, file, *arguments):
     return Entry(
         workload, name, lambda n: [sys.executable, BASELINES / file, *arguments, n], episodes
     )
+
+
+def first_release():
+    """The same prediction by the first release, where this is a clone that has it."""
+    archive = subprocess.run(["git", "-C", ROOT, "archive", FIRST_RELEASE], capture_output=True)
+    if archive.returncode:
+        return []
+    subprocess.run(["tar", "-x", "mcrun"], input=archive.stdout, check=True)
+    Path("earlier").mkdir()
+    Path("mcrun").rename("earlier/mcrun")
+    entry = ours("blackjack", f"first-visit, at {FIRST_RELEASE}", 2e8)
+    python = ["env", "PYTHONPATH=earlier", sys.executable, "-m", "mcrun"]
+    return [replace(entry, command=lambda count: [*python, *entry.command(count)[1:]])]
 
 
 def regret_of_chart(output):
@@ -143,6 +157,7 @@ def entries():
     stepped = ["--env=stepped.py:blackjack", "--policy=stick.csv"]
     return [
         ours("blackjack", "first-visit", 2e8),
+        *first_release(),
         ours("blackjack", "first-visit, two threads", 4e8, jobs=2),
         ours("blackjack", "offpolicy-weighted", 1.5e8, "--algo=offpolicy-weighted", spread=2),
         ours("blackjack", "first-visit, a user's", 1e8, "--algo=mine.py:first_visit"),
@@ -195,7 +210,7 @@ def measure(entries, repeats):
     times = {id(entry): [np.inf, np.inf] for entry in entries}
     for round_ in range(repeats):
         for entry in entries:
-            if not round_:
+            if not round_ and repeats > 1:
                 once(entry.command(100))  # compiles
             for index, count in enumerate((int(entry.episodes / 10), int(entry.episodes))):
                 run = once(entry.command(count))
@@ -230,6 +245,7 @@ def main(repeats, size):
     rate = {(entry.workload, entry.name): entry.rate for entry in measured}
     pairs = [
         ("mcrun first-visit", "C, prediction"),
+        ("mcrun first-visit", f"mcrun first-visit, at {FIRST_RELEASE}"),
         ("mcrun exploring-starts", "C, exploring starts"),
         ("mcrun offpolicy-weighted", "mcrun first-visit"),
         ("mcrun first-visit, a user's", "mcrun first-visit"),
@@ -240,20 +256,21 @@ def main(repeats, size):
     pairs = [("blackjack", *pair) for pair in pairs] + [("frozenlake", *pairs[-1])]
     print_table(
         ["workload", "rate of", "against", "ratio"],
-        [[on, a, b, f"{rate[on, a] / rate[on, b]:.2f}"] for on, a, b in pairs],
+        [[on, a, b, f"{rate[on, a] / rate[on, b]:.2f}"] for on, a, b in pairs if (on, b) in rate],
     )
 
 
-def start_up(repeats):
+def start_up(repeats, size):
+    repeats *= 3 if size >= 1 else 1
     Path("typo.yaml").write_text("episods: 10\n")
     main_job = [MCRUN, "predict", ROOT / "configs" / "blackjack.yaml"]
-    least = fastest([sys.executable, BASELINES / "numba_start.py"], 3 * repeats).seconds
+    least = fastest([sys.executable, BASELINES / "numba_start.py"], repeats).seconds
     times = {
         "import Numba and call a cached function": least,
-        "`mcrun predict configs/blackjack.yaml`": fastest(main_job, 3 * repeats).seconds,
-        "`mcrun --help`": fastest([MCRUN, "--help"], 3 * repeats).seconds,
-        "`mcrun list`": fastest([MCRUN, "list"], 3 * repeats).seconds,
-        "a mistyped key": fastest([MCRUN, "predict", "typo.yaml"], 3 * repeats, 2).seconds,
+        "`mcrun predict configs/blackjack.yaml`": fastest(main_job, repeats).seconds,
+        "`mcrun --help`": fastest([MCRUN, "--help"], repeats).seconds,
+        "`mcrun list`": fastest([MCRUN, "list"], repeats).seconds,
+        "a mistyped key": fastest([MCRUN, "predict", "typo.yaml"], repeats, 2).seconds,
         "the first `predict`, compiling": once(main_job, NUMBA_CACHE_DIR="cold-1").seconds,
         "the first `control`, compiling": once(
             [MCRUN, "control"], NUMBA_CACHE_DIR="cold-2"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 BASELINES = ROOT / "benchmarks" / "baselines"
-MCRUN = str(Path(sys.executable).with_name("mcrun"))
+MCRUN = os.environ.get("MCRUN_COMMAND") or str(Path(sys.executable).with_name("mcrun"))
 
 
 @dataclass

@@ -5,11 +5,19 @@ import os
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import mcrun
+from mcrun.commands.plan import make_plan
+from mcrun.config.request import Request
+from mcrun.config.settings import configure
+from mcrun.estimators.candidate import Candidate
+from mcrun.estimators.verdicts import score
+from mcrun.files.inputs import Inputs
+from mcrun.progress import Progress
 
 ROOT = Path(__file__).resolve().parents[1]
 CONFIGS = ROOT / "configs"
@@ -74,8 +82,9 @@ def refusal(function, *arguments, **keys):
 
 
 def cli(*arguments, status=0, **environment):
+    command = MCRUN if environment.keys() - {"COLUMNS"} else [os.environ["WARM_MCRUN"]]
     done = subprocess.run(
-        [*MCRUN, *map(str, arguments)],
+        [*command, *map(str, arguments)],
         capture_output=True,
         encoding="utf-8",
         env=os.environ | environment,
@@ -113,3 +122,17 @@ def tables_in(folder):
     found = {str(p.relative_to(folder)): p.read_bytes() for p in Path(folder).rglob("*.csv")}
     assert found
     return found
+
+
+def scorer(log, **keys):
+    """Reads a log once. The function gives the candidates' scores on some of its episodes."""
+    log.write_parquet("log.parquet")
+    config = configure("evaluate", Request({"log": "log.parquet", **keys}))
+    source = make_plan(config, Inputs(), Progress()).source
+    whole = source.sample()
+
+    def scores(episodes):
+        sample = replace(whole, log=whole.log.only(episodes))
+        return [score(Candidate.of_tables(sample, [target])) for target in source.targets]
+
+    return scores

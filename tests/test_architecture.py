@@ -5,6 +5,7 @@ import ast
 from helpers import ROOT
 
 from mcrun.compiling.cache import KERNEL_PACKAGES
+from mcrun.estimators import ESTIMATORS
 from mcrun.methods import METHODS
 
 LAYERS = [
@@ -58,6 +59,7 @@ def test_kernels_live_where_the_cache_looks_for_changes():
 
 def test_only_the_methods_know_their_names():
     names = {method.name for methods in METHODS.values() for method in methods}
+    names -= set(ESTIMATORS)  # one of those has a method's name
     for path in (ROOT / "mcrun").rglob("*.py"):
         if path.parent.name != "methods":
             nodes = ast.walk(ast.parse(path.read_text("utf-8")))

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import shlex
 import shutil
 import signal
@@ -230,9 +231,24 @@ BREAKAGES = {
 
 
 @pytest.mark.parametrize("breakage", BREAKAGES)
-def test_a_numba_with_other_internals_costs_only_speed(breakage):
+def test_a_numba_with_other_internals_costs_only_speed(breakage, monkeypatch):
     keys = {"env": "random-walk", "episodes": 100}
     code = f"{BREAKAGES[breakage]}\nimport mcrun\nprint(mcrun.predict(**{keys}).summary['rmse'])"
+    expected = mcrun.predict(**keys).summary["rmse"]
+    monkeypatch.setenv("NUMBA_CACHE_DIR", "cache")
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert float(done.stdout) == pytest.approx(mcrun.predict(**keys).summary["rmse"])
+    assert float(done.stdout) == pytest.approx(expected)
     assert ("plain Python" in done.stderr) == (breakage != "cache")
+
+
+def test_each_commands_help_has_topics_and_an_example_that_runs():
+    commands = cli("--help").stdout.split("Commands:\n")[1].split("\n\n")[0].splitlines()
+    pages = {line.split()[0]: cli(line.split()[0], "--help").stdout for line in commands}
+    assert len(pages) == 10
+    for page in pages.values():
+        cli(*shlex.split(page.split("Example:")[1])[1:])
+        assert set(re.findall(r"--[a-z-]+", page.split("Other:")[1].split("Example:")[0])) <= {
+            *("--set", "--config", "--help")
+        }
+    assert "The algorithm:" in pages["control"]
+    assert "The algorithm:" not in pages["solve"]

@@ -29,7 +29,8 @@ def run(*command, **environment):
     path = os.pathsep.join(
         [str(Path("bin").absolute()), str(Path(sys.executable).parent), os.environ["PATH"]]
     )
-    environment = os.environ | {"PATH": path, "DASK_JOBQUEUE__SLURM__INTERFACE": "lo"} | environment
+    environment |= {"PATH": path, "DASK_JOBQUEUE__SLURM__INTERFACE": "lo"}
+    environment = os.environ | {"MCRUN_COMMAND": os.environ["WARM_MCRUN"]} | environment
     done = subprocess.run(
         command, capture_output=True, encoding="utf-8", env=environment, timeout=1800
     )
@@ -49,6 +50,8 @@ def test_a_page(page):
     Path("benchmarks").symlink_to(ROOT / "benchmarks")
     for name, script in {"sbatch": SBATCH, "scancel": SCANCEL}.items():
         Path(write(f"bin/{name}", script)).chmod(0o755)
+    if page.stem != "README":
+        Path("bin/mcrun").symlink_to(os.environ["WARM_MCRUN"])
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = str(probe.getsockname()[1])
@@ -76,7 +79,7 @@ def test_ci_runs_the_readmes_test_command():
 def test_the_readmes_install_command_and_an_install_away_from_the_checkout(monkeypatch):
     ignored = shutil.ignore_patterns(".*", "__pycache__")
     monkeypatch.chdir(shutil.copytree(ROOT, "clone", ignore=ignored))
-    assert "Results: results/blackjack-" in run("bash", "-c", INSTALL)
+    assert "Results: results/blackjack-" in run("bash", "-c", INSTALL, PIP_COMPILE="false")
 
     installed = str(Path(".venv/bin/mcrun").absolute())
     for source in ("mcrun", "configs"):

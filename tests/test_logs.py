@@ -3,10 +3,11 @@
 import numpy as np
 import polars as pl
 import pytest
-from helpers import STEPPED_CARDS, by_label, refusal, start, write, write_log, write_policy
+from helpers import STEPPED_CARDS, by_label, refusal, scorer, start, write, write_log, write_policy
 from polars.testing import assert_frame_equal
 
 import mcrun
+from mcrun.estimators.verdicts import compare
 
 HEADER = "episode,step,state,action,reward,probability\n"
 SOFT = {"base": "stick-18", "epsilon": 0.5}
@@ -162,23 +163,33 @@ def test_a_tail_that_completes_one_discount_is_a_cut_for_another():
 def test_evaluates_intervals_cover():
     """Over 1,000 logs a coverage of 95% has a standard error of 0.7%; each estimator has 2,000."""
     exact = {name: start(mcrun.solve(policy=name), "exact") for name in ("stick-20", "stick-17")}
-    episodes = mcrun.sample(policy="uniform", episodes=2_000_000).episodes
+    log = mcrun.sample(policy="uniform", episodes=2_000_000).episodes
+    scores = scorer(log, env="blackjack", policy=list(exact))
     estimates, differences = [], []
-    for _, part in episodes.group_by((pl.col("episode") - 1) // 2000):
-        part.write_parquet("log.parquet")
-        result = mcrun.evaluate("log.parquet", env="blackjack", policy=list(exact))
-        estimates.append(result.estimates.filter(pl.col("policy") != "logged"))
-        differences.append(result.comparisons.tail(1))
+    for episodes in np.arange(2_000_000).reshape(1000, -1):
+        both = scores(episodes)
+        differences.append(compare(*both))
+        for policy, found in zip(exact, both, strict=True):
+            estimates += [{"policy": policy, "estimator": e} | row for e, row in found.rows.items()]
 
     def covered(truth):
         return truth.is_between(pl.col("ci_low"), pl.col("ci_high")).mean().alias("covered")
 
-    stated = pl.concat(estimates).drop_nulls("ci_low")
+    stated = (
+        pl.DataFrame(estimates, infer_schema_length=None).drop_nans("ci_low").drop_nulls("ci_low")
+    )
     assert stated.height > 0.95 * 8000
     by_estimator = stated.group_by("estimator").agg(covered(pl.col("policy").replace_strict(exact)))
     assert by_estimator["covered"].is_between(0.93, 0.97).all()
     gap = pl.lit(exact["stick-20"] - exact["stick-17"])
-    assert 0.93 <= pl.concat(differences).select(covered(gap)).item() <= 0.97
+    assert (
+        0.93
+        <= pl.DataFrame(differences, infer_schema_length=None)
+        .fill_nan(None)
+        .select(covered(gap))
+        .item()
+        <= 0.97
+    )
 
 
 def test_verdicts():

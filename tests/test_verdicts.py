@@ -6,7 +6,7 @@ import logs
 import numpy as np
 import polars as pl
 import pytest
-from helpers import by_label, cli, refusal, start, write, write_log, write_policy
+from helpers import by_label, cli, refusal, scorer, start, write, write_log, write_policy
 from scipy.stats import binom
 
 import mcrun
@@ -61,18 +61,18 @@ def test_the_fitted_model_by_hand():
 def test_the_fitted_models_standard_error_is_the_jackknifes():
     keys = {"env": "gridworld", "gamma": 0.9, "start": [{"row": 0, "col": 1}, {"row": 1, "col": 1}]}
     episodes = mcrun.sample(**keys, episodes=150).episodes
-
-    def fitted(table):
-        table.write_parquet("log.parquet")
-        result = mcrun.evaluate("log.parquet", **keys, policy={"base": "left", "epsilon": 0.5})
-        return result.estimates.row(-1, named=True)
-
     # The moves are certain, so only the starts are noise. A random reward gives the rest.
     episodes = episodes.with_columns(reward=np.random.default_rng(0).normal(size=episodes.height))
-    values = np.array(
-        [fitted(episodes.filter(pl.col("episode") != n + 1))["value"] for n in range(150)]
+    scores, every = (
+        scorer(episodes, **keys, policy={"base": "left", "epsilon": 0.5}),
+        np.arange(150),
     )
-    assert fitted(episodes)["stderr"] == pytest.approx(values.std() * 149**0.5, rel=0.1)
+
+    def fitted(numbers):
+        return scores(numbers)[0].rows["fitted-model"]
+
+    values = np.array([fitted(np.delete(every, n))["value"] for n in every])
+    assert fitted(every)["stderr"] == pytest.approx(values.std() * 149**0.5, rel=0.1)
 
 
 def test_doubly_robust_removes_what_the_state_explains():

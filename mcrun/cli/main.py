@@ -12,6 +12,7 @@ import typer
 
 from mcrun import parsers
 from mcrun.cli import session
+from mcrun.cli.help_page import Command
 from mcrun.cli.streams import guard_streams
 from mcrun.config.keys import COMMAND_KEYS, KEYS
 from mcrun.methods import keys_of
@@ -19,6 +20,7 @@ from mcrun.version import __version__
 
 app = typer.Typer(
     help="Monte Carlo reinforcement learning experiments, graded against exact answers.",
+    epilog="Each command has its own --help, with an example. To begin, try: mcrun control",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -87,7 +89,7 @@ def _experiment_command(command: str, help: str, flags: Iterable[str]) -> None:
             *(_flag(name, *FLAGS[name]) for name in (*COMMON, *flags)),
         ]
     )
-    app.command(command, help=help)(run)
+    app.command(command, help=help, cls=Command)(run)
 
 
 _experiment_command("predict", "Estimate a policy's state and action values.", ("trace", *GATES))
@@ -101,7 +103,7 @@ _experiment_command("play", "Show a few episodes of a policy, step by step.", ()
 _experiment_command("evaluate", "Score candidate policies from a log.", ("config",))
 
 
-@app.command()
+@app.command(cls=Command)
 def report(
     folder: Annotated[Path, typer.Argument(help="A results folder.", metavar="DIR")],
     quiet: Annotated[bool, typer.Option("--quiet", help=FLAGS["quiet"][2])] = False,
@@ -113,7 +115,7 @@ def report(
     _finish(lambda: api.report(folder, linear), quiet)
 
 
-@app.command("list")
+@app.command("list", cls=Command)
 def list_names() -> None:
     """List the environments, their policies, and the algorithms."""
     from mcrun.cli.catalogue import catalogue
@@ -121,7 +123,7 @@ def list_names() -> None:
     _finish(catalogue)
 
 
-@app.command()
+@app.command(cls=Command)
 def init(
     folder: Annotated[Path, typer.Argument(help="Where to put configs/.", metavar="DIR")] = Path(),
 ) -> None:

@@ -1,9 +1,12 @@
 """Standard output and error that never raise, so that no reader decides the exit status."""
 
+import errno
 import os
 import sys
 from collections.abc import Callable
 from typing import Any
+
+BROKEN_PIPE = (errno.EPIPE, errno.EINVAL)  # the second is what Windows says
 
 
 class Stream:
@@ -25,7 +28,7 @@ class Stream:
             action()
         except OSError as error:
             # A broken pipe only means that the reader has seen enough, as with `| head`.
-            self.failure = None if isinstance(error, BrokenPipeError) else error
+            self.failure = None if error.errno in BROKEN_PIPE else error
             _discard(self._stream.fileno())
 
     def __getattr__(self, name: str) -> Any:
