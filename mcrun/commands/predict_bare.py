@@ -87,7 +87,7 @@ class BarePrediction(Prediction):
             part = block.part(taught, taught + until - learner.episodes)
             taught += part.count
             kept = part.without_cut() if self.config.cut == "drop" else part
-            learner.learn(kept.steps)
+            learner.learn(kept.steps, kept.all_count)
             learner.leave_out(part.count - kept.count, len(part.steps) - len(kept.steps))
 
         return teach

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcrun.arrays import Floats, Record, Records
+from mcrun.arrays import Floats, Ints, Record, Records
 from mcrun.episodes.acting import Actor, act
 from mcrun.episodes.model_sampler import ModelSampler, draw_opening
 from mcrun.episodes.rng import STRIDE, draw, uniform
@@ -62,8 +62,8 @@ class Agent(NamedTuple):
     target: Actor
     behavior: Actor
     off_policy: bool
-    states: Records  # VISITS
-    pairs: Records
+    states: Ints  # the latest episode to visit each
+    pairs: Records  # VISITS
     schedule: Schedule
     counts: Records
     cursor: Records
@@ -224,8 +224,11 @@ def _note(
     seen.next_state, seen.reward, seen.probability = next_state, reward, taken.probability
     seen.done, seen.counted = after == ENDED, counted
     used = _is_passed(agent, next_state, after) if stepwise else counted
-    seen.first_visit = counted & _visit(agent.pairs[pair], episode, used)
-    seen.first_state_visit = counted & _visit(agent.states[state], episode, used)
+    visits = agent.pairs[pair]
+    seen.first_visit = counted & (visits.episode != episode)
+    seen.first_state_visit = counted & (agent.states[state] != episode)
+    visits.count += used
+    visits.episode = agent.states[state] = episode
     if len(agent.successors):
         observe(agent.successors[pair], reward, next_state, after, len(agent.states))
     if not counted:
@@ -233,32 +236,25 @@ def _note(
 
 
 @inline
-def _visit(visits: Record, episode: int, used: bool) -> bool:
-    """Whether it is the episode's first."""
-    first: bool = visits.episode != episode
-    visits.count, visits.episode = visits.count + used, episode
-    return first
-
-
-@inline
 def _pass_on(
     agent: Agent, stepwise: bool, control: bool, length: int, G: float, next_state: int, after: int
 ) -> None:
     if stepwise and _is_passed(agent, next_state, after):
-        _call(agent, 1)
+        call_rule(agent, 0, 1)
     if after != GOES_ON:
         if not stepwise:
             if control and after == CUT:
                 _uncount_second_half(agent, length)
-            _call(agent, length)
+            call_rule(agent, 0, length)
         count_episode(agent.schedule, agent.counts[0], length, after, G)
 
 
 @inline
-def _call(agent: Agent, length: int) -> None:
+def call_rule(agent: Agent, first: int, length: int) -> None:
     rule, now, at = agent.rule, agent.counts[0], agent.cursor[0]
     call = rule.call[0]
-    call.length, call.n, call.epsilon = length, now.episodes - now.dropped + 1, now.epsilon
+    call.first, call.length = first, length
+    call.n, call.epsilon = now.episodes - now.dropped + 1, now.epsilon
     at.calls += 1
     pointer = rule.in_python if at.calls == rule.python_call else rule.usual
     status = pointer(
@@ -275,7 +271,6 @@ def _call(agent: Agent, length: int) -> None:
 def _uncount_second_half(agent: Agent, length: int) -> None:
     for t in second_half(length):
         step = agent.rule.steps[t]
-        agent.states[step.state].count -= step.counted
         agent.pairs[agent.target.first_pair[step.state] + step.action].count -= step.counted
         agent.cursor[0].uncounted += step.counted
         step.counted = step.first_visit = step.first_state_visit = False

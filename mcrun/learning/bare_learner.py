@@ -11,6 +11,7 @@ from mcrun.episodes.stepper import Stepper
 from mcrun.episodes.steps import GOES_ON
 from mcrun.errors import InputError
 from mcrun.learning import bare_driver
+from mcrun.learning.bare_batches import BATCH, batch_replayer
 from mcrun.learning.bare_driver import CURSOR, SUCCEEDED, VISITS, Agent, Rule
 from mcrun.learning.bare_rule import Binding, CompiledRuleFailed, Pointer
 from mcrun.learning.learner import Learner, Setup
@@ -74,7 +75,7 @@ class BareLearner(Learner):
             self.target,
             self.behavior,
             setup.off_policy,
-            np.zeros(space.states, VISITS),
+            np.zeros(space.states, np.int64),
             np.zeros(space.pairs, VISITS),
             self.schedule,
             self.counts,
@@ -119,11 +120,14 @@ class BareLearner(Learner):
             reward, state, after = stepper.step(pair)
         self._check()
 
-    def learn(self, steps: Records) -> None:
+    def learn(self, steps: Records, all_count: bool = False) -> None:
         if not self.wishes.stepwise and len(steps) > len(self.agent.rule.steps):
-            room = np.zeros(len(steps), TRANSITION)  # only what the longest episode fills is used
+            room = np.zeros(len(steps), TRANSITION)  # only the part that is filled takes memory
             self.agent = self.agent._replace(rule=self.agent.rule._replace(steps=room))
-        bare_driver.replayer(self.wishes.stepwise, self.control)(self.agent, steps)
+        if all_count and not (self.wishes.stepwise or self.control or self.agent.rule.looks_ahead):
+            batch_replayer(self.agent.off_policy)(self.agent, steps, np.empty(BATCH, np.int64))
+        else:
+            bare_driver.replayer(self.wishes.stepwise, self.control)(self.agent, steps)
         self._check()
 
     def restrict(self, state: int, allowed: Bools) -> None:
@@ -135,7 +139,7 @@ class BareLearner(Learner):
         return np.array(self.agent.pairs["count"])
 
     def state_visits(self) -> Ints:
-        return np.array(self.agent.states["count"])
+        return self.space.per_state(self.visits()).astype(np.int64)
 
     def action_values(self) -> Floats:
         if "Q" not in self.tables:

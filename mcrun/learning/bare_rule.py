@@ -84,7 +84,9 @@ class BareRule:
                     caller(
                         call,
                         carray(given, 1, numbers)[0],
-                        carray(steps, call.length, TRANSITION),
+                        carray(steps, call.first + call.length, TRANSITION)[
+                            np.uint64(call.first) :
+                        ],
                         carray(by_state, (by_state_count, call.rows), np.float64),
                         carray(by_pair, (by_pair_count, call.rows, call.width), np.float64),
                     )
@@ -134,7 +136,7 @@ class BareRule:
 
         def in_python(calls: Records, steps: Records, by_state: Floats, by_pair: Floats) -> None:
             call = Call._make(calls.item(0))
-            episode = list(map(Step._make, steps[: call.length].tolist()))  # type: ignore[attr-defined]
+            episode = list(map(Step._make, steps[call.first :][: call.length].tolist()))  # type: ignore[attr-defined]
             try:
                 # Compiled, a division by 0 is an error. In the repeated call it must be too.
                 with np.errstate(divide="raise", invalid="raise") if python_call else nullcontext():
