@@ -112,7 +112,7 @@ class _PredictionTracer:
                 before = averages.means(average)[0]
                 counts = steps["counted"][t] and (self.job.every_visit or firsts[field][t])
                 if counts:
-                    averages.merge(average, sample)
+                    averages.merge(average, sample, True)
                 weight = alone.weights[index]
                 with np.errstate(over="ignore"):
                     size = weight["w"] * np.float64(UNIT) ** weight["scale"]

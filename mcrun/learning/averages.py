@@ -88,8 +88,11 @@ def _raise_scale(average: Record, scale: int) -> None:
 
 
 @kernel
-def merge(averages: Records, others: Records) -> None:
-    """Add to `averages` all that `others` saw in other episodes."""
+def merge(averages: Records, others: Records, weighted: bool | None) -> None:
+    """Add to `averages` all that `others` saw in other episodes.
+
+    Where all weights are 1, a `weighted` of None saves compiling the scales.
+    """
     for index in range(len(averages)):
         average, other = averages[index], others[index]
         average.visits += other.visits
@@ -97,8 +100,10 @@ def merge(averages: Records, others: Records) -> None:
             continue
         if average.w == 0:
             average.origin, average.scale = other.origin, other.scale
-        _raise_scale(average, other.scale)
-        factor = rescaled(1.0, other.scale - average.scale)
+        factor = 1.0
+        if weighted is not None:
+            _raise_scale(average, other.scale)
+            factor = rescaled(1.0, other.scale - average.scale)
         shift = other.origin - average.origin
         average.w += factor * other.w
         average.x += factor * (other.x + shift * other.w)

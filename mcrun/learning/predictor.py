@@ -76,9 +76,9 @@ class Predictor:
         return self
 
     def merge(self, other: Self) -> Self:
-        averages.merge(self.values, other.values)
+        averages.merge(self.values, other.values, self._average != "plain" or None)
         if self._average == "ordinary":
-            averages.merge(self.weights, other.weights)
+            averages.merge(self.weights, other.weights, True)
         self.episodes += other.episodes
         self.return_sum += other.return_sum
         self.lowest, self.highest = min(self.lowest, other.lowest), max(self.highest, other.highest)
