@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads would spin on the other worker's core
+
 settings.register_profile(
     "seeded",
     derandomize=True,

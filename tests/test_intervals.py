@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 import pytest
 from helpers import HARD_13, start, write_log, write_policy
+from scipy import stats
 
 import mcrun
 
@@ -181,3 +182,11 @@ def test_a_withheld_interval_says_how_many_episodes_would_give_one():
     needed = int(re.search(r"About ([\d,]+) episodes", warning)[1].replace(",", ""))
     assert start(mcrun.predict(**keys, episodes=needed), "ci_low")
     assert start(mcrun.predict(**keys, episodes=needed // 2), "ci_low") is None
+
+
+def test_repeated_visits_leave_fewer_degrees_of_freedom():
+    """The example of docs/intervals.md. One more episode at the highest return adds 1 / 101."""
+    log = write_log(*[[("A", "x", 0), ("A", "x", paid)] for paid in (1, -1) * 50])
+    row = mcrun.predict(log=log, algo="every-visit").values.row(0, named=True)
+    margin = stats.t.ppf(0.975, 99 / 5) * np.hypot(99**-0.5, 1 / 101)
+    assert row["ci_high"] == pytest.approx(1 / 101 + margin)

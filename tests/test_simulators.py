@@ -252,3 +252,28 @@ def test_a_simulator_need_not_derive_from_gymnasiums_class():
     for command in (mcrun.predict, mcrun.control):
         assert start(command(env=Plain, episodes=5)) == 3
     assert mcrun.play(env=Plain).summary["steps"] == 3
+
+
+class Noise(gymnasium.Env):
+    """It goes from state 0 to 1 and stays there, until its own time limit."""
+
+    observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return 0, {}
+
+    def step(self, action):
+        self.time += 1
+        return 1, self.np_random.random(), False, self.time == 3, {}
+
+
+def test_no_block_repeats_another():
+    rewards = mcrun.sample(env=Noise, episodes=2000, cut="keep", jobs=1).episodes["reward"]
+    assert rewards.n_unique() == 6000
+
+
+def test_under_a_time_limit_no_episode_begins_with_a_detour():
+    result = mcrun.control(env=Noise, algo="offpolicy-ordinary", episodes=400)
+    assert result.values["visits"][0] == 400

@@ -223,3 +223,27 @@ def test_it_also_knows_a_copy_of_the_default_methods_policy():
         logs.LOG, bandit=True, policy=shutil.copy("learned/policy.csv", "mine.csv")
     )
     assert "learned from this log" in result.comparisons["reason"][0]
+
+
+def test_doubly_robust_is_exact_where_its_model_is():
+    """Nothing is random but the logger, so the model has no errors: 1 + 4 / 2."""
+    paths = [[("A", "x", 1, 1), ("B", action, paid, 0.5)] for action, paid in (("x", 4), ("y", 0))]
+    policy = write_policy({"A": "x", "B": "x"})
+    result = mcrun.evaluate(write_log(*paths * 50), policy=policy, gamma=0.5)
+    assert estimates(result)["doubly-robust"]["value"] == pytest.approx(3)
+
+
+def test_doubly_robust_never_predicts_an_episode_from_itself():
+    """No state comes twice, so the other folds know nothing of it, and all the noise remains."""
+    log = write_log(*[[(state, "xy"[state % 2], state % 7, 0.5)] for state in range(200)])
+    found = estimates(mcrun.evaluate(log, policy=write_policy(dict.fromkeys(range(200), "x"))))
+    noise = np.std(np.arange(0, 200, 2) % 7) / 100**0.5  # of the 100 episodes that count
+    assert found["doubly-robust"]["stderr"] == pytest.approx(noise, rel=0.05)
+
+
+def test_cross_fitting_doubles_the_variance():
+    """With one action, the learned policy is the logger's."""
+    rewards = np.random.default_rng(0).normal(size=2000)
+    log = pl.DataFrame({"action": "x", "reward": rewards, "probability": 1.0})
+    found = mcrun.control(log=log, bandit=True).summary["policy_value"]["stderr"]
+    assert found == pytest.approx((2 * rewards.var(ddof=1) / 2000) ** 0.5, rel=0.01)

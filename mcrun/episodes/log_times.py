@@ -33,7 +33,11 @@ def read_steps(table: Table, episode: Ints) -> tuple[Floats | Ints | None, bool]
         text = table.text("step")
         table.refuse(text.is_null(), "Fill it in, or remove the row.", "step")
         plain = text.head(1).str.contains(r"^[-+\d,.]*\d$").all()
-        number = pl.select(cells.as_number(pl.lit(text), ",")).to_series() if plain else number
+        number = (
+            text.to_frame().select(cells.as_number(pl.first(), ",")).to_series()
+            if plain
+            else number
+        )
     if number.null_count() or not number.is_finite().all():
         return _times(table, episode), False
     step = number.to_numpy()

@@ -59,9 +59,8 @@ def _ways_out(
     # The nodes are the pairs and then the states, and the edges run backward.
     later = np.concatenate((pairs, space.pairs + successors["states"][pair, slot]))
     earlier = np.concatenate((space.pairs + space.pair_state[pairs], pair))
-    edges = csr_array(
-        (np.concatenate((cost[pairs], np.zeros(len(pair)))), (later, earlier)), (size, size)
-    )
+    cells = np.array([later, earlier], np.int32)  # SciPy 1.13 searches no others
+    edges = csr_array((np.concatenate((cost[pairs], np.zeros(len(pair)))), cells), (size, size))
     ends = np.flatnonzero(eventful & taken)
     if not len(ends):
         return np.full(space.states, np.inf), np.zeros(space.states, np.int64)

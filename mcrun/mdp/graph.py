@@ -18,9 +18,8 @@ class Graph:
         used = slice(None) if taken is None else taken[model.outcome_pair]
         self.sources, self.rewards = model.outcome_state[used], model.reward[used]
         self.targets = np.where(model.next_state[used] == END, self.end, model.next_state[used])
-        self.edges = csr_array(
-            (np.ones(len(self.sources)), (self.sources, self.targets)), shape=(self.end + 1,) * 2
-        )
+        cells = np.array([self.sources, self.targets], np.int32)  # SciPy 1.13 searches no others
+        self.edges = csr_array((np.ones(len(self.sources)), cells), shape=(self.end + 1,) * 2)
 
     def steps_from(self, states: Ints) -> Floats:
         """The fewest steps from any of `states` to each state, or infinity."""

@@ -62,6 +62,9 @@ def read_back(path: Path, schema: Schema) -> pl.DataFrame:
     types = {column: KINDS[kind] for column, kind in schema.items()}
     if path.suffix == ".json":
         return pl.read_json(path, schema=types)
-    frame = pl.read_csv(path, has_header=False, skip_rows=1, schema=types, glob=False)
+    empty = not path.stat().st_size  # Polars 1 would also refuse a header with no rows
+    frame = pl.read_csv(
+        path, has_header=False, skip_rows=1, schema=types, glob=False, raise_if_empty=empty
+    )
     texts = [index for index, kind in enumerate(schema.values()) if kind == "text"]
     return frame.with_columns(unguarded(pl.nth(index)) for index in texts)

@@ -37,7 +37,8 @@ class Cluster:
             raise InputError(
                 '--scheduler needs Dask. In mcrun\'s folder, run: pip install ".[cluster]"'
             ) from None
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)
+        for name in ("distributed", "distributed.client"):  # each has a level of its own
+            logging.getLogger(name).setLevel(logging.CRITICAL)
         try:
             with warnings.catch_warnings(action="ignore"):
                 self.client = distributed.Client(
