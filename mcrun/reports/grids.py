@@ -227,6 +227,7 @@ def surface(result: Result) -> Picture:
     values = places.placed(result.first_seed("values"), layout, result).filter(pl.col("#y") >= 12)
     figure, _ = canvas(1, 1, 8.4, 3.8)
     figure.clear()
+    figure.set_layout_engine("none")  # an older Matplotlib can't measure 3D axes
     for index, panel in enumerate(places.panels(values)[::-1], 1):
         axes, cells = (
             figure.add_subplot(1, 2, index, projection="3d"),
