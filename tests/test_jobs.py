@@ -34,7 +34,9 @@ class Walk(gymnasium.Env):
 
     def step(self, action):
         self.steps += 1
-        Path(f"stepped-{os.getpid()}").write_text(str(self.steps)) if self.steps % 50 == 1 else 0
+        if self.steps % 50 == 1:
+            with open(f"stepped-{os.getpid()}", "a") as tally:  # a stop may come at any line
+                tally.write("." * 50)
         if self.steps % 10 == 0 and os.path.exists("wait"):
             time.sleep(0.1 * (len(list(Path().glob("stepped-*"))) < 2))
         if os.path.exists("block") and self.steps > 200:
@@ -50,7 +52,7 @@ class Walk(gymnasium.Env):
 
 
 def steps_by_process():
-    return [int(file.read_text() or 0) for file in Path().glob("stepped-*")]
+    return [file.stat().st_size for file in Path().glob("stepped-*")]
 
 
 def on_one_and_two(*arguments, status=0):
@@ -82,6 +84,23 @@ def test_a_simulator_with_a_generator_of_its_own_stays_in_one_process():
     _, two = on_one_and_two("predict", "--episodes", 10_000, "--set", "env.rare=true")
     assert "stepped on one core" in two.stderr
     assert tables_in("one") == tables_in("two")
+
+
+def test_a_run_that_ends_while_a_helper_is_tried_casts_no_doubt_on_the_simulator():
+    slow = """
+import multiprocessing
+
+class Slow(Walk):
+    def step(self, action):
+        outcome = super().step(action)
+        time.sleep(60 * bool(multiprocessing.parent_process()))
+        return outcome
+"""
+    write("wait", "")
+    env = write("sim.py", SIMULATOR + slow) + ":Slow"
+    run = cli("predict", "--env", env, "--episodes", 1000, "--jobs", 2)
+    assert len(steps_by_process()) == 2
+    assert "stepped on one core" not in run.stderr
 
 
 def test_the_error_is_the_first_in_playing_order():

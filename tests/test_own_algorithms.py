@@ -168,6 +168,15 @@ def test_an_exception_shows_the_users_line(line, error, uncompiled):
     assert not Path("out").exists()
 
 
+def test_the_exception_is_that_of_the_episode_that_failed():
+    """Blackjack's episodes come in batches, and its naturals count in `n` but call no rule."""
+    algo = own(
+        "def learn(episode, V, n):\n if n >= 5000:\n  raise ValueError(n, V.sum())\n V[0] = n"
+    )
+    with pytest.raises(mcrun.UserCodeError, match=r"ValueError: \(5000, \D*(64\()?4999\.0"):
+        mcrun.predict(algo=algo, episodes=9000, checkpoints=1)
+
+
 def test_a_rule_that_scribbles_on_all_it_is_given_harms_only_its_estimates():
     source = """
 import numpy as np

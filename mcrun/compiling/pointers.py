@@ -47,6 +47,8 @@ def compiled_pointer(
         try:
             from numba.core.ccallback import CFunc
 
+            import mcrun.compiling.kernels  # noqa: F401  (it teaches Numba `stretch`)
+
             with warnings.catch_warnings(action="ignore"):
                 calling = caller(_compiled(_by_position(rule), key, ()), constants)
                 adaptor = adapted(numba.njit(forceinline=True)(calling), numba.carray)

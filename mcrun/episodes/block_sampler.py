@@ -7,13 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mcrun.arrays import Floats, Records, offsets_of
-from mcrun.episodes.rng import STRIDE, alias_table, counter_at, draw
+from mcrun.episodes.rng import STRIDE, alias_table, bits, counter_at, draw, pick
 from mcrun.episodes.steps import BLOCK_STEPS, CUT, ENDED, GOES_ON, STEP, Episodes, Horizon
 from mcrun.jit import kernel
 from mcrun.mdp.graph import Graph
 from mcrun.mdp.model import END, Model, Start
 
 LANES = 8
+AHEAD = 32  # the steps of each lane whose random bits are made at once, by vector instructions
+PADDING = 16  # lanes that lie a power of two apart would evict each other from the cache
 FIRST_BLOCK_STEPS = 256
 
 
@@ -44,14 +46,16 @@ class BlockSampler:
         length = min(FIRST_BLOCK_STEPS << 2 * min(block, 16), self.block_steps) // LANES
         buffers = vars(self._buffers)
         if not buffers:
-            buffers["drawn"] = np.empty((self.block_steps // LANES, LANES), np.uint32)
+            buffers["drawn"] = np.empty((LANES, self.block_steps // LANES + PADDING), np.uint32)
             buffers["steps"] = np.empty(2 * self.block_steps, STEP)
         while True:
             size, count, stopped = _play.quickly(
                 self.moves,
                 self.horizon,
                 counter_at(origin, block),
-                buffers["drawn"][:length],
+                length,
+                np.empty(AHEAD * LANES, np.uint64),
+                buffers["drawn"],
                 np.empty((2, LANES), np.uint32),
                 buffers["steps"],
             )
@@ -99,6 +103,8 @@ def _play(
     moves: Moves,
     horizon: Horizon,
     counter: np.uint64,
+    length: int,
+    words: NDArray[np.uint64],
     drawn: NDArray[np.uint32],
     lanes: NDArray[np.uint32],
     steps: Records,
@@ -109,17 +115,20 @@ def _play(
     side by side. Each lane then finishes the episode that it is in: dropping those would lose
     the long episodes more often than the short ones.
     """
-    length, restart = len(drawn), np.uint32(len(moves.steps))
-    latest, ages = lanes[0], lanes[1]
+    latest, ages, restart = lanes[0], lanes[1], np.uint32(len(moves.steps))
     for lane in range(LANES):
         latest[lane] = restart
     for time in range(length):
+        if time % AHEAD == 0:
+            for index in range(min(AHEAD, length - time) * LANES):
+                counter += STRIDE
+                words[index] = bits(counter)
         for lane in range(LANES):
-            counter += STRIDE
-            move = draw(moves.slots, moves.next_row[latest[lane]], counter)
-            drawn[time, lane] = latest[lane] = move
+            word = words[np.uint64(time % AHEAD * LANES + lane)]
+            move = pick(moves.slots, moves.next_row[latest[lane]], word)
+            drawn[lane, time] = latest[lane] = move
             if horizon.limit < length:
-                ages[lane] = 1 if moves.steps[move].opens else ages[lane] + 1
+                ages[lane] = 1 + ages[lane] * (1 - moves.steps[move].opens)
                 if ages[lane] == horizon.limit:
                     latest[lane] = restart
 
@@ -128,7 +137,7 @@ def _play(
         if size + length > len(steps):
             return -1, 0, 0
         for time in range(length):
-            move = drawn[time, lane]
+            move = drawn[lane, time]
             steps[np.uint64(size + time)] = moves.steps[move]
             episodes += moves.steps[move].opens
         position, size = size, size + length

@@ -49,7 +49,12 @@ class AliasTable(NamedTuple):
 @inline
 def draw(slots: Records, row: Record, counter: np.uint64) -> int:
     """An index drawn from one row of an alias table."""
-    word = bits(counter)
+    return pick(slots, row, bits(counter))
+
+
+@inline
+def pick(slots: Records, row: Record, word: np.uint64) -> int:
+    """The index that 64 random bits stand for."""
     slot = slots[row.first + (word & row.mask)]
     choice: int = slot.choices[np.uint64(word >= slot.threshold)]
     return choice

@@ -22,7 +22,7 @@ from mcrun.mdp.model import Start
 from mcrun.parallel.sharing import Setup, Sharing, Work
 from mcrun.progress import Progress
 
-GROWING_BLOCKS = 128  # so that a short run of a slow simulator has many blocks too
+GROWING_BLOCKS = 512  # so that a short run of a slow simulator has many blocks too
 
 
 class Block(NamedTuple):
@@ -87,12 +87,13 @@ class SteppedBlocks:
             self._most = most
             return self._accept(next(blocks, None), most)
 
-        try:
-            with closing(sharing.results(helpers)) as blocks:
+        with closing(sharing.results(helpers)) as blocks:
+            try:
                 yield play
-        finally:
-            self._example = None
-            self._has_example.set()
+            finally:
+                # Before the helpers are stopped, which breaks off a block that one is tried on.
+                self._example = None
+                self._has_example.set()
 
     def start(self) -> Start:
         return self.simulator.start or Start(self._starts / max(self._starts.sum(), 1))

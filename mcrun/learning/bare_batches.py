@@ -1,14 +1,14 @@
 """A quicker driver for prediction by whole episodes, where each step is a first visit that counts.
 
 Such episodes tend to be short, as in blackjack, so bookkeeping and mispredicted endings would take
-most of the time. No update changes a later step, so many episodes are noted at once.
+most of the time. No update changes a later step, so many episodes are handed over at once.
 """
 
 from functools import cache
 
 import numpy as np
 
-from mcrun.arrays import Ints, Records
+from mcrun.arrays import Records
 from mcrun.episodes.steps import ENDED
 from mcrun.jit import Kernel, kernel
 from mcrun.learning.bare_driver import Agent, call_rule
@@ -18,9 +18,9 @@ BATCH = 128  # episodes, whose steps then stay in the nearest cache
 
 @cache
 def batch_replayer(off_policy: bool) -> Kernel[..., None]:
-    def replay(agent: Agent, steps: Records, ends: Ints) -> None:
+    def replay(agent: Agent, steps: Records) -> None:
         now, target, gamma = agent.counts[0], agent.target, agent.rule.call[0].gamma
-        index, return_sum, discount = 0, now.return_sum, 1.0
+        index, return_sum, discount, ends = 0, now.return_sum, 1.0, agent.rule.ends
         while index < len(steps):
             episodes = noted = 0
             while index < len(steps) and episodes < len(ends):
@@ -41,13 +41,10 @@ def batch_replayer(off_policy: bool) -> Kernel[..., None]:
                 ends[np.uint64(episodes)] = noted
                 episodes += done
                 index += 1
-            first = 0
-            for end in ends[:episodes]:
-                if end > first:
-                    call_rule(agent, first, end - first)
-                    if agent.cursor[0].failed:
-                        return
-                now.episodes, first = now.episodes + 1, end
+            call_rule(agent, episodes)
+            if agent.cursor[0].failed:
+                return
+            now.episodes += episodes
             now.steps, now.return_sum = now.steps + noted, return_sum
 
     return kernel(replay, f"_{off_policy}")

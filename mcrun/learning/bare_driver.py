@@ -20,8 +20,6 @@ from mcrun.learning.exploration import count_visit
 from mcrun.learning.idling import observe
 from mcrun.learning.schedule import Schedule, count_episode, second_half
 
-SUCCEEDED = 1  # what a call of the rule returns, unless it raised an exception
-
 VISITS = np.dtype([("count", np.int64), ("episode", np.int64)])  # the latest to visit
 CURSOR = np.dtype(
     [
@@ -44,12 +42,15 @@ CURSOR = np.dtype(
 
 
 class Rule(NamedTuple):
-    usual: Any  # function pointers, which take the five arrays below
+    # Function pointers, which take the six arrays below. They call the rule on each stretch of
+    # steps in a batch, and return how many came before any exception.
+    usual: Any
     in_python: Any
     python_call: int  # the number of the one call that goes to `in_python`
     call: Records
     parameters: Any
     steps: Records
+    ends: Ints  # of the stretches
     by_state: Floats  # [tables, states + 1]
     by_pair: Floats  # [tables, states + 1, the most actions of a state]
     stepwise: bool
@@ -240,31 +241,37 @@ def _pass_on(
     agent: Agent, stepwise: bool, control: bool, length: int, G: float, next_state: int, after: int
 ) -> None:
     if stepwise and _is_passed(agent, next_state, after):
-        call_rule(agent, 0, 1)
+        _call_once(agent, 1)
     if after != GOES_ON:
         if not stepwise:
             if control and after == CUT:
                 _uncount_second_half(agent, length)
-            call_rule(agent, 0, length)
+            _call_once(agent, length)
         count_episode(agent.schedule, agent.counts[0], length, after, G)
 
 
 @inline
-def call_rule(agent: Agent, first: int, length: int) -> None:
+def _call_once(agent: Agent, length: int) -> None:
+    agent.rule.ends[0] = length
+    call_rule(agent, 1)
+
+
+@inline
+def call_rule(agent: Agent, batch: int) -> None:
     rule, now, at = agent.rule, agent.counts[0], agent.cursor[0]
     call = rule.call[0]
-    call.first, call.length = first, length
-    call.n, call.epsilon = now.episodes - now.dropped + 1, now.epsilon
-    at.calls += 1
-    pointer = rule.in_python if at.calls == rule.python_call else rule.usual
-    status = pointer(
+    call.batch, call.n, call.epsilon = batch, now.episodes - now.dropped + 1, now.epsilon
+    pointer = rule.in_python if at.calls + 1 == rule.python_call else rule.usual
+    succeeded = pointer(
         rule.call.ctypes,
         rule.parameters.ctypes,
         rule.steps.ctypes,
+        rule.ends.ctypes,
         rule.by_state.ctypes,
         rule.by_pair.ctypes,
     )
-    at.failed = status != SUCCEEDED
+    at.failed = succeeded != batch
+    at.calls += succeeded + at.failed
 
 
 @inline

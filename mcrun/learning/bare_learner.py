@@ -12,7 +12,7 @@ from mcrun.episodes.steps import GOES_ON
 from mcrun.errors import InputError
 from mcrun.learning import bare_driver
 from mcrun.learning.bare_batches import BATCH, batch_replayer
-from mcrun.learning.bare_driver import CURSOR, SUCCEEDED, VISITS, Agent, Rule
+from mcrun.learning.bare_driver import CURSOR, VISITS, Agent, Rule
 from mcrun.learning.bare_rule import Binding, CompiledRuleFailed, Pointer
 from mcrun.learning.learner import Learner, Setup
 from mcrun.learning.rule_arguments import CALL, TRANSITION, Wishes
@@ -62,6 +62,7 @@ class BareLearner(Learner):
             if binding.parameters.itemsize
             else np.zeros(1, np.uint8),
             np.zeros(1 if stepwise or not control else max(setup.highest_limit, 1), TRANSITION),
+            np.zeros(1 if binding.python_call else BATCH, np.int64),
             by_state,
             by_pair,
             stepwise,
@@ -85,14 +86,16 @@ class BareLearner(Learner):
         self._omitted = set(np.flatnonzero(space.per_state(self.behavior.probability[:-1]) == 0))
 
     def _call_in_python(self, *addresses: int) -> int:
-        """No exception can pass through the driver, so it waits for `_check`."""
+        """A batch of one. No exception can pass through the driver, so it waits for `_check`."""
         try:
             rule = self.agent.rule
-            self.binding.in_python(rule.call, rule.steps, rule.by_state, rule.by_pair)
+            self.binding.in_python(
+                rule.call, rule.steps[: rule.ends[0]], rule.by_state, rule.by_pair
+            )
             self.after_call()
         except BaseException as error:
             self._error.append(error)
-        return 0 if self._error or rule.python_call else SUCCEEDED
+        return 0 if self._error or rule.python_call else 1
 
     def _check(self) -> None:
         if self._error:
@@ -125,7 +128,7 @@ class BareLearner(Learner):
             room = np.zeros(len(steps), TRANSITION)  # only the part that is filled takes memory
             self.agent = self.agent._replace(rule=self.agent.rule._replace(steps=room))
         if all_count and not (self.wishes.stepwise or self.control or self.agent.rule.looks_ahead):
-            batch_replayer(self.agent.off_policy)(self.agent, steps, np.empty(BATCH, np.int64))
+            batch_replayer(self.agent.off_policy)(self.agent, steps)
         else:
             bare_driver.replayer(self.wishes.stepwise, self.control)(self.agent, steps)
         self._check()

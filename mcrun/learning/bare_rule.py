@@ -13,15 +13,14 @@ import numpy as np
 from mcrun.arrays import Floats, Records
 from mcrun.compiling.pointers import DISABLED, NotCompiled, compiled_pointer, seed_generators
 from mcrun.errors import UserCodeError
-from mcrun.jit import by_name
-from mcrun.learning.bare_driver import SUCCEEDED
+from mcrun.jit import by_name, stretch
 from mcrun.learning.rule_arguments import CALL, OFFERED, TRANSITION, Wishes
 from mcrun.user_code.function import UserFunction
 from mcrun.user_code.origin import reported
 from mcrun.user_code.running import running
 
 Outcome = TypeVar("Outcome")
-Pointer = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 5)
+Pointer = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 6)
 Step = namedtuple("Step", TRANSITION.names or ())  # type: ignore[misc]
 Call = namedtuple("Call", CALL.names or ())  # type: ignore[misc]
 NUMBERS = {bool: np.bool_, int: np.int64, float: np.float64}
@@ -75,24 +74,27 @@ class BareRule:
 
     def _compile(self) -> Any:
         numbers, by_state_count = self.parameters.dtype, len(self.wishes.by_state)
-        by_pair_count = len(self.wishes.by_pair)
+        by_pair_count, stepwise = len(self.wishes.by_pair), self.wishes.stepwise
 
         def adapted(caller: Any, carray: Any) -> Any:
-            def adaptor(calls: Any, given: Any, steps: Any, by_state: Any, by_pair: Any) -> int:
-                call = carray(calls, 1, CALL)[0]
-                try:
-                    caller(
-                        call,
-                        carray(given, 1, numbers)[0],
-                        carray(steps, call.first + call.length, TRANSITION)[
-                            np.uint64(call.first) :
-                        ],
-                        carray(by_state, (by_state_count, call.rows), np.float64),
-                        carray(by_pair, (by_pair_count, call.rows, call.width), np.float64),
-                    )
-                except Exception:
-                    return 0
-                return SUCCEEDED
+            def adaptor(
+                calls: Any, given: Any, steps: Any, ends: Any, by_state: Any, by_pair: Any
+            ) -> int:
+                call, first = carray(calls, 1, CALL)[0], 0
+                batch: int = 1 if stepwise else call.batch  # so the loop compiles away
+                values = carray(given, 1, numbers)[0]
+                state_tables = carray(by_state, (by_state_count, call.rows), np.float64)
+                pair_tables = carray(by_pair, (by_pair_count, call.rows, call.width), np.float64)
+                for succeeded in range(batch):
+                    end = carray(ends, batch, np.int64)[succeeded]
+                    if end > first:  # otherwise the episode had no decision
+                        episode = stretch(carray(steps, end, TRANSITION), first, end - first)
+                        try:
+                            caller(call, values, episode, state_tables, pair_tables)
+                        except Exception:
+                            return succeeded
+                    first, call.n = end, call.n + 1
+                return batch
 
             return adaptor
 
@@ -136,7 +138,7 @@ class BareRule:
 
         def in_python(calls: Records, steps: Records, by_state: Floats, by_pair: Floats) -> None:
             call = Call._make(calls.item(0))
-            episode = list(map(Step._make, steps[call.first :][: call.length].tolist()))  # type: ignore[attr-defined]
+            episode = list(map(Step._make, steps.tolist()))
             try:
                 # Compiled, a division by 0 is an error. In the repeated call it must be too.
                 with np.errstate(divide="raise", invalid="raise") if python_call else nullcontext():

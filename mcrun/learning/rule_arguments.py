@@ -21,7 +21,7 @@ TRANSITION = np.dtype(
 # What else changes from call to call.
 CALL = np.dtype(
     [
-        *((name, np.int64) for name in ("first", "length", "n", "rows", "width")),
+        *((name, np.int64) for name in ("batch", "n", "rows", "width")),
         *((name, np.float64) for name in ("gamma", "epsilon")),
     ]
 )

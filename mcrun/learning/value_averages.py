@@ -16,7 +16,7 @@ from mcrun.learning.weights import Weight
 SPARE_STATE, SPARE_PAIR, START, FIRST_STATE = range(4)
 STATE_COUNTS, PAIR_COUNTS = 1, 2  # the bits of a step's `visit`
 
-BIT, WINDOW = np.uint64(1), 64  # steps, one for each bit of a word
+NONE, BIT, WINDOW = np.uint64(0), np.uint64(1), 64  # steps, one for each bit of a word
 
 
 class Tables(NamedTuple):
@@ -132,6 +132,21 @@ def extreme_returns(
     return lowest, highest
 
 
+@inline
+def _openings(steps: Records, begin: int) -> np.uint64:
+    """A bit for each step of a window, set where an episode begins."""
+    opens = NONE
+    for t in range(min(WINDOW, len(steps) - begin)):
+        opens |= np.uint64(steps[np.uint64(begin + t)].opens) << np.uint64(t)
+    return opens
+
+
+@inline
+def _shifted(opens: np.uint64, following: np.uint64, by: int) -> np.uint64:
+    """The bits of a window that begins some steps later."""
+    return opens >> np.uint64(by) | following << np.uint64(WINDOW - by)
+
+
 @cache
 def driver(rule: Any, revisits: bool, average: str | None, marked: bool) -> Kernel[..., float]:
     """A kernel for each rule, with the branches that it doesn't need compiled away.
@@ -146,9 +161,9 @@ def driver(rule: Any, revisits: bool, average: str | None, marked: bool) -> Kern
 
     def learn_chosen(
         steps: Records, tables: Tables, begin: int, chosen: np.uint64, length: int
-    ) -> tuple[float, int]:
-        """Returns the sum of the returns, and the last step. A `length` of 0 is unknown."""
-        total, gamma, last = 0.0, tables.gamma, 0
+    ) -> float:
+        """Returns the sum of the returns. A `length` of 0 is unknown."""
+        total, gamma = 0.0, tables.gamma
         while chosen:
             first = last = begin + lowest_bit(chosen)
             chosen &= chosen - BIT
@@ -171,25 +186,22 @@ def driver(rule: Any, revisits: bool, average: str | None, marked: bool) -> Kern
             if plain:
                 recorder.plain(START, G)
             total += G
-        return total, last
+        return total
 
     each = inline(learn_chosen, variant)
 
     def learn(steps: Records, tables: Tables) -> float:
         """Returns the sum of the episodes' returns."""
-        total, begin, gathers = 0.0, 0, len(tables.clusters) == 0  # a cluster must stay together
-        while begin < len(steps):
-            opens = BIT
-            if gathers and begin + WINDOW <= len(steps):
-                for t in range(WINDOW):
-                    opens |= np.uint64(steps[np.uint64(begin + t)].opens) << np.uint64(t)
-            ones = opens & opens >> BIT
-            twos = opens & ~ones & opens >> np.uint64(2)
-            total += each(steps, tables, begin, ones, 1)[0]
-            total += each(steps, tables, begin, twos, 2)[0]
-            # The window's last episode is always among the rest.
-            rest, last = each(steps, tables, begin, opens & ~ones & ~twos, 0)
-            total, begin = total + rest, last + 1
+        total, following = 0.0, _openings(steps, 0)
+        gathers = NONE if len(tables.clusters) else ~NONE  # a cluster must stay together
+        for begin in range(0, len(steps), WINDOW):
+            # Found one window ahead, so that the loops below never wait for it.
+            opens, following = following, _openings(steps, begin + WINDOW)
+            ones = gathers & opens & _shifted(opens, following, 1)
+            twos = gathers & opens & ~ones & _shifted(opens, following, 2)
+            total += each(steps, tables, begin, ones, 1)
+            total += each(steps, tables, begin, twos, 2)
+            total += each(steps, tables, begin, opens & ~ones & ~twos, 0)
         return total
 
     return kernel(learn, variant)

@@ -22,7 +22,7 @@ from mcrun.sources.played import PlayedSource
 from mcrun.sources.source import ALONE, Blocks, Helpers, Teacher
 
 LONGEST_STEPPED = 1_000_000
-BLOCK_STEPS = 4096
+BLOCK_STEPS = 16384
 EPISODES_PER_CALL = 10
 LATE = 0.1  # the share of a run whose returns show what its policy may meet
 UNENDED_EPISODES = 200  # a simulator that ends none of so many is taken never to end
@@ -45,7 +45,7 @@ class SimulatorSource(PlayedSource):
             )
         super().__init__(config, method, inputs, problem)
         self.check_coverage(problem.space.per_state(self.acting) > 0)
-        self._block_steps = max(BLOCK_STEPS, problem.space.pairs // 50)
+        self._block_steps = max(BLOCK_STEPS, problem.space.pairs // 12)
         self.set_horizon(0, False, LONGEST_STEPPED, max(simulator.time_limit or 0, config.horizon))
 
     @classmethod
