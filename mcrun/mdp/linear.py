@@ -81,8 +81,9 @@ def solve_linear(matrix: Any, right: Floats, floor: float, budget: Budget) -> Fl
         raise TooCostly("the exact solver's iterations don't settle on this model.")
     budget.spend(elimination)
     try:
-        # The diagonal dominates, so pivoting would only add fill.
-        answer = sparse.splu(matrix.tocsc(), diag_pivot_thresh=0).solve(right)
+        # The diagonal dominates, so pivoting would only add fill. Wider panels gain nothing on
+        # such sparse factors, and their work space falls out of the cache.
+        answer = sparse.splu(matrix.tocsc(), diag_pivot_thresh=0, panel_size=4).solve(right)
     except RuntimeError:
         raise TooCostly("episodes end too rarely for an exact answer in floats.") from None
     return answer
