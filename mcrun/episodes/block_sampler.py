@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mcrun.arrays import Floats, Records, offsets_of
-from mcrun.episodes.rng import STRIDE, alias_table, bits, counter_at, draw, pick
+from mcrun.episodes.rng import STRIDE, alias_table, bits, counter_at, pick
 from mcrun.episodes.steps import BLOCK_STEPS, CUT, ENDED, GOES_ON, STEP, Episodes, Horizon
 from mcrun.jit import kernel
 from mcrun.mdp.graph import Graph
@@ -120,10 +120,12 @@ def _play(
         latest[lane] = restart
     for time in range(length):
         if time % AHEAD == 0:
-            for index in range(min(AHEAD, length - time) * LANES):
-                counter += STRIDE
-                words[index] = bits(counter)
+            coming = counter
+            for index in range(len(words)):
+                coming += STRIDE
+                words[index] = bits(coming)
         for lane in range(LANES):
+            counter += STRIDE
             word = words[np.uint64(time % AHEAD * LANES + lane)]
             move = pick(moves.slots, moves.next_row[latest[lane]], word)
             drawn[lane, time] = latest[lane] = move
@@ -158,7 +160,7 @@ def _play(
                 if size == len(steps):
                     return -1, 0, 0
                 counter += STRIDE
-                move = draw(moves.slots, moves.next_row[move], counter)
+                move = pick(moves.slots, moves.next_row[move], bits(counter))
                 steps[size] = moves.steps[move]
                 size += 1
     return size, episodes, stopped

@@ -135,8 +135,8 @@ def extreme_returns(
 @inline
 def _openings(steps: Records, begin: int) -> np.uint64:
     """A bit for each step of a window, set where an episode begins."""
-    opens = NONE
-    for t in range(min(WINDOW, len(steps) - begin)):
+    opens, left = NONE, len(steps) - begin
+    for t in range(WINDOW if left > WINDOW else left):
         opens |= np.uint64(steps[np.uint64(begin + t)].opens) << np.uint64(t)
     return opens
 
