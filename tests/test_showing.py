@@ -52,6 +52,21 @@ def test_two_columns_give_a_heat_map_and_a_small_third_gives_panels():
     ]
 
 
+def test_a_legend_fits_below_a_narrow_map():
+    def outcomes(state, action):
+        column, row = state
+        yield 1, (min(column + 1, 2), row + 1) if row < 11 else None, action.startswith("run")
+
+    actions = ["run it as it is", "stop and service it"]
+    starts = [(column, 0) for column in range(3)]
+    model = mcrun.model(outcomes=outcomes, actions=actions, start=starts)
+    figure = mcrun.control(env=model, episodes=20).plot("policy")
+    figure.draw_without_rendering()
+    [legend] = figure.legends
+    assert legend.get_window_extent().x0 >= 0
+    assert legend.get_window_extent().x1 <= figure.bbox.x1
+
+
 def test_what_is_left_out_is_said_and_every_line_has_its_legend():
     result = mcrun.predict(env="gym:Blackjack-v1", episodes=300, runs=3, out="out")
     assert "Left out" in result.report().read_text("utf-8")

@@ -53,6 +53,12 @@ class Picture:
     caption: str
     figure: Figure
 
+    def __post_init__(self) -> None:
+        """Matplotlib's layout makes room above or below for a legend, but not for its width."""
+        for legend in self.figure.legends:
+            inches = legend.get_window_extent().width / self.figure.dpi + 0.2
+            self.figure.set_figwidth(max(self.figure.get_figwidth(), inches))
+
 
 def canvas(rows: int, columns: int, width: float, height: float) -> tuple[Figure, Any]:
     """A figure with a grid of axes, each about this many inches."""
