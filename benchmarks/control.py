@@ -83,7 +83,7 @@ def random_model(seed):
 UNTUNED = {
     f"{make.__name__.replace('_', ' ')} {seed}": make(seed)
     for make in (random_maze, random_model)
-    for seed in (1, 2, 3)
+    for seed in (11, 12, 13)
 }
 
 
