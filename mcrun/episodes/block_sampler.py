@@ -160,6 +160,7 @@ def _play(
                 if size == len(steps):
                     return -1, 0, 0
                 counter += STRIDE
+                # `draw` would compile `pick` and `bits` a second time.
                 move = pick(moves.slots, moves.next_row[move], bits(counter))
                 steps[size] = moves.steps[move]
                 size += 1

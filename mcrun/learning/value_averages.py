@@ -136,7 +136,7 @@ def extreme_returns(
 def _openings(steps: Records, begin: int) -> np.uint64:
     """A bit for each step of a window, set where an episode begins."""
     opens, left = NONE, len(steps) - begin
-    for t in range(WINDOW if left > WINDOW else left):
+    for t in range(WINDOW if left > WINDOW else left):  # `min` takes longer to compile
         opens |= np.uint64(steps[np.uint64(begin + t)].opens) << np.uint64(t)
     return opens
 
