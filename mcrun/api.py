@@ -57,10 +57,12 @@ def model(
     *,
     outcomes: Any = None,
     actions: Any = None,
+    layout: str | None = None,
 ) -> "Problem":
     """A problem to give as `env`: from arrays, or from a function that lists outcomes.
 
     The arrays are `P[state, action, next]`, and `R[state, action]` or `R[state, action, next]`.
+    With `layout="action-first"`, P is `P[action, state, next]`; say which where both fit.
     `outcomes(state, action)` yields (probability, next state or None, reward), and `actions` is a
     list or a function of the state. Its states are those that `start` leads to.
     """
@@ -72,7 +74,7 @@ def model(
         if outcomes is None:
             from mcrun.envs.array_model import array_model
 
-            return array_model(P, R, start, terminal)
+            return array_model(P, R, start, terminal, layout)
         from mcrun.envs.outcome_model import outcome_model
 
         return outcome_model(outcomes, actions, start, terminal)

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any
 
+RESUME = "With --resume, the same command runs only what is missing."
+
 
 class McrunError(Exception):
     """A failure whose message says all that the user needs, so no traceback is shown."""

@@ -1,6 +1,5 @@
 """Small simulators whose answers can be read off their code. Tests copy this file beside them."""
 
-import os
 import time
 from pathlib import Path
 
@@ -121,16 +120,6 @@ class Switches(Base):
 
     def step(self, action):
         return np.array([True, True]), 3.0, True, False, {}
-
-
-class Priced(Base):
-    """Reads its price when it is made, or where no list of files would show it."""
-
-    def __init__(self, hidden=False):
-        self.price = None if hidden else float(Path("price.txt").read_text())
-
-    def step(self, action):
-        return 0, self.price or float(os.environ["PRICE"]), True, False, {}
 
 
 class Hanging(Base):

@@ -20,9 +20,9 @@ class Walk(gymnasium.Env):
     "It draws from every generator that mcrun seeds, and waits until a second process steps it."
     observation_space, action_space = Discrete(6), Discrete(3)
 
-    def __init__(self, fails=0, rare=False):
+    def __init__(self, fails=0, hides=False):
         self.steps, self.fails = 0, fails
-        self.own = np.random.default_rng(0) if rare else None
+        self.own, self.hidden = np.random.default_rng(0), [np.random.default_rng(0)] * hides
 
     def reset(self, seed=None, options=None):
         super().reset(seed=seed)
@@ -45,8 +45,7 @@ class Walk(gymnasium.Env):
         if self.fails and random.random() < self.fails:
             raise ValueError(f"in state {self.state} at {random.random()}")
         self.state = (self.state + action + int(self.action_space.sample())) % 6
-        jackpot = self.own.random() < 1e-9 if self.own else 0
-        reward = random.random() + np.random.random() + jackpot
+        reward = sum(source.random() for source in (random, np.random, self.own, *self.hidden))
         return self.state, reward, self.np_random.random() < 0.2, False, self.info()
 """
 
@@ -79,9 +78,8 @@ def test_two_processes_give_the_same_tables(arguments):
     assert min(steps) > 2000  # more than the block that a helper replays first
 
 
-def test_a_simulator_with_a_generator_of_its_own_stays_in_one_process():
-    """Its rare event never comes, so only the generator's state gives it away."""
-    _, two = on_one_and_two("predict", "--episodes", 10_000, "--set", "env.rare=true")
+def test_a_simulator_with_a_generator_that_no_seed_reaches_stays_in_one_process():
+    _, two = on_one_and_two("predict", "--episodes", 10_000, "--set", "env.hides=true")
     assert "stepped on one core" in two.stderr
     assert tables_in("one") == tables_in("two")
 

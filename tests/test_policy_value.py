@@ -108,7 +108,7 @@ def test_a_sweep_on_a_simulator_ranks_by_what_the_policies_are_worth():
     result = mcrun.sweep(**keys, sweep={"epsilon": [0.01, 0.3]})
     assert result.ranking["verdict"].to_list() == ["worse", "best"]
     assert result.sweep["policy_value"].count() == 60
-    again = mcrun.sweep(**keys, sweep={"epsilon": [0.01, 0.3]}, rank_by="start_value")
+    again = mcrun.sweep(**keys, sweep={"epsilon": [0.01, 0.3]}, rank_by="start_value", resume=True)
     assert (again.ranking["verdict"].to_list(), again.summary["runs_reused"]) == (
         ["best", "worse"],
         60,

@@ -53,7 +53,10 @@ def saved(**arrays):
         lambda: mcrun.model(P, R),
         lambda: mcrun.model(P.tolist(), np.repeat(R[:, :, None], 3, axis=2)),
         lambda: mcrun.model([sparse.csr_matrix(P[:, action]) for action in (0, 1)], R),
-        lambda: mcrun.model(sparse.csr_array(P.reshape(6, 3)), sparse.csr_array(R)),
+        lambda: mcrun.model(
+            sparse.csr_array(P.reshape(6, 3)), sparse.csr_array(R), layout="state-first"
+        ),
+        lambda: mcrun.model(P.transpose(1, 0, 2), R),
         lambda: mcrun.model(outcomes=forest, actions=range(2), start=0),
         lambda: saved(P=P, R=R),
         lambda: pl.DataFrame(ROWS),
@@ -75,7 +78,7 @@ def test_endings_starts_and_unavailable_actions_in_arrays():
 @pytest.mark.parametrize(
     ("arguments", "part"),
     [
-        ({"P": P.transpose(1, 0, 2), "R": R}, "transpose(1, 0, 2)"),
+        ({"P": P.transpose(1, 0, 2), "R": R, "layout": "state-first"}, "(states, actions, states)"),
         ({"P": P * 0.9, "R": R}, "P[0, 0] sums to 0.9"),
         ({"P": P, "R": R.T}, "(3, 2) or (3, 2, 3)"),
         ({"P": P, "R": R * np.nan}, "NaN"),

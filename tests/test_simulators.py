@@ -1,4 +1,4 @@
-"""Gymnasium's contracts, and when stored work may be reused. simulators.py gives the answers."""
+"""Gymnasium's contracts, and what identifies a simulator. simulators.py gives the answers."""
 
 import shutil
 import signal
@@ -167,33 +167,16 @@ def test_a_module_in_the_working_directory_registers_an_environment():
 
 
 def test_an_environment_of_the_calling_script_in_a_sweep():
-    sweep = "import mcrun\nmcrun.sweep(env='gym:Prize-v0', episodes=5, runs={}, jobs=2, out='out')"
+    sweep = "import mcrun\nmcrun.sweep(env='gym:Prize-v0', episodes=5, jobs=2, out='out', "
+    sweep += "runs={}, resume={})"
     for prize, runs, reused in ((1, 2, 0), (1, 3, 2), (100, 4, 0)):
-        write("script.py", REGISTERS.replace("PRIZE", str(prize)) + sweep.format(runs))
+        write(
+            "script.py", REGISTERS.replace("PRIZE", str(prize)) + sweep.format(runs, bool(reused))
+        )
         subprocess.run([sys.executable, "script.py"], check=True)
         result = mcrun.load("out")
         assert result.sweep["start_value"].to_list() == [prize] * runs
         assert result.summary["runs_reused"] == reused
-
-
-@pytest.mark.parametrize("command", ["predict", "control"])
-@pytest.mark.parametrize("hidden", [False, True])
-def test_seeds_are_reused_only_while_they_are_true(command, hidden, monkeypatch):
-    def sweep(price, runs):
-        write("price.txt", str(price))
-        monkeypatch.setenv("PRICE", str(price))
-        algo = {"algo": "onpolicy"} if command == "control" else {}
-        keys = {"command": command, "episodes": 3000, "runs": runs, "jobs": 1, **algo}
-        result = mcrun.sweep(env=sim("Priced", hidden=hidden), **keys)
-        assert result.sweep["start_value"].to_list() == [price] * runs
-        return result.summary
-
-    sweep(1, 2)
-    assert sweep(1, 3)["notes"] == ["Reused 2 stored seeds, and ran 1."]
-    changed = sweep(100, 4)
-    assert changed["runs_reused"] == 0
-    assert ("no longer replay" in str(changed["warnings"])) == hidden
-    assert sweep(7, 4)["runs_reused"] == 0
 
 
 def test_a_table_from_gymnasium_is_the_problems_identity():

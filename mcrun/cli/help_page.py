@@ -18,7 +18,7 @@ TOPICS = {
         "rounds",
     ),
     "The run": ("episodes", "seed", "runs", "test_episodes", "checkpoints", "jobs"),
-    "The sweep": ("sweep", "command", "rank_by", "dry_run", "scheduler"),
+    "The sweep": ("sweep", "command", "rank_by", "dry_run", "resume", "scheduler"),
     "Output": ("out", "force", "format", "plot", "linear", "json", "quiet"),
     "Gates, for CI": ("max_rmse", "max_regret"),
 }

@@ -44,6 +44,7 @@ FLAGS: dict[str, tuple[Any, Any, str]] = {
     "max_rmse": (str | None, None, "Exit with 3 if the worst seed's rmse is higher or unknown."),
     "max_regret": (str | None, None, "Exit with 3 if its regret is higher or unknown."),
     "dry_run": (bool, False, "Check and list the combinations, and run nothing."),
+    "resume": (bool, False, "Reuse the stored seeds of your simulator or rule: nothing changed."),
     "scheduler": (str | None, None, "The address of a Dask scheduler to run on."),
 }
 COMMON = ("set", "out", "force", "format", "json", "quiet", "plot", "linear", "jobs")
@@ -96,7 +97,9 @@ _experiment_command("predict", "Estimate a policy's state and action values.", (
 _experiment_command("control", "Learn a policy.", ("trace", *GATES))
 _experiment_command("solve", "Exact values of a policy, or an optimal policy.", ("max_regret",))
 _experiment_command(
-    "sweep", "Run a grid of experiments and compare them.", ("dry_run", "scheduler", *GATES)
+    "sweep",
+    "Run a grid of experiments and compare them.",
+    ("dry_run", "resume", "scheduler", *GATES),
 )
 _experiment_command("sample", "Play a policy and write its episodes as a log.", ())
 _experiment_command("play", "Show a few episodes of a policy, step by step.", ())

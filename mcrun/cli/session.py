@@ -20,14 +20,13 @@ from mcrun.config import yaml_io
 from mcrun.config.keys import KEYS
 from mcrun.config.options import OPTION_NAMES, parse_options
 from mcrun.config.request import Request
-from mcrun.errors import InputError, Interrupted, McrunError, counted, shown
+from mcrun.errors import RESUME, InputError, Interrupted, McrunError, counted, shown
 from mcrun.progress import Progress
 
 FAILED, BAD_INPUT, GATE_FAILED, INTERRUPTED = 1, 2, 3, 130
 MOST_WARNINGS = 12
 PATIENCE_SECONDS = 0.6
 NOTHING_KEPT = "nothing was kept."
-RESUME = "the same command runs only what is missing."
 
 
 def printable(text: object, keep: str = "") -> str:

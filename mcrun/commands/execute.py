@@ -28,7 +28,8 @@ from mcrun.mdp.graph import Graph
 from mcrun.mdp.model import END, Model
 from mcrun.progress import Progress
 from mcrun.results.drafts import InUse
-from mcrun.results.folder import FORMAT, SUMMARY, Folder, read_manifest, write_json
+from mcrun.results.earlier import put_aside
+from mcrun.results.folder import FORMAT, SUMMARY, Folder, Manifest, read_manifest, write_json
 from mcrun.results.result import Result
 from mcrun.results.summary import Summary, warn
 from mcrun.results.tables import Tables
@@ -173,10 +174,22 @@ def publish(
     if other and not (manifest["complete"] or supersede):
         # Neither the other experiment nor this one's episodes may be lost.
         folder = _beside(folder, result, f"{folder.path} keeps its complete result.")
+
+    def keep_earlier(old: Manifest, new: Manifest) -> None:
+        if result.summary["command"] == "sweep":  # its tables are only a view of its folders
+            return
+        if aside := put_aside(folder.path, old, draft, new):
+            result.summary["notes"].append(
+                f"{folder.path} held a result with other numbers, which is now in {name_of(aside)}."
+            )
+            write_json(draft / SUMMARY, result.summary)
+
     while True:
         write_json(draft / SUMMARY, result.summary)
         try:
-            if not folder.publish(draft, manifest | {"tables": result.files}, supersede):
+            if not folder.publish(
+                draft, manifest | {"tables": result.files}, supersede, keep_earlier
+            ):
                 kept = Caveat("folder", "The folder's complete result was kept instead.")
                 warn(result.summary, kept)
             return

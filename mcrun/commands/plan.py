@@ -1,30 +1,34 @@
 """A plan: a config with its problem built, its policies read, and all of it checked."""
 
+import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from mcrun.arrays import totals
 from mcrun.commands.choice import choose_method
-from mcrun.config.identity import files_of, fingerprint
+from mcrun.config.identity import fingerprint, parts_of
 from mcrun.config.request import Request
 from mcrun.config.settings import Config
 from mcrun.envs.build import build_problem
 from mcrun.envs.horizon import with_horizon
 from mcrun.envs.problem import Problem
-from mcrun.errors import InputError
+from mcrun.envs.registry import env_title, is_code
+from mcrun.errors import InputError, shown, suggest
 from mcrun.files.inputs import Inputs
 from mcrun.mdp.model import Start
 from mcrun.methods.method import Method
+from mcrun.parsers import labels, normalise_name
 from mcrun.progress import Progress
 from mcrun.sources.played import PlayedSource
 from mcrun.sources.policies import policy_names, resolve_start
 from mcrun.sources.source import ALONE, Helpers, Source
+from mcrun.user_code.objects import Carried
 
 MAX_TABLE_ROWS = 50_000_000  # runs × (states + pairs + checkpoints)
+MODEL_COLUMNS = ("state", "action", "next_state", "probability", "reward", "cost", "done")
 
 
 @dataclass
@@ -46,28 +50,48 @@ class Plan:
             wanted = _log_spaced(episodes, wanted)
         return [*(point for point in wanted if point < episodes), episodes]
 
+    @cached_property
+    def finished(self) -> dict[str, str]:
+        """By key, a hash of each table that code or an object made. That alone identifies it."""
+        config, source, found = self.config, self.source, {}
+        if self.problem.model and is_code(config.env):
+            found["env"] = self.problem.digest()
+        for key, tables in (("policy", source.targets), ("behavior", [source.behavior])):
+            if any(isinstance(part, Carried) for part in parts_of(config.stated.get(key))):
+                numbers = b"".join(table.tobytes() for table in tables if table is not None)
+                actions = repr(self.problem.space.actions).encode()
+                found[key] = hashlib.sha256(actions + numbers).hexdigest()
+        return found
+
     @property
-    def _code(self) -> list[Any]:
-        """The problem, and a user's rule. Each has `sources` and `digests`."""
-        return [self.problem, *filter(None, [self.method and self.method.origin])]
+    def runs_users_code(self) -> bool:
+        """Whether episodes or updates come from code that may depend on anything."""
+        return self.source.runs_python or bool(self.method and self.method.origin)
+
+    @property
+    def _rule_sources(self) -> tuple[Path, ...]:
+        return self.method.origin.sources if self.method and self.method.origin else ()
 
     def identity(self, *without: str) -> str:
-        """A hash of everything that decides the numbers."""
+        """A hash of all that is known to decide the numbers."""
         config = self.config
         stated = {key: value for key, value in config.stated.items() if key not in without}
         # These come from file names, which otherwise don't count.
         names = policy_names(config) if config.command == "evaluate" else []
-        code = [part for own in self._code for part in (*own.sources, *own.digests.values())]
-        return fingerprint([config.command, stated, names, code], self.inputs)
+        code = [*(() if "env" in self.finished else self.problem.sources), *self._rule_sources]
+        return fingerprint([config.command, stated | self.finished, names, code], self.inputs)
 
     def files(self) -> list[Path]:
         """Those that mcrun reads itself."""
-        return files_of([self.config.stated, *(own.sources for own in self._code)])
+        parts = parts_of([self.config.stated, self.problem.sources, self._rule_sources])
+        return [part for part in parts if isinstance(part, Path)]
 
     def digests(self) -> dict[Path | str, str]:
         """A hash of each input, by its path or its name."""
-        others = {name: digest for own in self._code for name, digest in own.digests.items()}
-        return {path: self.inputs.digest(path) for path in self.files()} | others
+        digests: dict[Path | str, str] = {path: self.inputs.digest(path) for path in self.files()}
+        if "env" in self.finished:
+            digests[f"the table of {env_title(self.config.env)}"] = self.finished["env"]
+        return digests
 
     def portable(self) -> tuple[Config, Inputs]:
         """What another process needs to make this plan again."""
@@ -103,6 +127,7 @@ def make_plan(config: Config, inputs: Inputs, progress: Progress) -> Plan:
         played = _played_source(problem)
         config, method, notes = choose_method(config, inputs, played.lacks(config, problem))
         source = played(config, method, inputs, problem)
+    _check_columns(config, inputs)
     notes = [*source.problem.notes, *source.policies.notes, *notes]
     plan = Plan(source.config, inputs, method, source, list(dict.fromkeys(notes)))
     if (rows := config.runs * plan.rows_per_seed) > MAX_TABLE_ROWS:
@@ -112,6 +137,18 @@ def make_plan(config: Config, inputs: Inputs, progress: Progress) -> Plan:
             f"Use at most {MAX_TABLE_ROWS // plan.rows_per_seed:,} runs.",
         )
     return plan
+
+
+def _check_columns(config: Config, inputs: Inputs) -> None:
+    """Where a file lacks a column that the user names, the usual one serves. Some file needs it."""
+    headers = set(map(normalise_name, inputs.headers))
+    read = {*MODEL_COLUMNS * ("file" in config.env), *("state", "next_state") * bool(config.log)}
+    for key, names in config.columns.items():
+        if headers and key in read:
+            for name in labels(names):
+                if normalise_name(name) not in headers:
+                    advice = suggest(name, sorted(inputs.headers))
+                    config.refuse("columns", f"no file has a column {shown(name)}. {advice}")
 
 
 def _played_source(problem: Problem) -> type[PlayedSource]:

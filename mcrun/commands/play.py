@@ -12,7 +12,7 @@ import polars as pl
 
 from mcrun.commands.plan import Plan
 from mcrun.commands.sample import Sample
-from mcrun.episodes.simulator import layers
+from mcrun.episodes.wrappers import Wrapper, outermost
 from mcrun.progress import Progress
 from mcrun.results.tables import Tables
 from mcrun.sources.simulator import SimulatorSource
@@ -40,12 +40,12 @@ class Play(Sample):
             yield {"frames": pl.DataFrame(self.frames, FRAMES)}
 
 
-class _Filmed:
+class _Filmed(Wrapper):
     """Keeps a frame after each reset and each step, as text and as an image where it can."""
 
     def __init__(self, env: Any, job: Play) -> None:
-        self.env, self.unwrapped, self.job = env, layers(env)[-1], job
-        self.close, self.episode, self.time = getattr(env, "close", lambda: None), 0, 0
+        super().__init__(env)
+        self.job, self.episode, self.time = job, 0, 0
         offered = getattr(self.unwrapped, "metadata", {}).get("render_modes", ())
         plain = not offered and "render" in vars(type(self.unwrapped))
         self.modes = [mode for mode in ("ansi", "rgb_array") if mode in offered] or ["ansi"] * plain
@@ -56,7 +56,7 @@ class _Filmed:
         return result
 
     def set_state(self, observation: Any) -> Any:
-        info = next(x for x in layers(self.env) if hasattr(x, "set_state")).set_state(observation)
+        info = outermost(self.env, "set_state")(observation)
         del self.job.frames[len(self.job.frames) - bool(self.modes) :]
         self._film()
         return info

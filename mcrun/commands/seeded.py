@@ -65,6 +65,8 @@ class SeededJob(Job, ABC):
         yield self.shared_tables()
 
     def pieces_of(self, seeds: range, progress: Progress, jobs: int) -> Iterator[Tables]:
+        if self.config.runs > 1 and self.plan.seeds[1] in seeds:  # once, wherever that runs
+            self.source.check_seeds(progress)
         waiting, rows = [], 0
         for tables in self._runs(seeds, progress, jobs):
             if tables:
@@ -117,6 +119,8 @@ class SeededJob(Job, ABC):
         down, up = (
             np.nan_to_num(column(f"shift_{side}")).mean() / runs.height for side in ("down", "up")
         )
+        if self.source.runs_python and not np.ptp(column("start_value")):
+            down = up = 0  # such seeds may well be one and the same, and get no interval
         start = over_seeds(column("start_value"), down=down, up=up)
         if runs.height == 1:
             start = interval(*(column(name)[0] for name in ("start_value", *INTERVAL)))

@@ -2,8 +2,10 @@
 
 import ctypes
 import dis
+import hashlib
 import random
 import re
+import uuid
 import warnings
 from collections.abc import Callable, Mapping
 from types import CellType, CodeType, FunctionType, ModuleType
@@ -15,7 +17,7 @@ import numpy as np
 from mcrun.compiling.cache import KernelCache
 from mcrun.compiling.fallback import DISABLED
 from mcrun.jit import kernel
-from mcrun.user_code.objects import content_hash, is_users_module, names_in
+from mcrun.user_code.objects import is_users_module, names_in, pickled
 from mcrun.user_code.origin import is_installed
 
 __all__ = ["DISABLED", "NotCompiled", "compiled_pointer", "seed_generators"]
@@ -39,7 +41,10 @@ def compiled_pointer(
 
     Only our own rules are kept on disk, so an edited file can never meet an old kernel.
     """
-    key = content_hash([rule, constants, variant])
+    try:
+        key = hashlib.sha256(pickled([rule, constants, variant])).hexdigest()
+    except Exception:  # then no kernel is known to be its own
+        key = uuid.uuid4().hex
     if key not in _pointers:
         if not isinstance(rule, FunctionType):
             raise NotCompiled("it isn't a plain function")

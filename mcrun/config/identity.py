@@ -43,11 +43,12 @@ def with_paths(value: Any, spell: Callable[[Path], str]) -> Any:
     return value if isinstance(value, int | float | Text | None) else str(value)
 
 
-def files_of(value: Any) -> list[Path]:
+def parts_of(value: Any) -> list[Any]:
+    """All single values within some settings."""
     if isinstance(value, Mapping | list | tuple):
-        parts = value.values() if isinstance(value, Mapping) else value
-        return [path for part in parts for path in files_of(part)]
-    return [value] if isinstance(value, Path) else []
+        inner = value.values() if isinstance(value, Mapping) else value
+        return [part for item in inner for part in parts_of(item)]
+    return [value]
 
 
 def fingerprint(value: Any, inputs: Inputs) -> str:

@@ -180,7 +180,7 @@ _LEARNING = (*_PROBLEM, "log", "bandit", *_RUNS)
 # The keys that a command always uses. A method adds its own.
 COMMAND_KEYS = {
     "predict": _LEARNING,
-    "control": (*_LEARNING, "test_episodes"),
+    "control": (*_LEARNING, "test_episodes", "cut"),
     "solve": _PROBLEM,
     "sample": (*_PROBLEM, "episodes", "seed", "max_steps"),
     "play": (*_PROBLEM, "episodes", "seed", "max_steps"),

@@ -6,23 +6,17 @@ from os import PathLike
 from typing import Any
 
 from mcrun.errors import InputError
-from mcrun.files.frames import is_frame, polars_frame
-from mcrun.user_code.objects import Carried, content_hash
+from mcrun.files.frames import is_frame, is_pandas, polars_frame
+from mcrun.user_code.objects import Carried
 
 POLICY_FORMS = {"file", "seed", "base", "epsilon"}  # any other mapping is from states to actions
-_PASSING = (
-    "env",
-    "_np_random",
-    "_np_random_seed",
-    "_cached_spec",
-)  # no part of what an environment is
 
 
 def carried(key: str, value: Any) -> Any:
     """The value of a key, which may be a dotted one, with its objects wrapped."""
     last = key.rpartition(".")[2]
     if last in ("env", "log", "policy", "behavior", "base", "file") and is_frame(value):
-        return Carried(*polars_frame(value))
+        return Carried.of(value) if is_pandas(value) else Carried(*polars_frame(value))
     if key.startswith("sweep"):
         if isinstance(value, Mapping):
             return {inner: carried(f"{key}.{inner}", item) for inner, item in value.items()}
@@ -45,8 +39,8 @@ def carried(key: str, value: Any) -> Any:
 
 
 def _environment(value: Any) -> Carried:
-    if digest := getattr(value, "digest", None):  # a model
-        return Carried(value, digest())
+    if type(value).__module__ == "mcrun.envs.problem":  # a model
+        return Carried(value, value.digest())
     if callable(value):
         return Carried.of(value)
     if not hasattr(value, "observation_space"):
@@ -54,17 +48,10 @@ def _environment(value: Any) -> Carried:
             f"env: got {type(value).__name__}; use a name, a file, a DataFrame, a Gymnasium "
             "environment, or for arrays mcrun.model(P, R)."
         )
-    from mcrun.episodes.simulator import layers
-
     try:
-        stack = layers(copy.deepcopy(value))
-        parts = [
-            (type(layer), {k: v for k, v in vars(layer).items() if k not in _PASSING})
-            for layer in stack
-        ]
+        return Carried.of(copy.deepcopy(value))
     except Exception as error:  # any object may refuse, each in its own way
         raise InputError(
             f"env: each run needs its own copy, and this can't be copied ({error}). Give a "
             "function that makes it."
         ) from None
-    return Carried(stack[0], content_hash(parts))

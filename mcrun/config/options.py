@@ -8,7 +8,7 @@ from typing import Any
 from mcrun import parsers
 from mcrun.errors import InputError, shown
 
-OPTION_NAMES = ("out", "force", "format", "jobs", "trace", "dry_run", "scheduler")
+OPTION_NAMES = ("out", "force", "format", "jobs", "trace", "dry_run", "resume", "scheduler")
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Options:
     jobs: int = 1
     trace: bool = False
     dry_run: bool = False
+    resume: bool = False
     scheduler: str | None = None
 
 

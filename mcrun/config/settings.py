@@ -112,7 +112,7 @@ def configure(command: str, request: Request) -> Config:
         used -= {*NOT_WITH_LOG, *(() if "env" in given else ["start", "bins"])}
         del defaults["env"], defaults["episodes"]
     else:
-        used.discard("bandit")
+        used -= {"bandit", *(["cut"] if command == "control" else [])}
     unused = tuple(key for key in given if key not in used)
     if command == "play" and "episodes" not in request.overrides and given.get("episodes", 0) > 100:
         del given["episodes"]  # a config's count is for learning

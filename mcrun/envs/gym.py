@@ -1,32 +1,38 @@
-"""Gymnasium environments: as a model where their table `P` can be trusted, else stepped."""
+"""Gymnasium environments: as a model where their table `P` is what they do, else stepped."""
 
+import inspect
 import math
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.envs import registration
+from gymnasium.envs.toy_text import TaxiEnv
 
 from mcrun.envs import gym_blackjack, gym_table, gym_wrappers
-from mcrun.envs.gym_spaces import Bins, axes_of, binned, is_discrete, member_of
+from mcrun.envs.gym_masks import allowed_by, with_masks_in_info
+from mcrun.envs.gym_spaces import Bins, axes_of, is_discrete, member_of, observed_axes
 from mcrun.envs.problem import Problem
-from mcrun.episodes.simulator import Simulator, layers
+from mcrun.episodes.seeding import needs_a_seed_each_time
+from mcrun.episodes.simulator import OLD_GYM, Simulator, checked_reset
+from mcrun.episodes.wrappers import close, layers
 from mcrun.errors import InputError, SimulatorError, suggest
-from mcrun.files.inputs import Inputs, digests_of
+from mcrun.files.inputs import Inputs
 from mcrun.mdp.space import Space, check_size
 from mcrun.user_code.function import Scope
-from mcrun.user_code.objects import Carried, content_hash
+from mcrun.user_code.objects import Carried
 from mcrun.user_code.origin import reported
 from mcrun.user_code.running import running
-from mcrun.user_code.workspace import Workspace, data_files
+from mcrun.user_code.workspace import Workspace
 
+BINS_UNPLACED = "A bin holds many states, so let it observe whole numbers in place of `bins`"
 BINNED = (
     "Binned states don't hold everything: a value is a mean over its bin, and depends on the "
     "policy. `policy_value` is still what the policy is worth."
@@ -38,19 +44,13 @@ def registered(name: str, parameters: Mapping[str, Any], inputs: Inputs, bins: B
     module, _, env_id = name.rpartition(":")
     workspace = Workspace(inputs.home, inputs)
     scope: Scope = workspace.active if module else nullcontext
-    with data_files() as data:
-        with reported(name, SimulatorError), scope(), warnings.catch_warnings(action="ignore"):
-            if module:
-                _import(module, name)
-            spec = inputs.objects[name].value if name in inputs.objects else _find(env_id)
-        if not module and name not in inputs.objects:
-            inputs.objects[name] = Carried.of(spec)  # a worker's registry may not have it
-        problem = _made(name, spec, parameters, scope, bins)
-    own: dict[Path | str, str] = {} if module else {f"gym:{name}": inputs.objects[name].digest}
-    digests = own | digests_of(data)
-    if problem.model:
-        digests = {f"gym:{name}": problem.model.digest()}
-    return replace(problem, sources=workspace.sources(), digests=digests)
+    with reported(name, SimulatorError), scope(), warnings.catch_warnings(action="ignore"):
+        if module:
+            _import(module, name)
+        spec = inputs.objects[name].value if name in inputs.objects else _find(env_id)
+    if not module and name not in inputs.objects:
+        inputs.objects[name] = Carried(spec, "")  # a worker's registry may not have it
+    return replace(_made(name, spec, parameters, scope, bins), sources=workspace.sources())
 
 
 def _import(module: str, name: str) -> None:
@@ -88,7 +88,9 @@ def _find(env_id: str) -> dict[str, Any]:
 def _made(
     name: str, spec: Mapping[str, Any], parameters: Mapping[str, Any], scope: Scope, bins: Bins
 ) -> Problem:
-    unlimited = replace(registration.EnvSpec(**spec), max_episode_steps=None)
+    timed = any(wrapper.name == "TimeAwareObservation" for wrapper in spec["additional_wrappers"])
+    whole = registration.EnvSpec(**spec)
+    unlimited = whole if timed else replace(whole, max_episode_steps=None)
 
     def make() -> Any:
         try:
@@ -120,7 +122,7 @@ def made_by(
         if gym_blackjack.is_blackjack(env):
             problem = gym_blackjack.graded_blackjack(problem, env)
         else:
-            problem = replace(problem, model=gym_table.faithful_model(env, simulator))
+            problem = replace(problem, model=gym_table.table_model(env, simulator))
     return replace(problem, simulator=None, original=simulator) if problem.model else problem
 
 
@@ -131,19 +133,20 @@ def _stepped(
         env, found = gym_wrappers.made_bare(make)
         if isinstance(env, Problem):
             return env
-        for part in ("observation_space", "action_space", "reset", "step"):
-            if not hasattr(env, part):
-                raise InputError(
-                    f"{name} gives no model and no Gymnasium-style environment: it lacks `{part}`."
-                )
-        env = binned(env, bins, name)
-        axes = axes_of(env.observation_space, f"{name}'s observations")
-        choices = axes_of(env.action_space, f"{name}'s actions")
-        check_size(math.prod(map(len, axes + choices)))
-        unplaceable, core = gym_wrappers.why_not_placed(env), layers(env)[-1]
-        getattr(env, "close", lambda: None)()
-    if gym_table.has_table(core):
-        _refuse_random_table(make, name, scope, core)
+        try:
+            _check_interface(env, name)
+            axes, borders = observed_axes(env.observation_space, bins, name)
+            choices = axes_of(env.action_space, f"{name}'s actions")
+            check_size(math.prod(map(len, axes + choices)))
+            seeds_each_episode = needs_a_seed_each_time(env, name)
+        finally:
+            close(env)
+    stack = layers(env)
+    if isinstance(stack[-1], gym_table.TABLED):
+        _refuse_random_table(make, name, scope, stack[-1])
+    # Taxi's own mask only marks the actions that change nothing, and its table has them all.
+    advisory = gym_table.runs_as(stack[-1], TaxiEnv) and all(map(gym_wrappers.is_gymnasiums, stack))
+    advisory &= with_masks_in_info(env) is env
 
     single = is_discrete(env.observation_space)
     names = ["state"] if single else [f"state_{index}" for index in range(len(axes))]
@@ -156,15 +159,17 @@ def _stepped(
 
     simulator = Simulator(
         name=name,
-        make=lambda: binned(gym_wrappers.made_bare(make)[0], bins, name),
+        make=lambda: with_masks_in_info(gym_wrappers.made_bare(make)[0]),
         scope=scope,
         space=Space.full(columns, [" ".join(map(str, action)) for action in actions]),
         axes=axes,
         actions=[member_of(env.action_space, list(action)) for action in actions],
         observation=observation,
-        unplaceable=unplaceable,
+        unplaceable=BINS_UNPLACED if bins else gym_wrappers.why_not_placed(env),
         time_limit=gym_wrappers.time_limit(env),
-        reads_masks=not gym_table.has_table(core),
+        allowed_by=None if advisory else partial(allowed_by, env.action_space),
+        borders=borders,
+        seeds_each_episode=seeds_each_episode,
     )
     notes = [BINNED] if bins else []
     if (removed := removed or found) and not simulator.time_limit:
@@ -172,16 +177,28 @@ def _stepped(
             f"{name}'s registered time limit of {removed:,} steps was removed, so episodes are "
             "played to their end. To keep one, set `env.max_episode_steps`."
         )
-    return Problem(simulator.space, simulator=simulator, notes=tuple(notes))
+    return Problem(simulator.space, simulator=simulator, notes=tuple(notes), borders=borders)
+
+
+def _check_interface(env: Any, name: str) -> None:
+    for part in ("observation_space", "action_space", "reset", "step"):
+        if not hasattr(env, part):
+            raise InputError(
+                f"{name} gives no model and no Gymnasium-style environment: it lacks `{part}`."
+            )
+    try:
+        for layer in layers(env):
+            inspect.signature(layer.reset).bind(seed=0)
+    except TypeError:
+        raise InputError(f"{name}: reset() must take the argument `seed`. {OLD_GYM}") from None
+    checked_reset(name, env.reset(seed=0))
 
 
 def _refuse_random_table(make: Callable[[], Any], name: str, scope: Scope, first: Any) -> None:
     with running(name, SimulatorError, scope, 0):
         again = make()
-        table = layers(again)[-1].P
-        same = isinstance(table, dict) and repr(table) == repr(first.P)  # far quicker than a hash
-        same = same or content_hash(table) == content_hash(first.P)
-        getattr(again, "close", lambda: None)()
+        same = np.array_equal(layers(again)[-1].P, first.P)
+        close(again)
     if not same:
         raise InputError(
             f"{name} is another problem each time that it is made, as with a random map. Give it "

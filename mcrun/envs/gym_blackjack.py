@@ -10,8 +10,10 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from gymnasium.envs.toy_text import BlackjackEnv
 
 from mcrun.envs.blackjack import CARDS, DEALER_STICKS, EMPTY, FIRST_DECISION, add, draw_to
+from mcrun.envs.gym_table import runs_as
 from mcrun.envs.problem import Extension, Problem
 from mcrun.mdp.model import Outcome, State, tabulate
 
@@ -19,10 +21,7 @@ STICK = "0"
 
 
 def is_blackjack(env: Any) -> bool:
-    return (
-        f"{type(env).__module__}.{type(env).__name__}"
-        == "gymnasium.envs.toy_text.blackjack.BlackjackEnv"
-    )
+    return type(env) is BlackjackEnv and runs_as(env, BlackjackEnv)
 
 
 def graded_blackjack(problem: Problem, env: Any) -> Problem:

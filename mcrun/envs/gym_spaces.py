@@ -1,14 +1,13 @@
 """Gymnasium's spaces as ranges of whole numbers."""
 
 import math
-from bisect import bisect
+from itertools import islice
 from typing import Any
 
-import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from mcrun.episodes.simulator import flatten
+from mcrun.episodes.simulator import Borders, flatten
 from mcrun.errors import InputError
 
 MOST_BOX_NUMBERS = 20
@@ -16,48 +15,55 @@ MOST_BOX_NUMBERS = 20
 Bins = list[list[float]] | None
 
 
-def binned(env: Any, bins: Bins, name: str) -> Any:
+def observed_axes(space: Any, bins: Bins, name: str) -> tuple[list[range], list[Borders]]:
+    """`bins` are for the numbers of the Boxes, wherever those lie in the observation."""
     if not bins:
-        return env
-    if not isinstance(env, gymnasium.Env) or not isinstance(env.observation_space, spaces.Box):
-        raise InputError(
-            f"`bins` divides a Box of observations in a gymnasium.Env, and {name} has none."
+        advice = (
+            "Divide them with the key `bins`" if _boxes(space) else "Change them with a wrapper"
         )
-    if (size := env.observation_space.low.size) != len(bins):
+        return axes_of(space, f"{name}'s observations", advice), []
+    if (size := sum(box.low.size for box in _boxes(space))) != len(bins):
         raise InputError(
-            f"{name} observes {size} numbers, and `bins` has {len(bins)}. Give one for each."
+            f"{name} observes {size} numbers in a Box, and `bins` has {len(bins)}. "
+            + ("Give one for each." if size else "Remove it.")
         )
-    return _Binned(env, bins)
+    axes, borders, left = [], list[Borders](), iter(bins)
+    for part in _parts(space):
+        if isinstance(part, spaces.Box):
+            for low, high, count in islice(left, part.low.size):
+                axes.append(range(int(count)))
+                borders.append(np.linspace(low, high, int(count) + 1)[1:-1].tolist())
+        else:
+            axes += axes_of(part, f"{name}'s observations")
+            borders += [None] * (len(axes) - len(borders))
+    return axes, borders
 
 
-class _Binned(gymnasium.ObservationWrapper):
-    """What lies beyond the bins falls into the outermost."""
+def _parts(space: Any) -> list[Any]:
+    """The spaces within any Tuple or Dict, in `flatten`'s order."""
+    if isinstance(space, spaces.Dict):
+        return [part for key in sorted(space) for part in _parts(space[key])]
+    if isinstance(space, spaces.Tuple):
+        return [part for inner in space for part in _parts(inner)]
+    return [space]
 
-    def __init__(self, env: Any, bins: list[list[float]]) -> None:
-        super().__init__(env)
-        self.edges = [
-            np.linspace(low, high, int(count) + 1)[1:-1].tolist() for low, high, count in bins
-        ]
-        self.observation_space = spaces.MultiDiscrete([int(count) for *_, count in bins])
 
-    def observation(self, observation: Any) -> tuple[int, ...]:
-        return tuple(map(bisect, self.edges, np.ravel(observation).tolist()))
+def _boxes(space: Any) -> list[Any]:
+    return [part for part in _parts(space) if isinstance(part, spaces.Box)]
 
 
 def is_discrete(space: Any) -> bool:
     return hasattr(space, "n") and not isinstance(space, spaces.MultiBinary)
 
 
-def axes_of(space: Any, what: str) -> list[range]:
+def axes_of(space: Any, what: str, advice: str = "Change them with a wrapper") -> list[range]:
     """The range of each whole number in an observation or action, in `flatten`'s order."""
     if is_discrete(space):
         first = int(getattr(space, "start", 0))
         return [range(first, first + int(space.n))]
     match space:
-        case spaces.Tuple():
-            return [axis for part in space for axis in axes_of(part, what)]
-        case spaces.Dict():
-            return [axis for key in sorted(space) for axis in axes_of(space[key], what)]
+        case spaces.Tuple() | spaces.Dict():
+            return [axis for part in _parts(space) for axis in axes_of(part, what, advice)]
         case spaces.MultiBinary():
             return [range(2)] * math.prod(space.shape)
         case spaces.MultiDiscrete():
@@ -68,7 +74,7 @@ def axes_of(space: Any, what: str) -> list[range]:
             return [range(low, min(high + 1, low + 2**62)) for low, high in bounds]
     raise InputError(
         f"{what} are continuous or unbounded ({type(space).__name__}), and mcrun's tables need "
-        "discrete ones. Divide observations with the key `bins`, and actions with a wrapper."
+        f"discrete ones. {advice}."
     )
 
 

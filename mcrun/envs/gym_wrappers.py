@@ -7,10 +7,9 @@ from typing import Any
 import gymnasium
 from gymnasium import wrappers
 
-from mcrun.episodes.simulator import flatten, layers
+from mcrun.episodes.wrappers import layers
 
 CHECKERS = (wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)  # they change nothing
-PROBE_RESETS = 20
 
 
 class _Registered(int):
@@ -27,6 +26,8 @@ def made_bare(make: Callable[[], Any]) -> tuple[Any, int | None]:
         stack = [layer for layer in layers(env) if not isinstance(layer, CHECKERS)]
         timers = [layer for layer in stack if isinstance(layer, wrappers.TimeLimit)]
         removed = next(filter(_is_registered, reversed(timers)), None)
+        if any(isinstance(layer, wrappers.TimeAwareObservation) for layer in stack):
+            removed = None  # the observation counts up to it
     finally:
         for spec, limit in limits:
             spec.max_episode_steps = limit
@@ -68,30 +69,17 @@ def why_not_placed(env: Any) -> str:
     if depth is None:
         return "Give it a method `set_state(observation)`"
     for wrapper in reversed(stack[:depth]):
-        if _changes_observations(wrapper):
+        if isinstance(wrapper, gymnasium.ObservationWrapper) or not (
+            is_gymnasiums(wrapper) and wrapper.observation_space == wrapper.env.observation_space
+        ):
             return (
-                f"Its wrapper {type(wrapper).__name__} changes the observations, so give that "
-                "wrapper a method `set_state(observation)`"
+                f"Its wrapper {type(wrapper).__name__} changes the observations, or may, so give "
+                "that wrapper a method `set_state(observation)`"
             )
     return ""
 
 
-def _changes_observations(wrapper: Any) -> bool:
-    if isinstance(wrapper, gymnasium.ObservationWrapper):
-        return True
-    if wrapper.observation_space != wrapper.env.observation_space:
-        return True
-    if type(wrapper).__module__.startswith("gymnasium."):
-        return False
-    inner, reset, seen = wrapper.env, wrapper.env.reset, []
-
-    def watched(**arguments: Any) -> Any:
-        seen.append(reset(**arguments))
-        return seen[-1]
-
-    inner.reset = watched
-    try:
-        shown = (flatten(wrapper.reset(seed=seed)[0]) for seed in range(PROBE_RESETS))
-        return any(outer != flatten(seen[-1][0]) for outer in shown)
-    finally:
-        del inner.reset
+def is_gymnasiums(layer: Any) -> bool:
+    """Whether its `step` and `reset` are the library's own."""
+    homes = (getattr(method, "__module__", "") for method in (layer.step, layer.reset))
+    return all(str(home).startswith("gymnasium.") for home in homes)

@@ -7,7 +7,8 @@ import numpy as np
 
 from mcrun.arrays import groups_of
 from mcrun.envs.problem import Extension, Problem
-from mcrun.episodes.simulator import Simulator, layers
+from mcrun.episodes.simulator import Simulator
+from mcrun.episodes.wrappers import Wrapper, outermost
 from mcrun.errors import InputError
 from mcrun.mdp.model import END, Model, Start
 from mcrun.mdp.space import Space, check_size
@@ -84,22 +85,19 @@ def _timed_simulator(
         space=space,
         axes=[*simulator.axes, range(steps)],
         observation=lambda state: (simulator.observation(state // steps), state % steps),
+        borders=simulator.borders and [*simulator.borders, None],
         start=start,
     )
 
 
-class _Timed:
+class _Timed(Wrapper):
     def __init__(self, env: Any, steps: int) -> None:
-        self.env, self.unwrapped, self.steps, self.time = env, layers(env)[-1], steps, 0
-        self.close = getattr(env, "close", lambda: None)
+        super().__init__(env)
+        self.steps, self.time = steps, 0
 
     def reset(self, **arguments: Any) -> Any:
-        result, self.time = self.env.reset(**arguments), 0
-        return (
-            ((result[0], 0), result[1])
-            if isinstance(result, tuple) and len(result) == 2
-            else result
-        )
+        (observation, info), self.time = self.env.reset(**arguments), 0
+        return (observation, 0), info
 
     def step(self, action: Any) -> Any:
         result, self.time = self.env.step(action), self.time + 1
@@ -110,6 +108,4 @@ class _Timed:
 
     def set_state(self, observation: Any) -> Any:
         inner, self.time = observation
-        return next(layer for layer in layers(self.env) if hasattr(layer, "set_state")).set_state(
-            inner
-        )
+        return outermost(self.env, "set_state")(inner)

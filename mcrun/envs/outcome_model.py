@@ -2,8 +2,9 @@
 
 import numbers
 from array import array
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,9 @@ from mcrun.arrays import offsets_of, totals
 from mcrun.envs.array_model import TOLERANCE
 from mcrun.envs.problem import Problem
 from mcrun.episodes import lookup
-from mcrun.errors import InputError, UserCodeError, shown
+from mcrun.errors import InputError, UserCodeError, shown, suggest
 from mcrun.mdp.model import END, Start, from_rows
-from mcrun.mdp.space import Space, check_size
+from mcrun.mdp.space import MAX_PAIRS, Space, check_size
 from mcrun.parsers import MAX_REWARD
 from mcrun.user_code.origin import reported
 
@@ -33,9 +34,8 @@ def outcome_model(outcomes: Any, actions: Any, start: Any, terminal: Any) -> Pro
             "`start` as a state, a list of states or a mapping of states to probabilities."
         )
     several = start if isinstance(start, list | range | set) else [start]
-    search = _Search(
-        outcomes, actions if callable(actions) else lambda _, listed=list(actions): listed, terminal
-    )
+    same = None if callable(actions) else _listed(actions)
+    search = _Search(outcomes, actions if same is None else lambda _: same, terminal)
     with reported("the model's function", UserCodeError):
         starts = (
             start.items()
@@ -47,12 +47,24 @@ def outcome_model(outcomes: Any, actions: Any, start: Any, terminal: Any) -> Pro
     return search.problem(opening)
 
 
+def _listed(values: Any) -> list[Any]:
+    """A name is one value, and not its letters."""
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        return [] if values is None else [values]
+    return list(islice(values, MAX_PAIRS + 1))
+
+
 class _Search:
     """Finds the states, and numbers them as they come."""
 
     def __init__(self, outcomes: Any, actions: Any, terminal: Any) -> None:
         self.outcomes, self.actions_of = outcomes, actions
-        self.numbers: dict[Any, int] = dict.fromkeys([None, *terminal], END)
+        self.numbers: dict[Any, int] = {None: END}
+        self.terminal, self.pairs = terminal, 0
+        try:
+            self.endings = dict.fromkeys(_listed(terminal))
+        except TypeError:
+            raise InputError("`terminal` must list states: numbers, names or tuples.") from None
         self.states: list[Any] = []
         self.choices: list[list[Any]] = []
         self.pair, self.following = array("q"), array("q")
@@ -71,7 +83,10 @@ class _Search:
             raise InputError(
                 f"it leads to more than {MAX_STATES:,} states, such as {shown(state)}. Bound them."
             )
-        choices = list(dict.fromkeys(self.actions_of(state)))
+        choices = [] if state in self.endings else _listed(self.actions_of(state))
+        choices = list(dict.fromkeys(choices))
+        self.pairs += len(choices)
+        check_size(self.pairs)
         self.numbers[state] = (
             len(self.states) if choices else END
         )  # with nothing to do, it has ended
@@ -86,9 +101,20 @@ class _Search:
             for action in choices:
                 self._add(pair, state, action)
                 pair += 1
-            check_size(pair)
-            if len(self.pair) > MAX_OUTCOMES:
-                raise InputError(f"it has more than the limit of {MAX_OUTCOMES:,} outcomes.")
+        self._check_terminal()
+
+    def _check_terminal(self) -> None:
+        if isinstance(self.terminal, tuple) and self.terminal in self.numbers:
+            raise InputError(
+                f"`terminal` is {shown(self.terminal)}, which may be one state or several. Give "
+                f"a list, such as [{shown(self.terminal)}]."
+            )
+        for state in self.endings:
+            if state not in self.numbers:
+                raise InputError(
+                    f"`terminal` has {shown(state)}, but no outcome leads to such a state. Correct "
+                    f"or remove it. {suggest(state, map(str, self.states[:5000]))}"
+                )
 
     def _add(self, pair: int, state: Any, action: Any) -> None:
         total, call = 0.0, f"outcomes({shown(state)}, {shown(action)})"
@@ -108,6 +134,10 @@ class _Search:
                 self.following.append(self.number(following))
                 self.chance.append(chance)
                 self.reward.append(reward)
+                if len(self.pair) > MAX_OUTCOMES:
+                    raise InputError(f"it has more than the limit of {MAX_OUTCOMES:,} outcomes.")
+            elif isinstance(following, Hashable) and following in self.endings:
+                self.number(following)  # it is no typo, although it can't come
         if not abs(total - 1) <= TOLERANCE:
             raise InputError(
                 f"the probabilities of {call} sum to {float(total):.8g}, and not to 1."
@@ -142,7 +172,7 @@ class _Search:
             rank[np.asarray(self.following)],
         )
         return Problem(
-            space, from_rows(space, *rows, np.asarray(self.reward), start), states=states
+            space, from_rows(space, *rows, np.asarray(self.reward), start), states=lambda: states
         )
 
 

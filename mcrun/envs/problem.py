@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mcrun.arrays import Floats, Ints
-from mcrun.episodes.simulator import Simulator
+from mcrun.episodes.simulator import Borders, Simulator
 from mcrun.mdp.model import Model
 from mcrun.mdp.space import Space
 
@@ -44,11 +44,11 @@ class Problem:
     layout: dict[str, Any] = field(default_factory=dict)
     trajectories: Callable[[Floats], list[dict[str, Any]]] | None = None  # of a policy, as rows
     sources: tuple[Path, ...] = ()  # the user's modules that a simulator imports
-    digests: dict[Path | str, str] = field(default_factory=dict)  # of what else it depends on
     notes: tuple[str, ...] = ()  # on how the user's input was read
-    states: list[Any] | None = None  # as the user's own functions know them
+    states: Callable[[], list[Any]] | None = None  # as the user's own functions or data hold them
     original: Simulator | None = None  # that the model was taken from
     extension: Extension | None = None
+    borders: list[Borders] = field(default_factory=list)  # of any `bins`, for a log to share
 
     def digest(self) -> str:
         """Of a model with its labels."""

@@ -143,6 +143,11 @@ def _transitions(rows: Any) -> list[dict[str, str]]:
     return records
 
 
+def is_code(env: Mapping[str, Any]) -> bool:
+    """Whether Python other than mcrun's own makes the problem."""
+    return "name" in env and str(env["name"]) not in ENVIRONMENTS
+
+
 def env_title(env: Mapping[str, Any]) -> str:
     """A short name, for summaries and folders."""
     name = env.get("name")

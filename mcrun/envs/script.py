@@ -15,11 +15,11 @@ from mcrun.envs.gym_wrappers import with_registered_limit
 from mcrun.envs.problem import Problem
 from mcrun.envs.registry import env_title
 from mcrun.errors import InputError, SimulatorError
-from mcrun.files.inputs import Inputs, digests_of, name_of
-from mcrun.parsers import Function
+from mcrun.files.inputs import Inputs, name_of
+from mcrun.parsers import Function, typed
 from mcrun.user_code.objects import Carried
 from mcrun.user_code.origin import reported
-from mcrun.user_code.workspace import Workspace, data_files
+from mcrun.user_code.workspace import Workspace
 
 LIMIT = "max_episode_steps"
 
@@ -31,32 +31,24 @@ def scripted(
         name, workspace, factory = env_title({"name": where}), None, _factory(where.value)
     else:
         name, workspace = name_of(where.file), Workspace(where.file.parent, inputs)
-    with data_files() as data:
-        if workspace and isinstance(where, Function):
-            with reported(name, SimulatorError):
-                factory = workspace.function(where)
-        signature, arguments = inspect.signature(factory), dict(parameters)
-        open_ended = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
-        limit = None if open_ended or LIMIT in signature.parameters else arguments.pop(LIMIT, None)
-        try:
-            signature.bind(**arguments)
-        except TypeError as error:
-            raise InputError(
-                f"{name}: {where.name}() {error}. Check the keys under `env`."
-            ) from None
+        with reported(name, SimulatorError):
+            factory = workspace.function(where)
+    signature, arguments = inspect.signature(factory), dict(parameters)
+    open_ended = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
+    limit = None if open_ended or LIMIT in signature.parameters else arguments.pop(LIMIT, None)
+    try:
+        signature.bind(**arguments)
+    except TypeError as error:
+        raise InputError(f"{name}: {where.name}() {error}. Check the keys under `env`.") from None
 
-        def make() -> Any:
-            env = factory(**arguments)
-            if limit is not None and not isinstance(env, gymnasium.Env):
-                raise InputError(
-                    f"{LIMIT} needs a gymnasium.Env. Let {name}'s class derive from it."
-                )
-            return env if limit is None else gymnasium.wrappers.TimeLimit(env, limit)
+    def make() -> Any:
+        env = factory(**typed(arguments))  # a fresh copy of any list, which it may change
+        if limit is not None and not isinstance(env, gymnasium.Env):
+            raise InputError(f"{LIMIT} needs a gymnasium.Env. Let {name}'s class derive from it.")
+        return env if limit is None else gymnasium.wrappers.TimeLimit(env, limit)
 
-        problem = made_by(make, name, workspace.active if workspace else nullcontext, bins)
-    return replace(
-        problem, sources=workspace.sources() if workspace else (), digests=digests_of(data)
-    )
+    problem = made_by(make, name, workspace.active if workspace else nullcontext, bins)
+    return replace(problem, sources=workspace.sources() if workspace else ())
 
 
 def _factory(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """A user's model, from a table with one row for each outcome."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from mcrun.episodes import lookup
 from mcrun.errors import InputError, shown, suggest
 from mcrun.files.columns import DONE, Column, OwnNames, named, next_state_columns, state_columns
 from mcrun.files.inputs import Inputs
+from mcrun.files.originals import original_states
 from mcrun.files.probabilities import check_sums, read_probabilities
 from mcrun.files.table import Table, read_table, records_table
 from mcrun.mdp.model import END, Start, from_rows
@@ -36,7 +38,8 @@ def read_model(env: Mapping[str, Any], inputs: Inputs, own_names: OwnNames) -> P
         DONE,
     ]
     others += [
-        Column(f"#{name}", "limit", True, (own_names.get(name, name), name)) for name in payments
+        Column(f"#{name}", "limit", name not in own_names, (own_names.get(name, name), name))
+        for name in payments
     ]
     columns = [*state, *following, *named(others, own_names)]
     if "file" in env:
@@ -76,14 +79,16 @@ def _problem(table: Table, names: list[str], following: list[str], terminal: lis
         table.array("#reward"),
         Start(np.full(space.states, 1 / space.states)),
     )
-    return Problem(space, model, notes=tuple(notes))
+    states = partial(original_states, table.take(firsts), names)
+    return Problem(space, model, notes=tuple(notes), states=states)
 
 
 def _rewards(table: Table) -> Floats:
     if ("#reward" in table) == ("#cost" in table):
+        has = "both a `reward` and" if "#reward" in table else "neither a `reward` nor"
         raise InputError(
-            f"{table.sheet.name} needs either a `reward` or a `cost` column, not both. Say which "
-            "counts with the key `columns`, as in {reward: reward} or {cost: cost}."
+            f"{table.sheet.name} has {has} a `cost` column. Name the one that counts with the key "
+            "`columns`, as in {reward: margin} or {cost: cost}."
         )
     payment = "#reward" if "#reward" in table else "#cost"
     table.require(payment)

@@ -8,6 +8,7 @@ from mcrun.arrays import Bools, Floats, Ints, by_first_appearance
 from mcrun.episodes import lookup
 from mcrun.episodes.log_times import read_steps, sorted_rows
 from mcrun.errors import InputError, counted
+from mcrun.files.columns import OVER
 from mcrun.files.table import Table
 from mcrun.parsers import normalise_name
 
@@ -34,15 +35,18 @@ def in_order(table: Table, state: list[str], final: Bools) -> Order:
     new_id = np.diff(episode[rows], prepend=-1) > 0
     del episode
 
-    done, truncated = (table.flags(name, False, final)[rows] for name in ("done", "truncated"))
+    done, truncated = (flags[rows] for flags in _endings(table, final))
     final = final[rows]
     opens = _openings(table, rows, new_id, final, done, truncated)
     if step is not None:
         _check_steps(table, rows, np.diff(step[rows]), ~opens[1:], consecutive)
     warnings = []
     if "done" in table:
-        _check_continuity(table, state, rows, ~opens[1:])
-        warnings += _doubts(table, rows, opens & ~new_id, done, truncated)
+        follows = _check_continuity(table, state, rows, ~opens[1:])
+        # Where ids are those of environments, each has a first row of its own.
+        first = new_id if (opens & ~new_id).any() else np.arange(len(rows)) == 0
+        _check_resets(table, state, rows, opens & ~first, first, follows, done | truncated)
+        warnings += _doubts(table, rows, opens & ~new_id, done)
 
     if final.any():
         rows, opens, done, truncated = rows[~final], opens[~final], done[~final], truncated[~final]
@@ -52,6 +56,18 @@ def in_order(table: Table, state: list[str], final: Bools) -> Order:
         order = np.argsort(first_rows[np.cumsum(opens) - 1], kind="stable")
         rows, opens, stopped = rows[order], opens[order], stopped[order]
     return Order(rows, opens, stopped, tuple(warnings))
+
+
+def _endings(table: Table, final: Bools) -> tuple[Bools, Bools]:
+    """The rows that end an episode, and those that cut one."""
+    done, truncated, over = (
+        table.flags(name, False, final) for name in ("done", "truncated", "#over")
+    )
+    header = normalise_name(table.sheet.header[table.positions["done"]]) if "done" in table else ""
+    # Only a time limit that isn't `done` shows that this word means `terminated` here.
+    if header in map(normalise_name, OVER.headers) and done[truncated].all():
+        done = done & ~truncated
+    return done, truncated | (over & ~done)
 
 
 def _episodes(table: Table) -> Ints:
@@ -123,41 +139,67 @@ def _check_steps(
     )
 
 
-def _check_continuity(table: Table, state: list[str], rows: Ints, within: Bools) -> None:
-    """A replay buffer may be shuffled, mix several environments, or hide a reset."""
+def _check_continuity(table: Table, state: list[str], rows: Ints, within: Bools) -> Bools:
+    """A replay buffer may be shuffled, mix several environments, or hide a reset.
+
+    Returns the rows that begin in the `next_state` of the row before.
+    """
+    follows = np.full(len(within), "#next 0" in table)
     for index, name in enumerate(state):
         if (following := f"#next {index}") in table:
             (ours, labels), (theirs, named) = table.labels(name), table.labels(following)
             expected = lookup.match(labels.to_frame(), named.to_frame())[theirs[rows[:-1]]]
+            follows &= (same := expected == ours[rows[1:]])
             _refuse(
                 table,
                 rows,
-                within & (expected != ours[rows[1:]]) & ~table.missing(following)[rows[:-1]],
+                within & ~same & ~table.missing(following)[rows[:-1]],
                 "But the next step begins in another state. Keep each episode's rows in order, "
                 "and mark its last one as done or truncated. If several environments wrote the "
                 "log, name the column that tells them apart as `episode` in `columns`.",
                 following,
             )
+    return np.append(False, follows)
 
 
-def _doubts(table: Table, rows: Ints, reopens: Bools, done: Bools, truncated: Bools) -> list[str]:
-    doubts = []
-    if "episode" in table and reopens.any():
-        padding = done & ~(np.abs(table.array("reward")[rows]) > 0)
-        if padding[reopens].all():
-            advice = "The episode was done before this row. Remove the rows that only pad it."
-            _refuse(table, rows, reopens, advice, "episode")
-        doubts.append(
-            f"In {table.sheet.name}, {counted(int(reopens.sum()), 'episode')} began under the id "
-            "of one that was done or truncated. Each counts as an episode of its own."
+def _check_resets(
+    table: Table,
+    state: list[str],
+    rows: Ints,
+    later: Bools,
+    first: Bools,
+    follows: Bools,
+    over: Bools,
+) -> None:
+    """After an ending, a vector environment's next `step` only resets it, and pays 0.
+
+    A real step looks the same where the last episode's `next_state` is the new start. The log's
+    `first` rows are real, so they show which it is.
+    """
+    idle = ~over & (table.array("reward")[rows] == 0)
+    if not later.any() or not (follows & idle)[later].all():
+        return
+    states = table.distinct(state)[0][rows]
+    if not (idle[first].all() and np.isin(states[later], states[first]).all()):
+        problem = (
+            "Like every row after an ending, it begins where that ended and pays 0, as when a "
+            "vector environment resets itself. Remove those rows. If they are real steps, clear "
+            "`next_state` in the rows that end an episode."
         )
-    header = normalise_name(table.sheet.header[table.positions["done"]])
-    if "done" in header and truncated.any() and done[truncated].all():
-        doubts.append(
-            f"Every truncated episode of {table.sheet.name} is also done, and so counts as ended. "
-            "If done is set at time limits too, clear it in those rows."
-        )
-    return doubts
+        _refuse(table, rows, later, problem, *state)
+
+
+def _doubts(table: Table, rows: Ints, reopens: Bools, done: Bools) -> list[str]:
+    if "episode" not in table or not reopens.any():
+        return []
+    padding = done & ~(np.abs(table.array("reward")[rows]) > 0)
+    if padding[reopens].all():
+        advice = "The episode was done before this row. Remove the rows that only pad it."
+        _refuse(table, rows, reopens, advice, "episode")
+    return [
+        f"In {table.sheet.name}, {counted(int(reopens.sum()), 'episode')} began under the id "
+        "of one that was done or truncated. Each counts as an episode of its own."
+    ]
 
 
 def _refuse(table: Table, rows: Ints, bad: Bools, problem: str, *columns: str) -> None:

@@ -3,8 +3,9 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,17 +15,20 @@ from numpy.typing import NDArray
 from mcrun.arrays import Bools, offsets_of, totals
 from mcrun.episodes import lookup
 from mcrun.episodes.log_order import Order, in_order, one_step_each
+from mcrun.episodes.simulator import Borders
 from mcrun.errors import InputError, shown
 from mcrun.files import columns as wanted
 from mcrun.files.columns import Column, OwnNames
 from mcrun.files.frames import File
 from mcrun.files.inputs import Inputs
+from mcrun.files.originals import original_states
 from mcrun.files.probabilities import rounding_allowance
-from mcrun.files.table import OnRows, Table, read_table
+from mcrun.files.table import OnRows, Table, categories, read_table
 from mcrun.mdp.space import Space, check_size
 
 RARE = 5  # rows
 CANDIDATE = "#candidate "
+BLANK = "(empty)"  # in a bandit log, the label of an empty cell of the state
 ANY_STATE = "any"  # the one state of a bandit log that has no state column
 
 
@@ -52,6 +56,7 @@ def read_rows(
     bandit: bool,
     on_rows: OnRows,
     candidates: Sequence[str],
+    borders: Sequence[Borders],
 ) -> Rows:
     """`space` is the environment's, if there is one. `candidates` are columns of probabilities."""
     names = list(space.columns) if space else lookup.state_names(own_names.get("state"))
@@ -74,6 +79,8 @@ def read_rows(
     if final.any():
         table, order = table.take(order.rows), order._replace(rows=np.arange(len(order.rows)))
 
+    if borders:
+        table = _binned(table, names, borders)
     choice, firsts = table.distinct([*names, "action"])
     choices = table.take(firsts)
     blank = np.all([choices.frame[name].is_null() for name in (*names, "action")], axis=0)
@@ -94,7 +101,7 @@ def _columns(state: list[Column], own_names: OwnNames, bandit: bool) -> list[Col
         columns.append(Column("#cluster", "id", True, ("cluster",)))
     if not bandit:
         columns += [Column("episode", "id", True), Column("step", "order", True)]
-        columns += [wanted.DONE, wanted.TRUNCATED, Column("counted", "label", True)]
+        columns += [wanted.DONE, wanted.TRUNCATED, wanted.OVER, Column("counted", "label", True)]
     # A column that the user names must be there, even one that logs may go without.
     columns = [
         c._replace(headers=(own,), optional=False)
@@ -109,6 +116,31 @@ def _columns(state: list[Column], own_names: OwnNames, bandit: bool) -> list[Col
     return [*state, *columns]
 
 
+def _binned(table: Table, names: list[str], borders: Sequence[Borders]) -> Table:
+    """`sample` writes the bins' own numbers. Anything else is the observation itself."""
+    wanted = [
+        (i, name, own)
+        for i, (name, own) in enumerate(zip(names, borders, strict=True))
+        if own is not None
+    ]
+    if all(
+        table.labels(name)[1].drop_nulls().is_in([str(k) for k in range(len(own) + 1)]).all()
+        for _, name, own in wanted
+    ):
+        return table
+    for index, name, own in wanted:
+        for column in filter(table.__contains__, (name, f"#next {index}")):
+            text = table.frame[column].cast(pl.String)
+            numbers = text.cast(pl.Float64, strict=False).fill_nan(None)
+            if column == name:
+                table.refuse(numbers.is_null() & text.is_not_null(), "`bins` need a number.", name)
+            part = pl.Series(column, np.searchsorted(own, numbers.to_numpy(), side="right"))
+            table = table.having(
+                part.set(numbers.is_null(), None).cast(pl.String).cast(categories())
+            )
+    return table
+
+
 def _final_rows(table: Table, names: list[str]) -> Bools:
     """The rows that only name the state which an episode came to."""
     unpaid, empty = table.frame["reward"].is_null(), table.frame["action"].is_null()
@@ -119,21 +151,30 @@ def _final_rows(table: Table, names: list[str]) -> Bools:
     return np.asarray(stated & (idle | (unpaid.to_numpy() & table.missing("action"))))
 
 
-def space_of(rows: Rows, names: Sequence[str], policies: Sequence[Table], fill: bool) -> Space:
-    """The states that a log shows, with the actions that it or the policies give them.
-
-    With `fill`, a state also gets all other actions, unless the logged probabilities show that
-    it has no more.
-    """
+def shown_by(rows: Rows, names: list[str], blank: bool) -> tuple[Space, Callable[[], list[Any]]]:
+    """The states that a log shows, each with one stand-in pair; and as its data holds them."""
     table = rows.decisions
     if not table.frame.height:
         raise InputError(f"{table.sheet.name} has no row with an action. Add some.")
-    table.require(*names, "action")
-    state, firsts = table.distinct(names)
-    labels = table.frame.select(names)[firsts].cast(pl.String)
-    columns = {name: np.array(labels[name].to_list(), object) for name in names}
-    states = Space.full(columns, ["any"])
+    filled = table.filled(names, BLANK) if blank else table
+    filled.require(*names, "action")
+    firsts = filled.distinct(names)[1]
+    labels = filled.frame.select(names)[firsts].cast(pl.String)
+    space = Space.full({name: np.array(labels[name].to_list(), object) for name in names}, ["any"])
+    space = replace(space, actions=tuple(table.labels("action")[1]))
+    return space, partial(original_states, table.take(firsts), names)
 
+
+def space_of(
+    rows: Rows, states: Space, policies: Sequence[Table], always: Sequence[str], fill: bool
+) -> Space:
+    """These states, with the actions that the log or the policies give them.
+
+    All get the actions `always`. With `fill`, a state also gets all other actions, unless the
+    logged probabilities show that it has no more.
+    """
+    table, columns = rows.decisions, states.columns
+    state = table.distinct(list(columns))[0]
     action, logged = table.labels("action")
     actions, known = logged.to_list(), set[str]()
     for policy in policies:
@@ -150,9 +191,11 @@ def space_of(rows: Rows, names: Sequence[str], policies: Sequence[Table], fill: 
     width = len(actions)
     codes = [state * width + action]
     for policy in policies:
-        found, (numbers, named) = lookup.find_states(states, policy), policy.labels("action")
-        chosen = lookup.find_actions(actions, named)[numbers]
-        codes.append((found * width + chosen)[found != lookup.MISSING])
+        policy, found = lookup.for_each_state(states, policy, strict=False)
+        numbers, named = policy.labels("action")
+        codes.append(found * width + lookup.find_actions(actions, named)[numbers])
+    for chosen in lookup.find_actions(actions, pl.Series(always, dtype=pl.String)):
+        codes += [np.arange(states.states) * width + chosen] * int(chosen != lookup.MISSING)
     if fill:
         lacking = np.ones(states.states, np.bool_)
         if "probability" in table:

@@ -68,10 +68,32 @@ def known_states(space: Space, table: Table) -> Ints:
     """Each row's state, which must exist."""
     table.require(*space.columns)
     states = find_states(space, table)
-    if len(unknown := np.flatnonzero(states == MISSING)):
-        advice = advise(space, table, unknown[0], list(space.columns))
-        raise table.error(unknown[0], f"The problem has no such state. {advice}", *space.columns)
+    _refuse_unknown(space, table, states, list(space.columns))
     return states
+
+
+def for_each_state(space: Space, table: Table, strict: bool) -> tuple[Table, Ints]:
+    """A row that lacks some of the state's columns stands for each state that has the rest.
+
+    Returns a row for each, and its state. Unless `strict`, a row with no state is left out.
+    """
+    columns = [name for name in space.columns if name in table.frame]
+    ours, (number, firsts) = label_frame(space).select(columns), table.distinct(columns)
+    found = match(ours, table.frame.select(columns)[firsts])[number]
+    if strict:
+        _refuse_unknown(space, table, found, columns)
+    alike = ours.with_row_index("#state").select(
+        "#state", pl.col("#state").first().over(columns).cast(pl.Int64).alias("first")
+    )
+    rows = pl.DataFrame({"first": found}).with_row_index("#row")
+    both = rows.join(alike, "first", maintain_order="left_right")
+    return table.take(both["#row"].to_numpy()), both["#state"].to_numpy().astype(np.int64)
+
+
+def _refuse_unknown(space: Space, table: Table, states: Ints, columns: list[str]) -> None:
+    if len(unknown := np.flatnonzero(states == MISSING)):
+        advice = advise(space, table, unknown[0], columns)
+        raise table.error(unknown[0], f"The problem has no such state. {advice}", *columns)
 
 
 def advise(space: Space, table: Table, row: int, columns: Sequence[str]) -> str:

@@ -1,7 +1,7 @@
 """Action masks. A simulator shows which actions a state has only when play comes to it."""
 
 from collections.abc import Callable
-from functools import reduce
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -40,22 +40,29 @@ class Masks:
         if allowed.all():
             return False
         self.pairs[state] = (first + np.flatnonzero(allowed)).tolist()
-        restrict(space, self.actor, state, allowed)
         self.on_mask(state, allowed)
+        restrict(space, self.actor, state, allowed)
         return True
 
     def _allowed(self, state: int, mask: Any) -> Bools:
-        # An action of several numbers has a mask for each, as `Space.sample` takes them.
-        several = isinstance(mask, tuple) and all(np.ndim(part) for part in mask)
-        parts = [np.array(flatten(part), np.bool_) for part in (mask if several else [mask])]
-        allowed = np.ravel(reduce(np.logical_and.outer, parts))
-        if len(allowed) != len(self.simulator.actions) or not allowed.any():
-            raise InputError(
-                f"{self.simulator.name}: the {MASK} of {self.simulator.space.name_state(state)} is "
-                f"{shown(mask)}. It needs a 1 or 0 for each of the {len(self.simulator.actions)} "
-                "actions, and at least one 1."
-            )
-        return allowed
+        simulator = self.simulator
+        with suppress(ValueError):
+            if simulator.allowed_by and (allowed := simulator.allowed_by(mask)).any():
+                return allowed
+        raise InputError(
+            f"{simulator.name}: the {MASK} of {simulator.space.name_state(state)} is "
+            f"{shown(mask)}. It needs a 1 or 0 for each action, and at least one 1. For an action "
+            "of several numbers, give a mask for each number, as its space's sample() takes them."
+        )
+
+
+def refuse_barred(space: Space, chosen: Bools, state: int, allowed: Bools) -> None:
+    first = int(space.first_pair[state])
+    if len(barred := np.flatnonzero(chosen[first : first + len(allowed)] & ~allowed)):
+        raise InputError(
+            f"the policy takes {space.name_pair(first + barred[0])}, which the simulator's "
+            f"{MASK} rules out. Give it an action that is allowed."
+        )
 
 
 def restrict(space: Space, actor: Actor, state: int, allowed: Bools) -> None:
@@ -63,11 +70,6 @@ def restrict(space: Space, actor: Actor, state: int, allowed: Bools) -> None:
     pairs = slice(*space.first_pair[state : state + 2])
     share = actor.probability[pairs]
     even, chosen = share.min() * len(share), share - share.min()
-    if len(barred := np.flatnonzero((chosen > 1e-12) & ~allowed)):
-        raise InputError(
-            f"the policy takes {space.name_pair(pairs.start + barred[0])}, which the simulator's "
-            f"{MASK} rules out. Give it an action that is allowed."
-        )
     share[:] = allowed if allowed.sum() == 1 else allowed * (chosen + even / allowed.sum())
     actor.allowed[pairs], actor.choices[state] = allowed, allowed.sum()
     actor.only_action[state] = pairs.start + share.argmax() if share.max() == 1 else actor.undecided

@@ -1,7 +1,5 @@
 """A Gymnasium-style environment, and running the user's code in it."""
 
-import copy
-import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,11 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from mcrun.errors import InputError, SimulatorError
+from mcrun.arrays import Bools
+from mcrun.episodes.seeding import generators_restored, seed_simulator
+from mcrun.episodes.wrappers import close
+from mcrun.errors import InputError, SimulatorError, shown
 from mcrun.mdp.model import Start
 from mcrun.mdp.space import Space
 from mcrun.user_code.function import Scope
 from mcrun.user_code.running import running
+
+Borders = list[float] | None  # between a number's bins, if it has them
+OLD_GYM = (
+    "If it is written for the old `gym` package, let reset(seed=None) return (observation, info), "
+    "and step() return (observation, reward, terminated, truncated, info)."
+)
 
 
 @dataclass(frozen=True)
@@ -25,46 +32,33 @@ class Simulator:
     axes: list[range]  # of the numbers in an observation
     actions: list[Any]  # as the environment takes them
     observation: Callable[[int], Any]  # of a state
-    unplaceable: str  # what it lacks to be placed in a state, if anything
+    unplaceable: str  # why it can't be placed in a state and what would help, if it can't
     time_limit: int | None  # one that the user set
-    reads_masks: bool
+    allowed_by: Callable[[Any], Bools] | None  # reads a mask; None where masks are only advice
+    borders: list[Borders]  # for each number of an observation, where any has `bins`
+    seeds_each_episode: bool
     start: Start | None = None  # in place of the environment's own
 
     @contextmanager
     def opened(self, seed: int) -> Iterator[Any]:
-        """A fresh environment. Its own generator is seeded by the first `reset`."""
+        """A fresh environment. Gymnasium's own generator is seeded by the first `reset`."""
         with running(self.name, SimulatorError, self.scope, seed):
             env = self.make()
-            seed_spaces(env, seed)
-            yield env
-            getattr(env, "close", lambda: None)()
+            try:
+                with generators_restored(env):
+                    seed_simulator(env, seed)
+                    yield env
+            finally:
+                close(env)
 
 
-def seed_spaces(env: Any, seed: int) -> None:
-    names = ("observation_space", "action_space")
-    spaces = [getattr(layer, name, None) for layer in layers(env) for name in names]
-    seeds = np.random.SeedSequence(seed, spawn_key=[2]).generate_state(len(spaces))
-    # Wrappers share their spaces, and the innermost seed counts.
-    for space, own_seed in {id(s): (s, n) for s, n in zip(spaces, seeds, strict=True)}.values():
-        getattr(space, "seed", lambda _: None)(int(own_seed))
-
-
-def own_generators(env: Any) -> bytes:
-    """The next number of each random generator that an environment or its module holds."""
-    holders = [
-        namespace
-        for layer in layers(env)
-        for namespace in (getattr(layer, "__dict__", {}), getattr(layer.step, "__globals__", {}))
-    ]
-    kinds = (random.Random, np.random.Generator, np.random.RandomState)
-    found = [value for names in holders for value in list(names.values()) if type(value) in kinds]
-    return np.array([copy.deepcopy(generator).random() for generator in found]).tobytes()
-
-
-def layers(env: Any) -> list[Any]:
-    """An environment's wrappers from the outside in, and then the environment itself."""
-    inner = vars(env).get("env") if getattr(env, "unwrapped", env) is not env else None
-    return [env] if inner is None else [env, *layers(inner)]
+def checked_reset(name: str, result: Any) -> tuple[Any, Any]:
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        raise InputError(
+            f"{name}: reset() returned {shown(result)}. It must return (observation, info). "
+            + OLD_GYM
+        )
+    return result
 
 
 def uncovered(space: Space, state: int, who: str = "the policy") -> InputError:

@@ -15,7 +15,6 @@ import numpy as np
 
 from mcrun.arrays import Bools, Ints, Records
 from mcrun.episodes.masks import OnMask
-from mcrun.episodes.simulator import own_generators
 from mcrun.episodes.stepper import Stepper
 from mcrun.episodes.steps import STEP, Episodes, Horizon
 from mcrun.mdp.model import Start
@@ -30,11 +29,10 @@ class Block(NamedTuple):
     starts: list[int]  # where each episode was reset to, which an exploring start hides
     masked: Ints  # its states that lack some actions
     allowed: Bools  # [masked, actions]
-    generators: bytes  # the state of the simulator's own, after the block
 
     def digest(self) -> bytes:
         played = self.steps["pair"].tobytes() + self.steps["reward"].tobytes()
-        return hashlib.sha256(played + self.generators).digest()
+        return hashlib.sha256(played).digest()
 
 
 class BlockPlayer(NamedTuple):
@@ -58,7 +56,7 @@ class BlockPlayer(NamedTuple):
         allowed = stepper.actor.allowed.reshape(-1, len(stepper.simulator.actions))
         states = np.unique(played["state"] if stepper.masks.pairs else played["state"][:0])
         masked = states[~allowed[states].all(axis=1)]
-        return Block(played, starts, masked, allowed[masked], own_generators(stepper.env))
+        return Block(played, starts, masked, allowed[masked])
 
 
 def block_seed(seed: int, number: int) -> int:

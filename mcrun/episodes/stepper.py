@@ -4,11 +4,13 @@ A step of Gymnasium takes microseconds, so the loop does as little as it can: it
 and reward, and a kernel fills in the rest.
 """
 
+import copy
+import math
 import random
 from bisect import bisect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import accumulate
+from itertools import accumulate, starmap
 from typing import Any
 
 import numpy as np
@@ -16,8 +18,10 @@ import numpy as np
 from mcrun.arrays import Bools, Floats, Ints, Records
 from mcrun.episodes.acting import Actor, actor_for
 from mcrun.episodes.masks import MASK, Masks, OnMask
-from mcrun.episodes.simulator import Simulator, flatten, layers, seed_spaces, uncovered
+from mcrun.episodes.seeding import seed_simulator
+from mcrun.episodes.simulator import OLD_GYM, Borders, Simulator, checked_reset, flatten, uncovered
 from mcrun.episodes.steps import CUT, DISCOUNTED_AWAY, ENDED, GOES_ON, STEP, TRUNCATED, Horizon
+from mcrun.episodes.wrappers import outermost
 from mcrun.errors import InputError, shown
 from mcrun.jit import kernel
 from mcrun.mdp.model import Start
@@ -44,7 +48,10 @@ class Stepper:
         self.masks = Masks(simulator, actor, on_mask)
         self._steps = np.empty(room, STEP)
         self._resets = [0] * simulator.space.states  # how often each state was the start
-        self._seed: dict[str, int] = {"seed": seed}
+        self._seeds = self._seeds_from(seed)
+        self._step = env.step
+        if any(not isinstance(action, int) for action in simulator.actions):
+            self._step = lambda action: env.step(copy.deepcopy(action))  # it may change them
         self._random = random.Random(f"actions {seed}")
         # Views read and write plain Python numbers, without NumPy's cost.
         self._views: Any = (
@@ -61,11 +68,22 @@ class Stepper:
     @contextmanager
     def seeded(self, seed: int) -> Iterator[None]:
         """Let the next episodes depend on this seed alone."""
-        self._seed = {"seed": seed}
+        self._seeds = self._seeds_from(seed)
         self._random.seed(f"actions {seed}")
-        seed_spaces(self.env, seed)
+        seed_simulator(self.env, seed)
         with seeded_globally(seed):
             yield
+
+    def _seeds_from(self, seed: int) -> Iterator[int | None]:
+        """For the resets. None is spelled out, since `reset` may have a default of its own."""
+        yield seed
+        later, wanted = random.Random(f"resets {seed}"), self.simulator.seeds_each_episode
+        while True:
+            yield later.getrandbits(31) if wanted else None
+
+    def repeat_choices(self) -> None:
+        """Let the policy draw the same numbers as after the last such call."""
+        self._random.seed(0)
 
     def take(self) -> Records:
         """The steps so far. They last until the next `play`."""
@@ -99,14 +117,14 @@ class Stepper:
         self, horizon: Horizon, epsilon: float, exploring: bool, truncation: int, given: int | None
     ) -> None:
         """It acts as `acting.act` does."""
-        step, actions, stop, states = self.env.step, self.simulator.actions, self.stop, self._states
+        step, actions, stop, states = self._step, self.simulator.actions, self.stop, self._states
         (pairs, rewards, only_action), chance, bounds = (
             self._views,
             self._random.random,
             self._bounds,
         )
         width, undecided, after = len(actions), self.actor.undecided, horizon.after
-        masks, limited, reads_masks = self.masks, self.masks.pairs, self.simulator.reads_masks
+        masks, limited, reads_masks = self.masks, self.masks.pairs, self.simulator.allowed_by
         exploration = self._exploration
         state = self.begin(exploring) if given is None else given
         randomness = 1.0 if exploring or given is not None else epsilon
@@ -122,7 +140,9 @@ class Stepper:
             try:
                 observation, rewards[t], ended, truncated, info = result
             except (TypeError, ValueError):
-                raise self._bad_step(shown(result)) from None
+                raise self._bad_step(
+                    shown(result), isinstance(result, tuple) and len(result) == 4
+                ) from None
             pairs[t], randomness = pair, epsilon
             if ended:
                 after = ENDED
@@ -157,11 +177,13 @@ class Stepper:
     def step(self, pair: int) -> tuple[float, int, int]:
         """For a learner that acts itself: the reward, the next state, and what comes after."""
         actions, self.masks.taken[pair] = self.simulator.actions, True
-        result = self.env.step(actions[pair % len(actions)])
+        result = self._step(actions[pair % len(actions)])
         try:
             observation, self._views[1][0], ended, truncated, info = result
         except (TypeError, ValueError):
-            raise self._bad_step(shown(result)) from None
+            raise self._bad_step(
+                shown(result), isinstance(result, tuple) and len(result) == 4
+            ) from None
         if not abs(reward := self._views[1][0]) <= MAX_REWARD:
             raise self._bad_step(f"a reward of size {abs(reward)}")
         if ended or truncated:
@@ -176,10 +198,10 @@ class Stepper:
                 return self._state(observation)
         return self.simulator.space.states
 
-    def _bad_step(self, what: str) -> InputError:
+    def _bad_step(self, what: str, old: bool = False) -> InputError:
         return InputError(
             f"{self.simulator.name}: step() returned {what}. It must return "
-            "(observation, a finite reward, terminated, truncated, info)."
+            f"(observation, a finite reward, terminated, truncated, info). {OLD_GYM * old}".strip()
         )
 
     def _bounds_of(self, state: int) -> list[float]:
@@ -197,13 +219,7 @@ class Stepper:
 
     def begin(self, exploring: bool) -> int:
         """Reset the simulator. Returns the state."""
-        result = self.env.reset(**self._seed)
-        self._seed = {}
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-            raise InputError(
-                f"{self.simulator.name}: reset() returned {shown(result)}. It must return "
-                "(observation, info)."
-            )
+        result = checked_reset(self.simulator.name, self.env.reset(seed=next(self._seeds)))
         state = own = self._state(result[0])
         masked = self._note_mask(state, result[1])
         if self.simulator.start:
@@ -226,30 +242,41 @@ class Stepper:
         )
 
     def _place(self, state: int) -> None:
-        outermost = next(layer for layer in layers(self.env) if hasattr(layer, "set_state"))
-        self._note_mask(state, outermost.set_state(self.simulator.observation(state)))
+        self._note_mask(state, outermost(self.env, "set_state")(self.simulator.observation(state)))
 
     def _note_mask(self, state: int, info: Any) -> bool:
         """Whether there is one."""
-        masked = self.simulator.reads_masks and isinstance(info, dict) and MASK in info
+        masked = bool(self.simulator.allowed_by) and isinstance(info, dict) and MASK in info
         if masked and self.masks.note(state, info[MASK]):
             self._bounds.pop(state, None)
         return masked
 
     def _state(self, observation: Any) -> int:
         try:
+            if self.simulator.borders:
+                return self._number(
+                    starmap(_bin, zip(flatten(observation), self.simulator.borders, strict=True))
+                )
             key = _key(observation)
             if key not in self._states:
-                state = 0
-                for number, axis in zip(flatten(observation), self.simulator.axes, strict=True):
-                    state = state * len(axis) + axis.index(number)
-                self._states[key] = state
+                self._states[key] = self._number(flatten(observation))
             return self._states[key]
         except (TypeError, ValueError):
             raise InputError(
                 f"{self.simulator.name}: the observation {shown(observation)} isn't in its "
                 "observation_space. Correct one of the two."
             ) from None
+
+    def _number(self, numbers: Iterable[Any]) -> int:
+        state = 0
+        for number, axis in zip(numbers, self.simulator.axes, strict=True):
+            state = state * len(axis) + axis.index(number)
+        return state
+
+
+def _bin(number: Any, borders: Borders) -> Any:
+    """What lies beyond the bins falls into the outermost. NaN falls into none."""
+    return number if borders is None or math.isnan(number) else bisect(borders, number)
 
 
 def _key(observation: Any) -> Any:

@@ -49,9 +49,9 @@ def estimate(candidate: Candidate) -> Estimate | None:
         parts = [_add(candidate, *both, sums) for both in zip(fits, tables, strict=True)]
         value, down, up, thin = np.sum(parts, axis=0).tolist()
     except TooCostly:
-        value = math.nan
-    if math.isnan(value):
         return Estimate(doubt="no_value")
+    if math.isnan(value):
+        return Estimate(doubt="thin_data" if thin else "no_value")
     influence, weights, *checks = map(sample.by_unit, sums)
     ess = effective_size(weights)
     least = shifts(value, sample.extremes, ess)
@@ -69,8 +69,9 @@ def _add(candidate: Candidate, fit: Fit, policy: Floats, sums: Floats) -> Floats
     sample, space, model = fit.sample, fit.space, fit.solver.model
     solution, share = fit.solve(policy), fit.episodes.mean()
     value = model.start.value(solution.values)
-    if not share or math.isnan(value):
-        return np.full(4, np.nan)
+    if not share or math.isnan(value):  # a few steps of an action may all have come back
+        looping = (policy > 0) & np.isnan(solution.values)[space.pair_state]
+        return np.array([np.nan, np.nan, np.nan, (fit.counts[looping] < FEW).any()])
     visits = fit.solver.visits(solution.policy, fit.budget)[space.pair_state]
     leverage = np.where(fit.weights > 0, share * visits * solution.policy / fit.weights, 0)
     ending = model.per_pair(model.probability * (model.next_state < 0))

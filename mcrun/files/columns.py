@@ -37,10 +37,16 @@ class Column(NamedTuple):
         return self.headers or (self.name,)
 
 
-# Where a file has both, `done` is usually `terminated or truncated`.
-_ENDINGS = "terminated terminal terminals terminations is_terminal done dones is_done"
-DONE = Column("done", "label", True, tuple(_ENDINGS.split()))
-TRUNCATED = Column("truncated", "label", True, ("truncated", "timeouts", "truncations"))
+_ENDINGS = (
+    "terminated terminateds is_terminated terminal terminals termination terminations is_terminal"
+)
+_TIME_LIMITS = (
+    "truncated truncateds is_truncated truncation truncations timeout timeouts TimeLimit.truncated"
+)
+# These say that an episode is over, and may be `terminated or truncated`.
+OVER = Column("#over", "label", True, ("done", "dones", "is_done", "is_last"))
+DONE = Column("done", "label", True, (*_ENDINGS.split(), *OVER.headers))
+TRUNCATED = Column("truncated", "label", True, tuple(_TIME_LIMITS.split()))
 
 
 def named(columns: Iterable[Column], own_names: OwnNames) -> list[Column]:

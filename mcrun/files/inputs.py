@@ -11,6 +11,7 @@ from typing import Any
 from mcrun.errors import InputError
 
 MAX_FILE_BYTES = 1_000_000_000
+LARGER = "Save it as CSV or Parquet, which may be larger."
 ENCODINGS = ["utf-8", "cp1252"]  # of text with no byte-order mark
 
 
@@ -25,13 +26,16 @@ class Inputs:
     home: Path = field(default_factory=Path.cwd)  # the working directory, also on a worker
     objects: dict[str, Any] = field(default_factory=dict)  # what the calling script has defined
     built: dict[str, Any] = field(default_factory=dict)  # the latest thing made from them
+    headers: set[str] = field(default_factory=set)  # of all the tables that were read
     _digests: dict[Path, str] = field(default_factory=dict)
 
     def only(self, files: Iterable[Path]) -> "Inputs":
         """What a worker needs in order to read these files."""
         return Inputs({path: self.read(path) for path in files}, self.home, dict(self.objects))
 
-    def read(self, path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
+    def read(
+        self, path: Path, limit: int = MAX_FILE_BYTES, advice: str = "Make it smaller."
+    ) -> bytes:
         if path not in self.contents:
             try:
                 with path.open("rb") as file:
@@ -46,16 +50,18 @@ class Inputs:
             if too_large or len(content) > limit:
                 raise InputError(
                     f"{name_of(path)} is larger than the limit of {limit / 1e6:,g} MB for this "
-                    "kind of file. Large tables belong in CSV or Parquet files of up to 1,000 MB."
+                    f"kind of file. {advice}"
                 )
             self.contents[path] = content
         return self.contents[path]
 
-    def text(self, path: Path, limit: int = MAX_FILE_BYTES) -> str:
+    def text(
+        self, path: Path, limit: int = MAX_FILE_BYTES, advice: str = "Make it smaller."
+    ) -> str:
         from bs4 import UnicodeDammit
 
         logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it would speak of replacing
-        decoded = UnicodeDammit(self.read(path, limit), user_encodings=ENCODINGS)
+        decoded = UnicodeDammit(self.read(path, limit, advice), user_encodings=ENCODINGS)
         # Past these it guesses, with whatever detector is installed, and then replaces bytes.
         marked = decoded.detector.sniffed_encoding
         known = decoded.original_encoding in ([marked] if marked else ENCODINGS)
@@ -70,15 +76,6 @@ class Inputs:
         if path not in self._digests:
             self._digests[path] = hashlib.sha256(self.read(path)).hexdigest()
         return self._digests[path]
-
-
-def digests_of(files: Iterable[Path]) -> dict[Path | str, str]:
-    """Hashes of files that the user's own code reads. They may be large, so they aren't kept."""
-    digests: dict[Path | str, str] = {}
-    for path in files:
-        with path.open("rb") as file:
-            digests[path] = hashlib.file_digest(file, "sha256").hexdigest()
-    return digests
 
 
 def name_of(path: Any) -> str:

@@ -22,6 +22,8 @@ class Sheet:
     cells: pl.LazyFrame  # ROW, then text columns "0", "1", ...; a text file adds OVERFLOW
     size: int  # about how many rows
     separator: str = ""
+    # Where the format has types: by a column's position, its values in the rows of these numbers.
+    values: Callable[[int, list[int]], list[Any]] | None = None
 
 
 def from_records(name: str, records: Iterable[tuple[int, Any]], score: Score) -> Sheet:
@@ -50,5 +52,5 @@ def as_text(value: Any) -> str | None:
     if isinstance(value, list | tuple):
         return f"[{', '.join(str(as_text(item)) for item in value)}]"
     if isinstance(value, dict):
-        return f"{{{', '.join(f'{key}: {as_text(value[key])}' for key in sorted(value))}}}"
+        return f"{{{', '.join(f'{key}: {as_text(value[key])}' for key in sorted(value, key=str))}}}"
     return None if value is None else str(value)

@@ -1,7 +1,7 @@
 """The one reader of the tables that users bring: models, policies, starts and logs."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ class Table:
     frame: pl.DataFrame
     sheet: Sheet
     positions: dict[str, int]  # of each column in the file
+    items: Mapping[str, Item] = field(default_factory=dict)  # the columns that share a cell
 
     def __contains__(self, column: str) -> bool:
         return column in self.positions
@@ -47,6 +48,11 @@ class Table:
 
     def having(self, *columns: pl.Series | pl.Expr) -> "Table":
         return replace(self, frame=self.frame.with_columns(columns))
+
+    def filled(self, columns: Iterable[str], label: str) -> "Table":
+        """With a label in these columns' empty cells."""
+        blank = [name for name in columns if self.frame[name].null_count()]
+        return self.having(pl.col(blank).cast(pl.String).fill_null(label).cast(categories()))
 
     def error(self, index: int, problem: str, *columns: str) -> InputError:
         """An error that names the file, the row, and what these columns hold there."""
@@ -117,6 +123,7 @@ def read_table(
     on_rows: OnRows | None = None,
 ) -> Table:
     sheet = open_sheet(inputs, path, scorer(columns))
+    inputs.headers.update(sheet.header)
     if sheet.size > max_rows + HEADER_ROWS:
         raise InputError(f"{sheet.name} has more than the limit of {max_rows:,} rows. Use fewer.")
     return _read(sheet, columns, on_rows)
@@ -147,17 +154,17 @@ def _read(sheet: Sheet, columns: Sequence[Column], on_rows: OnRows | None) -> Ta
             fits = (size <= MAX_REWARD) | (size.is_infinite() & (kind == "limit"))
             advice = f"Use a number between -{MAX_REWARD:g} and {MAX_REWARD:g}."
             table.refuse(~fits.fill_null(True), advice, name)
-    table = replace(table, frame=table.frame.select(ROW, *positions))
+    table = replace(table, frame=table.frame.select(ROW, *positions), items=items)
     for name, item in items.items():
         table = table.having(_item_of(table, name, item))
     constants = [c for c in columns if c.name not in positions and c.constant is not None]
     return table.having(
         *(_spelled_alike(table.frame[c.name]) for c in found if c.kind == "label"),
-        *(pl.lit(c.constant).cast(_categories()).alias(c.name) for c in constants),
+        *(pl.lit(c.constant).cast(categories()).alias(c.name) for c in constants),
     )
 
 
-def _categories() -> pl.DataType:
+def categories() -> pl.DataType:
     return pl.Categorical(pl.Categories.random())
 
 
@@ -170,7 +177,7 @@ def _converted(
         text = pl.col(str(positions[name]))
         filled = text.is_not_null()
         if kind == "label":
-            value = cells.as_label(text).cast(_categories())
+            value = cells.as_label(text).cast(categories())
         elif kind == "id":
             value = pl.when(cells.as_label(text).is_not_null()).then(cells.as_label(text).hash())
         else:
@@ -199,7 +206,7 @@ def _item_of(table: Table, column: str, item: Item) -> pl.Series:
         column,
     )
     chosen = labels.zip_with(missing, items.list.get(item.position, null_on_oob=True))
-    return chosen.cast(_categories()).gather(numbers).alias(column)
+    return chosen.cast(categories()).gather(numbers).alias(column)
 
 
 def _spelled_alike(column: pl.Series) -> pl.Series:
@@ -211,7 +218,7 @@ def _spelled_alike(column: pl.Series) -> pl.Series:
     first = pl.DataFrame({"label": labels, "spelling": spellings}).select(
         pl.col("label").first().over("spelling")
     )
-    return column.cast(pl.String).replace(labels, first.to_series()).cast(_categories())
+    return column.cast(pl.String).replace(labels, first.to_series()).cast(categories())
 
 
 def _texts(sheet: Sheet) -> pl.LazyFrame:

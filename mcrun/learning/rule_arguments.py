@@ -1,12 +1,14 @@
 """What a rule with bare tables is given. It asks for each thing by its argument's name."""
 
 import inspect
+import pickletools
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from mcrun.user_code.objects import names_in, words_in
+from mcrun.user_code.objects import names_in, pickled
 from mcrun.user_code.origin import is_installed
 
 # A step as the rule sees it. docs/own-algorithm.md explains each field.
@@ -73,4 +75,9 @@ def _words(rule: Any) -> frozenset[str] | None:
         return None
     if rule.__module__.startswith("mcrun."):
         return frozenset(names_in(rule.__code__))
-    return None if is_installed(rule.__code__.co_filename) else frozenset(words_in(rule))
+    with suppress(Exception):  # what can't be pickled can't be seen
+        if not is_installed(rule.__code__.co_filename):
+            return frozenset(
+                x for _, x, _ in pickletools.genops(pickled(rule)) if isinstance(x, str)
+            )
+    return None

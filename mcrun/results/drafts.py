@@ -1,10 +1,11 @@
 """Writing files so that a crash, a second command or an open spreadsheet loses nothing."""
 
+import errno
 import shutil
 import time
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from mcrun.errors import McrunError
@@ -37,7 +38,13 @@ def locked(file: Path, wait: bool = True) -> Iterator[None]:
     """One holder at a time. The lock dies with its process, so `kill -9` leaves none held."""
     from filelock import FileLock
 
-    with FileLock(file, timeout=-1 if wait else 0):
+    with ExitStack() as held:
+        try:
+            held.enter_context(FileLock(file, timeout=-1 if wait else 0))
+        except OSError as error:
+            # Some network disks have no locks. Work goes on there, but none is taken for abandoned.
+            if error.errno != errno.ENOLCK or not wait:
+                raise
         try:
             yield
         finally:

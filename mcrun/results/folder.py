@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -64,6 +64,7 @@ class Folder:
         self, path: Path, experiment: str, force: bool = False, inputs: Iterable[Path] = ()
     ) -> None:
         self.path, self.experiment, self.force = path, experiment, force
+        self.keeps_any = False  # whether even another experiment's result is worth keeping
         self._inputs = {file.resolve() for file in inputs}
         try:
             nearest = next(filter(os.path.lexists, (path, *path.absolute().parents)))
@@ -85,7 +86,13 @@ class Folder:
         with draft_in(beside) as draft:
             yield draft
 
-    def publish(self, draft: Path, manifest: Manifest, supersede: bool = False) -> bool:
+    def publish(
+        self,
+        draft: Path,
+        manifest: Manifest,
+        supersede: bool,
+        before_replacing: Callable[[Manifest, Manifest], None],
+    ) -> bool:
         """Move the draft into place, unless it is incomplete and a complete result is there.
 
         A sweep may `supersede` even that, since its own files are only a view of its folders.
@@ -112,7 +119,9 @@ class Folder:
             same = old["experiment"] == self.experiment
             if same:
                 manifest["folders"] = sorted({*old["folders"], *manifest["folders"]})
-            leaving = _listed_files(self.path, old, inner=not same)
+            leaving = listed_files(self.path, old, inner=not same)
+            if old["complete"] and (same or self.keeps_any):
+                before_replacing(old, manifest)
             # Until the last file is in, the folder owns all of them and claims to be nothing.
             both = {"files": sorted({*old["files"], *names}), "complete": False}
             write_json(self.path / MANIFEST, old | both)
@@ -175,11 +184,11 @@ def _folded(paths: Iterable[Path | str]) -> set[str]:
     return {str(path).casefold() for path in paths}
 
 
-def _listed_files(folder: Path, manifest: Manifest, inner: bool) -> list[Path]:
+def listed_files(folder: Path, manifest: Manifest, inner: bool) -> list[Path]:
     """Those that are there under their very names. With `inner`, its results folders' too."""
     names = set(os.listdir(folder)) & set(manifest["files"])
     files = [folder / name for name in sorted(names, key=lambda name: name != SUMMARY)]
     for place in (folder / name for name in manifest["folders"] if inner):
         if not place.is_symlink() and (own := read_manifest(place)):
-            files += [*_listed_files(place, own, False), place / MANIFEST]
+            files += [*listed_files(place, own, False), place / MANIFEST]
     return files

@@ -16,6 +16,7 @@ from mcrun.envs.horizon import with_horizon
 from mcrun.envs.problem import Problem
 from mcrun.episodes import log_rows, lookup
 from mcrun.episodes.log import Log, to_log
+from mcrun.episodes.log_rows import Rows
 from mcrun.episodes.masks import OnMask
 from mcrun.episodes.steps import BLOCK_STEPS, CUT, DISCOUNTED_AWAY, Episodes
 from mcrun.errors import InputError, counted, listed, shown
@@ -23,11 +24,12 @@ from mcrun.estimators.sample import Sample
 from mcrun.files.inputs import Inputs
 from mcrun.learning.learner import Learner
 from mcrun.mdp.graph import Graph
+from mcrun.mdp.space import Space
 from mcrun.methods.method import Method, Need
 from mcrun.progress import Progress
 from mcrun.sources.log_behavior import check_stated, stated_by_rows
-from mcrun.sources.policies import is_rule, policy_column, policy_file, policy_name
-from mcrun.sources.source import ALONE, Blocks, Helpers, Source, Teacher, ask_for_cut
+from mcrun.sources.policies import always_action, base_of, policy_column, policy_file, policy_name
+from mcrun.sources.source import ALONE, Blocks, Helpers, Source, Teacher, ask_for_cut, cut_caveats
 
 EPISODES_PER_CALL = 50_000
 SIGMAS = 6
@@ -97,33 +99,53 @@ class LogSource(Source):
             config.bandit,
             progress.reading,
             columns,
+            problem.borders if problem else (),
         )
         policies.only_state = None if names[0] in rows.table else log_rows.ANY_STATE
         progress.begin("Checking the log")
         if problem is None:
-            specs = [*specs, *filter(None, [config.behavior])]
-            files = [policies.table(file, names) for file in map(policy_file, specs) if file]
-            spreads = any(
-                s == "uniform" or is_rule(s) or (isinstance(s, Mapping) and "base" in s)
-                for s in specs
-            )
-            fill = spreads or (config.command == "control" and config.initial_value is not None)
-            problem = Problem(log_rows.space_of(rows, names, files, fill))
-            with config.about("horizon"):
-                space, problem = (
-                    problem.space,
-                    with_horizon(problem, config.horizon) if config.horizon else problem,
-                )
+            rows, problem = self._own_problem(rows, names, specs)
+            space = problem.extension.base if problem.extension else problem.space
         assert space
         log = to_log(rows, space, config.gamma)
         if problem.extension:
             log = log.extended(problem.space, problem.extension.state_at, config.horizon)
+        if (
+            config.command == "control"
+            and config.cut == "drop"
+            and log.episodes.cut < log.episodes.count
+        ):
+            self.caveats += cut_caveats(log.episodes.cut, config.cut)
+            log = log.without_cut()
         if config.episodes > log.episodes.count:
             config.refuse(
                 "episodes",
                 f"{log.name} has only {log.episodes.count:,}. Remove the key to use them all.",
             )
         return problem, log.first(config.episodes or log.episodes.count)
+
+    def _own_problem(self, rows: Rows, names: list[str], specs: list[Any]) -> tuple[Rows, Problem]:
+        """With no `env`, the states are the log's, and their actions also the policies'."""
+        config, policies = self.config, self.policies
+
+        def timed(space: Space) -> Problem:
+            with config.about("horizon"):
+                problem = Problem(space, states=states)
+                return with_horizon(problem, config.horizon) if config.horizon else problem
+
+        seen, states = log_rows.shown_by(rows, names, config.bandit)
+        if config.bandit:
+            policies.blank_state = log_rows.BLANK
+            rows = replace(rows, decisions=rows.decisions.filled(names, log_rows.BLANK))
+        tables, always = [], list[str]()
+        fill = config.command == "control" and config.initial_value is not None
+        for key, spec in (*(("policy", spec) for spec in specs), ("behavior", config.behavior)):
+            fill |= spec == "uniform" or base_of(spec) is not spec
+            always += filter(None, [always_action(base_of(spec))])
+            if file := policy_file(spec):
+                with config.about(key):
+                    tables.append(policies.table(file, timed(seen)))
+        return rows, timed(log_rows.space_of(rows, seen, tables, always, fill))
 
     def _doubt(self, text: str) -> None:
         self.caveats.append(Caveat("input", text))
@@ -197,7 +219,7 @@ class LogSource(Source):
     def _check_endings(self) -> None:
         log, episodes, control = self.log, self.log.episodes, self.config.command == "control"
         after = episodes.steps["after"]
-        if episodes.cut and self.minds_cuts:
+        if episodes.cut and (self.minds_cuts or (control and not self.config.cut)):
             raise log.error(
                 int(np.argmax(after == CUT)), ask_for_cut("This episode stops before its end")
             )

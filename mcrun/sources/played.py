@@ -41,6 +41,7 @@ class PlayedSource(Source, ABC):
         if config.policy:
             with config.about("policy"):
                 self.target = self.policies.resolve(config.policy, problem)
+            self.targets = [self.target]
         if config.behavior:
             with config.about("behavior"):
                 self.behavior = self.policies.resolve(config.behavior, problem)

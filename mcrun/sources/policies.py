@@ -1,7 +1,7 @@
 """From the keys `policy`, `behavior` and `start` to arrays."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from mcrun.arrays import Floats, totals
+from mcrun.arrays import Bools, Floats, totals
 from mcrun.config.keys import ALWAYS, COLUMN
 from mcrun.config.settings import Config
 from mcrun.envs.problem import Problem
@@ -17,7 +17,7 @@ from mcrun.episodes import lookup
 from mcrun.errors import InputError, listed, shown, suggest
 from mcrun.files.columns import Column, named, state_columns
 from mcrun.files.frames import File, is_frame
-from mcrun.files.inputs import Inputs
+from mcrun.files.inputs import Inputs, name_of
 from mcrun.files.probabilities import check_sums, read_probabilities
 from mcrun.files.table import Table, read_table, records_table
 from mcrun.mdp.linear import Budget
@@ -25,7 +25,7 @@ from mcrun.mdp.model import Start
 from mcrun.mdp.solver import Solver
 from mcrun.mdp.space import Space
 from mcrun.parsers import normalise_name
-from mcrun.sources.policy_objects import choices, dict_rows
+from mcrun.sources.policy_objects import dict_rows, policy_rows
 from mcrun.user_code.objects import Carried
 
 LOGGED = "logged"  # the name of the policy that wrote a log
@@ -40,10 +40,9 @@ def policy_name(spec: Any) -> str:
     return spec.stem if isinstance(spec, Path | Carried) else str(spec).removeprefix(COLUMN)
 
 
-def is_rule(spec: Any) -> bool:
-    """Whether it needs the states and actions beforehand, unlike a table that lists its own."""
-    always = isinstance(spec, str) and spec.startswith(ALWAYS)
-    return always or (isinstance(spec, Carried) and not policy_file(spec))
+def base_of(spec: Any) -> Any:
+    """The policy without any epsilon around it."""
+    return base_of(spec["base"]) if isinstance(spec, Mapping) and "base" in spec else spec
 
 
 def policy_column(spec: Any) -> str | None:
@@ -69,15 +68,14 @@ def _in_full(name: str, spec: Any, number: int) -> str:
     file = policy_file(spec)
     if file and isinstance(file[0], Path):
         return f"{file[0].parent.name}/{name}"
-    return f"{name} {number}" if file or isinstance(spec, Carried) else name
+    return f"{name} {number}" if file else name
 
 
 def policy_file(spec: Any) -> tuple[File, int | None] | None:
-    """The file behind a policy, and the seed to pick from it."""
+    """The file or object behind a policy, and the seed to pick from it."""
     if isinstance(spec, Mapping):
         return policy_file(spec["base"]) if "base" in spec else (spec["file"], spec["seed"])
-    listed = isinstance(spec, Carried) and (is_frame(spec.value) or isinstance(spec.value, Mapping))
-    return (spec, None) if listed or isinstance(spec, Path) else None
+    return (spec, None) if isinstance(spec, Path | Carried) else None
 
 
 @dataclass
@@ -88,47 +86,51 @@ class Policies:
     own_names: Mapping[str, Any]
     gamma: float
     only_state: str | None = None  # if there is one, a file needs no state column
+    blank_state: str | None = None  # what an empty cell of a state stands for, if anything
     notes: list[str] = field(default_factory=list)
-    _tables: dict[str, Table] = field(default_factory=dict)
+    _tables: dict[tuple[Any, int | None], Table] = field(default_factory=dict)
 
-    def table(
-        self, file: tuple[File, int | None], state_names: Sequence[str], later: Sequence[str] = ()
-    ) -> Table:
-        """`later` are further state columns, which it may lack."""
-        if (key := repr((file, later))) not in self._tables:
-            path, seed = file
-            columns = [
-                Column("action", "label"),
-                Column("probability", "number", optional=True),
-                Column("seed", "label", optional=True),
-            ]
-            state = state_columns(state_names, self.own_names.get("state"))
-            state = [column._replace(constant=self.only_state) for column in state]
-            columns = (
-                state
-                + named(columns, self.own_names)
-                + [Column(name, "label", True) for name in later]
+    def table(self, file: tuple[File, int | None], problem: Problem) -> Table:
+        """It is read once, and a function is called once."""
+        source, seed = file
+        if (key := (source if isinstance(source, Path) else id(source), seed)) in self._tables:
+            return self._tables[key]
+        names = list(problem.space.columns)
+        base = list(problem.extension.base.columns) if problem.extension else names
+        state = state_columns(base, self.own_names.get("state"))
+        state += [Column(name, "label") for name in names if name not in base]
+        columns = [c._replace(optional=len(state) > 1) for c in state]
+        columns[0] = columns[0]._replace(constant=self.only_state)
+        others = [Column("probability", "number", True), Column("seed", "label", True)]
+        columns += named([Column("action", "label"), *others], self.own_names)
+        if isinstance(source, Path) or is_frame(source.value):
+            table = _one_seed(read_table(self.inputs, source, columns), seed)
+        elif isinstance(source.value, Mapping):
+            table = records_table(name_of(source), dict_rows(source.value), columns)
+        else:
+            rows = policy_rows(source.value, source.name, problem)
+            table = records_table(name_of(source), rows, columns)
+
+        if not (present := [name for name in names if name in table.frame]):
+            raise InputError(
+                f"{table.sheet.name} has none of the state's columns: {listed(names)}. Add or "
+                "rename one, or give the file's own names with the key `columns`."
             )
-            if isinstance(path, Carried) and isinstance(path.value, Mapping):
-                table = records_table(f"the {path.name}", dict_rows(path.value), columns)
-            else:
-                table = _one_seed(read_table(self.inputs, path, columns), seed)
-            table.require(*state_names, "action")
-            self._tables[key] = table
-        return self._tables[key]
+        if lacking := [name for name in base if name not in present]:
+            self.notes.append(
+                f"{table.sheet.name} has no column {listed(map(shown, lacking))}, so it does the "
+                "same whatever that holds."
+            )
+        table = table.filled(present, self.blank_state) if self.blank_state else table
+        table.require(*present, "action")
+        self._tables[key] = table
+        return table
 
-    def _listed(self, file: tuple[File, int | None], problem: Problem) -> Floats:
-        """A table that lacks a column such as `time` holds for all its values."""
-        space, extension = problem.space, problem.extension
-        base, from_log = (
-            extension.base if extension else space,
-            not (problem.model or problem.simulator),
-        )
-        later = [name for name in space.columns if name not in base.columns]
-        table = self.table(file, list(base.columns), later)
-        if not extension or all(name in table for name in later):
-            return _from_table(table, space, from_log, self.notes)
-        return _from_table(table, base, from_log, self.notes)[extension.pairs(space)]
+    def chosen(self, spec: Any, problem: Problem) -> Bools:
+        """The pairs that it names, and doesn't only come to by spreading evenly."""
+        if base_of(spec) == "uniform":
+            return np.zeros(problem.space.pairs, np.bool_)
+        return self.resolve(base_of(spec), problem) > 0
 
     def resolve(self, spec: Any, problem: Problem) -> Floats:
         space = problem.space
@@ -137,13 +139,10 @@ class Policies:
             covered = space.per_state(base)[space.pair_state] > 0
             return space.softened(base, spec["epsilon"]) * covered
         if file := policy_file(spec):
-            return self._listed(file, problem)
-        if isinstance(spec, Carried):
-            known = problem.extension.base if problem.extension else space
-            listed = choices(spec.value, spec.name, known, problem.states)
-            return self._listed((Carried(listed, spec.digest), None), problem)
-        if spec.startswith(ALWAYS):
-            return _always(spec.removeprefix(ALWAYS), space)
+            from_log = not (problem.model or problem.simulator)
+            return _from_table(self.table(file, problem), space, from_log, self.notes)
+        if (action := always_action(spec)) is not None:
+            return _always(action, space)
         if policy_column(spec) is not None:
             raise InputError(
                 "only a whole candidate of `mcrun evaluate` can be a column. Give a file."
@@ -159,8 +158,13 @@ class Policies:
         raise InputError(f"{shown(spec)} is neither a known policy nor a file's path. {advice}")
 
 
+def always_action(spec: Any) -> str | None:
+    is_always = isinstance(spec, str) and spec.startswith(ALWAYS)
+    return spec.removeprefix(ALWAYS) if is_always else None
+
+
 def _always(label: str, space: Space) -> Floats:
-    """A state that lacks the action takes any of its own."""
+    """A state that lacks the action takes any of its own. No state of a log is known to lack it."""
     if (action := lookup.find_actions(space.actions, pl.Series([label]))[0]) == lookup.MISSING:
         raise InputError(f"there is no action {shown(label)}. {suggest(label, space.actions)}")
     taken = space.pair_action == action
@@ -185,9 +189,8 @@ def _one_seed(table: Table, seed: int | None) -> Table:
 
 
 def _from_table(table: Table, space: Space, from_log: bool, notes: list[str]) -> Floats:
-    if from_log:  # a policy may well know states that the log never shows
-        table = table.where(lookup.find_states(space, table) != lookup.MISSING)
-    states = lookup.known_states(space, table)
+    # A policy may well know states that a log never shows.
+    table, states = lookup.for_each_state(space, table, strict=not from_log)
     pairs = lookup.known_pairs(space, table, states)
     table.refuse(
         ~pl.Series(pairs).is_first_distinct(),

@@ -1,27 +1,79 @@
 """A policy that is a dict, an array or a function, as the rows of a policy file."""
 
 from collections import namedtuple
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from mcrun import parsers
+from mcrun.envs.problem import Problem
+from mcrun.episodes import lookup
 from mcrun.errors import InputError, UserCodeError, shown
 from mcrun.mdp.space import Space
 from mcrun.user_code.origin import reported
 
 Row = dict[str, Any]
+Choice = Any  # an action, or a mapping of actions to probabilities. None where there is neither
 
 
-def dict_rows(policy: Mapping[Any, Any]) -> list[Row]:
-    """Each state has an action, or a mapping of actions to probabilities."""
+def policy_rows(policy: Any, name: str, problem: Problem) -> list[Row]:
+    space, base = problem.space, problem.extension.base if problem.extension else problem.space
+    ordered = bool(problem.model or problem.simulator)  # a log's actions come in no set order
+    if callable(policy):
+        kind = namedtuple("State", list(base.columns), rename=True)  # type: ignore[misc]
+        states = problem.states() if problem.states else _labels(base)
+        if len(base.columns) > 1:
+            states = [kind(*state) if type(state) is tuple else state for state in states]
+        with reported(name, UserCodeError):
+            chosen = [policy(state) for state in states]
+        return _rows(base, [_by_action(choice, base.actions, ordered) for choice in chosen])
+
+    array = np.asarray(None)
+    with suppress(ValueError):
+        array = np.ma.asarray(policy).filled(0)
+    spaces = [space] if base is space else [base, space]
+    readings = [(s, *reading) for s in spaces for reading in _readings(array, s, ordered)]
+    if not readings:
+        raise InputError(
+            f"got {shown(policy)}; use a name, a file, a DataFrame, a dict, a function, or an "
+            f"array of {space.states:,} actions or of {space.states:,} × {len(space.actions)} "
+            "probabilities."
+        )
+    # With no sound reading, the table's own checks say what is wrong with the first.
+    first, *others = [_rows(s, choices) for s, choices, sound in readings if sound] or [
+        _rows(*readings[0][:2])
+    ]
+    if any(other != first for other in others):
+        raise InputError(
+            f"an array of the shape {array.shape} can be read in two ways here, as actions or as "
+            "probabilities, by the states' own numbers or by their rows. Give a function of the "
+            "state, a dict or a DataFrame."
+        )
+    return first
+
+
+def dict_rows(policy: Mapping[Any, Choice]) -> list[Row]:
     return [
-        {"state": _plain(state), "action": _plain(action), "probability": _plain(chance)}
-        for state, choice in policy.items()
-        for action, chance in (
-            choice if isinstance(choice, Mapping) else {_plain(choice): 1}
-        ).items()
+        row for state, choice in policy.items() for row in _of({"state": _plain(state)}, choice)
+    ]
+
+
+def _rows(space: Space, choices: Sequence[Choice]) -> list[Row]:
+    states = lookup.label_frame(space).iter_rows(named=True)
+    return [
+        row for state, choice in zip(states, choices, strict=True) for row in _of(state, choice)
+    ]
+
+
+def _of(state: Row, choice: Choice) -> list[Row]:
+    chances = choice if isinstance(choice, Mapping) else {_plain(choice): 1}
+    return [
+        state | {"action": _plain(action), "probability": _plain(chance)}
+        for action, chance in chances.items()
+        if choice is not None
     ]
 
 
@@ -34,49 +86,66 @@ def _plain(value: Any) -> Any:
     )
 
 
-def choices(policy: Any, name: str, space: Space, own_states: list[Any] | None) -> dict[Any, Any]:
-    """What a function or an array does in each state, by the state's labels."""
-    labels = list(zip(*(column.tolist() for column in space.columns.values()), strict=True))
-    keys = labels if len(space.columns) > 1 else [label for (label,) in labels]
-    if not callable(policy):
-        return dict(zip(keys, _array_choices(policy, space), strict=True))
-    kind = namedtuple("State", list(space.columns), rename=True)  # type: ignore[misc]
-    typed = [
-        [parsers.typed(parsers.Text(x)) if isinstance(x, str) else x for x in row] for row in labels
-    ]
-    states = own_states or [kind(*row) if len(row) > 1 else row[0] for row in typed]
-    with reported(name, UserCodeError):
-        found = {key: policy(state) for key, state in zip(keys, states, strict=True)}
-    return {key: _by_action(choice, space) for key, choice in found.items() if choice is not None}
+def _labels(space: Space) -> list[Any]:
+    columns = [column.tolist() for column in space.columns.values()]
+    return list(zip(*columns, strict=True)) if len(columns) > 1 else columns[0]
 
 
-def _by_action(choice: Any, space: Space) -> Any:
+def _own_numbers(labels: Any) -> Any:
+    """The labels as indices, or None if they aren't all whole numbers from 0 up."""
+    numbers = pl.Series(list(labels), strict=False).cast(pl.String).cast(pl.UInt32, strict=False)
+    return None if numbers.null_count() else numbers.to_numpy()
+
+
+def _by_action(choice: Any, actions: Sequence[str], ordered: bool) -> Choice:
     """A list or an array has the probability of each action, unless it spells one."""
-    if isinstance(choice, list | np.ndarray) and np.shape(choice) == (len(space.actions),):
-        return {action: p for action, p in zip(space.actions, choice, strict=True) if p}
-    return choice
-
-
-def _array_choices(policy: Any, space: Space) -> list[Any]:
-    try:
-        array = np.asarray(policy)
-    except ValueError:
-        array = np.asarray(None)
-    columns = list(space.columns.values())
-    numbered = all(c.dtype != object and c.min() >= 0 for c in columns) and array.ndim - len(
-        columns
-    ) in (0, 1)
-    if numbered and all(c.max() < size for c, size in zip(columns, array.shape, strict=False)):
-        array = array[tuple(columns)]  # indexed by the state's own numbers
-    if array.shape == (space.states, len(space.actions)):
-        return [_by_action(row, space) for row in array]
-    if array.shape != (space.states,):
+    if not isinstance(choice, list | np.ndarray) or np.ndim(choice) != 1:
+        return choice
+    spells = " ".join(map(str, np.asarray(choice).tolist())) in actions
+    if all(action.isdecimal() and int(action) < len(choice) for action in actions):
+        actions = [str(number) for number in range(len(choice))]
+    elif len(choice) != len(actions):
+        return choice
+    elif not ordered:
         raise InputError(
-            f"got {shown(policy)}; use a name, a file, a DataFrame, a dict, a function, or an "
-            f"array of {space.states:,} actions or of {space.states:,} × {len(space.actions)} "
-            "probabilities."
+            "a log's actions have no order, so a list can't give their probabilities. Give a dict "
+            "from actions to probabilities."
         )
-    named = not all(parsers.NUMERAL.fullmatch(action) for action in space.actions)
+    if spells and len(choice) > 1:
+        raise InputError(
+            f"{shown(choice)} may be an action, or a probability for each. Give the first as a "
+            "tuple, and the second as a dict."
+        )
+    return {action: chance for action, chance in zip(actions, choice, strict=True) if chance}
+
+
+def _readings(array: Any, space: Space, ordered: bool) -> Iterator[tuple[list[Choice], bool]]:
+    """Each state's choice, and whether all are sound: as actions, and as rows of probabilities."""
+    indices = [_own_numbers(column) for column in space.columns.values()]
+    for extra in (0, 1):
+        if array.ndim == len(indices) + extra and all(
+            index is not None and index.max() < size
+            for index, size in zip(indices, array.shape, strict=False)
+        ):
+            by_state = array[tuple(indices)]
+        elif array.ndim == 1 + extra and len(array) == space.states:
+            by_state = array
+        else:
+            continue
+        if not extra:
+            yield _as_actions(by_state, space, ordered)
+        elif array.dtype.kind in "biuf":
+            choices = [_by_action(row, space.actions, ordered) for row in by_state]
+            sums = by_state.sum(axis=1)
+            if isinstance(choices[0], Mapping):
+                yield choices, bool((np.isclose(sums, 1, atol=0.01) | (sums == 0)).all())
+
+
+def _as_actions(array: Any, space: Space, ordered: bool) -> tuple[list[Choice], bool]:
+    named = ordered and not all(parsers.NUMERAL.fullmatch(action) for action in space.actions)
     if named and array.dtype.kind in "iub" and ((array >= 0) & (array < len(space.actions))).all():
-        return [space.actions[int(place)] for place in array]
-    return list(array.tolist())
+        return [space.actions[int(place)] for place in array], True
+    labels = pl.Series(list(set(map(str, array.tolist()))))
+    return array.tolist(), bool(
+        (lookup.find_actions(space.actions, labels) != lookup.MISSING).all()
+    )

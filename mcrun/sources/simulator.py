@@ -5,15 +5,17 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from mcrun.arrays import Floats
+import numpy as np
+
+from mcrun.arrays import Bools, Floats
 from mcrun.assessment.policy_value import PolicyValue, measure
 from mcrun.config.settings import Config
 from mcrun.envs.problem import Problem
 from mcrun.episodes.acting import Actor, actor_for
-from mcrun.episodes.masks import OnMask
+from mcrun.episodes.masks import OnMask, refuse_barred
 from mcrun.episodes.stepped_blocks import Block, BlockPlayer, SteppedBlocks
 from mcrun.episodes.stepper import Stepper
-from mcrun.episodes.steps import TRUNCATED, Episodes
+from mcrun.episodes.steps import CUT, TRUNCATED, Episodes, Horizon
 from mcrun.files.inputs import Inputs
 from mcrun.learning.learner import Learner
 from mcrun.methods.method import Method, Need
@@ -25,6 +27,7 @@ LONGEST_STEPPED = 1_000_000
 BLOCK_STEPS = 16384
 EPISODES_PER_CALL = 10
 LATE = 0.1  # the share of a run whose returns show what its policy may meet
+TRIAL_SEEDS, TRIAL_EPISODES, TRIAL_STEPS = range(2**30, 2**30 + 4), 10, 20
 UNENDED_EPISODES = 200  # a simulator that ends none of so many is taken never to end
 
 
@@ -41,10 +44,14 @@ class SimulatorSource(PlayedSource):
             config.refuse(
                 "env",
                 f"{simulator.name} can only be stepped{why}: it has no model to solve. "
-                "Use `mcrun predict`, or `mcrun control`.",
+                "Use `mcrun predict` or `mcrun control`, or give its outcomes to mcrun.model().",
             )
         super().__init__(config, method, inputs, problem)
         self.check_coverage(problem.space.per_state(self.acting) > 0)
+        given = filter(None, (self.config.policy, self.config.behavior))
+        self._chosen = np.zeros(problem.space.pairs, np.bool_)
+        for spec in given:
+            self._chosen |= self.policies.chosen(spec, problem)
         self._block_steps = max(BLOCK_STEPS, problem.space.pairs // 12)
         self.set_horizon(0, False, LONGEST_STEPPED, max(simulator.time_limit or 0, config.horizon))
 
@@ -59,9 +66,35 @@ class SimulatorSource(PlayedSource):
     def _stepper(
         self, seed: int, actor: Actor, progress: Progress, on_mask: OnMask
     ) -> Iterator[Stepper]:
+        def checked(state: int, allowed: Bools) -> None:
+            refuse_barred(self.problem.space, self._chosen, state, allowed)
+            on_mask(state, allowed)
+
         with self.simulator.opened(seed) as env:
             room = self._block_steps + self.highest_limit
-            yield Stepper(self.simulator, env, seed, actor, progress.stop, room, on_mask)
+            yield Stepper(self.simulator, env, seed, actor, progress.stop, room, checked)
+
+    def check_seeds(self, progress: Progress) -> None:
+        """A generator that mcrun can't find gives every run the same luck."""
+
+        def episodes_of(seed: int) -> list[bytes]:
+            actor, episodes = actor_for(self.problem.space, self.acting), []
+            with self._stepper(seed, actor, progress, lambda *_: None) as stepper:
+                for _ in range(min(TRIAL_EPISODES, self.config.episodes)):
+                    stepper.repeat_choices()
+                    stepper.play(Horizon(TRIAL_STEPS, TRIAL_STEPS, CUT), 0.0, False)
+                    episodes.append(repr(stepper.take()[["pair", "reward"]].tolist()).encode())
+            return episodes
+
+        first = episodes_of(TRIAL_SEEDS[0])
+        repeats = len(set(first)) > 1 and all(episodes_of(s) == first for s in TRIAL_SEEDS[1:])
+        if repeats and not progress.stop.requested:
+            self.config.refuse(
+                "runs",
+                f"{self.simulator.name}'s episodes vary, but are the same for every seed, so runs "
+                "would repeat one another. Draw from `self.np_random` after "
+                "super().reset(seed=seed), or use one run.",
+            )
 
     @contextmanager
     def blocks(

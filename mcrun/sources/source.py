@@ -57,6 +57,7 @@ class Source(ABC):
         self.config, self.method = config, method
         self.policies = Policies(inputs, config.columns, config.gamma)
         self.target: Floats | None = None  # in control, the policy to begin with
+        self.targets: list[Floats | None] = []  # that one, or all the candidates of `evaluate`
         self.behavior: Floats | None = None
         self.reachable: Bools | None = None  # None where only playing can tell
         self.horizon = Horizon(0, 0, CUT)
@@ -92,6 +93,9 @@ class Source(ABC):
     @abstractmethod
     def inspect(self, episodes: Episodes) -> None:
         """Refuse episodes that prediction can't use as they are."""
+
+    def check_seeds(self, progress: Progress) -> None:  # noqa: B027
+        """Refuse several runs that wouldn't be independent."""
 
     def transitions(self) -> Transitions | None:
         """What can follow what, if that is known without looking at the episodes."""

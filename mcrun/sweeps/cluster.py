@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from functools import cache, partial
 from typing import Any
 
-from mcrun.errors import InputError, McrunError
+from mcrun.errors import RESUME, InputError, McrunError
 from mcrun.sweeps.task import Failure, Task, failure_of
 from mcrun.sweeps.workers import DIED, Pending
 
@@ -95,9 +95,7 @@ class Cluster:
             raise self._lost(f" ({type(error).__name__})") from None
 
     def _lost(self, cause: str = "") -> McrunError:
-        return McrunError(
-            f"lost the scheduler at {self.address}{cause}. The same command resumes the sweep."
-        )
+        return McrunError(f"lost the scheduler at {self.address}{cause}. {RESUME}")
 
     def close(self) -> None:
         with suppress(Exception):

@@ -3,7 +3,6 @@
 import hashlib
 import io
 import math
-import shutil
 import time
 import uuid
 import zipfile
@@ -29,11 +28,8 @@ from mcrun.results.folder import (
     read_manifest,
     write_json,
 )
-from mcrun.results.result import Result
 from mcrun.results.tables import Tables
-from mcrun.sweeps.replay import curves_agree, replay_length
-from mcrun.sweeps.task import Task, build, table_digest, unpack
-from mcrun.user_code.objects import Carried
+from mcrun.sweeps.task import Task, build, unpack
 
 # A task is small enough to lose, and large enough to be worth sending.
 EPISODES_PER_TASK = 2_000_000
@@ -41,22 +37,25 @@ STEPPED_EPISODES_PER_TASK = 2000
 ROWS_PER_TASK = 50_000
 SEEDS_PER_TASK = 250
 
+Parts = list[tuple[range, Path]]  # files of finished seeds, in order
+
 
 class SweepEntry:
     """Keeps no model, since a sweep may have thousands."""
 
-    def __init__(self, plan: Plan, title: str) -> None:
+    def __init__(self, plan: Plan, title: str, resume: bool) -> None:
         self.config, self.title, self.seeds = plan.config, title, plan.seeds
         self.experiment, self.family = plan.identity(), plan.identity("runs")
         self.digests, (config, inputs) = plan.digests(), plan.portable()
-        self._task = Task(uuid.uuid4().hex, config, inputs, table_digest(plan), self.seeds)
-        stepped, own_rule = plan.source.runs_python, bool(plan.method and plan.method.origin)
-        self.is_scripted = own_rule or isinstance(config.env.get("name"), Function | Carried)
-        self._replay = replay_length(config.episodes, plan.checkpoints) * (stepped or own_rule)
-        episodes = STEPPED_EPISODES_PER_TASK if stepped else EPISODES_PER_TASK
+        self._task = Task(uuid.uuid4().hex, config, inputs, plan.finished, self.seeds)
+        self.is_scripted = plan.runs_users_code or isinstance(config.env.get("name"), Function)
+        self.reuses = resume or not plan.runs_users_code
+        self._fresh: set[Path] = set()  # the parts that this very sweep has played
+        self._outdated = False  # whether the folder's numbers are known to be of other code or data
+        episodes = STEPPED_EPISODES_PER_TASK if plan.source.runs_python else EPISODES_PER_TASK
         by_work = episodes // (plan.config.episodes or 1)
         self._most = max(1, min(by_work, ROWS_PER_TASK // plan.rows_per_seed, SEEDS_PER_TASK))
-        self.failure = ""
+        self.failure, self.was_assembled = "", False
 
     def place(self, sweep: Path, existing: dict[str, str]) -> None:
         """`existing` maps the hashes in the names of the sweep's folders to those names."""
@@ -76,54 +75,67 @@ class SweepEntry:
             and all(checksum(self.path / n) == kept for n, kept in manifest["checksums"].items())
         )
 
+    def stored_seeds(self, extension: str) -> int:
+        """How many of its seeds could be reused."""
+        if self.is_done(extension):
+            return len(self.seeds)
+        return sum(len(seeds) for seeds, part in self._cover(self._stored()) if part)
+
     def tasks(self, wanted: int) -> list[Task]:
         """The seeds that are missing, in about `wanted` tasks or more."""
         size = min(self._most, math.ceil(len(self.seeds) / wanted))
         return [
             replace(self._task, seeds=gap[first : first + size])
-            for gap, part in self._cover()
+            for gap, part in self._cover(self._usable())
             if part is None
             for first in range(0, len(gap), size)
         ]
 
-    def replays(self, extension: str) -> list[Task]:
-        """Tasks that play the start of the first and the last stored seed again."""
-        if not self._replay:
-            return []
-        stored = [self.seeds] if self.is_done(extension) else [s for s, _ in self._stored()]
-        seeds = {stored[0][0], stored[-1][-1]} if stored else set()
-        return [replace(self._task, seeds=range(s, s + 1), replay=self._replay) for s in seeds]
+    def contradicts(self, seeds: range, part: bytes) -> bool:
+        """Whether seeds that were played again have come out otherwise than they are stored."""
+        for stored, path in self._stored(among=seeds) if not self.reuses else ():
+            both = pl.col("seed").is_in(sorted(set(seeds) & set(stored)))
+            old, new = (unpack(file)["runs"].filter(both) for file in (path, io.BytesIO(part)))
+            if not old.equals(new):
+                return True
+        return False
 
-    def agrees_with(self, replay: Task, part: bytes, extension: str) -> bool:
-        if self.is_done(extension):
-            curve = Result.open(self.path)["curve"]
-        else:
-            curve = next(
-                unpack(p)["curve"] for seeds, p in self._stored() if replay.seeds[0] in seeds
-            )
-        return curves_agree(curve, unpack(io.BytesIO(part))["curve"])
-
-    def forget(self) -> None:
+    def forget_old_seeds(self) -> None:
         """The folder keeps its tables until new ones replace them, but is no longer done."""
-        if manifest := read_manifest(self.path):
+        if self._outdated:
+            return
+        self._outdated, manifest = True, read_manifest(self.path)
+        if manifest and not self.was_assembled:
             write_json(self.path / MANIFEST, manifest | {"build": None})
-        shutil.rmtree(self._parts, ignore_errors=True)
+        for part in set(self._parts.glob("*.zip")) - self._fresh:
+            part.unlink()
 
     def keep(self, seeds: range, part: bytes) -> None:
         self._parts.mkdir(parents=True, exist_ok=True)
-        write_whole(self._parts / f"{seeds.start}-{seeds.stop}.zip", part)
+        write_whole(path := self._parts / f"{seeds.start}-{seeds.stop}.zip", part)
+        self._fresh.add(path)
 
-    def _stored(self) -> list[tuple[range, Path]]:
+    def _stored(self, among: range | None = None) -> Parts:
         names = {part: part.stem.split("-") for part in self._parts.glob("[0-9]*-[0-9]*.zip")}
         found = sorted((int(first), int(stop), part) for part, (first, stop) in names.items())
-        return [(range(first, stop), part) for first, stop, part in found if _is_intact(part)]
+        among = among or self.seeds
+        return [
+            (range(first, stop), part)
+            for first, stop, part in found
+            if first < among.stop and stop > among.start and _is_intact(part)
+        ]
 
-    def _cover(self) -> Iterator[tuple[range, Path | None]]:
+    def _usable(self) -> Parts:
+        return [
+            (seeds, part) for seeds, part in self._stored() if self.reuses or part in self._fresh
+        ]
+
+    def _cover(self, parts: Parts) -> Iterator[tuple[range, Path | None]]:
         """All seeds in order, each stretch with the file that holds it, if any."""
         position, end = self.seeds.start, self.seeds.stop
-        for seeds, part in self._stored():
+        for seeds, part in parts:
             first, stop = seeds.start, seeds.stop
-            if first < end and stop > position and position < end:
+            if stop > position and position < end:
                 if first > position:
                     yield range(position, first), None
                 yield range(max(first, position), min(stop, end)), part
@@ -135,7 +147,7 @@ class SweepEntry:
         job = make_job(make_plan(self.config, inputs, Progress()))
 
         def pieces() -> Iterator[Tables]:
-            for seeds, part in self._cover():
+            for seeds, part in self._cover(self._usable()):
                 assert part
                 if progress.stop.requested:
                     raise KeyboardInterrupt
@@ -145,6 +157,8 @@ class SweepEntry:
                 yield job.shared_tables()
 
         folder = Folder(self.path, self.experiment, force=True)
+        folder.keeps_any = self._outdated
+        self.was_assembled = True
         collect(
             job, pieces(), folder, extension, time.perf_counter(), resumable=True, build=build()
         )

@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import os
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -117,19 +118,19 @@ def _labels(key: str, options: list[Any]) -> list[Any]:
             else _title(option)
             for option, value in zip(options, typed, strict=True)
         ]
-    if len(set(shown)) < len(shown):
+    contents = [
+        with_paths(option, str) if callable(option) or isinstance(option, Carried) else None
+        for option in options
+    ]
+    if len(set(zip(shown, contents, strict=True))) < len(shown):
         raise InputError(f"{key} lists a value twice. Keep one.")
-    return shown
+    # Objects may share a name.
+    counts = Counter(shown)
+    return [f"{name} {n}" if counts[name] > 1 else name for n, name in enumerate(shown, 1)]
 
 
 def _title(option: Any) -> str:
-    if isinstance(option, Carried):
-        return (
-            option.name
-            if callable(option.value) and option.name != "<lambda>"
-            else f"{option.name} {option.digest[:4]}"
-        )
-    return str(getattr(option, "__name__", option))
+    return option.name if isinstance(option, Carried) else str(getattr(option, "__name__", option))
 
 
 def _anchored(value: Any, inputs: Inputs) -> Any:

@@ -1,6 +1,7 @@
 """Running a sweep: check every combination, run what is missing, and compare."""
 
 import contextlib
+import logging
 import math
 import time
 from collections import Counter
@@ -17,7 +18,7 @@ from mcrun.commands.execute import choose_folder, closing, publish
 from mcrun.commands.plan import MAX_TABLE_ROWS, make_plan
 from mcrun.config import identity
 from mcrun.config.options import Options
-from mcrun.errors import InputError, Interrupted, McrunError, counted, listed
+from mcrun.errors import RESUME, InputError, Interrupted, McrunError, counted
 from mcrun.files.inputs import Inputs
 from mcrun.progress import Progress
 from mcrun.results.drafts import locked
@@ -38,6 +39,7 @@ TASKS_PER_WORKER = 4  # so that none idles long at the end
 
 def run_sweep(grid: Grid, options: Options, progress: Progress) -> Result:
     sweep = Sweep(grid, options, progress)
+    sweep.mention_replays()
     if options.dry_run:
         return sweep.listing()
     connection = (
@@ -50,12 +52,9 @@ def run_sweep(grid: Grid, options: Options, progress: Progress) -> Result:
         progress.has_results = progress.resumable = True
         with locked(sweep.folder.path / PARTS / LOCK):
             with contextlib.closing(sweep.local_workers()) as local:
-                sweep.check_stored(cluster or local)
                 computed = sweep.run_missing(cluster, local)
             if progress.stop.requested:
-                note = Caveat(
-                    "stopped", "The sweep was stopped. The same command runs only what is missing."
-                )
+                note = Caveat("stopped", f"The sweep was stopped. {RESUME}")
                 raise Interrupted(Result(sweep.summary(False, [note]), {}, sweep.folder.path))
             return sweep.publish(computed)
 
@@ -91,7 +90,7 @@ class Sweep:
                 plan = make_plan(combination.config, self.inputs, Progress())
                 if rank_by in ("regret", "rmse", "mse") and not plan.problem.model:
                     raise InputError(f"rank_by: {rank_by} needs a model to be graded against.")
-            entry = SweepEntry(plan, combination.title)
+            entry = SweepEntry(plan, combination.title, self.options.resume)
             methods[str(plan.config.algo), plan.config.unused] = plan.config, plan.method
             found.append(by_experiment.setdefault(entry.experiment, entry))
             if (rows := rows + plan.rows_per_seed * len(plan.seeds)) > MAX_ROWS:
@@ -107,8 +106,7 @@ class Sweep:
     def listing(self) -> Result:
         rows = []
         for combination, entry in zip(self.grid.combinations, self.entries, strict=True):
-            tasks = [] if entry.is_done(self.options.format) else entry.tasks(1)
-            missing = sum(len(task.seeds) for task in tasks)
+            missing = len(entry.seeds) - entry.reuses * entry.stored_seeds(self.options.format)
             rows.append(combination.values | {"seeds": len(entry.seeds), "seeds_to_run": missing})
         summary = self.summary(False, [])
         summary |= {"dry_run": True, "planned": rows}
@@ -122,27 +120,20 @@ class Sweep:
         self.folder.own(folders=[entry.path.name for entry in self.distinct])
         (self.folder.path / PARTS).mkdir(exist_ok=True)
 
-    def check_stored(self, workers: Workers) -> None:
-        """Forget the seeds of each combination that no longer plays as it did."""
-        extension, changed = self.options.format, {}
-        work = [(entry, task) for entry in self.distinct for task in entry.replays(extension)]
-        self.progress.begin("Replaying", len(work), "runs")
-        for entry, task, part in dispatch(work, workers, self.progress.stop):
-            self.progress.advance(1)
-            if entry not in changed and not entry.agrees_with(task, part, extension):
-                changed[entry] = entry.title
-                entry.forget()
-        if changed:
-            text = (
-                f"The stored seeds of {listed(changed.values())} no longer replay as they did, so "
-                "they were run again. Your code or its data has changed, or it draws random "
-                "numbers that the seed doesn't decide."
+    def mention_replays(self) -> None:
+        """At once, so that Ctrl-C still saves the time."""
+        replayed = [entry for entry in self.distinct if not entry.reuses]
+        if stored := sum(entry.stored_seeds(self.options.format) for entry in replayed):
+            logging.getLogger("mcrun").warning(
+                "A simulator or a rule may depend on anything, so its seeds are played again. If "
+                "nothing has changed since they ran, --resume (in Python, resume=True) would "
+                "reuse %s.",
+                counted(stored, "stored seed"),
             )
-            self.caveats.append(Caveat("input", text))
 
     def run_missing(self, cluster: Cluster | None, local: Workers) -> int:
         """Returns how many runs were missing."""
-        unfinished = [entry for entry in self.distinct if not entry.is_done(self.options.format)]
+        unfinished = [e for e in self.distinct if not (e.reuses and e.is_done(self.options.format))]
         slots = cluster.capacity() if cluster else self.options.jobs
         each = math.ceil(TASKS_PER_WORKER * slots / len(self.distinct))
         work = [(entry, task) for entry in unfinished for task in entry.tasks(each)]
@@ -155,6 +146,10 @@ class Sweep:
             if not left[entry] and not entry.failure:
                 self._assemble(entry)
         for entry, task, part in dispatch(work, cluster or local, self.progress.stop):
+            if entry.contradicts(task.seeds, part):  # so a later --resume can't mix old and new
+                for other in self.distinct:
+                    if not other.reuses:
+                        other.forget_old_seeds()
             entry.keep(task.seeds, part)
             self.progress.advance(len(task.seeds))
             left[entry] -= 1

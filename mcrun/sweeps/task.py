@@ -12,14 +12,13 @@ import polars as pl
 
 from mcrun.commands.execute import make_job
 from mcrun.commands.job import Job
-from mcrun.commands.plan import Plan, make_plan
+from mcrun.commands.plan import make_plan
 from mcrun.commands.seeded import SeededJob
 from mcrun.config.settings import Config
 from mcrun.errors import McrunError
 from mcrun.files.inputs import Inputs
 from mcrun.progress import Progress
 from mcrun.results.tables import Tables, stacked
-from mcrun.sweeps.replay import StopsAfter
 from mcrun.version import __version__
 
 _latest: dict[str, Job] = {}  # a worker's next task is usually more seeds of the same
@@ -42,18 +41,13 @@ class Task:
     key: str  # the same for one combination's tasks, within one run of the sweep
     config: Config
     inputs: Inputs
-    table: str | None  # a hash of the model, where a library supplies it
+    finished: dict[str, str]  # the plan's, which a worker must arrive at too
     seeds: range
-    replay: int = 0  # if not 0, the seed is played only for about so many episodes
 
 
 @dataclass(frozen=True)
 class Failure:
     message: str
-
-
-def table_digest(plan: Plan) -> str | None:
-    return "".join(plan.problem.digests.values()) if plan.problem.model else None
 
 
 def run_pickled(task: bytes) -> bytes | Failure:
@@ -69,13 +63,13 @@ def run_task(task: Task, progress: Progress | None = None, jobs: int = 1) -> byt
     try:
         if not (job := _latest.get(task.key)):
             plan = make_plan(task.config, task.inputs.only(task.inputs.contents), progress)
-            if table_digest(plan) != task.table:
+            for key, _ in plan.finished.items() ^ task.finished.items():
                 return Failure(
-                    "a worker's Gymnasium gives another table. Install the same version."
+                    f"`{key}` gives a worker another table. Keep chance out of its code, and give "
+                    "every worker the same data and libraries."
                 )
             _latest.clear()
             job = _latest[task.key] = make_job(plan)
-        progress = StopsAfter(task.replay, progress) if task.replay else progress
         if isinstance(job, SeededJob):
             pieces = list(job.pieces_of(task.seeds, progress, jobs))
         else:

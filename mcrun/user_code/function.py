@@ -1,17 +1,17 @@
-"""A user's function, from their file or as an object, with all that identifies it."""
+"""A user's function, from their file or as an object."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from mcrun.errors import UserCodeError
-from mcrun.files.inputs import Inputs, digests_of, name_of
+from mcrun.files.inputs import Inputs, name_of
 from mcrun.parsers import Function
 from mcrun.user_code.objects import Carried
 from mcrun.user_code.origin import reported
-from mcrun.user_code.workspace import Workspace, data_files
+from mcrun.user_code.workspace import Workspace
 
 Scope = Callable[[], AbstractContextManager[None]]  # in which the user's imports work
 
@@ -23,7 +23,6 @@ class UserFunction:
     reload: Callable[[], "UserFunction"]  # a file runs again, so its globals begin afresh
     scope: Scope = nullcontext
     sources: tuple[Path, ...] = ()  # the user's modules that it imports
-    digests: Mapping[Path | str, str] = field(default_factory=dict)  # of the data that it read
 
 
 def load_function(where: Function | Carried, inputs: Inputs) -> UserFunction:
@@ -33,13 +32,8 @@ def load_function(where: Function | Carried, inputs: Inputs) -> UserFunction:
     if isinstance(where, Carried):
         return UserFunction(where.name, where.value, reload)
     name, workspace = name_of(where.file), Workspace(where.file.parent, inputs)
-    with data_files() as data, reported(name, UserCodeError):
+    with reported(name, UserCodeError):
         value = workspace.function(where)
     return UserFunction(
-        f"{name}:{where.name}",
-        value,
-        reload,
-        workspace.active,
-        workspace.sources(),
-        digests_of(data),
+        f"{name}:{where.name}", value, reload, workspace.active, workspace.sources()
     )

@@ -4,7 +4,6 @@ So they count in an experiment's hash, travel to workers, and are never a stale 
 """
 
 import ast
-import functools
 import os
 import sys
 import threading
@@ -151,34 +150,3 @@ class Workspace(MetaPathFinder, Loader):
 
 def _file_of(module: Any) -> str | None:
     return getattr(module, "__dict__", {}).get("__file__")
-
-
-_recorders: list[dict[str, bool]] = []  # each file opened, and whether only for reading
-
-
-@contextmanager
-def data_files() -> Iterator[list[Path]]:
-    """Afterwards, the list has the user's files that Python opened only to read them."""
-    _listen()
-    found: list[Path] = []
-    _recorders.append({})
-    try:
-        yield found
-    finally:
-        opened = _recorders.pop()
-    for path in sorted(Path(file) for file, read_only in opened.items() if read_only):
-        private = any(part.startswith(".") for part in path.parts) or path.suffix in (".py", ".pyc")
-        system = path.parts[1:2] in (("proc",), ("sys",), ("dev",), ("etc",))
-        if path.is_file() and not (private or system or is_installed(str(path))):
-            found.append(path)
-
-
-@functools.cache
-def _listen() -> None:
-    def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if _recorders and event == "open" and not isinstance(arguments[0], int):
-            file = os.path.abspath(os.fsdecode(arguments[0]))
-            writes = arguments[2] & (os.O_WRONLY | os.O_RDWR)
-            _recorders[-1][file] = _recorders[-1].get(file, True) and not writes
-
-    sys.addaudithook(hook)

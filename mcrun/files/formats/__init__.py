@@ -4,7 +4,7 @@ from pathlib import Path
 
 from mcrun.errors import InputError
 from mcrun.files.formats import delimited, json_table, parquet, workbook
-from mcrun.files.frames import File
+from mcrun.files.frames import File, is_pandas
 from mcrun.files.inputs import Inputs, name_of
 from mcrun.files.sheet import Score, Sheet
 
@@ -17,6 +17,8 @@ UNREAD = (".xls", ".ods", ".numbers", ".gz", ".zip", ".npy", ".npz", ".pkl", ".h
 
 
 def open_sheet(inputs: Inputs, path: File, score: Score) -> Sheet:
+    if not isinstance(path, Path) and is_pandas(path.value):
+        return parquet.from_pandas(name_of(path), path.value, score)
     if not isinstance(path, Path):
         return parquet.from_frame(name_of(path), path.value.lazy(), score)
     suffix = path.suffix.lower()

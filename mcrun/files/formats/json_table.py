@@ -1,36 +1,47 @@
 """JSON: a record on each line, a list of records, or any of the tables that pandas writes."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from mcrun.errors import InputError
-from mcrun.files.inputs import Inputs, name_of
+from mcrun.files.inputs import LARGER, Inputs, name_of
 from mcrun.files.sheet import Score, Sheet, from_records
+from mcrun.parsers import Text, typed
 
 MAX_BYTES = 200_000_000  # it is parsed value by value
 
 
 def read(inputs: Inputs, path: Path, score: Score) -> Sheet:
-    name, text = name_of(path), inputs.text(path, MAX_BYTES)
+    name, text = name_of(path), inputs.text(path, MAX_BYTES, LARGER)
     # Numbers stay as typed, since they may be labels.
-    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
+    decoder = json.JSONDecoder(parse_int=Text, parse_float=Text, parse_constant=str)
     line = 1
     try:
         first, end = decoder.raw_decode(text, len(text) - len(text.lstrip()))
         if not text[end:].strip():
-            return from_records(name, enumerate(_records(name, first, score), 1), score)
+            return _sheet(name, list(enumerate(_records(name, first, score), 1)), score)
         records = []
         for line, content in enumerate(text.split("\n"), 1):
             if content.strip():
                 records.append((line, decoder.decode(content)))
-        return from_records(name, records, score)
+        return _sheet(name, records, score)
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(
             f"{name}, line {line + getattr(error, 'lineno', 1) - 1}: this isn't valid JSON "
             f"({getattr(error, 'msg', 'nested too deeply')}). Use a list of records, or one "
             "record on each line."
         ) from None
+
+
+def _sheet(name: str, records: list[tuple[int, Any]], score: Score) -> Sheet:
+    def values(position: int, rows: list[int]) -> list[Any]:
+        by_number = dict(records)
+        key = list({key: None for _, record in records for key in record})[position]
+        return [typed(by_number[row].get(key)) for row in rows]
+
+    return replace(from_records(name, records, score), values=values)
 
 
 def _records(name: str, document: Any, score: Score) -> Any:

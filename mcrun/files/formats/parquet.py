@@ -1,7 +1,9 @@
 """Parquet, and through it any frame of typed columns."""
 
 import io
+import json
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +11,56 @@ import polars as pl
 
 from mcrun.errors import InputError
 from mcrun.files.inputs import Inputs, name_of
-from mcrun.files.sheet import ROW, Score, Sheet
+from mcrun.files.sheet import ROW, Score, Sheet, as_text
 
 
 def read(inputs: Inputs, path: Path, score: Score) -> Sheet:
     # Otherwise Polars panics at a zone such as +05:30, even in a column that it doesn't read.
     os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
     try:
-        return from_frame(name_of(path), pl.scan_parquet(io.BytesIO(inputs.read(path))), score)
+        return from_frame(name_of(path), _scan(inputs.read(path)), score)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         cause = str(error).splitlines()[0]
         raise InputError(f"{name_of(path)} isn't a Parquet file ({cause}).") from None
+
+
+def _scan(content: bytes) -> pl.LazyFrame:
+    """pandas writes an index that counts up as a note, in place of a column."""
+    frame = pl.scan_parquet(io.BytesIO(content))
+    notes = json.loads(pl.read_parquet_metadata(io.BytesIO(content)).get("pandas", "{}"))
+    for index in notes.get("index_columns", ()):
+        if (
+            isinstance(index, dict)
+            and index["name"]
+            and str(index["name"]) not in frame.collect_schema()
+        ):
+            numbers = index["start"] + index["step"] * pl.int_range(pl.len())
+            frame = frame.with_columns(numbers.alias(str(index["name"])))
+    return frame
+
+
+def from_pandas(name: str, frame: Any, score: Score) -> Sheet:
+    """Polars' own conversion needs PyArrow, and refuses a column that mixes numbers and text."""
+    if levels := [n for n in frame.index.names if n is not None and n not in frame.columns]:
+        frame = frame.reset_index(levels)
+    if frame.columns.map(str).has_duplicates:
+        raise InputError(f"two columns of {name} have one name. Rename one.")
+    columns = {}
+    for title, column in frame.items():
+        if not score([str(title)]):
+            cells = pl.Series([None]).new_from_index(0, len(frame))
+        elif (array := column.to_numpy()).dtype.kind in "biuf":
+            cells = pl.Series(array, nan_to_null=True)
+        elif array.dtype.kind == "m":
+            cells = pl.Series(array.astype("m8[ns]"))
+        else:
+            pairs = zip(column.tolist(), column.isna(), strict=True)
+            cells = pl.Series([None if gap else as_text(c) for c, gap in pairs], dtype=pl.String)
+        columns[str(title)] = cells
+    return replace(
+        from_frame(name, pl.LazyFrame(columns), score),
+        values=lambda position, rows: frame.iloc[[row - 1 for row in rows], position].tolist(),
+    )
 
 
 def from_frame(name: str, frame: pl.LazyFrame, score: Score) -> Sheet:
@@ -36,7 +77,15 @@ def from_frame(name: str, frame: pl.LazyFrame, score: Score) -> Sheet:
                 "Use columns of text, numbers, dates or lists."
             ) from None
     cells = typed.lazy().select(texts).with_row_index(ROW, 1)
-    return Sheet(name, schema.names(), cells, typed.height)
+    return Sheet(
+        name,
+        schema.names(),
+        cells,
+        typed.height,
+        values=lambda position, rows: (
+            typed[str(position)].gather([row - 1 for row in rows]).to_list()
+        ),
+    )
 
 
 def _as_text(cell: pl.Expr, dtype: Any) -> pl.Expr:

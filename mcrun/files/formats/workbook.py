@@ -12,14 +12,14 @@ from typing import Any
 import polars as pl
 
 from mcrun.errors import InputError
-from mcrun.files.inputs import Inputs, name_of
+from mcrun.files.inputs import LARGER, Inputs, name_of
 from mcrun.files.sheet import HEADER_ROWS, ROW, Score, Sheet, as_text, header_of
 
 MAX_BYTES = 50_000_000
 
 
 def read(inputs: Inputs, path: Path, score: Score) -> Sheet:
-    name, content = name_of(path), inputs.read(path, MAX_BYTES)
+    name, content = name_of(path), inputs.read(path, MAX_BYTES, LARGER)
     with _parsing(name):
         title, header_row, header = _find_header(name, _sheets(content, values=True), score)
         sheet = _sheets(content, values=True)[title]
@@ -34,12 +34,18 @@ def read(inputs: Inputs, path: Path, score: Score) -> Sheet:
             for row, typed in list(zip(rows, formulas, strict=True))[header_row:]:
                 for index in wanted:
                     _check_computed(name, row[index], typed[index], never_opened)
-        cells = [[as_text(cell.value) for cell in row] for row in rows]
+        cells = [[cell.value for cell in row] for row in rows]
         for merged in re.findall(rb'mergeCell ref="([^"]+)"', xml):
             _spread(cells, merged.decode())
-    columns = {str(i): [row[i] for row in cells[header_row:]] for i in range(len(header))}
+    columns = {str(i): [as_text(row[i]) for row in cells[header_row:]] for i in range(len(header))}
     frame = pl.LazyFrame(columns, dict.fromkeys(columns, pl.String))
-    return Sheet(name, header, frame.with_row_index(ROW, header_row + 1), len(cells))
+    return Sheet(
+        name,
+        header,
+        frame.with_row_index(ROW, header_row + 1),
+        len(cells),
+        values=lambda position, numbers: [cells[number - 1][position] for number in numbers],
+    )
 
 
 @contextmanager
@@ -92,7 +98,7 @@ def _check_computed(name: str, cell: Any, typed: Any, never_opened: bool) -> Non
         )
 
 
-def _spread(cells: list[list[str | None]], merged: str) -> None:
+def _spread(cells: list[list[Any]], merged: str) -> None:
     """A merged cell's value stands in each row that it covers."""
     from openpyxl.utils.cell import range_boundaries
 
