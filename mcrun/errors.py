@@ -4,7 +4,10 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any
 
-RESUME = "With --resume, the same command runs only what is missing."
+RESUME = (
+    "If your code and data are as they were for all stored seeds, the same command with --resume "
+    "runs only what is missing."
+)
 
 
 class McrunError(Exception):

@@ -89,6 +89,25 @@ def reseeded(seed_of):
 SHARED = np.random.default_rng(42)
 
 
+class KeepsItsSeed(OneStep):
+    def reset(self, seed=None, options=None):
+        self.kept = self.kept if seed is None else seed
+        self.rng = np.random.default_rng(self.kept)
+        return super().reset(seed=seed)
+
+    def pay(self, action):
+        return self.rng.random() - 0.5
+
+
+class DrawsInReset(OneStep):
+    def reset(self, seed=None, options=None):
+        self.prize = np.random.default_rng(seed or 0).random() - 0.5
+        return 0, {}
+
+    def pay(self, action):
+        return self.prize
+
+
 class FromTheModule(OneStep):
     def step(self, action):
         return 0, SHARED.random() - 0.5, True, False, {}
@@ -102,6 +121,9 @@ class FromTheModule(OneStep):
         FromTheModule,
         reseeded(lambda seed: seed),
         reseeded(lambda seed: seed or 0),
+        KeepsItsSeed,
+        DrawsInReset,
+        in_constructor(lambda seed: np.random.RandomState(np.random.PCG64(seed))),
     ],
 )
 def test_seeds_and_episodes_are_independent_however_a_generator_is_kept(env):
@@ -163,11 +185,26 @@ def test_masks_by_dimension(space, mask, where):
     assert result.action_values["action"].to_list() == ["0 0", "0 1"]
 
 
-def test_a_mask_in_the_observation():
+def test_a_mask_beneath_a_wrapper_of_actions():
+    class Mirror(gymnasium.ActionWrapper):
+        def action(self, action):
+            return 2 - action
+
+    class Masked(Mirror):
+        def action_masks(self):
+            return self.env.action_masks[::-1]
+
+    inner = variant(action_space=spaces.Discrete(3), action_masks=property(lambda self: [1, 1, 0]))
+    assert "Mirror changes the actions" in refusal(predict, lambda: Mirror(inner()))
+    assert predict(lambda: Masked(inner())).action_values["action"].to_list() == ["1", "2"]
+
+
+@pytest.mark.parametrize("space", [spaces.MultiBinary(3), spaces.Box(0, 1, (3,))])
+def test_a_mask_in_the_observation(space):
     env = variant(
-        observation_space=spaces.Dict(action_mask=spaces.MultiBinary(3)),
+        observation_space=spaces.Dict(action_mask=space),
         action_space=spaces.Discrete(3),
-        seen={"action_mask": np.int8([1, 1, 0])},
+        seen={"action_mask": np.array([1, 1, 0], space.dtype)},
         pay=lambda self, action: [0, 1, 10][action],
     )
     for keys in ({}, {"horizon": 2}):

@@ -190,3 +190,15 @@ def test_repeated_visits_leave_fewer_degrees_of_freedom():
     row = mcrun.predict(log=log, algo="every-visit").values.row(0, named=True)
     margin = stats.t.ppf(0.975, 99 / 5) * np.hypot(99**-0.5, 1 / 101)
     assert row["ci_high"] == pytest.approx(1 / 101 + margin)
+
+
+@pytest.mark.parametrize("timed", [False, True])
+def test_the_last_steps_of_long_episodes_are_no_possible_totals(timed):
+    """30 totals of 400 normal rewards. Student's interval is the yardstick."""
+    rewards = np.random.default_rng(0).normal(-35, 11, (30, 400))
+    episode, day = np.indices(rewards.shape).reshape(2, -1)
+    log = pl.DataFrame({"episode": episode, "state": day * timed, "reward": rewards.ravel()})
+    result = mcrun.predict(log=log.with_columns(action=0))
+    student = 2.045 * rewards.sum(axis=1).std(ddof=1) / 30**0.5
+    for found in (result.summary["start_value"], result.values.row(0, named=True)):
+        assert 1 < (found["ci_high"] - found["ci_low"]) / 2 / student < 4 / 3

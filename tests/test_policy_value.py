@@ -23,6 +23,13 @@ class Arms(gymnasium.Env):
     def step(self, action):
         return 0, [0.5, (random.random() < self.chance) / self.chance, -10][action], True, False, {}
 
+class Insurer(Arms):
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def step(self, action):
+        loss = 300 * action * (random.random() < 1 / 300)
+        return 0, random.gauss(0.5 + 0.5 * action) - loss, True, False, {}
+
 class Treadmill(Arms):
     def step(self, action):
         return 0, 1, action == 0, False, {}
@@ -61,12 +68,21 @@ def test_with_a_model_it_is_exact():
 @pytest.mark.parametrize("chance", [0.5, 0.02])
 def test_intervals_cover_on_a_simulator(chance):
     """Over 500 seeds, a coverage of 95% has a standard error of 1%."""
-    keys = {"episodes": 500, "runs": 500, "epsilon": 0.5, "checkpoints": 1}
+    keys = {"episodes": 500, "runs": 500, "epsilon": 0.5, "checkpoints": 1, "test_episodes": 100}
     result = mcrun.control(env=simulator("Arms", chance=chance), **keys)
     worth = pl.col("action").replace_strict(ARMS, return_dtype=pl.Float64) * pl.col("probability")
     truth = result.policy.group_by("seed", maintain_order=True).agg(worth.sum())["action"]
     assert coverage(result.runs, truth) >= 0.93
-    assert result.runs["test_episodes"].unique().to_list() == [100]
+
+
+def test_the_default_tests_are_enough_for_a_rare_loss():
+    """All 1,000 miss a loss of one in 300 in 3.5% of the seeds. A hundred would in 72%."""
+    result = mcrun.control(env=simulator("Insurer"), episodes=100, runs=200, checkpoints=1)
+    safe = result.policy.filter(action="0")["seed"].implode()
+    truth = 0.5 * result.runs["seed"].is_in(safe)
+    assert truth.mean() < 0.25  # most seeds never met the loss, and took the risk
+    assert coverage(result.runs, truth) >= 0.93
+    assert result.runs["test_episodes"].unique().to_list() == [1000]
 
 
 def test_a_discounted_simulator_agrees_with_its_model():

@@ -108,7 +108,16 @@ def test_an_array_goes_by_a_logs_numbers_and_not_by_the_order_of_its_rows():
     for policy in (np.array([0, 1]), np.eye(2), lambda state: np.eye(2)[state]):
         assert scored(log, policy) == 1
     named = log.assign(action=log["action"].map({0: "x", 1: "y"}))
-    assert "no order" in refusal(scored, named, lambda state: [0.9, 0.1])
+    for policy in (lambda state: [0.9, 0.1], {0: [0.9, 0.1], 1: [1, 0]}):
+        assert "no order" in refusal(scored, named, policy)
+    assert "own numbers" in refusal(scored, log.assign(state=log["state"] + 1), np.array([0, 1]))
+
+
+def test_what_else_a_policy_must_not_leave_to_a_guess():
+    backward = mcrun.model(outcomes=lambda s, a: [(1, None, a)], actions=[1, 0], start=0)
+    assert "no order" in refusal(values, backward, policy=lambda state: [1.0, 0])
+    assert "draws random" in refusal(values, backward, policy=lambda state: np.random.choice(2))
+    assert "16 actions" in refusal(values, "gym:FrozenLake-v1", policy=np.ones(64, int))
 
 
 def saved_as(frame, kind):
@@ -212,6 +221,12 @@ def test_the_row_of_an_automatic_reset_is_no_step():
     assert "resets itself" in refusal(mcrun.predict, log=buffer([real, reset] * 50 + [real]))
     several = pd.concat(buffer([real, reset, real]).assign(episode=env) for env in range(4))
     assert "resets itself" in refusal(mcrun.predict, log=several)
+    first, last = (0, 2, 0.0, 5, False), (5, 2, 1.0, 1, True)
+    in_turns = buffer([row for row in (first, last, reset, first, last) for _ in range(2)])
+    by_episode = in_turns.assign(episode=[0, 1] * 2 + [2, 3] * 3)
+    assert "resets itself" in refusal(mcrun.predict, log=by_episode)
+    renamed = several.rename(columns={"state": "obs"})
+    assert "resets itself" in refusal(mcrun.predict, log=renamed, columns={"state": "obs"})
     # Here an ending's `next_state` is the new start, and the first step truly pays nothing.
     same_step = buffer([(0, 2, 0.0, 1, False), (1, 2, 1.0, 0, True)] * 50)
     assert start(mcrun.predict(log=same_step, gamma=0.9)) == pytest.approx(0.9)
@@ -220,11 +235,13 @@ def test_the_row_of_an_automatic_reset_is_no_step():
 def test_what_else_a_pandas_log_may_hold():
     log = pd.DataFrame({"episode": 1, "state": [0, 1], "action": "x", "reward": [1, 2]})
     log.set_index("state").set_axis(pd.RangeIndex(2, name="state")).to_parquet("log.parquet")
+    log.assign(step=pd.period_range("2020", periods=2, freq="M"))[::-1].to_parquet("months.parquet")
     for form in (
         log.assign(info=[{1: 2, "a": 3}, {}]),
         log.set_index(["episode", "state"], drop=False).drop(columns="state"),
         log.assign(step=pd.to_timedelta([5, 70], "min"))[::-1],
         "log.parquet",
+        "months.parquet",
     ):
         assert by_label(mcrun.predict(log=form).values) == {"0": 3, "1": 2}
 

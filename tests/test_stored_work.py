@@ -87,6 +87,13 @@ def test_a_users_code_is_played_again_unless_they_vouch_for_it(keys, caplog):
     assert sweep(50, 3, **keys, resume=True) == ([50] * 3, 2)  # the old third seed is known stale
 
 
+def test_a_change_that_was_seen_outdates_the_combinations_that_were_left_out():
+    keys = {"env": "shop.py:Shop", "runs": 1}
+    sweep(1, sweep={"gamma": [1, 0.9]}, **keys)
+    sweep(2, sweep={"gamma": [1]}, **keys)
+    assert sweep(2, sweep={"gamma": [1, 0.9]}, resume=True, **keys) == ([2, 2], 1)
+
+
 @pytest.mark.parametrize(("price", "reused"), [(1, 4), (50, 2)])
 def test_a_stopped_replay_keeps_the_stored_seeds_that_may_still_be_true(price, reused):
     write("s.yaml", "{env: 'shop.py:Shop', episodes: 100, runs: 2, sweep: {env.waits: [no, yes]}}")

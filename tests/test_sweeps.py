@@ -30,6 +30,7 @@ from scipy import stats
 import mcrun
 from mcrun.sweeps import cluster as dask_cluster
 from mcrun.sweeps import entry
+from mcrun.sweeps.compare import Outcome, ranking
 
 MODEL = "state,action,next_state,probability,reward\nA,x,A,0.5,{}\nA,x,,0.5,0\nA,y,,1,0.5\n"
 CONFIG = """
@@ -341,11 +342,60 @@ def test_an_unreachable_scheduler(config):
     assert f"answers at {address}" in cli("sweep", config, "--scheduler", address, status=2).stderr
 
 
-def test_a_combination_with_no_estimate_is_neither_best_nor_worse():
-    algos = ["offpolicy-weighted", "first-visit"]
-    ranking = mcrun.sweep(start=HARD_13, episodes=2, runs=30, sweep={"algo": algos}, jobs=1).ranking
-    assert ranking["verdict"].to_list() == ["unclear", "best"]
-    assert ranking["mse"][0] is None
+def test_all_are_ranked_on_the_same_states_and_divergence_is_worst():
+    def broken(episode, V):
+        V[:-1] = np.nan
+        V[2] = 0.5
+
+    def blown(episode, V):
+        V[:-1] = np.inf
+
+    keys = {"env": "random-walk", "episodes": 200, "runs": 10, "jobs": 1}
+    for rank_by, algo in (("rmse", broken), ("mse", blown)):
+        result = mcrun.sweep(sweep={"algo": [algo, "first-visit"]}, rank_by=rank_by, **keys)
+        assert result.ranking["verdict"].to_list() == ["worse", "best"]
+        assert result.curves.filter(algo=algo.__name__)[rank_by].count() == 0
+
+    # One episode of td0 with a tiny step leaves every value at 0.5, visited or not.
+    keys |= {"episodes": 1, "algo": "td0", "step_size": 1e-12, "initial_value": 0.5}
+    errors = np.arange(1, 6) / 6 - 0.5
+    found = mcrun.sweep(**keys, rank_by="rmse").sweep["rmse"].to_list()
+    assert found == pytest.approx([np.sqrt(np.mean(errors**2))] * 10)
+
+
+def verdicts_of(scores):
+    outcomes = [
+        Outcome({}, "", 0, {}, pl.DataFrame({"regret": row}), None, row, None, number)
+        for number, row in enumerate(scores)
+    ]
+    return ranking("control", "regret", outcomes)["verdict"].to_list()
+
+
+@pytest.mark.parametrize("seeds", [3, 5, 20])
+@pytest.mark.parametrize(
+    "noise", [np.ones(12), np.geomspace(1, 30, 12), np.repeat([1, 10], [11, 1])]
+)
+def test_among_equal_combinations_any_verdict_is_rare(seeds, noise):
+    random = np.random.default_rng(0)
+    false = sum(
+        "worse"
+        in verdicts_of(random.normal(size=seeds) + noise[:, None] * random.normal(size=(12, seeds)))
+        for _ in range(200)
+    )
+    assert false <= 0.07 * 200
+
+
+def test_few_seeds_still_show_a_clear_difference():
+    """It is 7.9 standard errors. On its own, a pair of five seeds would need over 11."""
+    scores = np.random.default_rng(0).normal(size=(12, 5)) + 5 * (np.arange(12) >= 6)[:, None]
+    assert [verdict == "worse" for verdict in verdicts_of(scores)] == [False] * 6 + [True] * 6
+
+
+def test_a_warning_is_said_once():
+    warnings = mcrun.sweep(
+        episodes=40, sweep={"gamma": [0.8, 0.9, 1], "policy": ["stick-17", "uniform"]}, jobs=1
+    ).summary["warnings"]
+    assert sum("No estimate for" in warning for warning in warnings) == 1
 
 
 def test_policies_are_ranked_by_value_and_rounding_is_a_tie():

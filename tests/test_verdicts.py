@@ -25,6 +25,16 @@ def estimates(result, policy="target"):
         ("rare large losses, no effect", 60, 0),
         ("200 customers, no effect", 60, 0),
         ("a state that hides a debt", 10, 0),
+        ("the best 20% always get the offer, no effect", 20, 0),
+        ("the best 4%, no effect", 20, 0),
+        ("a fixed rule, no effect", 10, 0),
+        ("a launch in stages, no effect", 20, 0),
+        ("the same from 5%, with an effect", 30, 0.85),
+        ("coupons pull sales forward, no effect", 30, 0),
+        ("coupons with an effect", 30, 0.55),
+        ("an arm is barred to some, no effect", 10, 0),
+        ("eight equal candidates", 30, 0),
+        ("control on noise, then evaluate", 3, 0),
         ("thin data", 2, 0),
         ("FrozenLake", 15, 0.9),
         ("rainy Taxi", 5, 0.9),
@@ -43,6 +53,39 @@ def test_a_part_of_the_benchmark(kind, count, least_true):
         assert false == true == 0
 
 
+def test_fatigue_is_not_taken_for_a_gain():
+    assert logs.tally([logs.fatigue(seed) for seed in range(30)])[0] * 30 <= binom.ppf(
+        0.99, 30, 0.05
+    )
+
+
+def test_control_gains_most_of_what_many_segments_offer():
+    """By the normal law, a log's share has a mean of 0.76 and a standard deviation of 0.1."""
+    assert logs.gained([logs.segments_learned(seed) for seed in range(25)]) > 0.76 - 3 * 0.1 / 5
+
+
+def test_control_does_not_end_below_a_nearly_optimal_logger():
+    for seed in range(3):
+        trial = logs.learned_from_soft("lake", 0.02, 2000, seed)
+        assert trial.value > trial.logged
+
+
+def test_a_random_policy_is_shown_as_one():
+    rows = [
+        [("A", arm, n % 2, 1 / 3)]
+        for arm, size in zip("xyz", (100, 102, 98), strict=True)
+        for n in range(size)
+    ]
+    assert "at random: y 34%, x 33%, z 33%" in cli("control", "--log", write_log(*rows)).stdout
+
+
+def test_rows_that_say_nothing_are_named_and_a_verdict_says_its_condition():
+    assert "could hardly have done" in logs.fixed_rule(0).comparison["reason"]
+    logs.staged_launch(0, effect=1, first=0.05)
+    shown = cli("evaluate", logs.LOG, "--bandit", "--policy", "always:1").stdout
+    assert "only for a candidate that wasn't chosen from this log" in shown
+
+
 def test_the_fitted_model_by_hand():
     """A's x leads on two times in three, and B's y pays 6 on average. So A is worth 1 + 4 gamma."""
     log = write_log(
@@ -58,21 +101,23 @@ def test_the_fitted_model_by_hand():
     assert "(3)" in cli("evaluate", log, "--policy", "target.csv", "--gamma", 0.5).stdout
 
 
-def test_the_fitted_models_standard_error_is_the_jackknifes():
-    keys = {"env": "gridworld", "gamma": 0.9, "start": [{"row": 0, "col": 1}, {"row": 1, "col": 1}]}
-    episodes = mcrun.sample(**keys, episodes=150).episodes
+@pytest.mark.parametrize(
+    "keys", [{"policy": "uniform"}, {"policy": {"base": "left", "epsilon": 0.5}, "horizon": 3}]
+)
+def test_the_fitted_models_standard_error_is_the_jackknifes(keys):
+    """The logger's own value has no correction for earlier actions, and the other has one."""
+    grid = {"env": "gridworld", "gamma": 0.9, "start": [{"row": 0, "col": 1}, {"row": 1, "col": 1}]}
+    count = 600 if "horizon" in keys else 150
+    episodes = mcrun.sample(**grid, episodes=count).episodes
     # The moves are certain, so only the starts are noise. A random reward gives the rest.
     episodes = episodes.with_columns(reward=np.random.default_rng(0).normal(size=episodes.height))
-    scores, every = (
-        scorer(episodes, **keys, policy={"base": "left", "epsilon": 0.5}),
-        np.arange(150),
-    )
+    scores, every = scorer(episodes, **grid, **keys), np.arange(count)
 
     def fitted(numbers):
         return scores(numbers)[0].rows["fitted-model"]
 
     values = np.array([fitted(np.delete(every, n))["value"] for n in every])
-    assert fitted(every)["stderr"] == pytest.approx(values.std() * 149**0.5, rel=0.1)
+    assert fitted(every)["stderr"] == pytest.approx(values.std() * (count - 1) ** 0.5, rel=0.1)
 
 
 def test_doubly_robust_removes_what_the_state_explains():
@@ -216,13 +261,19 @@ def test_evaluate_does_not_judge_a_policy_on_the_log_that_taught_it(algo):
     ][0]
 
 
-def test_it_also_knows_a_copy_of_the_default_methods_policy():
+@pytest.mark.parametrize("keys", [{}, {"algo": "q-learning", "step_size": 0.03, "episodes": 9000}])
+def test_it_also_knows_a_copy_in_any_form(keys):
     logs.write_noise(0)
-    mcrun.control(log=logs.LOG, bandit=True, out="learned")
-    result = mcrun.evaluate(
-        logs.LOG, bandit=True, policy=shutil.copy("learned/policy.csv", "mine.csv")
-    )
-    assert "learned from this log" in result.comparisons["reason"][0]
+    table = mcrun.control(log=logs.LOG, bandit=True, out="learned", **keys).policy
+    as_dict = {
+        state: dict(rows["action", "probability"].rows())
+        for (state,), rows in table.group_by("state")
+    }
+    for policy in (table, as_dict):
+        result = mcrun.evaluate(logs.LOG, bandit=True, policy=policy)
+        assert "learned from this log" in result.comparisons["reason"][0]
+    copy = shutil.copy("learned/policy.csv", "mine.csv")  # in another process
+    assert "learned from this log" in cli("evaluate", logs.LOG, "--bandit", "--policy", copy).stdout
 
 
 def test_doubly_robust_is_exact_where_its_model_is():

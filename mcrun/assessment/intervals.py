@@ -89,14 +89,16 @@ def assess(
     return Estimates(value, stderr, low, high, visits, ess, withheld, shifts, shortfall)
 
 
-def ends(value: Any, stderr: Any, size: Any, down: Any, up: Any) -> tuple[Any, Any]:
+def ends(
+    value: Any, stderr: Any, size: Any, down: Any, up: Any, among: float = 1
+) -> tuple[Any, Any]:
     """Student's interval, where each end allows for one more episode, as extreme as any.
 
     A sample with few of its rare rewards has a small variance too, so the usual interval is
     narrowest when it is most wrong. That episode would move the estimate `down` or `up`.
     """
-    low = value - down - margin_of(np.hypot(stderr, down), size)
-    return low, value + up + margin_of(np.hypot(stderr, up), size)
+    low = value - down - margin_of(np.hypot(stderr, down), size, among)
+    return low, value + up + margin_of(np.hypot(stderr, up), size, among)
 
 
 def _shifts(values: Records, weights: Records, value: Floats, reach: Floats) -> Floats:
@@ -140,9 +142,12 @@ def _lacks_weight(weights: Records) -> Bools:
     return np.asarray(clearly_above(1, mean, error) & (weights["visits"] >= FEWEST_EPISODES))
 
 
-def margin_of(stderr: Any, size: Any) -> Any:
-    """Half of Student's interval, for a sample of this effective size."""
-    return stdtrit(np.fmax(size - 1, 1), 0.975) * stderr
+def margin_of(stderr: Any, size: Any, among: float = 1) -> Any:
+    """Half of Student's interval, for a sample of this effective size.
+
+    `among` so many intervals, all hold together 95% of the time (Bonferroni).
+    """
+    return stdtrit(np.fmax(size - 1, 1), 1 - 0.025 / among) * stderr
 
 
 def over_seeds(

@@ -1,7 +1,7 @@
 """What a written policy is worth, from fresh episodes that it wasn't learned from."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -21,11 +21,9 @@ class PolicyValue(NamedTuple):
     unfinished_after: int = 0  # the steps of a test episode that didn't end
 
 
-def measure(
-    play: Callable[[int], Episodes], wanted: int, gamma: float, seen: Iterable[float] = ()
-) -> PolicyValue:
-    """`play` gives some episodes, or none after Ctrl-C. `seen` has other returns of the problem."""
-    count, origin, total, squares, extremes = 0, 0.0, 0.0, 0.0, list(seen)
+def measure(play: Callable[[int], Episodes], wanted: int, gamma: float) -> PolicyValue:
+    """`play` gives some episodes, or none after Ctrl-C."""
+    count, origin, total, squares, extremes = 0, 0.0, 0.0, 0.0, list[float]()
     while count < wanted:
         episodes = play(wanted - count)
         if episodes.cut or not episodes.count:  # to leave out the long episodes would flatter it

@@ -104,7 +104,7 @@ def _states(console: Console, result: Result) -> None:
     table, note = table.head(MOST_STATES), ""
     if "policy" in result:
         chosen = places.choices(result)
-        action = pl.when("#tied").then(pl.lit("(several)")).otherwise("action")
+        action = places.action_in_words()
         marked = action + pl.when("#wrong").then(pl.lit(" *")).otherwise(pl.lit(""))
         table = table.join(
             chosen.select(*states, marked.alias("action")), states, "left", maintain_order="left"

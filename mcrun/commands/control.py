@@ -14,6 +14,7 @@ from mcrun.assessment.grading import Regret
 from mcrun.assessment.intervals import interval, over_seeds
 from mcrun.assessment.policy_value import PolicyValue
 from mcrun.commands.cross_fit import cross_fit
+from mcrun.commands.learned_here import mark_as_learned
 from mcrun.commands.plan import Plan
 from mcrun.commands.seeded import SeededJob, without_intervals
 from mcrun.errors import counted
@@ -24,10 +25,8 @@ from mcrun.mdp.graph import Graph
 from mcrun.mdp.solver import Solver
 from mcrun.progress import Progress
 from mcrun.results.summary import Summary
-from mcrun.results.tables import Tables, curve_table
+from mcrun.results.tables import Tables
 from mcrun.sources.log import LogSource
-
-MEASURES = ("start_value", "rmse", "regret")
 
 
 class Control(SeededJob, ABC):
@@ -78,9 +77,8 @@ class Control(SeededJob, ABC):
                 last, regret = progress.stop.requested or played == checkpoints[-1], math.nan
                 if self.regret and (last or len(curve) % self.regret.stride == 0):
                     regret = self.regret.of(policy)
-                curve.append(
-                    (played, mean_return, start().value(values), self.rmse(values), regret)
-                )
+                figures = self.measured(values, start(), bool(learner.diverged()))
+                curve.append((played, mean_return, *figures, regret))
             if not curve:
                 return None
             conclusion = learner.conclude()
@@ -94,6 +92,7 @@ class Control(SeededJob, ABC):
         """With any more columns for `runs`."""
         exact, source = self.regret.value_of(policy) if self.regret else None, self.source
         if isinstance(source, LogSource) and not progress.stop.requested:
+            mark_as_learned(policy, source.log)
             known = source.log.has_probabilities or source.behavior is not None
             return cross_fit(source.sample(), self.policy_without, exact, known)
         return test(policy) if exact is None else PolicyValue(exact), {}
@@ -126,7 +125,9 @@ class Control(SeededJob, ABC):
             "steps": int(now["steps"]),
             "cut_episodes": int(now["cut"] + now["truncated"]),
             "unestimated_states": self.unestimated(values, learner.seen_states()),
-            **dict(zip(MEASURES, curve[-1][2:], strict=True)),
+            "start_value": curve[-1][2],
+            "rmse": curve[-1][3],
+            "regret": curve[-1][-1],
             "late_cut_episodes": learner.late_cuts,
             "may_loop": int(self._loops_at_a_loss(policy, curve[-1][-1])),
             "truncated_episodes": int(now["truncated"]),
@@ -146,7 +147,7 @@ class Control(SeededJob, ABC):
             "values": self.labels.by_state(seed, by_state),
             "action_values": self.labels.by_pair(seed, by_pair).filter(learner.target.allowed),
             "policy": self.labels.policy(seed, policy),
-            "curve": curve_table(seed, ("mean_return", *MEASURES), curve),
+            **self.curves(seed, curve, "regret"),
             "runs": pl.DataFrame([row]).with_columns(select.by_dtype(pl.Null).cast(pl.String)),
             **self.trajectories(seed, policy),
         }

@@ -49,7 +49,7 @@ class Evaluation(Job):
             for estimator, row in found.rows.items()
         ]
         comparisons = [
-            {"policy": ours, "against": theirs, **compare(scores[ours], scores[theirs])}
+            {"policy": ours, "against": theirs, **compare(scores[ours], scores[theirs], len(pairs))}
             for ours, theirs in pairs
         ]
         weights = [
@@ -103,7 +103,7 @@ class Evaluation(Job):
                 if which := [estimator for estimator in doubts if doubts[estimator] == doubt]:
                     estimators = "" if len(which) == len(doubts) else f" by {', '.join(which)}"
                     self.warn("intervals", f"{name} has no interval{estimators}: {why}.")
-            if found.overweight:
+            if found.overweight and "learned_here" not in doubts.values():
                 self.warn(
                     "weights",
                     f"{name} has a mean weight of {found.mean_weight:.3g}, clearly above 1. Check "

@@ -30,7 +30,7 @@ from mcrun.progress import Progress
 from mcrun.results.drafts import InUse
 from mcrun.results.earlier import put_aside
 from mcrun.results.folder import FORMAT, SUMMARY, Folder, Manifest, read_manifest, write_json
-from mcrun.results.result import Result
+from mcrun.results.result import SCORES, Result
 from mcrun.results.summary import Summary, warn
 from mcrun.results.tables import Tables
 from mcrun.results.writer import TableWriter, without_nan
@@ -108,8 +108,10 @@ def collect(
     """Take a job's tables into a folder or, with none, into memory."""
     kept: dict[str, list[pl.DataFrame]] = defaultdict(list)
     with folder.draft() if folder else nullcontext(Path()) as draft:
-        writer = TableWriter(draft, extension)
+        writer, scores = TableWriter(draft, extension), []
         for piece in pieces:
+            if "scores" in piece:
+                scores.append(piece.pop("scores"))
             for name, table in piece.items():
                 table = without_nan(table)
                 if folder and (name != "runs" or job.config.algo):
@@ -129,6 +131,8 @@ def collect(
                 summary, layout, loaded=tables, config=identity.config_text(*settings, Path())
             )
         writer.finish()
+        if scores:
+            pl.concat(scores).write_parquet(draft / SCORES)
         result = Result(summary, layout, folder.path, writer.schemas, first_pieces=tables)
         manifest["inputs"] = identity.recorded(job.plan.digests(), folder.path)
         publish(result, folder, draft, identity.config_text(*settings, folder.path), **manifest)

@@ -142,7 +142,7 @@ def make_plan(config: Config, inputs: Inputs, progress: Progress) -> Plan:
 def _check_columns(config: Config, inputs: Inputs) -> None:
     """Where a file lacks a column that the user names, the usual one serves. Some file needs it."""
     headers = set(map(normalise_name, inputs.headers))
-    read = {*MODEL_COLUMNS * ("file" in config.env), *("state", "next_state") * bool(config.log)}
+    read = {*MODEL_COLUMNS * ("file" in config.env), *MODEL_COLUMNS[:4] * bool(config.log)}
     for key, names in config.columns.items():
         if headers and key in read:
             for name in labels(names):

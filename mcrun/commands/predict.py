@@ -9,7 +9,7 @@ from mcrun.arrays import Bools
 from mcrun.commands.plan import Plan
 from mcrun.commands.seeded import SeededJob
 from mcrun.mdp.solver import Solver
-from mcrun.results.tables import Tables, curve_table
+from mcrun.results.tables import Tables
 from mcrun.sources.source import cut_caveats
 
 
@@ -45,7 +45,7 @@ class Prediction(SeededJob, ABC):
         return {
             "values": self.labels.by_state(seed, by_state | {"exact": exact and exact.values}),
             "action_values": self.labels.by_pair(seed, by_pair).filter(allowed),
-            "curve": curve_table(seed, ("mean_return", "start_value", "rmse"), curve),
+            **self.curves(seed, curve),
             "runs": pl.DataFrame(
                 [row], schema_overrides={"withheld": pl.String} if "withheld" in row else None
             ),

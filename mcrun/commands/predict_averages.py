@@ -52,11 +52,14 @@ class AveragedPrediction(Prediction):
 
     def blank(self) -> Predictor:
         method, target = self.method, actor_for(self.space, self.target)
-        learned = Predictor(
-            method.rule, method.average, target, self.config.gamma, self.every_visit
+        return Predictor(
+            method.rule,
+            method.average,
+            target,
+            self.config.gamma,
+            self.every_visit,
+            not self._reach,
         )
-        learned.watches_returns = not self._reach
-        return learned
 
     def run(self, seed: int, progress: Progress, jobs: int) -> Tables | None:
         transitions = Transitions(self.space) if self.sampled else None
@@ -66,10 +69,12 @@ class AveragedPrediction(Prediction):
             if transitions and episodes.count:
                 transitions.observe(episodes)
 
-        def measure(learned: Predictor) -> tuple[float, float]:
-            means, start = averages.means(learned.values[: learned.states.stop]), blocks.start()
-            index, values = self._start_index(learned, start), means[learned.states]
-            return start.value(values) if index is None else means[index], self.rmse(values)
+        def measure(learned: Predictor) -> tuple[float, ...]:
+            kept, start = learned.values[: learned.states.stop], blocks.start()
+            means, index = averages.means(kept), self._start_index(learned, start)
+            overflowed = (np.isnan(means) & (kept["w"] != 0))[START:].any()
+            own = None if index is None else means[index]
+            return self.measured(means[learned.states], start, bool(overflowed), own)
 
         learned = self.blank()
         on_mask = partial(restrict, self.space, learned.target)
@@ -105,8 +110,7 @@ class AveragedPrediction(Prediction):
     def _reach_of(self, learned: Predictor) -> Floats:
         """How far below and above each estimate a return may lie."""
         if not self._reach:
-            means = averages.means(learned.values)
-            return np.fmax([means - learned.lowest, learned.highest - means], 0)
+            return learned.reach()
         reach = np.zeros((2, len(learned.values)))
         reach[:, learned.states], reach[:, learned.pairs] = self._reach.states, self._reach.pairs
         reach[:, START] = self._reach.start
@@ -135,7 +139,7 @@ class AveragedPrediction(Prediction):
                 name: getattr(found, name)[part] for name in ("value", *INTERVAL, "visits", "ess")
             }
 
-        *_, start_value, error = run.curve[-1]
+        start_value, error = run.curve[-1][2:4]
         index = self._start_index(learned, start)
         reason = "exploring" if index is None else str(found.withheld[index]) or None
         withheld = np.concatenate((found.withheld[states], found.withheld[pairs]))
@@ -169,9 +173,9 @@ class AveragedPrediction(Prediction):
         return REASONS["missing_weight"] if "missing_weight" in runs["withheld"] else ""
 
     def add_caveats(self, runs: pl.DataFrame) -> None:
-        def remedy(column: str, what: str) -> str:
+        def remedy(column: str, sentence: str) -> str:
             needed = finite(runs[column].max())
-            return f" About {rounded_up(needed):,} episodes would give {what}." if needed else ""
+            return sentence.format(f"{rounded_up(needed):,}") if needed else ""
 
         for value, reason in (
             runs.select("start_value", "withheld").unique(maintain_order=True).rows()
@@ -179,12 +183,16 @@ class AveragedPrediction(Prediction):
             if finite(value) is None:
                 self.warn("start_value", f"The start value is unknown: {START_REASONS[reason]}.")
             elif reason and runs.height == 1:
-                why = f"{START_REASONS[reason]}.{remedy('episodes_needed', 'one')}"
+                why = f"{START_REASONS[reason]}." + remedy(
+                    "episodes_needed", " About {} episodes would give one."
+                )
                 self.warn("start_value", f"The start value has no interval: {why}")
         for reason, why in REASONS.items():
             if count := runs[reason].to_numpy().max():
                 which = f"{count:,} of the state and action values{self.in_worst_seed(runs)}"
                 curable = reason in ("few_episodes", "heavy_weights")
-                more = remedy("episodes_needed_for_all", "nearly all of them one") * curable
+                # A value that was hardly seen may be far rarer than it seems.
+                enough = " For nearly all to have one takes at least {} episodes."
+                more = remedy("episodes_needed_for_all", enough) * curable
                 self.warn("intervals", f"No interval for {which}: {why}.{more}")
         super().add_caveats(runs)

@@ -55,7 +55,9 @@ class BarePrediction(Prediction):
             teach = self._in_order(learner, blocks.play)
             for point in learner.through(self.plan.checkpoints, teach, progress):
                 values = learner.state_values()
-                curve.append((*point, blocks.start().value(values), self.rmse(values)))
+                curve.append(
+                    (*point, *self.measured(values, blocks.start(), bool(learner.diverged())))
+                )
         if not curve:
             return None
         visits = learner.state_visits()

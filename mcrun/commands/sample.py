@@ -39,14 +39,15 @@ class Sample(Job):
                 progress.advance(episodes.count)
                 if self.played == wanted or progress.stop.requested:
                     return
-                if self.played >= 100:
+                if self.played >= 100 or self.rows > MAX_ROWS // 100:
                     self._refuse_past_limit(self.rows * wanted // self.played)
 
     def _refuse_past_limit(self, rows: int) -> None:
         if rows > MAX_ROWS:
             self.config.refuse(
                 "episodes",
-                f"the log would have about {rows:,} rows; the limit is {MAX_ROWS:,}. Use fewer.",
+                f"the log would have about {rows:,} rows or more, and the limit is {MAX_ROWS:,}. "
+                "Use fewer.",
             )
 
     def _table(self, episodes: Episodes) -> pl.DataFrame:

@@ -1,9 +1,10 @@
 """What prediction and control share: a run for each seed, and the summary over them."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,16 +16,19 @@ from mcrun.assessment.intervals import interval, over_seeds
 from mcrun.commands.job import Job
 from mcrun.commands.plan import Plan
 from mcrun.errors import counted
+from mcrun.mdp.graph import Graph
 from mcrun.mdp.linear import Budget, TooCostly
+from mcrun.mdp.model import Start
 from mcrun.mdp.solver import Solution
 from mcrun.parallel.sharing import Sharing
 from mcrun.parsers import finite
 from mcrun.progress import Progress, in_order
 from mcrun.results.summary import Summary
-from mcrun.results.tables import Tables, stacked
+from mcrun.results.tables import Tables, curve_table, stacked
 
 ROWS_PER_PIECE = 50_000
 EPISODES_WORTH_A_THREAD = 20_000  # shorter runs spend their time in Python, where threads queue
+SCORES = {"#start_value": "start_value", "#rmse": "rmse"}
 INTERVAL = ("stderr", "ci_low", "ci_high")
 
 
@@ -32,6 +36,7 @@ class SeededJob(Job, ABC):
     """A run is a pure function of the plan and a seed. `jobs` only decides where it is called."""
 
     splits_a_run = False  # whether several cores can work on one seed
+    scored = False  # whether a sweep wants the table `scores`
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
@@ -105,8 +110,38 @@ class SeededJob(Job, ABC):
         """Why the spread of the seeds' start values says little of their error, if it does."""
         return ""
 
-    def rmse(self, values: Floats) -> float:
-        return rmse(values, self.exact.values if self.exact else None)
+    def measured(
+        self, values: Floats, start: Start, diverged: bool, start_value: float | None = None
+    ) -> tuple[float, ...]:
+        """The start value and the rmse; and both again as a sweep scores them.
+
+        Scores compare like with like: they cover the same states whatever was visited. A state
+        with no estimate counts as its initial value, and one that diverged as infinitely wrong.
+        """
+        exact = self.exact.values if self.exact else None
+        own = start.value(values) if start_value is None else start_value
+        if not self.scored or diverged:
+            return own, rmse(values, exact), math.inf if math.isnan(own) else own, math.inf
+        initial = self.config.initial_value or 0.0
+        filled = np.where(np.isnan(values), initial, values)
+        missing = start.value(filled) if start_value is None else initial
+        error = rmse(np.where(self._scored_states, filled, np.nan), exact)
+        return own, rmse(values, exact), missing if math.isnan(own) else own, error
+
+    @cached_property
+    def _scored_states(self) -> Bools:
+        """Those that the graded policy can reach; in control, any policy."""
+        if not (self.exact and (model := self.plan.problem.model)):
+            return np.zeros(self.space.states, np.bool_)
+        graph = Graph(model, self.exact.policy > 0 if self.config.command == "predict" else None)
+        return np.asarray(np.isfinite(graph.steps_from(model.start.states)))
+
+    def curves(self, seed: int, rows: list[tuple[float, ...]], *more: str) -> Tables:
+        """Each row has its episode, its mean return, what was `measured`, and any `more`."""
+        names = ("mean_return", "start_value", "rmse", *SCORES, *more)
+        table = curve_table(seed, names, rows)
+        scores = table.select("seed", "episode", *SCORES).rename(SCORES)
+        return {"curve": table.drop(*SCORES), **({"scores": scores} if self.scored else {})}
 
     def unestimated(self, values: Floats, seen: Bools) -> int:
         reachable = seen if self.source.reachable is None else self.source.reachable

@@ -35,6 +35,8 @@ Row = dict[str, Any]
 
 
 def check_traceable(plan: Plan) -> None:
+    if not plan.method:
+        raise InputError("--trace shows the updates of `predict` and `control`. Remove it.")
     if not isinstance(plan.source, LogSource):
         raise InputError(
             "--trace shows the updates of a log. Give --log; `mcrun sample` writes one."

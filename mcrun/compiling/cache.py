@@ -23,14 +23,17 @@ KERNEL_PACKAGES = ("compiling", "mdp", "episodes", "learning", "methods", "estim
 CHECKSUM_BYTES = 32
 
 
+def cache_home() -> Path:
+    chosen = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME")
+    return Path(chosen, "mcrun") if chosen else platformdirs.user_cache_path("mcrun", False)
+
+
 @functools.cache
 def cache_folder() -> Path | None:
     """A writable folder named after all kernel source, if there is one."""
     sources = [path for name in KERNEL_PACKAGES for path in (PACKAGE / name).rglob("*.py")]
     content = b"".join(path.read_bytes() for path in sorted([PACKAGE / "jit.py", *sources]))
-    chosen = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME")
-    home = Path(chosen, "mcrun") if chosen else platformdirs.user_cache_path("mcrun", False)
-    folder = home / hashlib.sha256(content).hexdigest()[:16]
+    folder = cache_home() / hashlib.sha256(content).hexdigest()[:16]
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

@@ -9,12 +9,14 @@ from typing import Any
 from mcrun import parsers
 from mcrun.config import yaml_io
 from mcrun.config.keys import KEYS, spelled
+from mcrun.config.options import OPTION_NAMES
 from mcrun.errors import InputError, shown, suggest
 from mcrun.files.inputs import Inputs, name_of
 from mcrun.user_code.objects import refuse_placeholder
 
 # `env: gridworld` stands for `env: {name: gridworld}`, and so on.
 _SHORT_FORMS = {"env": "name", "algo": "name", "policy": "base", "behavior": "base", "base": "base"}
+FLAGS = ("json", "quiet", "plot", "linear", "max_rmse", "max_regret")
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,10 @@ class Request:
         """The request with one key changed. A dotted key reaches inside a mapping."""
         key, _, rest = spelled(dotted).partition(".")
         if key not in KEYS:
-            flag = key in ("out", "format", "jobs", "force", "json", "quiet", "plot")
-            advice = f"Give it as the flag --{key}." if flag else suggest(key, KEYS)
+            flag = origin and key in (*OPTION_NAMES, *FLAGS)  # a call in Python has no origin
+            advice = (
+                f"Give it as the flag --{key.replace('_', '-')}." if flag else suggest(key, KEYS)
+            )
             raise InputError(f"{origin or 'the call'}: unknown key {shown(key)}. {advice}")
         if rest:
             value = _nested(

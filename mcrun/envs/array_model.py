@@ -66,7 +66,7 @@ def array_model(P: Any, R: Any, start: Any, terminal: Any, layout: Any) -> Probl
     if len(paying := np.flatnonzero(ends & pays.reshape(states, actions).any(axis=1))):
         raise InputError(
             f"state {paying[0]} is in `terminal`, so nothing is paid there, but R isn't 0 for it. "
-            "Set that to 0. To pay it on arrival, give R the shape of P, and add it to "
+            "Set that to 0. Only an R of P's shape can pay on arrival, in "
             f"R[:, :, {paying[0]}] for the other states."
         )
 
@@ -75,12 +75,17 @@ def array_model(P: Any, R: Any, start: Any, terminal: Any, layout: Any) -> Probl
     wrong = kept & ~((np.abs(sums - 1) <= TOLERANCE) & (totals(pair, chance < 0, len(kept)) == 0))
     if wrong.any():
         state, action = divmod(int(wrong.argmax()), actions)
+        row = f"P[{action}, {state}]" if layout == ACTION_FIRST else f"P[{state}, {action}]"
+        total = sums[wrong][0]
+        fault = "has a negative number" if abs(total - 1) <= TOLERANCE else f"sums to {total:g}"
         raise InputError(
-            f"P[{state}, {action}] sums to {sums[wrong][0]:g}, where {state} is the state. It must "
-            "hold probabilities that sum to 1. For an action that a state lacks, set R to -inf; "
-            "for an ending, list the state in `terminal`."
+            f"{row} {fault}, where {state} is the state. It must hold probabilities that sum to "
+            "1. For an action that a state lacks, set R to -inf; for an ending, list the state in "
+            "`terminal`."
         )
-    if (stuck := ~ends & ~kept.reshape(states, actions).any(axis=1)).any() or ends.all():
+    if ends.all():
+        raise InputError("every state is in `terminal`. Leave one out.")
+    if (stuck := ~ends & ~kept.reshape(states, actions).any(axis=1)).any():
         raise InputError(
             f"state {stuck.argmax()} has no action. Give it one, or list it in `terminal`."
         )
@@ -119,7 +124,7 @@ def _numbers(name: str, value: Any, masked: float = 0) -> Any:
             raise InputError(f"{name}'s matrices must all have one shape.")
         return list(value)
     try:
-        return np.ma.asarray(value, np.float64).filled(masked)
+        return np.ma.asarray(list(value) if several else value, np.float64).filled(masked)
     except (TypeError, ValueError):
         raise InputError(f"{name} isn't an array of numbers with rows of one length.") from None
 
@@ -150,7 +155,7 @@ def _by_pair(name: str, array: Any, layout: str | None) -> tuple[Any, int, int]:
         raise InputError(
             f"{name} has the shape {shape}, which can be read in two ways. Give "
             f'layout="{STATE_FIRST}" for {name}[state, action, next], or layout="{ACTION_FIRST}" '
-            f"for {name}[action, state, next], as in pymdptoolbox."
+            f"for {name}[action, state, next], as in pymdptoolbox. An .npz file holds it beside P."
         )
     return first, states, actions
 

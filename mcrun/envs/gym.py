@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
 from importlib import import_module
 from itertools import product
 from typing import Any
@@ -17,8 +16,8 @@ from gymnasium.envs import registration
 from gymnasium.envs.toy_text import TaxiEnv
 
 from mcrun.envs import gym_blackjack, gym_table, gym_wrappers
-from mcrun.envs.gym_masks import allowed_by, with_masks_in_info
-from mcrun.envs.gym_spaces import Bins, axes_of, is_discrete, member_of, observed_axes
+from mcrun.envs.gym_masks import mask_reader, with_masks_in_info
+from mcrun.envs.gym_spaces import Bins, axes_of, box_keys, is_discrete, member_of, observed_axes
 from mcrun.envs.problem import Problem
 from mcrun.episodes.seeding import needs_a_seed_each_time
 from mcrun.episodes.simulator import OLD_GYM, Simulator, checked_reset
@@ -32,7 +31,7 @@ from mcrun.user_code.origin import reported
 from mcrun.user_code.running import running
 from mcrun.user_code.workspace import Workspace
 
-BINS_UNPLACED = "A bin holds many states, so let it observe whole numbers in place of `bins`"
+BINS_UNPLACED = "In place of `bins`, let it observe whole numbers and have `set_state(observation)`"
 BINNED = (
     "Binned states don't hold everything: a value is a mean over its bin, and depends on the "
     "policy. `policy_value` is still what the policy is worth."
@@ -135,8 +134,8 @@ def _stepped(
             return env
         try:
             _check_interface(env, name)
-            axes, borders = observed_axes(env.observation_space, bins, name)
             choices = axes_of(env.action_space, f"{name}'s actions")
+            axes, borders = observed_axes(env.observation_space, bins, name)
             check_size(math.prod(map(len, axes + choices)))
             seeds_each_episode = needs_a_seed_each_time(env, name)
         finally:
@@ -167,11 +166,13 @@ def _stepped(
         observation=observation,
         unplaceable=BINS_UNPLACED if bins else gym_wrappers.why_not_placed(env),
         time_limit=gym_wrappers.time_limit(env),
-        allowed_by=None if advisory else partial(allowed_by, env.action_space),
+        allowed_by=None if advisory else mask_reader(env, name),
         borders=borders,
         seeds_each_episode=seeds_each_episode,
     )
     notes = [BINNED] if bins else []
+    if bins and len(keys := box_keys(env.observation_space)) > 1:
+        notes.append(f"`bins` divide {', '.join(keys)}, in that order.")
     if (removed := removed or found) and not simulator.time_limit:
         notes.append(
             f"{name}'s registered time limit of {removed:,} steps was removed, so episodes are "

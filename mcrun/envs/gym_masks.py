@@ -1,17 +1,21 @@
 """Action masks, where and as Gymnasium and sb3-contrib define them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import reduce
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import ActionWrapper, spaces
 
 from mcrun.arrays import Bools
 from mcrun.envs.gym_spaces import axes_of, is_discrete
 from mcrun.episodes.masks import MASK
 from mcrun.episodes.simulator import flatten
-from mcrun.episodes.wrappers import Wrapper, outermost
+from mcrun.episodes.wrappers import Wrapper, layers, outermost
+from mcrun.errors import InputError
+
+METHOD = "action_masks"
 
 
 class _Several(list[Any]):
@@ -19,21 +23,44 @@ class _Several(list[Any]):
 
 
 def with_masks_in_info(env: Any) -> Any:
-    method, space = outermost(env, "action_masks"), env.observation_space
+    owner = next((layer for layer in layers(env) if METHOD in dir(layer)), None)
+    space = env.observation_space
     observed = isinstance(space, spaces.Dict) and MASK in space.spaces
-    return _Masked(env, method, observed) if callable(method) or observed else env
+    return _Masked(env, owner, observed) if owner is not None or observed else env
+
+
+def mask_reader(env: Any, name: str) -> Callable[[Any], Bools]:
+    above = takewhile(lambda layer: METHOD not in dir(layer), layers(env))
+    changer = next((layer for layer in above if isinstance(layer, ActionWrapper)), None)
+    owns = any(METHOD in dir(layer) for layer in layers(env))
+
+    def read(mask: Any) -> Bools:
+        if changer is not None:
+            raise InputError(
+                f"{name}: its wrapper {type(changer).__name__} changes the actions, and the mask "
+                "is of those beneath it. Give that wrapper a method `action_masks()`."
+            )
+        # A method above such a wrapper speaks for the masks beneath.
+        changed = owns and any(isinstance(layer, ActionWrapper) for layer in layers(env))
+        try:
+            return allowed_by(env.action_space, mask[0] if changed else mask)
+        except ValueError:  # a mask of no known form allows nothing
+            return np.zeros(1, np.bool_)
+
+    return read
 
 
 class _Masked(Wrapper):
     """Adds the masks from a method `action_masks` and from the observation to any in `info`."""
 
-    def __init__(self, env: Any, method: Any, observed: bool) -> None:
+    def __init__(self, env: Any, owner: Any, observed: bool) -> None:
         super().__init__(env)
-        self.method, self.observed = method, observed
+        self.owner, self.observed = owner, observed
 
     def _info(self, observation: Any, info: Any) -> dict[str, Any]:
-        masks = [info.get(MASK) if isinstance(info, Mapping) else None]
-        masks += [self.method() if callable(self.method) else None]
+        method = getattr(self.owner, METHOD, None)
+        masks = [method() if callable(method) else method]
+        masks += [info.get(MASK) if isinstance(info, Mapping) else None]
         masks += [observation[MASK] if self.observed else None]
         return {MASK: _Several(mask for mask in masks if mask is not None) or None}
 

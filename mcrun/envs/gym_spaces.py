@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from mcrun.episodes.masks import MASK
 from mcrun.episodes.simulator import Borders, flatten
 from mcrun.errors import InputError
 
@@ -19,13 +20,20 @@ def observed_axes(space: Any, bins: Bins, name: str) -> tuple[list[range], list[
     """`bins` are for the numbers of the Boxes, wherever those lie in the observation."""
     if not bins:
         advice = (
-            "Divide them with the key `bins`" if _boxes(space) else "Change them with a wrapper"
+            "To predict or control, divide them with `bins`"
+            if _boxes(space)
+            else "Change them with a wrapper"
         )
         return axes_of(space, f"{name}'s observations", advice), []
     if (size := sum(box.low.size for box in _boxes(space))) != len(bins):
         raise InputError(
             f"{name} observes {size} numbers in a Box, and `bins` has {len(bins)}. "
             + ("Give one for each." if size else "Remove it.")
+        )
+    if (keys := box_keys(space)) != sorted(keys) and any(own != bins[0] for own in bins):
+        raise InputError(
+            f"{name} lists {', '.join(keys)}, but `bins` follow a Dict's sorted keys. Write the "
+            "space and `bins` in that order."
         )
     axes, borders, left = [], list[Borders](), iter(bins)
     for part in _parts(space):
@@ -39,10 +47,18 @@ def observed_axes(space: Any, bins: Bins, name: str) -> tuple[list[range], list[
     return axes, borders
 
 
+def box_keys(space: Any) -> list[str]:
+    is_dict = isinstance(space, spaces.Dict)
+    return [key for key in space if key != MASK and _boxes(space[key])] if is_dict else []
+
+
 def _parts(space: Any) -> list[Any]:
     """The spaces within any Tuple or Dict, in `flatten`'s order."""
     if isinstance(space, spaces.Dict):
-        return [part for key in sorted(space) for part in _parts(space[key])]
+        inner: dict[str, Any] = dict(space)
+        if isinstance(inner.get(MASK), spaces.Box):  # RLlib's holds 0.0 and 1.0
+            inner[MASK] = spaces.MultiBinary(inner[MASK].shape)
+        return [part for key in sorted(space) for part in _parts(inner[key])]
     if isinstance(space, spaces.Tuple):
         return [part for inner in space for part in _parts(inner)]
     return [space]

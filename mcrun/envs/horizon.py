@@ -11,7 +11,7 @@ from mcrun.episodes.simulator import Simulator
 from mcrun.episodes.wrappers import Wrapper, outermost
 from mcrun.errors import InputError
 from mcrun.mdp.model import END, Model, Start
-from mcrun.mdp.space import Space, check_size
+from mcrun.mdp.space import MAX_PAIRS, Space
 
 MAX_OUTCOMES = 50_000_000
 
@@ -21,7 +21,11 @@ def with_horizon(problem: Problem, steps: int) -> Problem:
     base, earlier = problem.space, problem.extension
     if "time" in base.columns:
         raise InputError("the state has a column `time` already. Rename that, or remove `horizon`.")
-    check_size(base.pairs * steps)
+    if base.pairs * steps > MAX_PAIRS:
+        raise InputError(
+            f"that makes {base.pairs * steps:,} state-action pairs, and the limit is "
+            f"{MAX_PAIRS:,}. Use at most {MAX_PAIRS // base.pairs:,} steps."
+        )
     base_state, time = np.divmod(np.arange(base.states * steps), steps)
     first_pair = np.append(0, np.cumsum(np.diff(base.first_pair)[base_state]))
     columns = {name: column[base_state] for name, column in base.columns.items()} | {"time": time}

@@ -46,6 +46,9 @@ class Problem:
     sources: tuple[Path, ...] = ()  # the user's modules that a simulator imports
     notes: tuple[str, ...] = ()  # on how the user's input was read
     states: Callable[[], list[Any]] | None = None  # as the user's own functions or data hold them
+    actions_in_order: bool = (
+        True  # false where the user listed them otherwise than `space` has them
+    )
     original: Simulator | None = None  # that the model was taken from
     extension: Extension | None = None
     borders: list[Borders] = field(default_factory=list)  # of any `bins`, for a log to share

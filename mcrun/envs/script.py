@@ -44,7 +44,10 @@ def scripted(
     def make() -> Any:
         env = factory(**typed(arguments))  # a fresh copy of any list, which it may change
         if limit is not None and not isinstance(env, gymnasium.Env):
-            raise InputError(f"{LIMIT} needs a gymnasium.Env. Let {name}'s class derive from it.")
+            raise InputError(
+                f"{LIMIT} needs a gymnasium.Env. Let {name}'s class derive from it, and its "
+                "reset() take `options=None` too."
+            )
         return env if limit is None else gymnasium.wrappers.TimeLimit(env, limit)
 
     problem = made_by(make, name, workspace.active if workspace else nullcontext, bins)

@@ -88,7 +88,7 @@ def _rewards(table: Table) -> Floats:
         has = "both a `reward` and" if "#reward" in table else "neither a `reward` nor"
         raise InputError(
             f"{table.sheet.name} has {has} a `cost` column. Name the one that counts with the key "
-            "`columns`, as in {reward: margin} or {cost: cost}."
+            "`columns`, as in {reward: NAME} or {cost: NAME}."
         )
     payment = "#reward" if "#reward" in table else "#cost"
     table.require(payment)
@@ -162,11 +162,11 @@ def _next_states(table: Table, space: Space, columns: list[str], ends: Bools) ->
     )
     unknown = (states == lookup.MISSING) & ~blank & ~ends & (table.array("probability") > 0)
     if unknown.any():
-        row = int(unknown.argmax())
+        row, terminal = int(unknown.argmax()), " or list it in `env.terminal`" * (len(columns) == 1)
         raise table.error(
             row,
             f"No row has that state. {lookup.advise(space, table, row, columns)} If it ends the "
-            "episode, leave the cell empty or list it in `terminal`.",
+            f"episode, leave the cell empty{terminal}.",
             *columns,
         )
     return np.where(blank | ends, END, states)

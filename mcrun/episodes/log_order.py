@@ -8,7 +8,7 @@ from mcrun.arrays import Bools, Floats, Ints, by_first_appearance
 from mcrun.episodes import lookup
 from mcrun.episodes.log_times import read_steps, sorted_rows
 from mcrun.errors import InputError, counted
-from mcrun.files.columns import OVER
+from mcrun.files.columns import TERMINATED
 from mcrun.files.table import Table
 from mcrun.parsers import normalise_name
 
@@ -42,10 +42,8 @@ def in_order(table: Table, state: list[str], final: Bools) -> Order:
         _check_steps(table, rows, np.diff(step[rows]), ~opens[1:], consecutive)
     warnings = []
     if "done" in table:
-        follows = _check_continuity(table, state, rows, ~opens[1:])
-        # Where ids are those of environments, each has a first row of its own.
-        first = new_id if (opens & ~new_id).any() else np.arange(len(rows)) == 0
-        _check_resets(table, state, rows, opens & ~first, first, follows, done | truncated)
+        _check_continuity(table, state, rows, ~opens[1:])
+        _check_resets(table, state, rows, opens, new_id, done | truncated)
         warnings += _doubts(table, rows, opens & ~new_id, done)
 
     if final.any():
@@ -65,7 +63,7 @@ def _endings(table: Table, final: Bools) -> tuple[Bools, Bools]:
     )
     header = normalise_name(table.sheet.header[table.positions["done"]]) if "done" in table else ""
     # Only a time limit that isn't `done` shows that this word means `terminated` here.
-    if header in map(normalise_name, OVER.headers) and done[truncated].all():
+    if header not in map(normalise_name, TERMINATED) and done[truncated].all():
         done = done & ~truncated
     return done, truncated | (over & ~done)
 
@@ -139,48 +137,47 @@ def _check_steps(
     )
 
 
-def _check_continuity(table: Table, state: list[str], rows: Ints, within: Bools) -> Bools:
-    """A replay buffer may be shuffled, mix several environments, or hide a reset.
-
-    Returns the rows that begin in the `next_state` of the row before.
-    """
-    follows = np.full(len(within), "#next 0" in table)
+def _check_continuity(table: Table, state: list[str], rows: Ints, within: Bools) -> None:
+    """A replay buffer may be shuffled, mix several environments, or hide a reset."""
     for index, name in enumerate(state):
         if (following := f"#next {index}") in table:
             (ours, labels), (theirs, named) = table.labels(name), table.labels(following)
             expected = lookup.match(labels.to_frame(), named.to_frame())[theirs[rows[:-1]]]
-            follows &= (same := expected == ours[rows[1:]])
             _refuse(
                 table,
                 rows,
-                within & ~same & ~table.missing(following)[rows[:-1]],
+                within & (expected != ours[rows[1:]]) & ~table.missing(following)[rows[:-1]],
                 "But the next step begins in another state. Keep each episode's rows in order, "
                 "and mark its last one as done or truncated. If several environments wrote the "
                 "log, name the column that tells them apart as `episode` in `columns`.",
                 following,
             )
-    return np.append(False, follows)
 
 
 def _check_resets(
-    table: Table,
-    state: list[str],
-    rows: Ints,
-    later: Bools,
-    first: Bools,
-    follows: Bools,
-    over: Bools,
+    table: Table, state: list[str], rows: Ints, opens: Bools, new_id: Bools, over: Bools
 ) -> None:
     """After an ending, a vector environment's next `step` only resets it, and pays 0.
 
-    A real step looks the same where the last episode's `next_state` is the new start. The log's
-    `first` rows are real, so they show which it is.
+    A real step looks the same where the last episode's `next_state` is the new start. Each
+    environment's first row is real, so those show which it is.
     """
-    idle = ~over & (table.array("reward")[rows] == 0)
-    if not later.any() or not (follows & idle)[later].all():
+    following = [f"#next {index}" for index in range(len(state))]
+    if not over.any() or not all(column in table for column in following):
         return
-    states = table.distinct(state)[0][rows]
-    if not (idle[first].all() and np.isin(states[later], states[first]).all()):
+    # An id is that of an environment, or else of an episode.
+    first = new_id if (opens & ~new_id).any() else opens & (rows <= rows[over].min())
+    later, idle = opens & ~first, ~over & (table.array("reward")[rows] == 0)
+    if not later.any() or not idle[later].all():
+        return
+    (states, firsts), (nexts, others) = table.distinct(state), table.distinct(following)
+    found = lookup.match(table.frame.select(state)[firsts], table.frame.select(following)[others])
+    began, ended = states[rows], found[nexts[rows[over]]]
+    beginnings, endings = (
+        np.bincount(x[x >= 0], minlength=len(firsts)) for x in (began[later], ended)
+    )
+    like_the_first = idle[first].all() and np.isin(began[later], began[first]).all()
+    if (beginnings <= endings).all() and not like_the_first:
         problem = (
             "Like every row after an ending, it begins where that ended and pays 0, as when a "
             "vector environment resets itself. Remove those rows. If they are real steps, clear "

@@ -25,9 +25,11 @@ from mcrun.files.originals import original_states
 from mcrun.files.probabilities import rounding_allowance
 from mcrun.files.table import OnRows, Table, categories, read_table
 from mcrun.mdp.space import Space, check_size
+from mcrun.parsers import normalise_name
 
 RARE = 5  # rows
 CANDIDATE = "#candidate "
+IN_POLICIES = ("action", "probability")  # so the user's name for one may be another file's
 BLANK = "(empty)"  # in a bandit log, the label of an empty cell of the state
 ANY_STATE = "any"  # the one state of a bandit log that has no state column
 
@@ -66,6 +68,18 @@ def read_rows(
     columns = _columns(state, own_names, bandit)
     columns += [Column(CANDIDATE + name, "number", headers=(name,)) for name in candidates]
     table = read_table(inputs, path, columns, on_rows=on_rows)
+    headers = list(map(normalise_name, table.sheet.header))
+    ours, later = (headers[table.positions[c]] if c in table else "" for c in (names[0], "#next 0"))
+    # `next_state` may belong to another column than the one that the user calls the state.
+    if (
+        later == "nextstate"
+        and ours != "state"
+        and "state" in headers
+        and "next_state" not in own_names
+    ):
+        table = replace(
+            table, positions={c: p for c, p in table.positions.items() if c != "#next 0"}
+        )
     if "cost" in own_names:
         table = table.having((0.0 - pl.col("reward")).alias("reward"))
 
@@ -104,13 +118,12 @@ def _columns(state: list[Column], own_names: OwnNames, bandit: bool) -> list[Col
         columns += [wanted.DONE, wanted.TRUNCATED, wanted.OVER, Column("counted", "label", True)]
     # A column that the user names must be there, even one that logs may go without.
     columns = [
-        c._replace(headers=(own,), optional=False)
+        c._replace(headers=(own, *c.names * (c.name in IN_POLICIES)), optional=False)
         if (own := own_names.get(c.name.lstrip("#")))
         else c
         for c in columns
     ]
-    # `next_state` may belong to another column than the one that the user calls the state.
-    if not bandit and (len(state) > 1 or "next_state" in own_names or "state" not in own_names):
+    if not bandit:
         following = wanted.next_state_columns(state, own_names.get("next_state"))
         columns += [column._replace(optional=True) for column in following]
     return [*state, *columns]

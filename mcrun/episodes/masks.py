@@ -1,7 +1,6 @@
 """Action masks. A simulator shows which actions a state has only when play comes to it."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -46,9 +45,9 @@ class Masks:
 
     def _allowed(self, state: int, mask: Any) -> Bools:
         simulator = self.simulator
-        with suppress(ValueError):
-            if simulator.allowed_by and (allowed := simulator.allowed_by(mask)).any():
-                return allowed
+        assert simulator.allowed_by
+        if (allowed := simulator.allowed_by(mask)).any():
+            return allowed
         raise InputError(
             f"{simulator.name}: the {MASK} of {simulator.space.name_state(state)} is "
             f"{shown(mask)}. It needs a 1 or 0 for each action, and at least one 1. For an action "

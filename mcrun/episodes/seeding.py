@@ -40,6 +40,9 @@ def seed_simulator(env: Any, seed: int) -> None:
         sequence = np.random.SeedSequence(seed, spawn_key=[4, zlib.crc32(name.encode())])
         if isinstance(generator, np.random.Generator):
             generator.bit_generator.state = type(generator.bit_generator)(sequence).state
+        elif isinstance(generator, np.random.RandomState):
+            kind = getattr(np.random, dict(generator.get_state(legacy=False))["bit_generator"])
+            generator.set_state(kind(sequence).state)
         else:
             generator.seed(int(sequence.generate_state(1)[0]))
 
@@ -59,24 +62,28 @@ def generators_restored(env: Any) -> Iterator[None]:
 
 
 def needs_a_seed_each_time(env: Any, name: str) -> bool:
-    """Whether a `reset` with no seed restarts a generator, from a fixed number or by chance."""
+    """Seeding is slow. It is left to the first `reset` where that keeps to Gymnasium's contract:
+    the seed makes `np_random`, which then runs on, and no other generator is restarted."""
 
-    def next_draws(seed: int, *later: int | None) -> set[tuple[str, float]]:
-        with seeded_globally(seed):
-            seed_simulator(env, seed)
-            for given in (seed, *later):
+    def next_draws(outside: int, *resets: int | None) -> set[tuple[str, float]]:
+        with seeded_globally(outside):
+            seed_simulator(env, outside)
+            for given in resets:
                 env.reset(seed=given)
             generators = own_generators(env) | {"random": random, "np.random": np.random}
-            return {(key, generator.random()) for key, generator in generators.items()}
+            return {(key.split()[-1], generator.random()) for key, generator in generators.items()}
 
     with generators_restored(env):
-        first = next_draws(10, None)
-        if first == next_draws(10, None) and not first & next_draws(20, None):
-            return False
-        if repeated := next_draws(10) & next_draws(20):
+        if repeated := next_draws(1, 10) & next_draws(2, 20):
             raise InputError(
-                f"{name}: every reset() seeds `{min(repeated)[0].split()[-1]}` with the same "
-                "number, so its episodes repeat one another. Seed it with the `seed` that reset() "
-                "is given, or not at all."
+                f"{name}: every reset() seeds `{min(repeated)[0]}` with the same number, so its "
+                "episodes repeat one another. Seed it with the `seed` that reset() is given, or "
+                "not at all."
             )
-    return True
+        first = next_draws(1, 10, None)
+        restarted = {key for key, _ in first & next_draws(2, 10, None)}
+        repeats = first == next_draws(1, 10, None)
+        own = getattr(layers(env)[-1], "_np_random", None)
+        env.reset(seed=None)
+        runs_on = own is getattr(layers(env)[-1], "_np_random", None)
+    return not (restarted == {"_np_random"} and repeats and runs_on)

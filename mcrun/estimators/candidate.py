@@ -13,6 +13,8 @@ from mcrun.estimators.estimate import effective_size
 from mcrun.estimators.sample import Sample
 from mcrun.jit import kernel
 
+MISSING_BY = 3  # standard errors
+
 
 @dataclass(frozen=True)
 class Weights:
@@ -44,6 +46,28 @@ class Candidate:
     @classmethod
     def of_column(cls, sample: Sample, chances: Floats) -> "Candidate":
         return cls(sample, chances / sample.column("probability"), ())
+
+    @cached_property
+    def unsupported(self) -> float:
+        """The share of its episodes on which the log can have nothing to say.
+
+        Where the logger could hardly have done otherwise, a row says nothing of another action.
+        Such rows are those that together would show one other action, or less. A mean ratio that
+        is clearly below 1 also shows that some of its actions are never taken.
+        """
+        logged, count = self.sample.column("probability"), self.sample.count
+        other = 1 - self.ratios * logged
+        differs = other > 1e-9
+        gaps, other = 1 - logged[differs], other[differs]
+        ordered = np.sort(gaps)
+        taken = int(np.searchsorted(np.cumsum(ordered), 1, side="right"))
+        last = ordered[taken - 1] if taken else -1.0
+        below, tied = gaps < last, gaps == last
+        silent = other[below].sum() + other[tied].sum() * (taken - below.sum()) / max(tied.sum(), 1)
+
+        lacks = self.sample.by_unit(self.sample.by_episode(1 - self.ratios))
+        missing = lacks.sum() - MISSING_BY * math.sqrt(len(lacks) * lacks.var())
+        return float(min(max(silent, missing) / count, 1))
 
     @cached_property
     def whole_weights(self) -> Weights:

@@ -37,4 +37,6 @@ def estimate(candidate: Candidate) -> Estimate | None:
     errors -= Q[folds, sample.column("pair")]
     correction, influence = weighted_sum(candidate, errors)
     influence += (predicted - predicted.mean()) / sample.count
-    return weighed(sample, predicted.mean() + correction, influence, candidate.discounted_weights)
+    return weighed(
+        candidate, predicted.mean() + correction, influence, candidate.discounted_weights
+    )

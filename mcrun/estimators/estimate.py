@@ -80,7 +80,12 @@ def effective_size(weights: Floats) -> float:
     return float(np.nan_to_num(weights.sum() ** 2 / (weights**2).sum()))
 
 
-def shifts(value: float, extremes: tuple[float, float], ess: float) -> tuple[float, float]:
-    """For one more unit of the typical weight, whose return is as extreme as any in the log."""
-    lowest, highest = extremes
-    return max(value - lowest, 0) / (ess + 1), max(highest - value, 0) / (ess + 1)
+def shifts(
+    value: float, extremes: tuple[float, float], ess: float, unsupported: float = 0.0
+) -> tuple[float, float]:
+    """For one more unit, whose return is as extreme as any in the log.
+
+    It has the typical weight, or that of all the episodes that the log says nothing about.
+    """
+    (lowest, highest), weight = extremes, max(1 / (ess + 1), unsupported)
+    return max(value - lowest, 0) * weight, max(highest - value, 0) * weight

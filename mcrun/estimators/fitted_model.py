@@ -54,13 +54,20 @@ def estimate(candidate: Candidate) -> Estimate | None:
         return Estimate(doubt="thin_data" if thin else "no_value")
     influence, weights, *checks = map(sample.by_unit, sums)
     ess = effective_size(weights)
-    least = shifts(value, sample.extremes, ess)
+    least = shifts(value, sample.extremes, ess, candidate.unsupported)
     found = Estimate(value, influence.copy(), ess, max(down, least[0]), max(up, least[1]))
     if sample.log.episodes.cut:
         return replace(found, doubt="cut_episodes")
     if any(check.sum() ** 2 > CLEARLY**2 * (check**2).sum() for check in checks):
         return replace(found, doubt="hidden_state")
-    return (found.doubted("thin_data") if thin > MOST_THIN else found).checked()
+    if thin > MOST_THIN:
+        return found.doubted("thin_data")
+    # The checks are far noisier than the value, so a bias that decides a verdict would pass them.
+    # But the first one estimates that bias.
+    bias = checks[0]
+    return replace(
+        found, value=value + bias.sum(), influence=influence + bias - bias.mean()
+    ).checked()
 
 
 @np.errstate(all="ignore")

@@ -24,7 +24,7 @@ def ordinary(candidate: Candidate) -> Estimate:
     sample, weights = candidate.sample, candidate.whole_weights
     if sample.log.episodes.discounted_away:
         return Estimate(ess=weights.ess, doubt="never_ends")
-    return _mean(sample, weights.scaled * sample.returns * np.exp(weights.log_scale), weights)
+    return _mean(candidate, weights.scaled * sample.returns * np.exp(weights.log_scale), weights)
 
 
 @np.errstate(all="ignore")
@@ -34,28 +34,29 @@ def weighted(candidate: Candidate) -> Estimate:
         return Estimate(ess=weights.ess, doubt="never_ends")
     shares = weights.scaled / weights.scaled.sum()
     value = float((shares * sample.returns).sum())
-    return weighed(sample, value, shares * (sample.returns - value), weights)
+    return weighed(candidate, value, shares * (sample.returns - value), weights)
 
 
 def per_decision(candidate: Candidate) -> Estimate:
     sample, episodes = candidate.sample, candidate.sample.log.episodes
     returns = np.empty(sample.count)
     _per_decision(episodes.steps, episodes.offsets, candidate.ratios, sample.gamma, returns)
-    return _mean(sample, returns, candidate.discounted_weights)
+    return _mean(candidate, returns, candidate.discounted_weights)
 
 
-def weighed(sample: Sample, value: float, influence: Floats, weights: Weights) -> Estimate:
+def weighed(candidate: Candidate, value: float, influence: Floats, weights: Weights) -> Estimate:
     """An estimate that rests on these weights, and so shares their doubts."""
-    down, up = shifts(value, sample.extremes, weights.ess)
+    sample = candidate.sample
+    down, up = shifts(value, sample.extremes, weights.ess, candidate.unsupported)
     estimate = Estimate(value, sample.by_unit(influence), weights.ess, down, up)
     return estimate.doubted(weights.doubt, weights.shortfall).checked()
 
 
 @np.errstate(all="ignore")
-def _mean(sample: Sample, weighted_returns: Floats, weights: Weights) -> Estimate:
+def _mean(candidate: Candidate, weighted_returns: Floats, weights: Weights) -> Estimate:
     if not math.isfinite(value := float(weighted_returns.mean())):
         return Estimate(ess=weights.ess, doubt="overflow")
-    return weighed(sample, value, (weighted_returns - value) / sample.count, weights)
+    return weighed(candidate, value, (weighted_returns - value) / candidate.sample.count, weights)
 
 
 @kernel

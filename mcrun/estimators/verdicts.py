@@ -34,6 +34,7 @@ class Score:
     mean_weight: float = 1.0
     largest_share: float = math.nan  # of one episode in all the weight
     overweight: bool = False  # the mean is clearly above 1, so the logged probabilities are wrong
+    unsupported: float = 0.0
 
 
 def score_logged(sample: Sample) -> Score:
@@ -71,22 +72,36 @@ def score(candidate: Candidate, doubt: str = "") -> Score:
     overweight = clearly_above(weights.mean, 1, weights.error) and weights.ess >= FEWEST_EPISODES
     total = weights.scaled.sum()
     largest = 1 / total if total else math.nan
-    return Score(sample.count, rows, deciding, weights.ess, weights.mean, largest, bool(overweight))
+    return Score(
+        sample.count,
+        rows,
+        deciding,
+        weights.ess,
+        weights.mean,
+        largest,
+        bool(overweight),
+        candidate.unsupported,
+    )
 
 
 def _row(estimate: Estimate) -> dict[str, Any]:
     return {**estimate.columns(), "doubt": estimate.doubt or None}
 
 
-def compare(ours: Score, theirs: Score) -> dict[str, Any]:
-    """By the trusted estimator whose interval is narrowest, whichever answer that gives."""
+def compare(ours: Score, theirs: Score, among: int = 1) -> dict[str, Any]:
+    """By the trusted estimator whose interval is narrowest, whichever answer that gives.
+
+    It is one `among` so many comparisons, and the chance that any is false is 5%.
+    """
     pairs = {
         name: (e, theirs.deciding[name])
         for name, e in ours.deciding.items()
         if name in theirs.deciding
     }
     trusted = {
-        name: _difference(*both) for name, both in pairs.items() if not any(e.doubt for e in both)
+        name: _difference(*both, among)
+        for name, both in pairs.items()
+        if not any(e.doubt for e in both)
     }
     if not trusted:
         unknown = dict.fromkeys(("difference", "ci_low", "ci_high"), math.nan)
@@ -101,6 +116,13 @@ def compare(ours: Score, theirs: Score) -> dict[str, Any]:
     verdict, reason = "better" if low > 0 else "worse" if high < 0 else "unclear", None
     if low == high:
         reason = "They act alike in all that this log shows."
+    elif verdict == "unclear" and (silent := max(ours.unsupported, theirs.unsupported)) > 3 / min(
+        estimate.ess for estimate in pairs[name]
+    ):
+        reason = (
+            f"In {silent:.1%} of the episodes the logger could hardly have done as the candidate "
+            "does, so anything may happen there. Log a policy that tries each action everywhere."
+        )
     elif verdict == "unclear":
         reason = "The difference is within the noise."
         margin = difference - low if difference > 0 else high - difference
@@ -118,7 +140,7 @@ def compare(ours: Score, theirs: Score) -> dict[str, Any]:
     }
 
 
-def _difference(ours: Estimate, theirs: Estimate) -> tuple[float, float, float]:
+def _difference(ours: Estimate, theirs: Estimate, among: int) -> tuple[float, float, float]:
     """With its interval. Both come from the same episodes, so much of their noise cancels."""
     stderr = max(ours.inflation, theirs.inflation) * standard_error(
         ours.influence - theirs.influence
@@ -129,7 +151,7 @@ def _difference(ours: Estimate, theirs: Estimate) -> tuple[float, float, float]:
     ):
         return 0.0, 0.0, 0.0
     down, up = max(ours.down, theirs.up), max(ours.up, theirs.down)
-    low, high = ends(difference, stderr, min(ours.ess, theirs.ess), down, up)
+    low, high = ends(difference, stderr, min(ours.ess, theirs.ess), down, up, among)
     return difference, float(low), float(high)
 
 

@@ -31,7 +31,7 @@ class _Sums(NamedTuple):
 
 def estimate(candidate: Candidate) -> Estimate:
     value, influence = weighted_sum(candidate, candidate.sample.column("reward").copy())
-    return weighed(candidate.sample, value, influence, candidate.discounted_weights)
+    return weighed(candidate, value, influence, candidate.discounted_weights)
 
 
 @np.errstate(all="ignore")

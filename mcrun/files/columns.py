@@ -37,16 +37,18 @@ class Column(NamedTuple):
         return self.headers or (self.name,)
 
 
-_ENDINGS = (
-    "terminated terminateds is_terminated terminal terminals termination terminations is_terminal"
+TERMINATED = (
+    *("terminated", "terminateds", "is_terminated", "termination", "terminations"),
+    *("terminal", "terminals", "is_terminal"),
 )
 _TIME_LIMITS = (
-    "truncated truncateds is_truncated truncation truncations timeout timeouts TimeLimit.truncated"
+    *("truncated", "truncateds", "is_truncated", "truncation", "truncations"),
+    *("timeout", "timeouts", "TimeLimit.truncated", "info.TimeLimit.truncated"),
 )
 # These say that an episode is over, and may be `terminated or truncated`.
 OVER = Column("#over", "label", True, ("done", "dones", "is_done", "is_last"))
-DONE = Column("done", "label", True, (*_ENDINGS.split(), *OVER.headers))
-TRUNCATED = Column("truncated", "label", True, tuple(_TIME_LIMITS.split()))
+DONE = Column("done", "label", True, (*TERMINATED, *OVER.headers))
+TRUNCATED = Column("truncated", "label", True, _TIME_LIMITS)
 
 
 def named(columns: Iterable[Column], own_names: OwnNames) -> list[Column]:
@@ -79,7 +81,9 @@ def next_state_columns(state: Sequence[Column], own: str | Sequence[str] | None)
     """For each column of the state, the one that holds it a step later."""
     single = (own,) if isinstance(own, str) else ()
     if len(state) == 1 and (single or not own):
-        return [Column("#next 0", "label", headers=(*single, "next_state"))]
+        return [
+            Column("#next 0", "label", headers=(*single, f"next_{state[0].names[0]}", "next_state"))
+        ]
     if own and not single and len(own) != len(state):
         raise InputError("columns: `next_state` needs one name for each column of `state`.")
     return [
@@ -125,5 +129,7 @@ def locate(sheet: Sheet, columns: Sequence[Column]) -> tuple[dict[str, int], dic
                 f"{sheet.name} has no column {shown(candidates[0])}; it has "
                 f"{listed(map(shown, sheet.header), 12) or 'none'}. Add or rename one, or give "
                 "the file's own names with the key `columns`."
+                + " Name costs as {cost: cost}."
+                * (column.name == "reward" and "cost" in names)
             )
     return positions, items

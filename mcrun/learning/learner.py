@@ -100,6 +100,10 @@ class Learner(ABC):
             self.now[name] += episodes
         self.now["steps"] += steps
 
+    def diverged(self) -> int:
+        """How many visited estimates are NaN or infinite."""
+        return 0
+
     def seen_states(self) -> Bools:
         return self.space.per_state(self.visits()) > 0
 

@@ -5,24 +5,30 @@ from typing import Any, Self
 
 import numpy as np
 
-from mcrun.arrays import Ints
+from mcrun.arrays import Floats, Ints
 from mcrun.episodes.acting import Actor
 from mcrun.episodes.steps import Episodes
 from mcrun.learning import averages, value_averages
-from mcrun.learning.value_averages import FIRST_STATE, Tables
+from mcrun.learning.value_averages import FIRST_STATE, START, Tables
 
 
 class Predictor:
     """One average for whole episodes, one for each state and one for each pair."""
 
     def __init__(
-        self, rule: Any, average: str | None, target: Actor, gamma: float, every_visit: bool
+        self,
+        rule: Any,
+        average: str | None,
+        target: Actor,
+        gamma: float,
+        every_visit: bool,
+        watches_returns: bool = False,
     ) -> None:
         self.states = slice(FIRST_STATE, FIRST_STATE + len(target.first_pair) - 1)
         self.pairs = slice(self.states.stop + 1, self.states.stop + 1 + target.undecided)
         self.target, self.gamma, self.every_visit = target, float(gamma), every_visit
         self._rule, self._average = rule, average
-        self.watches_returns = False
+        self.watches_returns = watches_returns
         self._clear()
 
     def _clear(self) -> None:
@@ -31,7 +37,9 @@ class Predictor:
             self.weights = np.zeros_like(self.values)
         self.episodes = self._steps = 0
         self.return_sum = 0.0
-        self.lowest, self.highest = np.inf, -np.inf  # of all returns, if it `watches_returns`
+        self.extremes = np.tile(
+            [np.inf, -np.inf], ((len(self.values) + 1) * self.watches_returns, 1)
+        )
 
     @property
     def undecided_episodes(self) -> int:
@@ -71,8 +79,7 @@ class Predictor:
         if self._average != "weighted" and not revisits:
             averages.complete(self.values)
         if self.watches_returns:
-            extremes = value_averages.extreme_returns(steps, self.gamma, self.lowest, self.highest)
-            self.lowest, self.highest = extremes
+            value_averages.note_extremes(steps, self.gamma, first_pair, marked, self.extremes)
         return self
 
     def merge(self, other: Self) -> Self:
@@ -81,5 +88,19 @@ class Predictor:
             averages.merge(self.weights, other.weights, True)
         self.episodes += other.episodes
         self.return_sum += other.return_sum
-        self.lowest, self.highest = min(self.lowest, other.lowest), max(self.highest, other.highest)
+        np.minimum(self.extremes[:, 0], other.extremes[:, 0], out=self.extremes[:, 0])
+        np.maximum(self.extremes[:, 1], other.extremes[:, 1], out=self.extremes[:, 1])
         return self
+
+    def reach(self) -> Floats:
+        """How far below and above each estimate one more return may lie, by the episodes alone.
+
+        It may be as extreme as that estimate's own were. Or it may hold a reward that was seen
+        elsewhere, as far as that stays within all the returns.
+        """
+        sides, means = np.array([[-1], [1]]), averages.means(self.values)
+        returns, rewards = self.extremes[:-1].T, np.ptp(np.append(self.extremes[-1], 0))
+        counted = returns[:, START:]
+        anywhere = np.array([[counted[0].min()], [counted[1].max()]])
+        elsewhere = np.fmin(sides * (anywhere - means), rewards)
+        return np.asarray(np.fmax(np.fmax(sides * (returns - means), elsewhere), 0))

@@ -120,16 +120,23 @@ def mark_visits(steps: Records, seen: Ints, first_pair: int, every: bool) -> Non
 
 
 @kernel
-def extreme_returns(
-    steps: Records, gamma: float, lowest: float, highest: float
-) -> tuple[float, float]:
-    """The lowest and the highest of those given and of all that follow a counted step."""
+def note_extremes(
+    steps: Records, gamma: float, first_pair: int, marked: bool, seen: Floats
+) -> None:
+    """`seen` has the lowest and the highest return of each average, and last of all a reward's."""
     G = 0.0
     for step in steps[::-1]:
         G = step.reward + gamma * G * (step.after == GOES_ON)
-        if step.counted:
-            lowest, highest = min(lowest, G), max(highest, G)
-    return lowest, highest
+        counts = step.visit if marked else STATE_COUNTS + PAIR_COUNTS
+        _widen(seen[FIRST_STATE + step.state if counts & STATE_COUNTS else SPARE_STATE], G)
+        _widen(seen[first_pair + step.pair if counts & PAIR_COUNTS else SPARE_PAIR], G)
+        _widen(seen[START if step.opens else SPARE_STATE], G)
+        _widen(seen[-1], step.reward)
+
+
+@inline
+def _widen(extremes: Floats, number: float) -> None:
+    extremes[0], extremes[1] = min(extremes[0], number), max(extremes[1], number)
 
 
 @inline

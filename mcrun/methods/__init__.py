@@ -64,7 +64,7 @@ def find_method(command: str, name: str) -> Method:
     names = [method.name for method in METHODS[command]]
     if homes:
         raise InputError(
-            f"{shown(name)} belongs to `mcrun {next(iter(homes))}`. For `mcrun {command}`, "
-            f"choose from {', '.join(names)}."
+            f"{shown(name)} belongs to `mcrun {(home := next(iter(homes)))}`, which in a sweep is "
+            f"`command: {home}`. For `mcrun {command}`, choose from {', '.join(names)}."
         )
     raise InputError(f"{shown(name)} is unknown. {suggest(name, names)}")

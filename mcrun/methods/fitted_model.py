@@ -1,14 +1,15 @@
 """Section 6.3: policy iteration in the model that a log's counts give, where they are firm.
 
-It begins with the logger's policy. A state departs from that only for an action that was taken
-often, and is clearly better. The actions that were taken rarely keep their probabilities.
+It begins with the logger's policy, and judges each choice by a low estimate of its value. A state
+departs from the logger for an action whose low estimate beats that of the logger's own mix. The
+actions that were taken rarely keep their probabilities.
 """
 
 from mcrun.methods.arguments import FittedModel, Table
 from mcrun.methods.method import Method, Need
 
 OFTEN = 20  # steps
-CLEARLY = 2  # standard errors
+CAUTION = 1.5  # standard errors
 
 
 def safe_policy_iteration(model: FittedModel) -> Table:
@@ -23,8 +24,12 @@ def safe_policy_iteration(model: FittedModel) -> Table:
         usual, current = (
             space.per_state(np.where(known, p * Q, 0))[state] for p in (logger, policy)
         )
-        at_least = Q - CLEARLY * model.standard_errors(solution)
-        clearly_better = known & (free * at_least > usual + _rounding(usual))
+        errors = model.standard_errors(solution)
+        usual_error = np.sqrt(space.per_state(np.where(known, logger * errors, 0) ** 2))[state]
+        at_least = Q - CAUTION * errors
+        clearly_better = known & (
+            free * at_least > usual - CAUTION * usual_error + _rounding(usual)
+        )
         best = space.best(np.where(clearly_better, at_least, -np.inf))
         switch = best & clearly_better & (free * Q > current + _rounding(current))
         if not switch.any():

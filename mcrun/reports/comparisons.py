@@ -96,11 +96,13 @@ def zoom_past_start(axes: Any, returns: Floats) -> bool:
 
 
 def _figures_by_seed(member: Result, name: str) -> tuple[Floats, Floats]:
-    if name in ("regret", "rmse", "mean_return"):
+    if name in ("regret", "mean_return"):
         return by_seed(member["curve"], name)
-    episodes, estimates = by_seed(member["curve"], "start_value")
-    errors = np.nan_to_num(estimates) - np.array(member.summary["start_value"]["exact"], float)
-    return episodes, errors**2 if name == "mse" else errors
+    episodes, figures = by_seed(member.scores(), "rmse" if name == "rmse" else "start_value")
+    if name != "rmse":
+        figures = figures - np.array(member.summary["start_value"]["exact"], float)
+    figures = np.where(np.abs(figures) < 1e150, figures, np.nan)  # a line ends where it diverges
+    return episodes, figures**2 if name == "mse" else figures
 
 
 def sweep_ranking(result: Result) -> Picture:

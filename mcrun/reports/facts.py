@@ -152,6 +152,8 @@ def verdicts(summary: Summary) -> list[tuple[str, str]]:
             text = f"{ours} is {row['verdict']} than {theirs}, by {size} (95%: {span})."
             if estimator := row.get("estimator"):
                 why = f"By {estimator}, which rests on {RESTS_ON[estimator]}."
+            if summary["command"] == "evaluate":
+                why += " It holds only for a candidate that wasn't chosen from this log."
         found.append((text[0].upper() + text[1:] if text.startswith("the learned") else text, why))
     return found
 

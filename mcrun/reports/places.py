@@ -13,6 +13,8 @@ MOST_PANELS = 6
 MOST_SIDE = 400  # different values along one axis of a grid
 ARROWS = {"up": "↑", "right": "→", "down": "↓", "left": "←"}
 MIXED = "?"
+NEARLY_SURE = 0.9
+MOST_MIXED = 3
 
 Layout = dict[str, Any]
 
@@ -150,20 +152,34 @@ def panel_title(layout: Layout, panel: Any) -> str:
 
 
 def choices(result: Result) -> pl.DataFrame:
-    """For each state of the first seed: its likeliest `action`, `#tied`, `#random` and `#wrong`."""
+    """For each state of the first seed: its likeliest `action`, and how it mixes."""
     states, policy = result.layout["state_columns"], result.first_seed("policy")
     wrong = pl.lit(False)
     if "optimal" in result:
         optimal = result.first_seed("optimal").with_columns(pl.lit(True).alias("#optimal"))
         policy = policy.join(optimal, [*states, "action"], "left", maintain_order="left")
         wrong = pl.col("#optimal").is_null().any()
+    # A logger's frequencies may be kept, and the largest of those is no recommendation.
+    nearly_sure = NEARLY_SURE if result.summary["command"] == "control" else 0
     likeliest = pl.col("probability") == pl.col("probability").max()
     return policy.group_by(states, maintain_order=True).agg(
         pl.col("action").filter(likeliest).first(),
-        (likeliest.sum() > 1).alias("#tied"),
+        ((likeliest.sum() > 1) | (pl.col("probability").max() < nearly_sure)).alias("#tied"),
+        pl.format("{} {}%", "action", (100 * pl.col("probability")).round().cast(pl.Int64))
+        .sort_by("probability", descending=True, maintain_order=True)
+        .alias("#mix"),
         (pl.len() > 1).alias("#random"),
         wrong.alias("#wrong"),
     )
+
+
+def action_in_words() -> pl.Expr:
+    """For a row of `choices`: its action, or how it mixes several."""
+    more = (
+        pl.when(pl.col("#mix").list.len() > MOST_MIXED).then(pl.lit(", ...")).otherwise(pl.lit(""))
+    )
+    mix = "at random: " + pl.col("#mix").list.head(MOST_MIXED).list.join(", ") + more
+    return pl.when("#random").then(mix).otherwise("action")
 
 
 def is_graded(result: Result) -> bool:

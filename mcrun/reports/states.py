@@ -124,7 +124,7 @@ def policy_plot(result: Result) -> Picture:
 
     counts = (
         chosen.group_by(
-            pl.when("#tied").then(pl.lit("(several)")).otherwise("action").alias("action")
+            pl.when("#tied").then(pl.lit("(at random)")).otherwise("action").alias("action")
         )
         .agg(pl.len(), pl.col("#wrong").sum())
         .sort("len", "action", descending=[True, False])

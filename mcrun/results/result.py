@@ -14,6 +14,8 @@ from mcrun.results.folder import MANIFEST, SUMMARY, read_manifest
 from mcrun.results.summary import Summary
 from mcrun.results.writer import Schema, read_back
 
+SCORES = "scores.parquet"  # of a combination: its curve as its sweep compares it
+
 
 @dataclass
 class Result:
@@ -83,6 +85,12 @@ class Result:
 
     def _repr_html_(self) -> str:
         return str(_drawing().preview(self))
+
+    def scores(self) -> pl.DataFrame:
+        """Unlike the tables, it may hold infinities. An earlier release's sweep has none."""
+        if self.folder and (self.folder / SCORES).is_file():
+            return pl.read_parquet((self.folder / SCORES).read_bytes())
+        return self["curve"].with_columns(pl.col("start_value").fill_null(0))
 
     def first_seed(self, name: str) -> pl.DataFrame:
         """One seed's rows, which a run that has just ended knows without reading its files."""

@@ -220,9 +220,12 @@ class LogSource(Source):
         log, episodes, control = self.log, self.log.episodes, self.config.command == "control"
         after = episodes.steps["after"]
         if episodes.cut and (self.minds_cuts or (control and not self.config.cut)):
-            raise log.error(
-                int(np.argmax(after == CUT)), ask_for_cut("This episode stops before its end")
-            )
+            question = ask_for_cut("This episode stops before its end")
+            if episodes.cut == episodes.count:
+                question += " Here all are cut, so only `keep` leaves any."
+            if not episodes.steps["counted"].all():
+                question += " If it was played with a discount, give that as `gamma` instead."
+            raise log.error(int(np.argmax(after == CUT)), question)
         if self.config.cut == "drop" and episodes.cut == episodes.count:
             self.config.refuse(
                 "cut", f"every episode of {log.name} was cut, so `drop` leaves none."

@@ -133,7 +133,7 @@ class ModelSource(PlayedSource):
             numbers = itertools.count(FIRST_TEST_BLOCK)
             return measure(
                 lambda most: sampler.play(stream(seed), next(numbers)).part(0, most),
-                self.test_episodes,
+                self.test_episodes(learner),
                 self.config.gamma,
             )
 

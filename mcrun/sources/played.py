@@ -21,7 +21,8 @@ LONGEST_IN_CONTROL = 1_000_000
 FIRST_CONTROL_LIMIT = 1000
 FEWEST_COUNTED = 100
 COUNTED_IF_ENDING = 10_000
-FEWEST_TESTS = 100
+FEWEST_TESTS, USUAL_TESTS = 100, 1000
+TEST_STEPS = 100_000  # that the usual tests may take
 TEST_PATIENCE = 10
 
 
@@ -94,10 +95,12 @@ class PlayedSource(Source, ABC):
         if fades(gamma):
             self.config = self.config.having(max_steps=self.horizon.counted)
 
-    @property
-    def test_episodes(self) -> int:
-        wanted = self.config.test_episodes
-        return max(self.config.episodes // 10, FEWEST_TESTS) if wanted is None else wanted
+    def test_episodes(self, learner: Learner) -> int:
+        """A hundred often miss a rare loss, and their interval can't allow for what never came."""
+        if self.config.test_episodes is not None:
+            return self.config.test_episodes
+        affordable = TEST_STEPS * learner.episodes // max(int(learner.now["steps"]), 1)
+        return max(self.config.episodes // 10, min(USUAL_TESTS, affordable), FEWEST_TESTS)
 
     def test_horizon(self, learner: Learner) -> Horizon:
         """Only the first return matters. A policy may take longer than the one that explored."""
@@ -115,4 +118,7 @@ class PlayedSource(Source, ABC):
         ):
             raise InputError(ask_for_cut("the simulator truncated an episode"))
         what = f"an episode was still going after {limit:,} steps (`max_steps`)"
-        raise InputError(f"{ask_for_cut(what)} If it may never end, set `gamma` below 1.")
+        raise InputError(
+            f"{ask_for_cut(what)} Or allow more steps. If it may never end, set `gamma` below 1, "
+            "to 0.99999 or less."
+        )

@@ -25,7 +25,7 @@ from mcrun.mdp.model import Start
 from mcrun.mdp.solver import Solver
 from mcrun.mdp.space import Space
 from mcrun.parsers import normalise_name
-from mcrun.sources.policy_objects import dict_rows, policy_rows
+from mcrun.sources.policy_objects import policy_rows
 from mcrun.user_code.objects import Carried
 
 LOGGED = "logged"  # the name of the policy that wrote a log
@@ -105,9 +105,9 @@ class Policies:
         columns += named([Column("action", "label"), *others], self.own_names)
         if isinstance(source, Path) or is_frame(source.value):
             table = _one_seed(read_table(self.inputs, source, columns), seed)
-        elif isinstance(source.value, Mapping):
-            table = records_table(name_of(source), dict_rows(source.value), columns)
         else:
+            if problem.borders and callable(source.value):
+                self.notes.append(f"{source.name} gets the bins' numbers, and not the observation.")
             rows = policy_rows(source.value, source.name, problem)
             table = records_table(name_of(source), rows, columns)
 
@@ -178,8 +178,8 @@ def _one_seed(table: Table, seed: int | None) -> Table:
     present = seeds.drop_nulls().unique(maintain_order=True).to_list()
     if seed is None and len(present) > 1:
         raise InputError(
-            f"{table.sheet.name} holds the policies of the seeds {listed(present)}. Pick one, as "
-            f"in {{file: {table.sheet.name}, seed: {present[0]}}}."
+            f"{table.sheet.name} holds the policies of the seeds {listed(present)}. Pick one: in "
+            f"place of its PATH, write {{file: PATH, seed: {present[0]}}}."
         )
     if seed is not None and str(seed) not in present:
         raise InputError(

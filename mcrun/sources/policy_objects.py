@@ -1,8 +1,12 @@
 """A policy that is a dict, an array or a function, as the rows of a policy file."""
 
+import pickle
+import random
+import re
 from collections import namedtuple
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,26 +25,37 @@ Choice = Any  # an action, or a mapping of actions to probabilities. None where 
 
 def policy_rows(policy: Any, name: str, problem: Problem) -> list[Row]:
     space, base = problem.space, problem.extension.base if problem.extension else problem.space
-    ordered = bool(problem.model or problem.simulator)  # a log's actions come in no set order
+    if isinstance(policy, Mapping):
+        return [
+            row
+            for state, choice in policy.items()
+            for row in _of({"state": _plain(state)}, _by_action(choice, problem))
+        ]
     if callable(policy):
         kind = namedtuple("State", list(base.columns), rename=True)  # type: ignore[misc]
         states = problem.states() if problem.states else _labels(base)
         if len(base.columns) > 1:
             states = [kind(*state) if type(state) is tuple else state for state in states]
+        before = _generators()
         with reported(name, UserCodeError):
             chosen = [policy(state) for state in states]
-        return _rows(base, [_by_action(choice, base.actions, ordered) for choice in chosen])
+        if before != _generators():
+            raise InputError(
+                f"{name} draws random numbers, but is called only once for each state. Let it "
+                "return a dict from actions to their probabilities."
+            )
+        return _rows(base, [_by_action(choice, problem) for choice in chosen])
 
     array = np.asarray(None)
     with suppress(ValueError):
         array = np.ma.asarray(policy).filled(0)
     spaces = [space] if base is space else [base, space]
-    readings = [(s, *reading) for s in spaces for reading in _readings(array, s, ordered)]
+    readings = [(s, *reading) for s in spaces for reading in _readings(array, s, problem)]
     if not readings:
         raise InputError(
             f"got {shown(policy)}; use a name, a file, a DataFrame, a dict, a function, or an "
             f"array of {space.states:,} actions or of {space.states:,} × {len(space.actions)} "
-            "probabilities."
+            "probabilities. On a log, an array must be indexed by the states' own numbers."
         )
     # With no sound reading, the table's own checks say what is wrong with the first.
     first, *others = [_rows(s, choices) for s, choices, sound in readings if sound] or [
@@ -55,10 +70,8 @@ def policy_rows(policy: Any, name: str, problem: Problem) -> list[Row]:
     return first
 
 
-def dict_rows(policy: Mapping[Any, Choice]) -> list[Row]:
-    return [
-        row for state, choice in policy.items() for row in _of({"state": _plain(state)}, choice)
-    ]
+def _generators() -> bytes:
+    return pickle.dumps((random.getstate(), np.random.get_state()))
 
 
 def _rows(space: Space, choices: Sequence[Choice]) -> list[Row]:
@@ -97,19 +110,31 @@ def _own_numbers(labels: Any) -> Any:
     return None if numbers.null_count() else numbers.to_numpy()
 
 
-def _by_action(choice: Any, actions: Sequence[str], ordered: bool) -> Choice:
+def _has_order(problem: Problem) -> bool:
+    """A log's actions, and its states too, come as its rows happen to show them."""
+    return bool(problem.model or problem.simulator) and problem.actions_in_order
+
+
+@lru_cache(1)
+def _spellings(actions: tuple[str, ...]) -> set[tuple[str, ...]]:
+    return {tuple(re.findall(r"[^\s,()\[\]]+", action)) for action in actions}
+
+
+def _by_action(choice: Any, problem: Problem) -> Choice:
     """A list or an array has the probability of each action, unless it spells one."""
     if not isinstance(choice, list | np.ndarray) or np.ndim(choice) != 1:
         return choice
-    spells = " ".join(map(str, np.asarray(choice).tolist())) in actions
-    if all(action.isdecimal() and int(action) < len(choice) for action in actions):
-        actions = [str(number) for number in range(len(choice))]
-    elif len(choice) != len(actions):
+    actions, ordered = problem.space.actions, _has_order(problem)
+    spells = tuple(map(str, np.asarray(choice).tolist())) in _spellings(actions)
+    numbered = all(action.isdecimal() and int(action) < len(choice) for action in actions)
+    if numbered and problem.actions_in_order:
+        actions = tuple(map(str, range(len(choice))))
+    elif len(choice) != len(actions) or (spells and not ordered):
         return choice
     elif not ordered:
         raise InputError(
-            "a log's actions have no order, so a list can't give their probabilities. Give a dict "
-            "from actions to probabilities."
+            "the actions have no order that a list of probabilities could be known to follow. Give "
+            "a dict from actions to probabilities."
         )
     if spells and len(choice) > 1:
         raise InputError(
@@ -119,23 +144,31 @@ def _by_action(choice: Any, actions: Sequence[str], ordered: bool) -> Choice:
     return {action: chance for action, chance in zip(actions, choice, strict=True) if chance}
 
 
-def _readings(array: Any, space: Space, ordered: bool) -> Iterator[tuple[list[Choice], bool]]:
+def _readings(array: Any, space: Space, problem: Problem) -> Iterator[tuple[list[Choice], bool]]:
     """Each state's choice, and whether all are sound: as actions, and as rows of probabilities."""
     indices = [_own_numbers(column) for column in space.columns.values()]
+    # Other problems may have numbers beyond their last state, such as that of an ending.
+    whole = [
+        name == "time" or bool(problem.simulator or problem.original) for name in space.columns
+    ]
     for extra in (0, 1):
         if array.ndim == len(indices) + extra and all(
-            index is not None and index.max() < size
-            for index, size in zip(indices, array.shape, strict=False)
+            index is not None and (index.max() == size - 1 if exact else index.max() < size)
+            for index, size, exact in zip(indices, array.shape, whole, strict=False)
         ):
             by_state = array[tuple(indices)]
-        elif array.ndim == 1 + extra and len(array) == space.states:
+        elif (
+            array.ndim == 1 + extra
+            and len(array) == space.states
+            and (problem.model or problem.simulator)
+        ):
             by_state = array
         else:
             continue
         if not extra:
-            yield _as_actions(by_state, space, ordered)
+            yield _as_actions(by_state, space, _has_order(problem))
         elif array.dtype.kind in "biuf":
-            choices = [_by_action(row, space.actions, ordered) for row in by_state]
+            choices = [_by_action(row, problem) for row in by_state]
             sums = by_state.sum(axis=1)
             if isinstance(choices[0], Mapping):
                 yield choices, bool((np.isclose(sums, 1, atol=0.01) | (sums == 0)).all())

@@ -26,7 +26,6 @@ from mcrun.sources.source import ALONE, Blocks, Helpers, Teacher
 LONGEST_STEPPED = 1_000_000
 BLOCK_STEPS = 16384
 EPISODES_PER_CALL = 10
-LATE = 0.1  # the share of a run whose returns show what its policy may meet
 TRIAL_SEEDS, TRIAL_EPISODES, TRIAL_STEPS = range(2**30, 2**30 + 4), 10, 20
 UNENDED_EPISODES = 200  # a simulator that ends none of so many is taken never to end
 
@@ -92,8 +91,8 @@ class SimulatorSource(PlayedSource):
             self.config.refuse(
                 "runs",
                 f"{self.simulator.name}'s episodes vary, but are the same for every seed, so runs "
-                "would repeat one another. Draw from `self.np_random` after "
-                "super().reset(seed=seed), or use one run.",
+                "would repeat one another. Seed each of its generators from the `seed` that "
+                "reset() is given, or use one run.",
             )
 
     @contextmanager
@@ -120,7 +119,6 @@ class SimulatorSource(PlayedSource):
     @contextmanager
     def teacher(self, learner: Learner, seed: int, progress: Progress) -> Iterator[Teacher]:
         patience = min(UNENDED_EPISODES, self.config.episodes) if self.multiplies_ratios else 0
-        extremes: list[float] = []  # of the late returns
 
         def test(policy: Floats) -> PolicyValue:
             stepper.follow(policy)
@@ -132,7 +130,7 @@ class SimulatorSource(PlayedSource):
                     most -= 1
                 return Episodes.of(stepper.take())
 
-            return measure(play, self.test_episodes, self.config.gamma, extremes)
+            return measure(play, self.test_episodes(learner), self.config.gamma)
 
         def teach(until: int) -> None:
             for episode in range(
@@ -142,9 +140,6 @@ class SimulatorSource(PlayedSource):
                 if progress.stop.requested:
                     return
                 progress.has_results = True
-                if episode >= (1 - LATE) * self.config.episodes:
-                    late = [*extremes, float(learner.now["latest_return"])]
-                    extremes[:] = min(late), max(late)
                 if episode + 1 == patience and learner.now["discounted_away"] == patience:
                     raise self.never_ends("the simulator's episodes")
 

@@ -8,12 +8,11 @@ import numpy as np
 import polars as pl
 
 from mcrun.arrays import Floats
-from mcrun.assessment.intervals import Interval, over_seeds
+from mcrun.assessment.intervals import Interval, margin_of, over_seeds
 from mcrun.results.result import Result
 from mcrun.results.tables import Tables
 
 ROUNDING = 1e-11
-SEEDS_THAT_AGREE = 6  # so many equal gaps are no accident, although they give no interval
 FIGURES = ("start_value", "rmse", "regret", "policy_value")
 HIGHER_IS_BETTER = ("start_value", "policy_value")
 
@@ -28,13 +27,14 @@ class Outcome:
     start: Interval  # the summary's
     runs: pl.DataFrame  # seed and FIGURES
     curve: pl.DataFrame | None
+    estimates: Floats  # each seed's start value, as it is scored
     changed_states: int | None
     digest: int  # equal for combinations that come to the very same
 
     def score(self, measure: str) -> Floats:
         """For each seed."""
         if measure == "squared_error":
-            return ((self.runs["start_value"] - self.exact) ** 2).to_numpy()
+            return (self.estimates - self.exact) ** 2
         return self.runs[measure].to_numpy()
 
 
@@ -43,28 +43,33 @@ def read_outcome(values: dict[str, Any], result: Result, first: Result) -> Outco
     exact = result.summary["start_value"]["exact"]
     exact = math.nan if exact is None else exact
     if "runs" in result:
-        runs, curve, changed = result["runs"], _over_seeds(result["curve"], exact), None
+        scores = result.scores()
+        last = scores.filter(pl.col("episode") == pl.col("episode").max())
+        runs = result["runs"].with_columns(rmse=last["rmse"] if math.isfinite(exact) else math.nan)
+        curve, changed = _over_seeds(result["curve"], scores, exact), None
+        estimates = last["start_value"].to_numpy()
     else:
         runs = pl.DataFrame(
             {"seed": [None], "start_value": [exact]}, {"seed": pl.Int64, "start_value": pl.Float64}
         )
-        curve, changed = None, _changed_states(result, first)
+        curve, changed, estimates = None, _changed_states(result, first), np.array([exact])
     unknown = pl.lit(None, pl.Float64)
     runs = runs.select("seed", *(pl.col(n) if n in runs else unknown.alias(n) for n in FIGURES))
     digest = hash((runs.hash_rows().sum(), "curve" in result and result["curve"].hash_rows().sum()))
     start = result.summary["start_value"]
-    return Outcome(values, result.folder.name, exact, start, runs, curve, changed, digest)
+    return Outcome(
+        values, result.folder.name, exact, start, runs, curve, estimates, changed, digest
+    )
 
 
-def _over_seeds(curve: pl.DataFrame, exact: float) -> pl.DataFrame:
+def _over_seeds(curve: pl.DataFrame, scores: pl.DataFrame, exact: float) -> pl.DataFrame:
     episodes = curve["episode"].unique(maintain_order=True)
 
-    def by_seed(name: str) -> Floats:
-        column = curve[name].to_numpy() if name in curve else np.full(curve.height, np.nan)
+    def by_seed(name: str, table: pl.DataFrame = curve) -> Floats:
+        column = table[name].to_numpy() if name in table else np.full(curve.height, np.nan)
         return column.reshape(-1, len(episodes))
 
-    # As in the book, an estimate that doesn't exist yet counts as 0.
-    estimates = np.nan_to_num(by_seed("start_value"))
+    estimates = by_seed("start_value", scores)
     with np.errstate(all="ignore"):
         return pl.DataFrame(
             {
@@ -73,7 +78,7 @@ def _over_seeds(curve: pl.DataFrame, exact: float) -> pl.DataFrame:
                 "variance": estimates.var(axis=0),
                 "mse": ((estimates - exact) ** 2).mean(axis=0),
                 "n_estimated": np.isfinite(by_seed("start_value")).sum(axis=0),
-                "rmse": by_seed("rmse").mean(axis=0),
+                "rmse": by_seed("rmse", scores).mean(axis=0),
                 "regret": by_seed("regret").mean(axis=0),
                 "mean_return": by_seed("mean_return").mean(axis=0),
             }
@@ -110,7 +115,7 @@ def sweep_tables(command: str, measure: str, outcomes: list[Outcome]) -> Tables:
         "sweep": pl.concat(
             labelled(o, o.runs.with_columns(folder=pl.lit(o.folder))) for o in outcomes
         ),
-        "ranking": _ranking(command, measure, outcomes),
+        "ranking": ranking(command, measure, outcomes),
     }
     if curves := [labelled(o, o.curve) for o in outcomes if o.curve is not None]:
         tables["curves"] = pl.concat(curves)
@@ -118,10 +123,11 @@ def sweep_tables(command: str, measure: str, outcomes: list[Outcome]) -> Tables:
 
 
 @np.errstate(all="ignore")
-def _ranking(command: str, measure: str, outcomes: list[Outcome]) -> pl.DataFrame:
+def ranking(command: str, measure: str, outcomes: list[Outcome]) -> pl.DataFrame:
     """Each combination against the best, seed by seed: they share seeds, and so some noise.
 
-    One with an unknown figure in any seed has no mean, and so is neither best nor worse.
+    One with an unknown figure in any seed has no mean, and so is neither best nor worse. One whose
+    error is infinite is worse.
     """
     scores = [outcome.score(measure) for outcome in outcomes]
     losses = np.array([score.mean() for score in scores]) * (
@@ -130,7 +136,7 @@ def _ranking(command: str, measure: str, outcomes: list[Outcome]) -> pl.DataFram
     best = int(np.nanargmin(losses)) if np.isfinite(losses).any() else None
     lead = np.array([np.nan]) if best is None else scores[best]
 
-    rows = []
+    rows, margins = [], _Margins([score for score in scores if len(score) == len(lead)])
     for index, (outcome, score) in enumerate(zip(outcomes, scores, strict=True)):
         # A summary knows when its start value's interval can't be trusted.
         mean = over_seeds(score, -np.inf if measure in HIGHER_IS_BETTER else 0)
@@ -138,28 +144,56 @@ def _ranking(command: str, measure: str, outcomes: list[Outcome]) -> pl.DataFram
             mean = outcome.start
         row = outcome.values | _interval(mean, "mean", "ci_low", "ci_high")
         if command == "predict" and outcome.curve is not None:
-            errors = outcome.curve.select("bias", "variance", "mse").row(-1, named=True)
-            row |= (
-                errors if outcome.start["estimate"] is not None else dict.fromkeys(errors, math.nan)
-            )
+            row |= outcome.curve.select("bias", "variance", "mse").row(-1, named=True)
         if command == "solve":
             row["changed_states"] = outcome.changed_states
         gaps = score - lead if len(score) == len(lead) else np.array([np.nan])
         gaps[np.abs(gaps) <= ROUNDING * np.abs(lead).max()] = 0
-        row |= _interval(over_seeds(gaps), "difference", "difference_low", "difference_high")
-        same = best is not None and outcome.digest == outcomes[best].digest
-        row["verdict"] = "best" if index == best else _verdict(gaps, command == "solve" or same)
+        exact = command == "solve" or (best is not None and outcome.digest == outcomes[best].digest)
+        gap, margin = gaps.mean(), margins.of(gaps)
+        row |= {"difference": gap, "difference_low": gap - margin, "difference_high": gap + margin}
+        if index == best:
+            row["verdict"] = "best"
+        elif math.isinf(gap) or abs(gap) > margin:
+            row["verdict"] = "worse"
+        elif np.ptp(gaps) == 0 and (exact or margins.no_accident(len(gaps), bool(gap))):
+            row["verdict"] = "worse" if gap else "tied"
+        else:
+            row["verdict"] = "unclear"
         rows.append(row)
     return pl.DataFrame(rows, infer_schema_length=None)
 
 
-def _verdict(gaps: Floats, exact: bool) -> str:
-    if not np.isfinite(gaps).all():
-        return "unclear"
-    if exact or (len(gaps) >= SEEDS_THAT_AGREE and np.ptp(gaps) == 0):
-        return "worse" if gaps[0] else "tied"
-    _, low, high = _interval(over_seeds(gaps), "mean", "low", "high").values()
-    return "worse" if low * high > 0 else "unclear"
+class _Margins:
+    """Half the intervals of paired differences, such that all hold together 95% of the time.
+
+    The best was picked from among all, so every pair counts, and not only those that are shown.
+    """
+
+    def __init__(self, scores: list[Floats]) -> None:
+        table = np.array([score for score in scores if np.isfinite(score).all()], ndmin=2)
+        count, seeds = table.shape
+        self.pairs, self.freedom = max(count * (count - 1) / 2, 1), (count - 1) * (seeds - 1)
+        residuals = table - table.mean(axis=0) if seeds else table
+        self.pooled = (
+            2 * residuals.var(axis=1).sum() * seeds / self.freedom if self.freedom > 0 else 0
+        )
+
+    def of(self, gaps: Floats) -> float:
+        if len(gaps) < 2 or not np.ptp(gaps) > 0:
+            return math.nan
+        seeds, variance = len(gaps), gaps.var(ddof=1)
+        if self.pairs == 1:
+            return float(margin_of(np.sqrt(variance / seeds), seeds))
+        # A few seeds say little of one pair's variance, and all pairs together say more. Either
+        # way of judging gets half of the 5%.
+        alone = margin_of(np.sqrt(variance / seeds), seeds, 2 * self.pairs)
+        pooled = np.sqrt(max(variance, self.pooled) / seeds)
+        return float(min(alone, margin_of(pooled, self.freedom + 1, 2 * self.pairs)))
+
+    def no_accident(self, seeds: int, differ: bool) -> bool:
+        """Equal gaps give no interval. By chance, each has the first one's sign half the time."""
+        return bool(2 * 0.5**seeds * (self.pairs if differ else 1) <= 0.05)
 
 
 def _interval(found: Interval, *names: str) -> dict[str, float]:

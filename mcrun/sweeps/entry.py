@@ -21,12 +21,10 @@ from mcrun.parsers import Function
 from mcrun.progress import Progress
 from mcrun.results.drafts import write_whole
 from mcrun.results.folder import (
-    MANIFEST,
     PARTS,
     Folder,
     checksum,
     read_manifest,
-    write_json,
 )
 from mcrun.results.tables import Tables
 from mcrun.sweeps.task import Task, build, unpack
@@ -51,7 +49,6 @@ class SweepEntry:
         self.is_scripted = plan.runs_users_code or isinstance(config.env.get("name"), Function)
         self.reuses = resume or not plan.runs_users_code
         self._fresh: set[Path] = set()  # the parts that this very sweep has played
-        self._outdated = False  # whether the folder's numbers are known to be of other code or data
         episodes = STEPPED_EPISODES_PER_TASK if plan.source.runs_python else EPISODES_PER_TASK
         by_work = episodes // (plan.config.episodes or 1)
         self._most = max(1, min(by_work, ROWS_PER_TASK // plan.rows_per_seed, SEEDS_PER_TASK))
@@ -100,15 +97,10 @@ class SweepEntry:
                 return True
         return False
 
-    def forget_old_seeds(self) -> None:
-        """The folder keeps its tables until new ones replace them, but is no longer done."""
-        if self._outdated:
-            return
-        self._outdated, manifest = True, read_manifest(self.path)
-        if manifest and not self.was_assembled:
-            write_json(self.path / MANIFEST, manifest | {"build": None})
-        for part in set(self._parts.glob("*.zip")) - self._fresh:
-            part.unlink()
+    def trusted(self) -> list[Path]:
+        """Its folder and its parts, as far as they hold even if the user's code has changed."""
+        folder = [self.path] if self.reuses or self.was_assembled else []
+        return folder + [part for _, part in self._usable()]
 
     def keep(self, seeds: range, part: bytes) -> None:
         self._parts.mkdir(parents=True, exist_ok=True)
@@ -143,7 +135,8 @@ class SweepEntry:
         if position < end:
             yield range(position, end), None
 
-    def assemble(self, inputs: Inputs, extension: str, progress: Progress) -> None:
+    def assemble(self, inputs: Inputs, extension: str, progress: Progress, outdated: bool) -> None:
+        """If it is `outdated`, what the folder holds came from other code or data."""
         job = make_job(make_plan(self.config, inputs, Progress()))
 
         def pieces() -> Iterator[Tables]:
@@ -157,7 +150,7 @@ class SweepEntry:
                 yield job.shared_tables()
 
         folder = Folder(self.path, self.experiment, force=True)
-        folder.keeps_any = self._outdated
+        folder.keeps_any = outdated and not self.reuses
         self.was_assembled = True
         collect(
             job, pieces(), folder, extension, time.perf_counter(), resumable=True, build=build()

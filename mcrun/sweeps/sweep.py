@@ -3,8 +3,9 @@
 import contextlib
 import logging
 import math
+import re
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,11 +19,11 @@ from mcrun.commands.execute import choose_folder, closing, publish
 from mcrun.commands.plan import MAX_TABLE_ROWS, make_plan
 from mcrun.config import identity
 from mcrun.config.options import Options
-from mcrun.errors import RESUME, InputError, Interrupted, McrunError, counted
+from mcrun.errors import RESUME, InputError, Interrupted, McrunError, counted, listed
 from mcrun.files.inputs import Inputs
 from mcrun.progress import Progress
 from mcrun.results.drafts import locked
-from mcrun.results.folder import FORMAT, LOCK, PARTS, Folder, read_manifest
+from mcrun.results.folder import FORMAT, LOCK, MANIFEST, PARTS, Folder, read_manifest, write_json
 from mcrun.results.result import Result
 from mcrun.results.summary import Summary, Worst, caveats_of
 from mcrun.results.writer import TableWriter, without_nan
@@ -64,6 +65,7 @@ class Sweep:
         self.grid, self.options, self.progress = grid, options, progress
         self.began, self.inputs = time.perf_counter(), Inputs()
         self.entries = self._check()
+        self.outdated = False  # whether a seed has come out otherwise than it was stored
         self.distinct = list(dict.fromkeys(self.entries))
 
         name, experiment = grid.request.name or "sweep", grid.identity(self.inputs)
@@ -146,16 +148,27 @@ class Sweep:
             if not left[entry] and not entry.failure:
                 self._assemble(entry)
         for entry, task, part in dispatch(work, cluster or local, self.progress.stop):
-            if entry.contradicts(task.seeds, part):  # so a later --resume can't mix old and new
-                for other in self.distinct:
-                    if not other.reuses:
-                        other.forget_old_seeds()
+            if not self.outdated and entry.contradicts(task.seeds, part):
+                self._forget_old_seeds()
             entry.keep(task.seeds, part)
             self.progress.advance(len(task.seeds))
             left[entry] -= 1
             if not left[entry]:
                 self._assemble(entry)
         return missing
+
+    def _forget_old_seeds(self) -> None:
+        """So that a later --resume can't mix old and new, also where it has longer lists.
+
+        A folder keeps its tables until new ones replace them, but is no longer done.
+        """
+        self.outdated, here = True, self.folder.path
+        trusted = {path for entry in self.distinct for path in entry.trusted()}
+        for part in set(here.glob(f"{PARTS}/*/*.zip")) - trusted:
+            part.unlink()
+        for folder in {here / name for name in (read_manifest(here) or {})["folders"]} - trusted:
+            if manifest := read_manifest(folder):
+                write_json(folder / MANIFEST, manifest | {"build": None})
 
     def local_workers(self) -> Workers:
         """Processes take a second to start. That pays in parallel, or if a user's code crashes."""
@@ -166,7 +179,7 @@ class Sweep:
 
     def _assemble(self, entry: SweepEntry) -> None:
         try:
-            entry.assemble(self.inputs, self.options.format, self.progress)
+            entry.assemble(self.inputs, self.options.format, self.progress, self.outdated)
         except McrunError as error:
             entry.failure = str(error)
         except KeyboardInterrupt:
@@ -174,7 +187,7 @@ class Sweep:
 
     def publish(self, computed: int) -> Result:
         outcomes, worst, failed = [], [], []
-        caveats, notes = list(self.caveats), []
+        warned, notes = [], []
         first = None
         for combination, entry in zip(self.grid.combinations, self.entries, strict=True):
             if entry.failure:
@@ -185,13 +198,13 @@ class Sweep:
             outcomes.append(compare.read_outcome(combination.values, result, first))
             worst.append(result.summary.get("worst"))
             # The sweep's tables have no single states; their own folders speak of those.
-            title = f"{combination.title}: " if self.grid.lists else ""
             own = caveats_of(result.summary)
-            caveats += [Caveat(kind, title + text) for kind, text in own if kind != "intervals"]
+            warned += [(combination.title, caveat) for caveat in own if caveat.kind != "intervals"]
             notes += result.summary["notes"]
         reused = sum(len(entry.seeds) for entry in self.distinct) - computed
         if reused:
             notes.append(f"Reused {counted(reused, 'stored seed')}, and ran {computed:,}.")
+        caveats = self.caveats + _said_once(warned, len(self.entries))
         summary = self.summary(not failed, caveats, notes)
         summary |= {"failed": failed, "worst": _worst(worst)}
         summary |= {"runs_computed": computed, "runs_reused": reused}
@@ -231,6 +244,22 @@ class Sweep:
             inputs = identity.recorded(self.digests, self.folder.path)
             publish(result, self.folder, draft, config, supersede, True, inputs=inputs)
         return result
+
+
+def _said_once(warned: list[tuple[str, Caveat]], combinations: int) -> list[Caveat]:
+    """Warnings that differ only in their numbers are one. It names the combinations."""
+    groups = defaultdict(list)
+    for title, caveat in warned:
+        groups[caveat.kind, re.sub(r"[\d,.]|s\b", "", caveat.text)].append((title, caveat))
+    said = []
+    for (first, (kind, text)), *others in groups.values():
+        alike = all(caveat.text == text for _, caveat in others)
+        if len(others) + 1 >= combinations and alike:
+            said.append(Caveat(kind, text))
+        else:
+            more = f" Likewise {listed((title for title, _ in others), 3)}." * bool(others)
+            said.append(Caveat(kind, f"{first}: {text}{more}"))
+    return said
 
 
 def _worst(combinations: list[Worst | None]) -> Worst:

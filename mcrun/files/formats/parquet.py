@@ -89,6 +89,8 @@ def from_frame(name: str, frame: pl.LazyFrame, score: Score) -> Sheet:
 
 
 def _as_text(cell: pl.Expr, dtype: Any) -> pl.Expr:
+    if hasattr(dtype, "ext_storage"):  # such as pandas' periods
+        return _as_text(cell.ext.storage(), dtype.ext_storage())
     match dtype:
         case pl.List() | pl.Array():
             items = cell.cast(pl.List(dtype.inner)).list.eval(_as_text(pl.element(), dtype.inner))
