@@ -102,7 +102,7 @@ def test_the_fitted_model_by_hand():
 
 
 @pytest.mark.parametrize(
-    "keys", [{"policy": "uniform"}, {"policy": {"base": "left", "epsilon": 0.5}, "horizon": 3}]
+    "keys", [{"policy": "uniform"}, {"policy": {"base": "left", "epsilon": 0.5}, "horizon": 2}]
 )
 def test_the_fitted_models_standard_error_is_the_jackknifes(keys):
     """The logger's own value has no correction for earlier actions, and the other has one."""
