@@ -7,9 +7,11 @@
 
 from mcrun.api import control, evaluate, load, model, play, predict, report, sample, solve, sweep
 from mcrun.errors import InputError, Interrupted, McrunError, SimulatorError, UserCodeError
+from mcrun.methods.arguments import Averages
 from mcrun.version import __version__
 
 __all__ = [
+    "Averages",
     "InputError",
     "Interrupted",
     "McrunError",

@@ -8,43 +8,44 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mcrun.config.objects import carried
+from mcrun.config.objects import wrapped
 from mcrun.config.options import OPTION_NAMES, Options, parse_options
 from mcrun.config.request import Request
 from mcrun.config.settings import configure
-from mcrun.errors import InputError
+from mcrun.errors import InputError, Interrupted
 from mcrun.notebook import shown_in_notebook
 from mcrun.parsers import about
 from mcrun.progress import Progress
 
 if TYPE_CHECKING:
     from mcrun.envs.problem import Problem
+    from mcrun.reports.drawable import DrawableResult
     from mcrun.results.result import Result
 
 File = str | PathLike[str]
 
 
-def predict(config: File | None = None, **keys: Any) -> "Result":
+def predict(config: File | None = None, **keys: Any) -> "DrawableResult":
     """Estimate a policy's state values and action values."""
     return _call("predict", config, keys)
 
 
-def control(config: File | None = None, **keys: Any) -> "Result":
+def control(config: File | None = None, **keys: Any) -> "DrawableResult":
     """Learn a policy."""
     return _call("control", config, keys)
 
 
-def solve(config: File | None = None, **keys: Any) -> "Result":
+def solve(config: File | None = None, **keys: Any) -> "DrawableResult":
     """The exact values of `policy`; with none, the optimal values and an optimal policy."""
     return _call("solve", config, keys)
 
 
-def sample(config: File | None = None, **keys: Any) -> "Result":
+def sample(config: File | None = None, **keys: Any) -> "DrawableResult":
     """Play `policy`, and give its episodes as a log."""
     return _call("sample", config, keys)
 
 
-def play(config: File | None = None, **keys: Any) -> "Result":
+def play(config: File | None = None, **keys: Any) -> "DrawableResult":
     """A few episodes of `policy`, step by step."""
     return _call("play", config, keys)
 
@@ -80,21 +81,21 @@ def model(
         return outcome_model(outcomes, actions, start, terminal)
 
 
-def evaluate(log: Any = None, config: File | None = None, **keys: Any) -> "Result":
+def evaluate(log: Any = None, config: File | None = None, **keys: Any) -> "DrawableResult":
     """Score `policy`, one candidate or a list of them, from a log."""
     return _call("evaluate", config, keys | ({} if log is None else {"log": log}))
 
 
-def sweep(config: File | None = None, **keys: Any) -> "Result":
+def sweep(config: File | None = None, **keys: Any) -> "DrawableResult":
     """Run a grid of experiments and compare them. A sweep always writes a folder."""
     return _call("sweep", config, keys)
 
 
-def load(folder: File) -> "Result":
+def load(folder: File) -> "DrawableResult":
     """Open a results folder."""
     from mcrun.results.result import Result
 
-    return Result.open(Path(folder))
+    return _drawable(Result.open(Path(folder)))
 
 
 def report(folder: File, linear: bool = False) -> Path:
@@ -107,15 +108,25 @@ def report(folder: File, linear: bool = False) -> Path:
     return write_report(load(folder), linear)
 
 
-def _call(command: str, config: File | None, keys: dict[str, Any]) -> "Result":
+def _call(command: str, config: File | None, keys: dict[str, Any]) -> "DrawableResult":
     options = parse_options(**{key: keys.pop(key) for key in OPTION_NAMES if key in keys})
     request = Request() if config is None else Request.from_file(config)
     for key, value in keys.items():
         several = (command, key) == ("evaluate", "policy") and isinstance(value, list | tuple)
-        value = [carried(key, one) for one in value] if several else carried(key, value)
+        value = [wrapped(key, one) for one in value] if several else wrapped(key, value)
         request = request.override(key, value, "")
     with shown_in_notebook(progress := Progress()):
-        return run(command, request, options, progress)
+        try:
+            return _drawable(run(command, request, options, progress))
+        except Interrupted as interruption:
+            interruption.result = _drawable(interruption.result)
+            raise
+
+
+def _drawable(result: "Result") -> "DrawableResult":
+    from mcrun.reports.drawable import DrawableResult
+
+    return DrawableResult(**vars(result))
 
 
 def run(command: str, request: Request, options: Options, progress: Progress) -> "Result":

@@ -13,6 +13,30 @@ Records = Any
 Record = Any
 
 
+class Fields(np.void):  # type: ignore[misc]
+    """A record as a kernel sees it: fields are attributes, and small integers are widened."""
+
+    def __getattr__(self, name: str) -> Any:
+        names = self.dtype.names or ()
+        if name not in names:
+            raise AttributeError(name)
+        if f"read_{name}" in names:  # see `jit.watch`
+            self[f"read_{name}"] = True
+        value = self[name]
+        return int(value) if isinstance(value, np.integer) and value.dtype != np.uint64 else value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self[name] = value
+
+
+def record(dtype: np.dtype[Any], **values: Any) -> Record:
+    """Numbers that Python and a kernel can both change. Those that aren't given are 0."""
+    made = np.zeros(1, (Fields, dtype))[0]
+    for name, value in values.items():
+        made[name] = value
+    return made
+
+
 def offsets_of(groups: Ints, count: int) -> Ints:
     """Where each of `count` groups begins in the sorted `groups`, and where the last one ends."""
     return np.concatenate(([0], np.cumsum(np.bincount(groups, minlength=count))))

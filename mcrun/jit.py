@@ -6,21 +6,15 @@ may use them, and `mcrun list` still answers at once.
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, Generic, ParamSpec, TypeVar
+
+from mcrun.compiling.helpers import address_of, as_pair, inline, lowest_bit, watch
+
+__all__ = ["Kernel", "address_of", "as_pair", "by_name", "inline", "kernel", "lowest_bit", "watch"]
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
-Helper = TypeVar("Helper", bound=Callable[..., Any])
-
-unregistered: list[Any] = []  # helpers that the compiler hasn't been told of yet
-
-
-def inline(helper: Helper, variant: str = "") -> Helper:
-    """Let kernels call a function, or the methods of a NamedTuple. It stays plain Python too."""
-    helper.__qualname__ += variant
-    unregistered.append(helper)
-    return helper
 
 
 class Kernel(Generic[Arguments, Returned]):
@@ -56,31 +50,24 @@ kernel = Kernel
 
 
 def by_name(
-    rule: Callable[..., Any],
-    offered: Sequence[str],
+    function: Callable[..., Any],
+    takes: str,
     spelled: Mapping[str, str] = {},
     names: Mapping[str, Any] = {},
+    result: str = "{}",
 ) -> Any:
-    """A function that takes all that is `offered`, in order, and gives `rule` what it names.
+    """A function that `takes` some arguments, and gives `function` those that it names.
 
     Numba has no `**arguments`, so the call is written out. `spelled` has the expressions for
-    any other arguments, which may use further `names`.
+    any other arguments, and `result` one around the call. They may use further `names`.
     """
+    plain = getattr(function, "py_func", function)
     passed = [
         f"{name}=" * (wanted.kind is wanted.KEYWORD_ONLY) + spelled.get(name, name)
-        for name, wanted in inspect.signature(getattr(rule, "py_func", rule)).parameters.items()
+        for name, wanted in inspect.signature(plain).parameters.items()
     ]
-    source = f"lambda {', '.join(offered)}: _rule({', '.join(passed)})"
-    call = eval(compile(source, "<mcrun>", "eval"), {"_rule": rule, "__name__": __name__, **names})
-    call.__qualname__ = f"call_{rule.__module__}_{getattr(rule, '__qualname__', '')}"
+    body = result.format(f"_function({', '.join(passed)})")
+    source = compile(f"lambda {takes}: {body}", "<mcrun>", "eval")
+    call = eval(source, {"_function": function, "__name__": __name__, **names})
+    call.__qualname__ = f"call_{function.__module__}_{getattr(function, '__qualname__', '')}"
     return call
-
-
-def stretch(array: Any, first: int, length: int) -> Any:
-    """`array[first : first + length]`, at least one long. Compiled, it checks no bounds."""
-    return array[first : first + length]
-
-
-def lowest_bit(word: Any) -> int:
-    """The place of the lowest 1. Compiled, it is one instruction."""
-    return (int(word) & -int(word)).bit_length() - 1

@@ -2,15 +2,10 @@
 
 import signal
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakSet
-
-Item = TypeVar("Item")
-Output = TypeVar("Output")
 
 
 class Stopped(BaseException):
@@ -22,7 +17,7 @@ class Stop:
 
     def __init__(self) -> None:
         self.requested = False
-        self.abandons = False  # whether the work under way is better dropped than waited for
+        self._abandoning: set[int] = set()  # threads whose work is better dropped than waited for
         self._parts: WeakSet[Stop] = WeakSet()
 
     def request(self) -> None:
@@ -32,17 +27,21 @@ class Stop:
 
     def abandoning(self, work: Callable[..., None], *arguments: Any) -> None:
         """Do work that may block for any time, so that Ctrl-C breaks it off."""
+        thread = threading.get_ident()
         try:
-            self.abandons = True
+            self._abandoning.add(thread)
             work(*arguments)
-            self.abandons = False
+            self._abandoning.discard(thread)
         except Stopped:
             pass
         finally:
-            self.abandons = False
+            self._abandoning.discard(thread)
+
+    def abandoning_threads(self) -> set[int]:
+        return self._abandoning.union(*(part.abandoning_threads() for part in self._parts))
 
     def is_abandoning(self) -> bool:
-        return self.abandons or any(part.is_abandoning() for part in self._parts)
+        return threading.get_ident() in self.abandoning_threads()
 
     def part(self) -> "Stop":
         part = Stop()
@@ -95,26 +94,3 @@ class Progress:
         finally:
             if ours:
                 signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-def in_order(
-    work: Callable[[Item], Output], items: Iterable[Item], threads: int, failed: Stop
-) -> Iterator[Output]:
-    """`map` on threads that keep only a little ahead. On an error it requests `failed`."""
-    if threads == 1:
-        yield from map(work, items)
-        return
-    pending: deque[Future[Output]] = deque()
-    pool = ThreadPoolExecutor(threads)
-    try:
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > 2 * threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    except Exception:
-        failed.request()
-        raise
-    finally:
-        pool.shutdown(cancel_futures=True)

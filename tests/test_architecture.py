@@ -1,45 +1,45 @@
 """The rules of docs/design.md that a program can check."""
 
 import ast
+from graphlib import TopologicalSorter
 
 from helpers import ROOT
 
 from mcrun.compiling.cache import KERNEL_PACKAGES
+from mcrun.envs.registry import ENVIRONMENTS
 from mcrun.estimators import ESTIMATORS
 from mcrun.methods import METHODS
 
 LAYERS = [
-    "cli",
-    "api",
-    "reports",
-    "sweeps",
-    "commands",
-    "sources",
-    "config",
-    "results",
-    "envs",
-    "estimators",
+    *("cli", "api", "reports", "sweeps", "commands", "sources", "config", "results", "envs"),
+    *("estimators", "assessment", "methods", "exploration", "learning", "episodes", "mdp"),
+    *("compiling", "parallel", "user_code", "files"),
 ]
-LAYERS += [
-    "assessment",
-    "methods",
-    "learning",
-    "episodes",
-    "mdp",
-    "compiling",
-    "parallel",
-    "user_code",
-    "files",
-]
+SOURCES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
+        path.read_text("utf-8")
+    )
+    for path in (ROOT / "mcrun").rglob("*.py")
+}
+
+
+def imported_by(tree):
+    """Also within functions."""
+    names = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            inner = {f"{node.module}.{alias.name}" for alias in node.names}
+            names |= {name if name in SOURCES else node.module for name in inner}
+    return names
 
 
 def imports():
-    """Each source file's top-level name, with every mcrun module that it imports."""
-    package = ROOT / "mcrun"
-    for path in [*package.glob("*/**/*.py"), package / "api.py"]:
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("mcrun."):
-                yield path.relative_to(package).parts[0].removesuffix(".py"), node.module
+    """Each source file's layer, with every mcrun module that it imports."""
+    for name, tree in SOURCES.items():
+        if (layer := f"{name}.".split(".")[1]) in LAYERS:
+            yield from ((layer, module) for module in imported_by(tree) & SOURCES.keys())
 
 
 def test_imports_point_down():
@@ -47,8 +47,28 @@ def test_imports_point_down():
         assert module.split(".")[1] not in LAYERS[: LAYERS.index(layer)], (layer, module)
 
 
+def test_no_import_goes_in_a_circle():
+    graph = {name: imported_by(tree) & SOURCES.keys() for name, tree in SOURCES.items()}
+    assert len(list(TopologicalSorter(graph).static_order())) == len(SOURCES)
+
+
+def test_no_import_hides_behind_a_name():
+    """These two load a user's module, and the built-in problems, which the registry names."""
+    hiding = {name for name, tree in SOURCES.items() if "import_module" in ast.dump(tree)}
+    assert hiding == {"mcrun.envs.gym", "mcrun.envs.build"}
+    builders = {f"mcrun.envs.{env.builder.partition(':')[0]}" for env in ENVIRONMENTS.values()}
+    assert not any("mcrun.envs.build" in imported_by(SOURCES[name]) for name in builders)
+
+
+def test_one_file_uses_numbas_internals():
+    users = {n for n, t in SOURCES.items() if any(m.startswith("numba.") for m in imported_by(t))}
+    assert users == {"mcrun.compiling.kernels"}
+
+
 def test_learners_know_no_model():
-    used = {module for layer, module in imports() if layer in ("methods", "learning")}
+    used = {
+        module for layer, module in imports() if layer in ("methods", "exploration", "learning")
+    }
     assert {m for m in used if m.startswith(("mcrun.mdp", "mcrun.envs"))} == {"mcrun.mdp.space"}
 
 

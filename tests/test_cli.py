@@ -224,7 +224,7 @@ def test_figures_draw_whatever_matplotlibs_settings():
 
 
 BREAKAGES = {
-    "cache": "from mcrun.compiling import cache; del cache.KernelCache.load_overload",
+    "cache": "from mcrun.compiling import kernels; del kernels.KernelCache.load_overload",
     "option": "from mcrun.compiling import kernels; kernels._OPTIONS['_gone'] = True",
     "import": "import sys; sys.modules['mcrun.compiling.kernels'] = None",
 }

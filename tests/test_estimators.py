@@ -104,7 +104,7 @@ def test_off_policy_methods_see_the_same_episodes():
 
 def test_a_constant_step_is_an_exponential_average():
     log = write_log(*([("A", "x", reward, 1)] for reward in (8, 4, 16)))
-    result = mcrun.control(log=log, step_size=0.25, initial_value=0)
+    result = mcrun.control(log=log, algo="offpolicy-weighted", step_size=0.25, initial_value=0)
     assert start(result) == pytest.approx(0.25 * (16 + 0.75 * 4 + 0.75**2 * 8))
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+import reference
 from helpers import STEPPED_CARDS, by_label, refusal, scorer, start, write, write_log, write_policy
 from polars.testing import assert_frame_equal
 
@@ -273,15 +274,15 @@ def test_wrong_probabilities_show_in_the_mean_weight():
 
 
 @pytest.mark.parametrize("algo", ["offpolicy-weighted", "offpolicy-ordinary"])
-@pytest.mark.parametrize("recency", [0, 3])
-def test_many_actions_are_learned_as_few_are(algo, recency, monkeypatch):
-    """The plain search for the greedy action is the reference. Rewards of 0 and 1 make ties."""
+def test_many_actions_are_learned_as_by_a_plain_search(algo):
+    """Rewards of 0 and 1 make ties."""
     random = np.random.default_rng(0)
-    columns = {"episode": np.arange(6000) // 3, "state": random.integers(2, size=6000)}
-    columns |= {"action": random.integers(45, size=6000), "reward": random.integers(2, size=6000)}
-    keys = {"log": pl.DataFrame(columns | {"probability": 1 / 45}), "algo": algo}
-    wide = mcrun.control(**keys, recency=recency)
-    monkeypatch.setattr("mcrun.learning.wide_policy.WIDE", 100)
-    searched = mcrun.control(**keys, recency=recency)
-    assert wide.action_values["value"].to_list() == pytest.approx(searched.action_values["value"])
-    assert wide.policy.equals(searched.policy)
+    steps = zip(*random.integers([2, 45, 2], size=(300, 3)).T.tolist(), strict=True)
+    rows = [(f"s{state}", f"a{action}", reward, 1 / 64) for state, action, reward in steps]
+    episodes, actions = (
+        [rows[t : t + 3] for t in range(0, 300, 3)],
+        sorted({row[1] for row in rows}),
+    )
+    expected = reference.control(episodes, actions, 1, 0, weighted="weighted" in algo)
+    found = by_label(mcrun.control(log=write_log(*episodes), algo=algo, book=True).action_values)
+    assert {pair: v for pair, v in found.items() if v is not None} == pytest.approx(expected)

@@ -1,10 +1,10 @@
 """A user's algorithm gets what a built-in one does, and their mistakes are shown to them."""
 
+import json
 from pathlib import Path
 
 import numpy as np
 import own_rules as rules
-import polars as pl
 import pytest
 from helpers import (
     ROOT,
@@ -20,7 +20,7 @@ from helpers import (
 )
 
 import mcrun
-from mcrun.learning.bare_learner import BareLearner
+from mcrun.learning.setup import Setup
 
 RULES = ROOT / "tests" / "own_rules.py"
 
@@ -59,13 +59,13 @@ def test_episodes_in_batches_look_the_same_to_a_rule(monkeypatch):
     def digest(episode, Q, n):
         for s in episode:
             flags = s.done + 2 * s.counted + 4 * s.first_visit + 8 * s.first_state_visit
+            flags += 16 * s.last + 32 * s.opens + 64 * s.next_action
             seen = n + s.next_state + 3 * s.reward + 5 * s.probability + 7 * s.ratio + flags
             Q[s.state, s.action] = Q[s.state, s.action] / 2 + seen * len(episode)
 
     keys = {"algo": digest, "behavior": {"base": "stick-17", "epsilon": 0.5}, "gamma": 0.9}
     batched = mcrun.predict(**keys, episodes=3000)
-    learn = BareLearner.learn
-    monkeypatch.setattr(BareLearner, "learn", lambda self, steps, _: learn(self, steps))
+    monkeypatch.setattr(Setup, "in_batches", False)
     plain = mcrun.predict(**keys, episodes=3000)
     assert not batched.summary["notes"]
     assert batched.action_values.equals(plain.action_values)
@@ -92,10 +92,22 @@ def test_a_users_q_learning_is_ours(env):
 
 
 def test_what_a_rule_is_given():
-    calls = []
+    fields = [
+        "state",
+        "action",
+        "next_state",
+        "next_action",
+        "reward",
+        "probability",
+        "ratio",
+        "done",
+        "counted",
+    ]
+    fields += ["first_visit", "first_state_visit", "opens", "last"]
 
     def learn(episode, Q, C, gamma, n, label="none"):
-        calls.append((n, gamma, label, Q.copy(), C.shape, [step._asdict() for step in episode]))
+        steps = {name: [+getattr(step, name) for step in episode] for name in fields}
+        write(f"{n}.json", json.dumps([gamma, label, Q.tolist(), C.shape, steps]))
 
     log = write_log(
         [("A", "y", 1, 0.25), ("B", "x", 2, 1), ("A", "y", 3, 0.5)], [("A", "x", 0, 0.5)]
@@ -103,10 +115,12 @@ def test_what_a_rule_is_given():
     policy = write_policy({"A": {"x": 0.5, "y": 0.5}, "B": "x"})
     algo = {"name": learn, "label": "010"}
     mcrun.predict(log=log, policy=policy, algo=algo, gamma=0.5, initial_value=7)
-    (n, gamma, label, Q, shape, steps), second = calls
-    assert (n, gamma, label, shape, second[0]) == (1, 0.5, "010", (3, 2), 2)
-    assert Q.tolist() == [[7, 7], [7, -np.inf], [0, 0]]
-    assert pl.DataFrame(steps).to_dict(as_series=False) == {
+    (gamma, label, Q, shape, steps), second = (
+        json.loads(Path(f"{n}.json").read_text()) for n in (1, 2)
+    )
+    assert (gamma, label, shape) == (0.5, "010", [3, 2])
+    assert [[7, 7], [7, -np.inf], [0, 0]] == Q
+    assert steps == {
         "state": [0, 1, 0],
         "action": [0, 0, 0],
         "next_state": [1, 0, 2],
@@ -118,19 +132,20 @@ def test_what_a_rule_is_given():
         "counted": [True, True, True],
         "first_visit": [True, True, False],
         "first_state_visit": [True, True, False],
+        "opens": [True, False, False],
+        "last": [False, False, True],
     }
-    assert second[-1][0]["action"] == 1
+    assert second[-1]["action"] == [1]
 
 
-def test_in_control_the_ratio_is_that_of_the_greedy_policy_when_it_acted():
-    seen = set()
-
+def test_in_control_the_ratio_is_that_of_the_greedy_policy_when_it_acted(capfd):
     def learn(step, Q):
-        seen.add((step.action, step.probability, round(step.ratio, 9)))
+        print(step.action, step.probability, round(step.ratio, 9))
         Q[step.state] = [0, 1]
 
     rows = [["A", "x", None, 1, 0], ["A", "y", None, 1, 0]]
     mcrun.control(env={"transitions": rows}, algo=learn, epsilon=0.5, episodes=100)
+    seen = {tuple(map(float, line.split())) for line in capfd.readouterr().out.splitlines()}
     assert seen - {(0, 0.5, 1), (1, 0.5, 1)} == {(0, 0.25, 0), (1, 0.75, round(4 / 3, 9))}
 
 

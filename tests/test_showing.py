@@ -83,7 +83,7 @@ def test_the_terminal_draws_by_shape_too():
     assert "number 38 to 100: hire" in cli("solve", CONFIGS / "examples/secretary.yaml").stdout
     assert "Rows: player. Columns: dealer." in cli("solve", CONFIGS / "examples/easy21.yaml").stdout
     random = cli("solve", "--env", "infinite-variance", "--policy", "uniform").stdout
-    assert "(several)" in random
+    assert "at random: left 50%, right 50%" in random
     assert "mean of the seeds" in cli("predict", "--runs", 2, "--episodes", 100).stdout
 
 

@@ -72,7 +72,7 @@ def test_only_a_registered_time_limit_is_removed(name):
 
 
 @pytest.mark.parametrize(
-    "algo", [method.name for method in METHODS["control"] if method.tables != "fitted"]
+    "algo", [method.name for method in METHODS["control"] if not method.is_fitted]
 )
 def test_control_keeps_to_the_action_mask(algo):
     result = mcrun.control(env=sim("Doors"), algo=algo, episodes=2000)

@@ -46,9 +46,8 @@ def test_weighted_is_unknown_while_there_is_no_weight():
 
 
 def test_control_updates_before_it_compares_with_the_greedy_action():
-    result = mcrun.control(
-        log=write_log([("A", "x", 0, 0.5), ("B", "y", -1, 0.5)]), initial_value=0
-    )
+    log = write_log([("A", "x", 0, 0.5), ("B", "y", -1, 0.5)])
+    result = mcrun.control(log=log, algo="offpolicy-weighted", book=True)
     tried = {
         pair: value for pair, value in by_label(result.action_values).items() if value is not None
     }

@@ -1,5 +1,6 @@
 """`mcrun list`."""
 
+from mcrun.config.keys import KEYS
 from mcrun.envs.registry import ENVIRONMENTS, OWN_PROBLEMS
 from mcrun.methods import METHODS
 
@@ -25,4 +26,5 @@ def catalogue() -> str:
             names = method.name + "".join(f" (also {alias})" for alias in method.aliases)
             lines.append(f"  {names:<32}{method.summary}")
         lines.append(f"  {'mine.py:name':<32}your own function")
+    lines += ["", f"--explore: {KEYS['explore'].help}"]
     return "\n".join(lines)

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from mcrun.cli import plots
-from mcrun.cli.session import printable
+from mcrun.cli.text import printable
 from mcrun.reports import places
 from mcrun.results.result import Result
 

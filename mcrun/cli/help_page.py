@@ -10,6 +10,8 @@ TOPICS = {
     "Logs and other tables": ("log", "columns", "bandit", "trace"),
     "The algorithm": (
         "algo",
+        "book",
+        "explore",
         "visit",
         "epsilon",
         "step_size",

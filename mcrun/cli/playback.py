@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from mcrun.cli import charts
-from mcrun.cli.session import printable
+from mcrun.cli.text import printable
 from mcrun.errors import counted
 from mcrun.reports import places
 from mcrun.reports.facts import short

@@ -5,7 +5,7 @@ import polars as pl
 from rich.console import Console
 from rich.text import Text
 
-from mcrun.cli.session import printable
+from mcrun.cli.text import printable
 from mcrun.reports import places
 from mcrun.reports.facts import short
 from mcrun.results.result import Result

@@ -1,21 +1,19 @@
 """One command from flags to exit status."""
 
 import contextlib
-import itertools
 import json
 import logging
 import os
-import re
 import signal
 import socket
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from mcrun import api, parsers
+from mcrun.cli.text import printable
 from mcrun.config import yaml_io
 from mcrun.config.keys import KEYS
 from mcrun.config.options import OPTION_NAMES, parse_options
@@ -26,13 +24,8 @@ from mcrun.progress import Progress
 FAILED, BAD_INPUT, GATE_FAILED, INTERRUPTED = 1, 2, 3, 130
 MOST_WARNINGS = 12
 PATIENCE_SECONDS = 0.6
+STUCK_SECONDS = 5
 NOTHING_KEPT = "nothing was kept."
-
-
-def printable(text: object, keep: str = "") -> str:
-    """Users' text with its control codes spelled out, so that none can steer the terminal."""
-    codes = r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
-    return re.sub(codes, lambda m: m[0] if m[0] in keep else ascii(m[0])[1:-1], str(text))
 
 
 def say(kind: str, message: object) -> None:
@@ -175,22 +168,31 @@ def _progress(progress: Progress, quiet: bool) -> contextlib.AbstractContextMana
 def _prompt_exit(progress: Progress) -> Iterator[None]:
     """Python notices Ctrl-C only between calls, and a compilation or a solve can be one long call.
 
-    So a thread hears the signal too, and ends the process if that loses nothing, or at a
-    second Ctrl-C.
+    So a thread hears the signal too, and ends the process if that loses nothing, at a
+    second Ctrl-C, or if a user's compiled function doesn't return.
     """
     listener, bell = socket.socketpair()
     bell.setblocking(False)
 
     def listen() -> None:
         with listener:
-            for presses in itertools.count(1):
-                while (heard := listener.recv(1)) and heard[0] != signal.SIGINT:
-                    pass
-                time.sleep(PATIENCE_SECONDS)
+            stops, stuck = 0, False
+            while not (stuck or stops > 1):
+                try:
+                    heard = listener.recv(1)
+                except TimeoutError:
+                    stuck = bool(progress.stop.abandoning_threads())
+                    continue
                 if not heard:
                     return
-                if progress.resumable or not progress.has_results or presses > 1:
-                    break
+                if heard[0] in (signal.SIGINT, signal.SIGTERM):
+                    stops += 1 + (progress.resumable or not progress.has_results)
+                    listener.settimeout(STUCK_SECONDS)
+            listener.settimeout(PATIENCE_SECONDS)
+            with contextlib.suppress(TimeoutError):
+                while listener.recv(1):
+                    pass
+                return  # the command has ended by itself
         why = RESUME if progress.resumable else NOTHING_KEPT
         os.write(2, b"\x1b[?25h\n" if os.isatty(2) else b"")  # the progress bar hid the cursor
         os.write(2, f"stopped: {why}\n".encode())
@@ -198,7 +200,7 @@ def _prompt_exit(progress: Progress) -> Iterator[None]:
 
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         # `timeout` and job schedulers ask in this way, and deserve their results too.
-        signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+        signal.signal(signal.SIGTERM, _as_ctrl_c)
     threading.Thread(target=listen, daemon=True).start()
     earlier = signal.set_wakeup_fd(bell.fileno())
     try:
@@ -206,3 +208,8 @@ def _prompt_exit(progress: Progress) -> Iterator[None]:
     finally:
         signal.set_wakeup_fd(earlier)
         bell.close()
+
+
+def _as_ctrl_c(number: int, frame: Any) -> None:
+    if callable(handler := signal.getsignal(signal.SIGINT)):
+        handler(signal.SIGINT, frame)

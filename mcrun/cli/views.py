@@ -7,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from mcrun.cli import charts, playback
-from mcrun.cli.session import printable
+from mcrun.cli.text import printable
 from mcrun.reports import facts, places
 from mcrun.results.result import Result
 

@@ -1,44 +1,56 @@
-"""Which method runs, and with which keys and parameters."""
+"""Which method runs, how it explores, and with which keys and parameters."""
 
+import inspect
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from mcrun import parsers
 from mcrun.config.algo import Algo
 from mcrun.config.keys import KEYS, spelled
 from mcrun.config.settings import Config
-from mcrun.errors import InputError, shown, suggest
+from mcrun.errors import InputError, listed, shown, suggest
+from mcrun.exploration import EXPLORATIONS
+from mcrun.exploration.way import Exploration
 from mcrun.files.inputs import Inputs
-from mcrun.learning.rule_arguments import Wishes
+from mcrun.learning.choosing import OFFERED
+from mcrun.learning.signature import parameters_of
 from mcrun.methods import METHODS, find_method, keys_of
 from mcrun.methods.method import Method, Need
-from mcrun.methods.own import own_method, parameter_value
+from mcrun.methods.own import check_function, own_method, parameter_value
 from mcrun.sources.source import fitting, unfit
 from mcrun.user_code.function import load_function
 
 EPISODES_PER_ROUND, FEWEST_ROUNDS = 100, 20
+BOOK = {"recency": 0.0, "initial_value": 0.0}  # what the key `book` stands for
 
 
-def choose_method(
-    config: Config, inputs: Inputs, lacks: Mapping[Need, str]
-) -> tuple[Config, Method | None, list[str]]:
-    """With the config as that method takes it, and any notes. `lacks` is the source's."""
+class Choice(NamedTuple):
+    config: Config  # as the method takes it
+    method: Method | None = None  # where the command has one
+    exploration: Exploration = EXPLORATIONS["epsilon"]
+    notes: tuple[str, ...] = ()
+
+
+def choose(config: Config, inputs: Inputs, lacks: Mapping[Need, str]) -> Choice:
+    """`lacks` is the source's."""
     if config.command not in METHODS:
-        return config, None, []
+        return Choice(config)
     algo, notes = config.algo or Algo(_default(config, lacks).name, {}), []
-    if not config.algo and Need.PLACING in lacks.keys() & set(METHODS[config.command][0].needs):
-        usual = METHODS[config.command][0].name
-        notes.append(f"{algo} is used, since {usual} {lacks[Need.PLACING]}, to use that.")
+    usual = METHODS[config.command][0]
+    if not (config.algo or config.explore) and Need.PLACING in lacks.keys() & set(usual.needs):
+        notes.append(f"{algo} is used, since {usual.name} {lacks[Need.PLACING]}, to use that.")
     with config.about("algo"):
         if isinstance(algo.name, str):
             method = find_method(config.command, algo.name)
         else:
             method = own_method(config.command, load_function(algo.name, inputs))
-        config = _with_parameters(config, algo, method)
+        config = _as_in_the_book(_with_parameters(config, "algo", algo, method.rule), method)
         method = method.variant(config.stated) or method
         if lacks.keys() & set(method.needs):
             raise unfit(config, method, lacks)
+    with config.about("explore"):
+        config, method, exploration = _exploring(config, method, inputs, lacks)
     if config.rounds > config.episodes and "rounds" in method.parameters:
         config.refuse("rounds", f"{config.rounds} rounds need as many episodes. Use fewer rounds.")
     stated, config = config.stated, config.using(method)
@@ -47,50 +59,148 @@ def choose_method(
         config = config.having(rounds=min(config.rounds, most))
     if config.epsilon == "auto" != method.parameters.get("epsilon"):
         config.refuse("epsilon", f"{method.name} has no `auto` with these settings. Give a number.")
-    if config.stated.get("epsilon") == 0 and Need.PROBABILITIES in method.needs:
+    if (
+        config.stated.get("epsilon") == 0
+        and Need.PROBABILITIES in method.needs
+        and not exploration.places
+    ):
         config.refuse("epsilon", "with 0 the behavior never tries other actions. Use more than 0.")
-    return config, method, notes
+    return Choice(config, method, exploration, (*_departures(config, method, exploration), *notes))
 
 
 def _default(config: Config, lacks: Mapping[Need, str]) -> Method:
-    """The first that fits. A fitted model has no keys, so to give one is to ask for another."""
-    tuned = config.stated.keys() & {*keys_of(config.command), "policy"} - {"behavior"}
-    return next(m for m in fitting(config, lacks) if not (tuned and m.tables == "fitted"))
+    """The first that fits, and that can explore as it is asked to."""
+    way = config.explore and config.explore.name
+    return next(
+        method
+        for method in fitting(config, lacks)
+        if way in (None, method.explore) or "explore" in method.parameters
+    )
 
 
-def _with_parameters(config: Config, algo: Algo, method: Method) -> Config:
-    """What stands under `algo` is a parameter of the rule, or else a key of its method."""
-    defaults = Wishes.of(method.rule).parameters
+def _with_parameters(config: Config, key: str, named: Algo, function: Any) -> Config:
+    """What stands under the key is a parameter of its function, or else a key of the method."""
+    defaults = parameters_of(function) if function else {}
     own = {
         name: value for name, value in defaults.items() if type(value) in (bool, int, float, str)
     }
     keys: dict[str, Any] = {}
     unused = []
-    if "step_size" in defaults and config.step_size:  # so that one key sweeps theirs beside ours
+    if key == "algo" and "step_size" in defaults and config.step_size:
+        # So that one key sweeps theirs beside ours.
         own["step_size"], keys["step_size"] = config.step_size, None
-    for name, value in algo.parameters.items():
+    for name, value in named.parameters.items():
         with parsers.about(name):
             if name in defaults:
                 own[name] = parameter_value(value, defaults[name])
-            elif spelled(name) in keys_of(config.command):
+            elif spelled(name) in {"book", *keys_of(config.command)} - {key}:
                 keys[spelled(name)] = KEYS[spelled(name)].parse(value)
             else:
-                unused.append(f"algo.{name}")
-    config = config.having(algo=algo._replace(parameters=own), **keys)
+                unused.append(f"{key}.{name}")
+    config = config.having(**{key: named._replace(parameters=own)}, **keys)
     return replace(config, unused=(*config.unused, *unused))
 
 
-def refuse_unknown_parameters(plans: list[tuple[Config, Method | None]]) -> None:
+def _as_in_the_book(config: Config, method: Method) -> Config:
+    """The key is only a short form, so a key that is given wins, and it isn't saved itself."""
+    if config.book and method.is_fitted:
+        config = replace(config, unused=(*config.unused, "book"))
+    keys = BOOK if config.book and "recency" in method.parameters else {}
+    return config.having(**{k: config.stated.get(k, value) for k, value in keys.items()}, book=None)
+
+
+def _exploring(
+    config: Config, method: Method, inputs: Inputs, lacks: Mapping[Need, str]
+) -> tuple[Config, Method, Exploration]:
+    """With the method as that way of exploring leaves it."""
+    named = config.explore
+    if named and isinstance(named.name, str):
+        if (name := parsers.normalise_name(named.name)) not in EXPLORATIONS:
+            advice = suggest(named.name, EXPLORATIONS)
+            raise InputError(f"{shown(named.name)} is unknown. {advice}")
+        named = named._replace(name=name)
+    if "explore" not in method.parameters:
+        agrees = named == Algo(method.explore, {})
+        return (
+            config.having(explore=None) if agrees else config,
+            method,
+            EXPLORATIONS[method.explore],
+        )
+    if config.log or config.behavior:
+        return config, method, EXPLORATIONS["epsilon"]
+    if not named:
+        return config, method, EXPLORATIONS[method.explore]
+
+    if isinstance(named.name, str):
+        way = EXPLORATIONS[named.name]
+    else:
+        way = Exploration(str(named), load_function(named.name, inputs))
+    if way.places:
+        if Need.PLACING in lacks:
+            raise InputError(f"{way.name} {lacks[Need.PLACING]}, or use `detours`.")
+        parameters = {**method.parameters, "epsilon": None}
+        method = replace(method, parameters=parameters, needs=(*method.needs, Need.PLACING))
+    if way.function:
+        _check_exploring_function(way.name, way.function.plain)
+        if "epsilon" in method.signature.names:
+            raise InputError(f"{method.name} takes `epsilon`, and {way.name} has none.")
+        parameters = {key: value for key, value in method.parameters.items() if key != "epsilon"}
+        method = replace(method, parameters=parameters)
+    config = _with_parameters(config, "explore", named, way.function and way.function.plain)
+    return config, method, way
+
+
+def _check_exploring_function(name: str, function: Any) -> None:
+    with parsers.about(name):
+        check_function(function)
+        for argument in inspect.signature(function).parameters:
+            if argument not in (*OFFERED, *parameters_of(function)):
+                raise InputError(
+                    f"mcrun has nothing to pass as {shown(argument)}. Give it a default to make it "
+                    f"a parameter, or use one of these: {', '.join(OFFERED)}."
+                )
+
+
+def _departures(config: Config, method: Method, exploration: Exploration) -> list[str]:
+    """What the key `book` would undo."""
+    if "recency" not in method.parameters:
+        return []
+    found = {
+        "later episodes weigh more": config.recency,
+        method.departure: method.departure,
+        "one episode in four begins with a detour": exploration.name == "detours"
+        and not config.explore,
+        "untried actions rank last": config.initial_value is None,
+    }
+    if not (how := [text for text, holds in found.items() if holds]):
+        return []
+    return [f"This departs from the book: {listed(how, len(how))}. --book runs the book's own."]
+
+
+def refuse_unknown_parameters(choices: list[Choice]) -> None:
     """In a sweep of several algorithms, a parameter may well belong to only one."""
-    rules = [Wishes.of(method.rule) for _, method in plans if method]
-    known = {name for wishes in rules for name in wishes.parameters}
-    for config, method in plans:
-        for key in config.unused:
-            if (
-                method
-                and key.startswith("algo.")
-                and (name := key.removeprefix("algo.")) not in known
-            ):
-                advice = suggest(name, [*sorted(known), *method.parameters])
-                with config.about("algo"):
-                    raise InputError(f"{method.name} has no parameter {shown(name)}. {advice}")
+    known = {
+        f"{key}.{name}"
+        for choice in choices
+        for key, function in _functions(choice).items()
+        for name in parameters_of(function)
+    }
+    for config, method, exploration, _ in choices:
+        for dotted in config.unused:
+            key, _, name = dotted.partition(".")
+            if method and name and dotted not in known:
+                names = [
+                    other.partition(".")[2] for other in sorted(known) if other.startswith(key)
+                ]
+                owner = method.name if key == "algo" else exploration.name
+                advice = suggest(name, [*names, *method.parameters])
+                config.refuse(key, f"{owner} has no parameter {shown(name)}. {advice}")
+
+
+def _functions(choice: Choice) -> dict[str, Any]:
+    exploring = choice.exploration.function
+    functions = {
+        "algo": choice.method and choice.method.rule,
+        "explore": exploring and exploring.plain,
+    }
+    return {key: function for key, function in functions.items() if function}

@@ -1,7 +1,6 @@
 """`control`: a learned policy, and how much it loses against the optimal one."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -15,12 +14,12 @@ from mcrun.assessment.intervals import interval, over_seeds
 from mcrun.assessment.policy_value import PolicyValue
 from mcrun.commands.cross_fit import cross_fit
 from mcrun.commands.learned_here import mark_as_learned
+from mcrun.commands.learners import Learners
 from mcrun.commands.plan import Plan
 from mcrun.commands.seeded import SeededJob, without_intervals
 from mcrun.errors import counted
 from mcrun.estimators.sample import Sample
-from mcrun.learning.exploration import exploration
-from mcrun.learning.learner import Conclusion, Learner, Setup
+from mcrun.learning.learner import Conclusion, Learner
 from mcrun.mdp.graph import Graph
 from mcrun.mdp.solver import Solver
 from mcrun.progress import Progress
@@ -29,10 +28,11 @@ from mcrun.results.tables import Tables
 from mcrun.sources.log import LogSource
 
 
-class Control(SeededJob, ABC):
+class Control(SeededJob):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
-        self.setup = self._setup()
+        self.learners = Learners(plan)
+        self.notes += self.learners.notes
         self.regret: Regret | None = None
         self._optimal: Tables = {}
         if not (model := plan.problem.model):
@@ -42,37 +42,21 @@ class Control(SeededJob, ABC):
             return
         self.regret = Regret(solver, optimal, self.config.episodes, len(plan.checkpoints))
         self._optimal = {"optimal": self.labels.chosen(solver.best_pairs(optimal))}
-        epsilon = 0 if self.method.off_policy else self.setup.exploration.end
+        epsilon = 0 if self.method.off_policy else self.learners.setup.epsilon.end
         soft = self.solve(lambda budget: solver.optimise(budget, epsilon)) if epsilon else optimal
         self.grade_against(soft)
-
-    def _setup(self) -> Setup:
-        config, source, space = self.config, self.source, self.space
-        first_policy = space.uniform() if source.target is None else source.target
-        omitted = space.per_state(first_policy)[space.pair_state] == 0
-        return Setup(
-            space=space,
-            gamma=config.gamma,
-            episodes=config.episodes,
-            horizon=source.horizon,
-            highest_limit=source.highest_limit,
-            target=np.where(omitted, space.uniform(), first_policy),
-            behavior=None if config.log else source.behavior,
-            initial_value=-math.inf if config.initial_value is None else config.initial_value,
-            exploration=exploration(config.epsilon, config.episodes),
-            may_idle=source.may_idle,
-            off_policy=self.method.off_policy,
-            revisits=source.revisits,
-        )
 
     def shared_tables(self) -> Tables:
         return self._optimal
 
+    def run(self, seed: int, progress: Progress, jobs: int) -> Tables | None:
+        return self.learners.run(seed, lambda learner: self.learn(learner, seed, progress))
+
     def learn(self, learner: Learner, seed: int, progress: Progress) -> Tables | None:
         checkpoints = self.plan.checkpoints
         curve: list[tuple[float, ...]] = []
-        with self.source.teacher(learner, seed, progress) as (teach, start, test):
-            for played, mean_return in learner.through(checkpoints, teach, progress):
+        with self.source.training(learner, seed, progress) as (feed, start, test):
+            for played, mean_return in learner.through(checkpoints, feed, progress):
                 policy, values, _ = learner.conclude()
                 last, regret = progress.stop.requested or played == checkpoints[-1], math.nan
                 if self.regret and (last or len(curve) % self.regret.stride == 0):
@@ -97,14 +81,14 @@ class Control(SeededJob, ABC):
             return cross_fit(source.sample(), self.policy_without, exact, known)
         return test(policy) if exact is None else PolicyValue(exact), {}
 
-    @abstractmethod
     def policy_without(self, fold: int, sample: Sample) -> Floats:
         """The policy that the method learns from a log's other folds."""
 
-    def _relearn(self, learner: Learner, fold: int, sample: Sample) -> Floats:
-        for block in sample.log.only(np.flatnonzero(sample.folds != fold)).episodes.blocks():
-            learner.learn(block.steps)
-        return learner.conclude().policy
+        def learn(learner: Learner) -> Floats:
+            learner.replay(sample.log.only(np.flatnonzero(sample.folds != fold)).episodes)
+            return learner.conclude().policy
+
+        return self.learners.run(self.config.seed, learn)
 
     def _tables(
         self,
@@ -138,22 +122,19 @@ class Control(SeededJob, ABC):
             "test_episodes": worth.episodes,
             "unfinished_after": worth.unfinished_after,
             **comparison,
-            **self.own_counts(learner),
+            **self.learners.counts(learner, learner.diverged()),
         }
         by_state = without_intervals(values, state_visits, state_sizes)
         by_pair = without_intervals(action_values, visits, sizes)
         by_pair["exact"], by_state["exact"] = exact and exact.action_values, exact and exact.values
         return {
             "values": self.labels.by_state(seed, by_state),
-            "action_values": self.labels.by_pair(seed, by_pair).filter(learner.target.allowed),
+            "action_values": self.labels.by_pair(seed, by_pair).filter(learner.allowed),
             "policy": self.labels.policy(seed, policy),
             **self.curves(seed, curve, "regret"),
             "runs": pl.DataFrame([row]).with_columns(select.by_dtype(pl.Null).cast(pl.String)),
             **self.trajectories(seed, policy),
         }
-
-    def own_counts(self, learner: Any) -> dict[str, Any]:
-        return {}
 
     def _loops_at_a_loss(self, policy: Floats, regret: float) -> bool:
         """Without a discount, waiting can tie with acting in every state, and never collect."""
@@ -194,6 +175,7 @@ class Control(SeededJob, ABC):
         return summary
 
     def add_caveats(self, runs: pl.DataFrame) -> None:
+        self.caveats += self.learners.caveats(runs, self.in_worst_seed(runs))
         if unfinished := int((runs["unfinished_after"] > 0).sum()):
             advice = "Try more episodes, or a `gamma` below 1."
             self.warn(
@@ -203,9 +185,7 @@ class Control(SeededJob, ABC):
                 f"{f' in {unfinished:,} of the seeds' if runs.height > 1 else ''}, so its value is "
                 f"unknown. {'Raise or remove `max_steps`.' if self.config.max_steps else advice}",
             )
-        if not (
-            self.method.stepwise or self.method.tables == "fitted"
-        ):  # these need no whole return
+        if "episode" in self.method.signature.names:  # the others need no whole return
             self._add_cut_caveats(runs)
         seeds = "" if runs.height == 1 else " in some seeds"
         if runs["may_loop"].sum():
@@ -217,6 +197,13 @@ class Control(SeededJob, ABC):
         elif self.regret and np.isnan(runs["regret"].to_numpy()).any():
             self.warn(
                 "ungraded", f"The regret is unknown{seeds}: the policy is too costly to solve."
+            )
+        books = self.method.average == "ordinary" and self.config.stated.get("recency") == 0
+        if books and self.exact and self.exact.values.max() < 0:
+            self.warn(
+                "algorithm",
+                "All values are negative here, and the zeros in the book's ordinary average then "
+                "favour the worst actions. A `recency` above 0 avoids that.",
             )
 
     def _add_cut_caveats(self, runs: pl.DataFrame) -> None:

@@ -4,27 +4,42 @@ from typing import Any
 
 import numpy as np
 
-from mcrun.arrays import Floats, Ints, Records
+from mcrun.arrays import Bools, Floats, Ints
 from mcrun.commands.control import Control
-from mcrun.episodes.model_sampler import ModelSampler
-from mcrun.episodes.stepper import Stepper
 from mcrun.episodes.steps import Episodes
+from mcrun.errors import UserCodeError
 from mcrun.estimators.fit import Fit, all_but
 from mcrun.estimators.sample import Sample
-from mcrun.learning.learner import Conclusion, Learner, Setup
-from mcrun.progress import Progress
+from mcrun.learning.learner import Conclusion, Learner, form_of
+from mcrun.learning.setup import Setup
+from mcrun.progress import Progress, Stop
 from mcrun.results.tables import Tables
 from mcrun.sources.log import LogSource
+from mcrun.user_code.running import running
 
 
 class FittedControl(Control):
     source: LogSource
 
     def run(self, seed: int, progress: Progress, jobs: int) -> Tables | None:
-        return self.learn(FittedLearner(self.setup, self.source, self.method.rule), seed, progress)
+        return self.learn(
+            FittedLearner(self.learners.setup, self.source, self.policy_in), seed, progress
+        )
 
     def policy_without(self, fold: int, sample: Sample) -> Floats:
-        policy: Floats = self.method.rule(Fit(sample, all_but(fold)))
+        return self.policy_in(Fit(sample, all_but(fold)))
+
+    def policy_in(self, fit: Fit) -> Floats:
+        if not (origin := self.method.origin):
+            return np.asarray(self.method.rule(fit))
+        assert self.config.algo
+        with running(origin.name, UserCodeError, origin.scope, self.config.seed):
+            policy = np.asarray(origin.afresh().plain(fit, **self.config.algo.parameters), float)
+        space = self.space
+        if policy.shape != (space.pairs,) or not (
+            policy.min() >= 0 and np.allclose(space.per_state(policy), 1)
+        ):
+            self.config.refuse("algo", "it must return a probability for each state and action.")
         return policy
 
 
@@ -32,12 +47,12 @@ class FittedLearner(Learner):
     """It only counts the episodes that it is given, and fits them when it is asked."""
 
     def __init__(self, setup: Setup, source: LogSource, rule: Any) -> None:
-        super().__init__(setup, 0)
+        super().__init__(setup, 0, form_of(setup))
         self.source, self.rule = source, rule
         self._latest: tuple[int, Conclusion] | None = None
 
-    def learn(self, steps: Records) -> None:
-        episodes, now = Episodes.of(steps), self.now
+    def replay(self, episodes: Episodes, stop: Stop | None = None) -> None:
+        steps, now = episodes.steps, self.now
         now["episodes"] += episodes.count
         now["steps"] += (steps["pair"] < self.space.pairs).sum()
         now["cut"] += episodes.cut
@@ -60,8 +75,5 @@ class FittedLearner(Learner):
     def visits(self) -> Ints:
         return self.source.sample(self.episodes).log.counts.astype(np.int64)
 
-    def play(self, sampler: ModelSampler, until: int) -> None:
-        raise TypeError("it needs a log")
-
-    def step_through(self, stepper: Stepper) -> None:
-        raise TypeError("it needs a log")
+    def seen_states(self) -> Bools:
+        return self.space.per_state(self.visits()) > 0

@@ -3,9 +3,8 @@
 import base64
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +14,17 @@ import polars as pl
 import scipy
 
 from mcrun.caveats import Caveat
+from mcrun.commands import trace
 from mcrun.commands.choice import refuse_unknown_parameters
+from mcrun.commands.control import Control
+from mcrun.commands.control_fitted import FittedControl
+from mcrun.commands.evaluate import Evaluation
 from mcrun.commands.job import Job
 from mcrun.commands.plan import Plan, make_plan
+from mcrun.commands.play import Play
+from mcrun.commands.predict import Prediction
+from mcrun.commands.sample import Sampling
+from mcrun.commands.solve import Solve
 from mcrun.config import identity
 from mcrun.config.options import Options
 from mcrun.config.settings import Config
@@ -34,20 +41,16 @@ from mcrun.results.result import SCORES, Result
 from mcrun.results.summary import Summary, warn
 from mcrun.results.tables import Tables
 from mcrun.results.writer import TableWriter, without_nan
-from mcrun.user_code.objects import Carried
+from mcrun.user_code.objects import UserObject
 from mcrun.version import __version__
 
-# By the command, and by the tables that its method works on.
-JOBS = {
-    ("predict", "averages"): "predict_averages:AveragedPrediction",
-    ("predict", "bare"): "predict_bare:BarePrediction",
-    ("control", "averages"): "control_rules:AveragedControl",
-    ("control", "bare"): "control_rules:BareControl",
-    ("control", "fitted"): "control_fitted:FittedControl",
-    ("solve", None): "solve:Solve",
-    ("sample", None): "sample:Sample",
-    ("play", None): "play:Play",
-    ("evaluate", None): "evaluate:Evaluation",
+JOBS: dict[str, Callable[[Plan], Job]] = {
+    "predict": Prediction,
+    "control": Control,
+    "solve": Solve,
+    "sample": Sampling,
+    "play": Play,
+    "evaluate": Evaluation,
 }
 VERSIONS = {
     "mcrun": __version__,
@@ -56,18 +59,16 @@ VERSIONS = {
 
 
 def make_job(plan: Plan) -> Job:
-    module, name = JOBS[plan.config.command, plan.method.tables if plan.method else None].split(":")
-    job: Job = getattr(import_module(f"mcrun.commands.{module}"), name)(plan)
-    return job
+    return (FittedControl if plan.method and plan.method.is_fitted else JOBS[plan.config.command])(
+        plan
+    )
 
 
 def execute(config: Config, options: Options, progress: Progress) -> Result:
     began = time.perf_counter()
     plan = make_plan(config, Inputs(), progress)
-    refuse_unknown_parameters([(plan.config, plan.method)])
+    refuse_unknown_parameters([plan.choice])
     if options.trace:
-        from mcrun.commands import trace
-
         trace.check_traceable(plan)
     changes = identity.changed_inputs(config.request, plan.digests(), plan.identity())
     name = identity.default_name(plan.config)
@@ -220,7 +221,7 @@ def _summary(job: Job, runs: pl.DataFrame, folder: Folder | None, began: float) 
         value = config.stated.get(key)
         return (
             value.name
-            if isinstance(value, Carried)
+            if isinstance(value, UserObject)
             else identity.with_paths(value, lambda p: p.name)
         )
 

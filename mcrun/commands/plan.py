@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from mcrun.arrays import totals
-from mcrun.commands.choice import choose_method
+from mcrun.commands.choice import Choice, choose
 from mcrun.config.identity import fingerprint, parts_of
 from mcrun.config.request import Request
 from mcrun.config.settings import Config
@@ -17,6 +17,7 @@ from mcrun.envs.horizon import with_horizon
 from mcrun.envs.problem import Problem
 from mcrun.envs.registry import env_title, is_code
 from mcrun.errors import InputError, shown, suggest
+from mcrun.exploration import EXPLORATIONS
 from mcrun.files.inputs import Inputs
 from mcrun.mdp.model import Start
 from mcrun.methods.method import Method
@@ -25,7 +26,8 @@ from mcrun.progress import Progress
 from mcrun.sources.played import PlayedSource
 from mcrun.sources.policies import policy_names, resolve_start
 from mcrun.sources.source import ALONE, Helpers, Source
-from mcrun.user_code.objects import Carried
+from mcrun.user_code.function import UserFunction
+from mcrun.user_code.objects import UserObject
 
 MAX_TABLE_ROWS = 50_000_000  # runs × (states + pairs + checkpoints)
 MODEL_COLUMNS = ("state", "action", "next_state", "probability", "reward", "cost", "done")
@@ -35,9 +37,13 @@ MODEL_COLUMNS = ("state", "action", "next_state", "probability", "reward", "cost
 class Plan:
     config: Config
     inputs: Inputs
-    method: Method | None  # where the command has one
+    choice: Choice
     source: Source
     notes: list[str]
+
+    @property
+    def method(self) -> Method | None:
+        return self.choice.method
 
     @property
     def problem(self) -> Problem:
@@ -57,7 +63,7 @@ class Plan:
         if self.problem.model and is_code(config.env):
             found["env"] = self.problem.digest()
         for key, tables in (("policy", source.targets), ("behavior", [source.behavior])):
-            if any(isinstance(part, Carried) for part in parts_of(config.stated.get(key))):
+            if any(isinstance(part, UserObject) for part in parts_of(config.stated.get(key))):
                 numbers = b"".join(table.tobytes() for table in tables if table is not None)
                 actions = repr(self.problem.space.actions).encode()
                 found[key] = hashlib.sha256(actions + numbers).hexdigest()
@@ -66,11 +72,17 @@ class Plan:
     @property
     def runs_users_code(self) -> bool:
         """Whether episodes or updates come from code that may depend on anything."""
-        return self.source.runs_python or bool(self.method and self.method.origin)
+        return self.source.runs_python or bool(self._users_functions)
 
     @property
-    def _rule_sources(self) -> tuple[Path, ...]:
-        return self.method.origin.sources if self.method and self.method.origin else ()
+    def _users_functions(self) -> list[UserFunction]:
+        way = self.choice.exploration
+        found = self.method and self.method.origin, way.name not in EXPLORATIONS and way.function
+        return [function for function in found if function]
+
+    @property
+    def _rule_sources(self) -> list[Path]:
+        return [path for function in self._users_functions for path in function.sources]
 
     def identity(self, *without: str) -> str:
         """A hash of all that is known to decide the numbers."""
@@ -121,15 +133,15 @@ def make_plan(config: Config, inputs: Inputs, progress: Progress) -> Plan:
     if config.log or not problem:
         from mcrun.sources.log import LogSource
 
-        config, method, notes = choose_method(config, inputs, LogSource.lacks(config, problem))
-        source = LogSource(config, method, inputs, problem, progress)
+        choice = choose(config, inputs, LogSource.lacks(config, problem))
+        source = LogSource(choice.config, choice.method, inputs, problem, progress)
     else:
         played = _played_source(problem)
-        config, method, notes = choose_method(config, inputs, played.lacks(config, problem))
-        source = played(config, method, inputs, problem)
+        choice = choose(config, inputs, played.lacks(config, problem))
+        source = played(choice.config, choice.method, inputs, problem)
     _check_columns(config, inputs)
-    notes = [*source.problem.notes, *source.policies.notes, *notes]
-    plan = Plan(source.config, inputs, method, source, list(dict.fromkeys(notes)))
+    notes = [*source.problem.notes, *source.policies.notes, *choice.notes]
+    plan = Plan(source.config, inputs, choice, source, list(dict.fromkeys(notes)))
     if (rows := config.runs * plan.rows_per_seed) > MAX_TABLE_ROWS:
         config.refuse(
             "runs",

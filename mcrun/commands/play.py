@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from mcrun.commands.plan import Plan
-from mcrun.commands.sample import Sample
+from mcrun.commands.sample import Sampling
 from mcrun.episodes.wrappers import Wrapper, outermost
 from mcrun.progress import Progress
 from mcrun.results.tables import Tables
@@ -22,7 +22,7 @@ MAX_IMAGES = 400
 FRAMES = {"episode": pl.Int64, "step": pl.Int64, "text": pl.String, "image": pl.String}
 
 
-class Play(Sample):
+class Play(Sampling):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         if self.config.episodes > MAX_EPISODES:

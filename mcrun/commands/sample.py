@@ -16,7 +16,7 @@ from mcrun.results.tables import Tables
 MAX_ROWS = 200_000_000
 
 
-class Sample(Job):
+class Sampling(Job):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         self.played = self.rows = self.cut = self.undecided = 0

@@ -20,9 +20,10 @@ from mcrun.mdp.graph import Graph
 from mcrun.mdp.linear import Budget, TooCostly
 from mcrun.mdp.model import Start
 from mcrun.mdp.solver import Solution
-from mcrun.parallel.sharing import Sharing
+from mcrun.parallel.helpers import with_helpers
+from mcrun.parallel.pool import on_threads
 from mcrun.parsers import finite
-from mcrun.progress import Progress, in_order
+from mcrun.progress import Progress
 from mcrun.results.summary import Summary
 from mcrun.results.tables import Tables, curve_table, stacked
 
@@ -89,15 +90,13 @@ class SeededJob(Job, ABC):
             jobs = jobs if self.config.episodes >= EPISODES_WORTH_A_THREAD else 1
             threads = min(jobs, len(seeds))
             run = partial(self.run_unless_stopped, progress, jobs // threads)
-            return in_order(run, seeds, threads, progress.stop)
+            return on_threads(run, seeds, threads, progress.stop)
         if self.splits_a_run and len(seeds) < jobs:
             return map(partial(self.run_unless_stopped, progress, jobs), seeds)
         helpers = self.plan.helpers(min(jobs, len(seeds)))
-        run, setup = (
-            partial(self.run_unless_stopped, progress, 1),
-            partial(_help, type(self), helpers.plan),
-        )
-        return Sharing(run, seeds, setup, progress).results(helpers.processes)
+        run = partial(self.run_unless_stopped, progress, 1)
+        prepare = partial(_help, type(self), helpers.plan)
+        return with_helpers(run, seeds, helpers.processes, prepare, progress)
 
     def run_unless_stopped(self, progress: Progress, jobs: int, seed: int) -> Tables | None:
         return None if progress.stop.requested else self.run(seed, progress, jobs)

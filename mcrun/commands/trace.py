@@ -6,23 +6,25 @@ two and so on, each from the same beginning, shows what one more step changes.
 
 import itertools
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from mcrun.arrays import Records
-from mcrun.commands.bare import bare_rule
-from mcrun.commands.control_rules import AveragedControl, BareControl
+from mcrun.arrays import Floats, Records
 from mcrun.commands.job import Job
+from mcrun.commands.learners import Learners
 from mcrun.commands.plan import Plan
-from mcrun.commands.predict_averages import AveragedPrediction
-from mcrun.commands.predict_bare import BarePrediction
+from mcrun.commands.predict import Prediction
+from mcrun.commands.seeded import SeededJob
+from mcrun.compiling.interpreted import with_attributes
 from mcrun.episodes.log import Log
 from mcrun.episodes.steps import CUT, ENDED, Episodes
 from mcrun.errors import InputError
 from mcrun.learning import averages
-from mcrun.learning.bare_learner import BareLearner
+from mcrun.learning.learner import Learner
+from mcrun.learning.tournament import Tournament
 from mcrun.learning.weights import UNIT
 from mcrun.methods.method import Need
 from mcrun.results.writer import without_nan
@@ -41,7 +43,7 @@ def check_traceable(plan: Plan) -> None:
         raise InputError(
             "--trace shows the updates of a log. Give --log; `mcrun sample` writes one."
         )
-    if plan.method and plan.method.tables == "fitted":
+    if plan.method.is_fitted:
         others = [m.name for m in fitting(plan.config, {Need.CHOICE: "", Need.LOG: ""})]
         raise InputError(
             f"--trace: {plan.method.name} takes the whole log at once, so it has no updates to "
@@ -56,22 +58,18 @@ def check_traceable(plan: Plan) -> None:
 
 def trace(job: Job) -> pl.DataFrame:
     """A row for each estimate that a step could update, in the order of learning."""
-    assert isinstance(job.source, LogSource)
-    log = job.source.log
-    if isinstance(job, BarePrediction | BareControl):
-        rule = bare_rule(job, in_python=True)
-        return rule.run(
-            job.config.seed,
-            lambda bound: _table(job, log, _BareTracer(job.learner(job.config.seed, bound))),
-        )
-    if isinstance(job, AveragedControl):
-        return _table(job, log, _ControlTracer(job))
-    assert isinstance(job, AveragedPrediction)
-    return _table(job, log, _PredictionTracer(job))
+    assert isinstance(job, SeededJob) and isinstance(job.source, LogSource)
+    log, method, seed = job.source.log, job.method, job.config.seed
+    if method.origin or not method.average:
+        learners = Learners(job.plan, in_python=True)
+        return learners.run(seed, lambda one: _table(job, log, _CallTracer(job, learners, one)))
+    if isinstance(job, Prediction):
+        return _table(job, log, _PredictionTracer(job))
+    return Learners(job.plan).run(seed, lambda one: _table(job, log, _ControlTracer(one)))
 
 
 def _table(
-    job: Job, log: Log, tracer: "_PredictionTracer | _ControlTracer | _BareTracer"
+    job: Job, log: Log, tracer: "_PredictionTracer | _ControlTracer | _CallTracer"
 ) -> pl.DataFrame:
     episodes, rows = log.episodes, []
     for number in range(episodes.count):
@@ -99,7 +97,7 @@ def _first_visits(numbers: Records) -> list[bool]:
 
 
 class _PredictionTracer:
-    def __init__(self, job: AveragedPrediction) -> None:
+    def __init__(self, job: Prediction) -> None:
         self.job, self.learned = job, job.blank()
 
     def updates(self, steps: Records) -> Iterator[tuple[int, int, Row]]:
@@ -112,7 +110,7 @@ class _PredictionTracer:
                 index = part.start + int(steps[field][t])
                 average, sample = self.learned.values[index : index + 1], alone.values[[index]]
                 before = averages.means(average)[0]
-                counts = steps["counted"][t] and (self.job.every_visit or firsts[field][t])
+                counts = steps["counted"][t] and (self.learned.every_visit or firsts[field][t])
                 if counts:
                     averages.merge(average, sample, True)
                 weight = alone.weights[index]
@@ -134,26 +132,28 @@ class _PredictionTracer:
 
 
 class _ControlTracer:
-    def __init__(self, job: AveragedControl) -> None:
-        self.job, self.controller = job, job.learner(0, traced=True)
+    def __init__(self, learner: Learner) -> None:
+        self.learner = learner
 
     def updates(self, steps: Records) -> Iterator[tuple[int, int, Row]]:
-        controller, steps = self.controller, steps.copy()
-        if not controller.averaging.every_visit:
+        learner, steps, tables = self.learner, steps.copy(), self.learner.tables
+        if not learner.setup.every_visit:
             steps["counted"] &= _first_visits(steps["pair"])
         if steps["after"][-1] == CUT:
             steps["counted"][(len(steps) + 1) // 2 :], steps["after"][-1] = False, ENDED
-        beginning = [array.copy() for array in controller.arrays()]
+        changing = tables.pairs, tables.states, tables.tournaments, tables.now.base
+        beginning = [array.copy() for array in changing]
+        policy = with_attributes(Tournament(tables.target, tables.pairs, tables.tournaments))
         weight = 1.0
         for t in reversed(range(len(steps))):
-            pair, earlier = int(steps["pair"][t]), controller.estimates.copy()
-            for array, saved in zip(controller.arrays(), beginning, strict=True):
+            pair, earlier = int(steps["pair"][t]), tables.pairs.copy()
+            for array, saved in zip(changing, beginning, strict=True):
                 array[:] = saved
-            controller.learn(steps[t:])
-            if pair == self.job.space.pairs:
+            learner.replay(Episodes(steps[t:], 1))
+            if pair == learner.space.pairs:
                 return
-            was, now = earlier[pair], controller.estimates[pair]
-            share = float(controller.agent.greedy.probability[pair])
+            was, now = earlier[pair], tables.pairs[pair]
+            share = policy.probability_of(SimpleNamespace(row=steps["state"][t], pair=pair))
             note = "greedy" if share else "not greedy"
             if now["visits"] == was["visits"]:
                 note = "no weight" if steps["counted"][t] else "not counted"
@@ -171,31 +171,45 @@ class _ControlTracer:
             weight *= share / float(steps["probability"][t])
 
 
-class _BareTracer:
+class _CallTracer:
     """What each call of the rule changed, in any of its tables."""
 
-    def __init__(self, learner: BareLearner) -> None:
-        self.learner = learner
+    def __init__(self, job: SeededJob, learners: Learners, learner: Learner) -> None:
+        self.learner, self.rule = learner, learners.callees["rule"]
+        self.learned = job.blank(learner) if isinstance(job, Prediction) and job.averaged else None
+
+    def _estimates(self) -> dict[str, tuple[Floats, bool]]:
+        """Each table as one row, and whether that is by state."""
+        learner, learned = self.learner, self.learned
+        found = {
+            name: (table[:-1].copy(), True)
+            if table.ndim == 1
+            else (table[learner.setup.cells], False)
+            for name, table in learner.arrays().items()
+        }
+        for name in learner.setup.signature.averages:
+            values = learner.action_values()
+            if learned:
+                values = averages.means(
+                    learned.values[learned.states if name == "V" else learned.pairs]
+                )
+            found[name] = values, name == "V"
+        return found
 
     def updates(self, steps: Records) -> list[tuple[int | None, int, Row]]:
-        learner, space = self.learner, self.learner.space
-        earlier = {name: table.copy() for name, table in learner.tables.items()}
-        times = itertools.count()
+        learner, earlier, times = self.learner, self._estimates(), itertools.count()
         found: list[tuple[int | None, int, Row]] = []
 
         def compare() -> None:
-            t = next(times) if learner.wishes.stepwise else None
-            for name, table in learner.tables.items():
-                same = np.isclose(table, earlier[name], rtol=0, atol=0, equal_nan=True)
-                for state, *action in np.argwhere(~same[:-1]):
-                    pair, cell = space.first_pair[state] + sum(action), (state, *action)
-                    change = {"before": earlier[name][cell], "after": table[cell]}
-                    if pair < space.first_pair[state + 1]:
-                        found.append(
-                            (t, int(pair), {"table": name, "of_state": not action, **change})
-                        )
-                earlier[name][:] = table
+            t = next(times) if learner.form.stepwise else None
+            for name, (table, by_state) in self._estimates().items():
+                before, earlier[name] = earlier[name][0], (table, by_state)
+                same = np.isclose(table, before, rtol=0, atol=0, equal_nan=True)
+                for index in np.flatnonzero(~same):
+                    pair = learner.space.first_pair[index] if by_state else index
+                    change = {"before": before[index], "after": table[index]}
+                    found.append((t, int(pair), {"table": name, "of_state": by_state, **change}))
 
-        learner.after_call = compare
-        learner.learn(steps)
+        self.rule.after_call = compare
+        learner.replay(Episodes(steps, 1))
         return found

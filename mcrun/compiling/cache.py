@@ -7,19 +7,25 @@ import functools
 import hashlib
 import logging
 import os
-import pickle
 import sys
 import tempfile
 import uuid
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numba
 import platformdirs
 
 PACKAGE = Path(__file__).parents[1]
-KERNEL_PACKAGES = ("compiling", "mdp", "episodes", "learning", "methods", "estimators")
+KERNEL_PACKAGES = (
+    "compiling",
+    "mdp",
+    "episodes",
+    "learning",
+    "exploration",
+    "methods",
+    "estimators",
+)
 CHECKSUM_BYTES = 32
 
 
@@ -48,45 +54,29 @@ def _announce() -> None:
     logging.getLogger("mcrun").info("Compiling the kernels that this run needs. %s", again)
 
 
-class KernelCache:
-    """One file for each signature, written whole, behind a checksum."""
+def load(key: object) -> bytes | None:
+    """Each kernel is one file, behind a checksum."""
+    with suppress(OSError):
+        content = _path(key).read_bytes()
+        checksum, payload = content[:CHECKSUM_BYTES], content[CHECKSUM_BYTES:]
+        if hashlib.sha256(payload).digest() == checksum:
+            return payload
+    _announce()
+    return None
 
-    cache_path = None
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+def save(key: object, payload: bytes) -> None:
+    with suppress(OSError):
+        draft = _path(key).with_name(uuid.uuid4().hex)
+        try:
+            draft.write_bytes(hashlib.sha256(payload).digest() + payload)
+            draft.replace(_path(key))
+        finally:
+            draft.unlink(missing_ok=True)
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        with suppress(Exception):
-            from numba.core.compiler import CompileResult
 
-            context.refresh()
-            content = self._path(signature, context.codegen()).read_bytes()
-            checksum, payload = content[:CHECKSUM_BYTES], content[CHECKSUM_BYTES:]
-            if hashlib.sha256(payload).digest() == checksum:
-                return CompileResult._rebuild(context, *pickle.loads(payload))
-        _announce()
-        return None
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(Exception):
-            from numba.core import serialize
-
-            if compiled.library.has_dynamic_globals or compiled.lifted:  # addresses of this process
-                return
-            path, payload = (
-                self._path(signature, compiled.codegen),
-                serialize.dumps(compiled._reduce()),
-            )
-            draft = path.with_name(uuid.uuid4().hex)
-            try:
-                draft.write_bytes(hashlib.sha256(payload).digest() + payload)
-                draft.replace(path)
-            finally:
-                draft.unlink(missing_ok=True)
-
-    def _path(self, signature: Any, codegen: Any) -> Path:
-        if not (folder := cache_folder()):
-            raise FileNotFoundError
-        key = (self.name, signature, codegen.magic_tuple(), numba.__version__, sys.version)
-        return folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.kernel"
+def _path(key: object) -> Path:
+    if not (folder := cache_folder()):
+        raise FileNotFoundError
+    digest = hashlib.sha256(repr((key, numba.__version__, sys.version)).encode())
+    return folder / f"{digest.hexdigest()[:32]}.kernel"

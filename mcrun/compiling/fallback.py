@@ -14,7 +14,7 @@ CACHED, UNCACHED, INTERPRETED = range(3)
 
 
 class Compiled:
-    """A kernel in the best form that works. Kernels raise nothing, so any error is Numba's."""
+    """A kernel in the best form that works. Kernels raise nothing, so errors are the compiler's."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function, self.form = function, INTERPRETED if DISABLED else CACHED
@@ -46,15 +46,16 @@ class Compiled:
             except Exception as error:
                 self.form = form + 1
                 if self.form == INTERPRETED:
-                    _warn(type(error).__name__)
+                    _warn(self.function.__name__, f"{type(error).__name__}: {error}")
         return use(self._made[INTERPRETED])
 
 
 @functools.cache
-def _warn(error: str) -> None:
+def _warn(name: str, error: str) -> None:
+    error = "\n".join(line[:200] for line in error.splitlines())  # it spells out every type
     warnings.warn(
-        f"Numba {numba.__version__} can't compile mcrun's kernels ({error}), so they run as plain "
-        "Python, about a thousand times slower. Upgrade mcrun, or install an earlier Numba.",
+        f"mcrun's kernel `{name}` runs as plain Python, about a thousand times slower. Compiling "
+        f"it with Numba {numba.__version__} gave this:\n{error}",
         RuntimeWarning,
         stacklevel=1,
     )

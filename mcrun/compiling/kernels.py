@@ -1,16 +1,20 @@
-"""Turning what `jit` has noted into Numba's dispatchers."""
+"""Making machine code. This is the one file that uses Numba's private names."""
 
 import inspect
 import operator
+import pickle
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
+import numpy as np
 from numba import extending, types
-from numba.core import event
+from numba.core import cgutils, event, serialize
+from numba.core.ccallback import CFunc
+from numba.core.compiler import CompileResult
 
-from mcrun import jit
-from mcrun.compiling.cache import KernelCache
+from mcrun.compiling import cache, helpers
 
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _INLINED = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
@@ -24,15 +28,88 @@ def compile_kernel(function: Callable[..., Any], cached: bool) -> Any:
     return dispatcher
 
 
+def checked(function: Callable[..., Any], inlined: bool) -> Any:
+    """A user's function may allocate, and raises an exception where Python would."""
+    options = {"_nrt": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(boundscheck=True, error_model="python", forceinline=inlined, **options)(
+        function
+    )
+
+
+def compile_callback(function: Any, example: Any, name: str, cached: bool) -> Any:
+    """A C function that takes the `address_of` a tuple like `example`, and passes that tuple on.
+
+    It returns 0 where `function` raises an exception, and otherwise 1.
+    """
+    kind = numba.typeof(example)
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = builder.inttoptr(arguments[0], context.get_value_type(kind).as_pointer())
+        return _unowned(builder, kind, builder.load(pointer))
+
+    value_at = extending.intrinsic(lambda context, address: (kind(address), lower))
+
+    def callback(address: int) -> int:
+        try:
+            function(value_at(address))
+        except Exception:
+            return 0
+        return 1
+
+    callback.__qualname__ += f"_{name[:16]}"
+    compiled = CFunc(callback, ((types.int64,), types.int64), {}, {})
+    if cached:
+        compiled._cache = KernelCache(name)
+    compiled.compile()
+    return compiled
+
+
+def _unowned(builder: Any, kind: Any, value: Any) -> Any:
+    """A kernel's arrays have no owner, which is their first field. Once that is a constant, the
+    counting of references compiles away."""
+    if isinstance(kind, types.Array):
+        return builder.insert_value(value, value.type.elements[0](None), 0)
+    for place, member in enumerate(kind if isinstance(kind, types.BaseTuple) else ()):
+        part = _unowned(builder, member, builder.extract_value(value, place))
+        value = builder.insert_value(value, part, place)
+    return value
+
+
+class KernelCache:
+    """What Numba asks of a cache."""
+
+    cache_path = None
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with suppress(Exception):
+            context.refresh()
+            if payload := cache.load((self.name, signature, context.codegen().magic_tuple())):
+                return CompileResult._rebuild(context, *pickle.loads(payload))
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(Exception):
+            if not (compiled.library.has_dynamic_globals or compiled.lifted):  # hold addresses
+                key = self.name, signature, compiled.codegen.magic_tuple()
+                cache.save(key, serialize.dumps(compiled._reduce()))
+
+
 def _register(helper: Any) -> None:
-    if not isinstance(helper, type):
+    if isinstance(helper, np.dtype):
+        for flag in helper.names or ():
+            if flag.startswith("read_"):
+                _register_watch(numba.from_dtype(helper), flag)
+    elif isinstance(helper, type):
+        for name, method in vars(helper).items():
+            if inspect.isfunction(method) and method.__module__ == helper.__module__:
+                if name not in _methods:
+                    _register_method_name(name, inspect.signature(method))
+                _methods[name][helper] = method
+    else:
         extending.register_jitable(**_INLINED)(helper)
-        return
-    for name, method in vars(helper).items():
-        if inspect.isfunction(method) and method.__module__ == helper.__module__:
-            if name not in _methods:
-                _register_method_name(name, inspect.signature(method))
-            _methods[name][helper] = method
 
 
 def _register_method_name(name: str, signature: inspect.Signature) -> None:
@@ -50,48 +127,44 @@ def _register_method_name(name: str, signature: inspect.Signature) -> None:
         extending.overload_method(types.BaseNamedTuple, name, **options)(choose)
 
 
-def _type_stretch(context: Any) -> Any:
-    return lambda array, first, length: array
+def _register_watch(kind: Any, flag: str) -> None:
+    name = flag.removeprefix("read_")
+
+    def lower(context: Any, builder: Any, _: Any, record: Any) -> Any:
+        assign = context.get_setattr(flag, types.none(kind, types.boolean))
+        assign(builder, (record, cgutils.true_bit))
+        unwatched = context.get_getattr(kind, flag)  # the same for all other fields
+        return unwatched(context, builder, kind, record, name)
+
+    extending.lower_getattr(kind, name)(lower)
 
 
-def _lower_stretch(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    kind = signature.args[0]
-    first, length = (
-        context.cast(builder, arguments[i], signature.args[i], types.intp) for i in (1, 2)
-    )
-    builder.assume(builder.icmp_signed(">", length, length.type(0)))
-    whole, part = (
-        context.make_array(kind)(context, builder, arguments[0]),
-        context.make_array(kind)(context, builder),
-    )
-    size = context.get_constant(
-        types.intp, context.get_abi_sizeof(context.get_data_type(kind.dtype))
-    )
-    context.populate_array(
-        part,
-        data=builder.gep(whole.data, [first]),
-        shape=[length],
-        strides=[size],
-        itemsize=size,
-        meminfo=None,
-    )
-    return part._getvalue()
+def _lower_address_of(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    place = cgutils.alloca_once_value(builder, arguments[0])
+    return builder.ptrtoint(place, context.get_value_type(types.int64))
 
 
 def _lower_lowest_bit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    return builder.cttz(arguments[0], context.get_constant(types.boolean, True))
+    return builder.cttz(arguments[0], cgutils.true_bit)
 
 
-extending.type_callable(jit.stretch)(_type_stretch)
-extending.lower_builtin(jit.stretch, types.Array, types.Integer, types.Integer)(_lower_stretch)
-extending.type_callable(jit.lowest_bit)(lambda context: lambda word: types.int64)
-extending.lower_builtin(jit.lowest_bit, types.uint64)(_lower_lowest_bit)
+def _compiled_as_pair(value: Any) -> Any:
+    if isinstance(value, types.BaseTuple):
+        return lambda value: value
+    return lambda value: (float(value), 0)
+
+
+extending.type_callable(helpers.address_of)(lambda context: lambda value: types.int64)
+extending.lower_builtin(helpers.address_of, types.Any)(_lower_address_of)
+extending.type_callable(helpers.lowest_bit)(lambda context: lambda word: types.int64)
+extending.lower_builtin(helpers.lowest_bit, types.uint64)(_lower_lowest_bit)
+extending.overload(helpers.as_pair, jit_options=_INLINED, strict=False)(_compiled_as_pair)
 
 
 class _BeforeCompiling(event.Listener):  # type: ignore[misc]
     def on_start(self, compilation: Any) -> None:
-        while jit.unregistered:
-            _register(jit.unregistered.pop())
+        while helpers.unregistered:
+            _register(helpers.unregistered.pop())
 
     def on_end(self, compilation: Any) -> None:
         pass

@@ -1,4 +1,4 @@
-"""The key `algo`: a built-in method's name or a user's function, with its parameters."""
+"""The keys `algo` and `explore`: a name of ours or a user's function, with its parameters."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 from mcrun import parsers
 from mcrun.errors import InputError
 from mcrun.parsers import Function
-from mcrun.user_code.objects import Carried
+from mcrun.user_code.objects import UserObject
 
 
 class Algo(NamedTuple):
-    name: str | Function | Carried
+    name: str | Function | UserObject
     parameters: Mapping[str, Any]  # as typed
 
     def __str__(self) -> str:
@@ -22,12 +22,12 @@ class Algo(NamedTuple):
         return {"name": self.name, **self.parameters} if self.parameters else self.name
 
 
-def parse_algo(value: Any) -> Algo:
+def parse_algo(value: Any, example: str = "learn") -> Algo:
     given = dict(value) if isinstance(value, Mapping) else {"name": value}
     name = given.pop("name", None)
     parameters = {str(key): item for key, item in given.items() if item is not None}
     if name is None:
-        raise InputError("name the algorithm too, as in {name: mine.py:learn, alpha: 0.1}.")
+        raise InputError(f"give its name too, as in {{name: mine.py:{example}, alpha: 0.1}}.")
     if callable(name):
-        return Algo(Carried.of(name), parameters)
-    return Algo(parsers.function_in(name, "learn") or parsers.label(name), parameters)
+        return Algo(UserObject.of(name), parameters)
+    return Algo(parsers.function_in(name, example) or parsers.label(name), parameters)

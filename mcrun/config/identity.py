@@ -20,7 +20,7 @@ from mcrun.errors import listed
 from mcrun.files.inputs import Inputs, name_of
 from mcrun.parsers import Function, Text
 from mcrun.results.folder import read_manifest
-from mcrun.user_code.objects import Carried
+from mcrun.user_code.objects import UserObject
 
 RESULTS = Path("results")
 
@@ -30,7 +30,7 @@ def with_paths(value: Any, spell: Callable[[Path], str]) -> Any:
     if isinstance(value, Algo):
         return with_paths(value.stated(), spell)
     if callable(value):
-        return repr(Carried.of(value))
+        return repr(UserObject.of(value))
     if isinstance(value, Function):
         return f"{spell(value.file)}:{value.name}"
     if isinstance(value, Mapping):

@@ -8,7 +8,7 @@ from mcrun.config.algo import parse_algo
 from mcrun.envs.registry import parse_env
 from mcrun.errors import InputError, shown
 from mcrun.parsers import Parser, fields, label, labels, number, one_of, whole_number
-from mcrun.user_code.objects import Carried
+from mcrun.user_code.objects import UserObject
 
 MAX_EPISODES = 10**12
 MAX_RUNS = 1_000_000
@@ -28,7 +28,7 @@ _fraction = number(0, 1)
 
 def parse_policy(value: Any) -> Any:
     """A name, a path, an object, `{file, seed}` or `{base, epsilon}`."""
-    if isinstance(value, Carried):
+    if isinstance(value, UserObject):
         return value
     if isinstance(value, Mapping) and "base" in value:
         return fields(value, {"base": parse_policy, "epsilon": _fraction}, ["base", "epsilon"])
@@ -43,7 +43,7 @@ def parse_policy(value: Any) -> Any:
 
 
 def _table(value: Any) -> Any:
-    return value if isinstance(value, Carried) else parsers.path(value)
+    return value if isinstance(value, UserObject) else parsers.path(value)
 
 
 def _bins(value: Any) -> list[list[float]]:
@@ -71,6 +71,10 @@ def _epsilon(value: Any) -> Any:
     if epsilon.get("decay") != "linear" and min(epsilon["start"], epsilon["end"]) < 1e-9:
         raise InputError("a geometric decay can't begin or end at 0. Add `decay: linear`.")
     return epsilon
+
+
+def _recency(value: Any) -> Any:
+    return "auto" if str(value).strip().lower() == "auto" else number(0, 8)(value)
 
 
 def _start(value: Any) -> Any:
@@ -147,6 +151,7 @@ KEYS = {
     ),
     "bins": Key(_bins, "Divide a continuous observation: '[[low, high, count], ...]'."),
     "algo": Key(parse_algo, "A name from `mcrun list`, or your own as mine.py:name."),
+    "book": Key(parsers.truth, "Run the algorithm just as the book has it: true or false."),
     "episodes": Key(_episodes, "Episodes in each run (default 500000)."),
     "seed": Key(whole_number(0, 2**63 - 1 - MAX_RUNS), "The first run's seed (default 0)."),
     "runs": Key(whole_number(1, MAX_RUNS), "How many seeds to run (default 1)."),
@@ -156,12 +161,16 @@ KEYS = {
     ),
     "behavior": Key(parse_policy, "The policy that acts in off-policy methods."),
     "visit": Key(one_of("first", "every"), "Which visits count: first or every."),
+    "explore": Key(
+        lambda value: parse_algo(value, "explore"),
+        "How control acts: epsilon, detours, starts, softmax, ucb, or your own as mine.py:name.",
+    ),
     "epsilon": Key(
         _epsilon,
         "How often to act at random: a number, 1/n, "
         "'{start: 1, end: 0.05, decay: linear}' or '{visits: 100}'.",
     ),
-    "recency": Key(number(0, 8), "Episode n weighs n^recency (default 3; 0 is a plain average)."),
+    "recency": Key(_recency, "Episode n weighs n^recency (default auto; 0 is a plain average)."),
     "step_size": Key(number(1e-12, 1), "A constant step in place of the average."),
     "initial_value": Key(number(), "What an untried action counts as."),
     "rounds": Key(whole_number(1, 1_000_000), "Rounds of policy-iteration (default up to 5000)."),
@@ -175,7 +184,7 @@ KEYS = {
 }
 
 _PROBLEM = ("env", "columns", "horizon", "bins", "gamma", "policy", "start")
-_RUNS = ("algo", "episodes", "seed", "runs", "max_steps", "checkpoints")
+_RUNS = ("algo", "book", "episodes", "seed", "runs", "max_steps", "checkpoints")
 _LEARNING = (*_PROBLEM, "log", "bandit", *_RUNS)
 # The keys that a command always uses. A method adds its own.
 COMMAND_KEYS = {

@@ -7,49 +7,53 @@ from typing import Any
 
 from mcrun.errors import InputError
 from mcrun.files.frames import is_frame, is_pandas, polars_frame
-from mcrun.user_code.objects import Carried
+from mcrun.user_code.objects import UserObject
 
 POLICY_FORMS = {"file", "seed", "base", "epsilon"}  # any other mapping is from states to actions
 
 
-def carried(key: str, value: Any) -> Any:
+def wrapped(key: str, value: Any) -> Any:
     """The value of a key, which may be a dotted one, with its objects wrapped."""
     last = key.rpartition(".")[2]
     if last in ("env", "log", "policy", "behavior", "base", "file") and is_frame(value):
-        return Carried.of(value) if is_pandas(value) else Carried(*polars_frame(value))
+        return UserObject.of(value) if is_pandas(value) else UserObject(*polars_frame(value))
     if key.startswith("sweep"):
         if isinstance(value, Mapping):
-            return {inner: carried(f"{key}.{inner}", item) for inner, item in value.items()}
+            return {inner: wrapped(f"{key}.{inner}", item) for inner, item in value.items()}
         options = value.tolist() if hasattr(value, "tolist") else value
         swept = key.removeprefix("sweep.")
         return (
-            [carried(swept, o) for o in options] if isinstance(options, list | tuple) else options
+            [wrapped(swept, o) for o in options] if isinstance(options, list | tuple) else options
         )
-    if isinstance(value, str | PathLike | Carried | None):
+    if isinstance(value, str | PathLike | UserObject | None):
         return value
     if last in ("policy", "behavior", "base", "env") and isinstance(value, Mapping):
         if last == "env" or POLICY_FORMS & value.keys():
-            return {inner: carried(f"{key}.{inner}", item) for inner, item in value.items()}
-        return Carried.of(dict(value))
+            return {inner: wrapped(f"{key}.{inner}", item) for inner, item in value.items()}
+        return UserObject.of(dict(value))
     if last in ("policy", "behavior", "base"):
-        return Carried.of(value.to_dict() if hasattr(value, "to_dict") else value)
+        return UserObject.of(value.to_dict() if hasattr(value, "to_dict") else value)
     if key in ("env", "env.name") and not isinstance(value, int | float | list | tuple):
         return _environment(value)
-    return value.tolist() if hasattr(value, "tolist") and not key.startswith("algo") else value
+    return (
+        value.tolist()
+        if hasattr(value, "tolist") and not key.startswith(("algo", "explore"))
+        else value
+    )
 
 
-def _environment(value: Any) -> Carried:
+def _environment(value: Any) -> UserObject:
     if type(value).__module__ == "mcrun.envs.problem":  # a model
-        return Carried(value, value.digest())
+        return UserObject(value, value.digest())
     if callable(value):
-        return Carried.of(value)
+        return UserObject.of(value)
     if not hasattr(value, "observation_space"):
         raise InputError(
             f"env: got {type(value).__name__}; use a name, a file, a DataFrame, a Gymnasium "
             "environment, or for arrays mcrun.model(P, R)."
         )
     try:
-        return Carried.of(copy.deepcopy(value))
+        return UserObject.of(copy.deepcopy(value))
     except Exception as error:  # any object may refuse, each in its own way
         raise InputError(
             f"env: each run needs its own copy, and this can't be copied ({error}). Give a "

@@ -15,7 +15,14 @@ from mcrun.files.inputs import Inputs, name_of
 from mcrun.user_code.objects import refuse_placeholder
 
 # `env: gridworld` stands for `env: {name: gridworld}`, and so on.
-_SHORT_FORMS = {"env": "name", "algo": "name", "policy": "base", "behavior": "base", "base": "base"}
+_SHORT_FORMS = {
+    "env": "name",
+    "algo": "name",
+    "explore": "name",
+    "policy": "base",
+    "behavior": "base",
+    "base": "base",
+}
 FLAGS = ("json", "quiet", "plot", "linear", "max_rmse", "max_regret")
 
 

@@ -23,7 +23,7 @@ DEFAULTS = {
     "gamma": 1.0,
     "checkpoints": 50,
 }
-NOT_WITH_LOG = ("runs", "max_steps", "epsilon", "test_episodes")
+NOT_WITH_LOG = ("runs", "max_steps", "explore", "epsilon", "test_episodes")
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class Config:
     horizon: int = 0
     bins: list[list[float]] | None = None
     algo: Algo | None = None
+    book: bool = False
     episodes: int = 0
     seed: int = 0
     runs: int = 1
@@ -49,8 +50,9 @@ class Config:
     policy: Any = None  # in `evaluate`, a list
     behavior: Any = None
     visit: str | None = None
+    explore: Algo | None = None
     epsilon: float | str | Mapping[str, Any] = 0.0
-    recency: float = 0.0
+    recency: float | str = 0.0
     step_size: float = 0.0
     initial_value: float | None = None
     rounds: int = 0
@@ -75,9 +77,9 @@ class Config:
         if self.step_size and "step_size" in used and self.stated.get("recency") != 0:
             used.discard("recency")  # 0 stays, since it also asks for the book's rule
         if self.behavior and "behavior" in used:
-            used.discard("epsilon")
+            used -= {"explore", "epsilon"}
         unused = [key for key in self.stated if key in keys_of(self.command) - used]
-        if self.command == "control" and method.tables != "averages" and self.policy:
+        if self.command == "control" and self.policy and "policy" not in method.signature.names:
             unused.append("policy")  # it has no policy to begin with
         keys = {key: self.stated.get(key, defaults.get(key)) for key in used}
         config = self.having(**keys, **dict.fromkeys(unused))
@@ -93,6 +95,7 @@ class Config:
     def mention_unused(self) -> None:
         for key in self.unused:
             user = "a log" if self.log and key in NOT_WITH_LOG else self.algo or self.command
+            user = str(self.explore) if key.startswith("explore.") else user
             user = "a log that has no `env`" if key in ("start", "bins") else user
             advice = " To run it, use `mcrun sweep`." if key in ("sweep", "rank_by") else ""
             logging.getLogger("mcrun").warning("`%s` isn't used with %s.%s", key, user, advice)

@@ -9,7 +9,7 @@ from mcrun.envs.problem import Problem
 from mcrun.envs.registry import ENVIRONMENTS, GYM
 from mcrun.files.inputs import Inputs
 from mcrun.parsers import Function
-from mcrun.user_code.objects import Carried
+from mcrun.user_code.objects import UserObject
 
 
 def build_problem(
@@ -25,7 +25,7 @@ def build_problem(
         from mcrun.envs.table_model import read_model
 
         return read_model(env, inputs, columns)
-    if isinstance(name, Function | Carried):
+    if isinstance(name, Function | UserObject):
         from mcrun.envs.script import scripted
 
         return scripted(name, parameters, inputs, bins)

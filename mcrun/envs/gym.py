@@ -26,7 +26,7 @@ from mcrun.errors import InputError, SimulatorError, suggest
 from mcrun.files.inputs import Inputs
 from mcrun.mdp.space import Space, check_size
 from mcrun.user_code.function import Scope
-from mcrun.user_code.objects import Carried
+from mcrun.user_code.objects import UserObject
 from mcrun.user_code.origin import reported
 from mcrun.user_code.running import running
 from mcrun.user_code.workspace import Workspace
@@ -48,7 +48,7 @@ def registered(name: str, parameters: Mapping[str, Any], inputs: Inputs, bins: B
             _import(module, name)
         spec = inputs.objects[name].value if name in inputs.objects else _find(env_id)
     if not module and name not in inputs.objects:
-        inputs.objects[name] = Carried(spec, "")  # a worker's registry may not have it
+        inputs.objects[name] = UserObject(spec, "")  # a worker's registry may not have it
     return replace(_made(name, spec, parameters, scope, bins), sources=workspace.sources())
 
 

@@ -10,7 +10,7 @@ from mcrun import parsers
 from mcrun.errors import InputError, shown
 from mcrun.files.frames import is_frame
 from mcrun.parsers import Function, Parser, function_in, number, whole_number
-from mcrun.user_code.objects import Carried
+from mcrun.user_code.objects import UserObject
 
 GYM = "gym:"
 TRACKS = ("bend", "hook")
@@ -106,9 +106,9 @@ def parse_env(value: Any) -> dict[str, Any]:
     table_keys: dict[str, Parser] = {"terminal": parsers.labels}
     if kinds[0] == "transitions":
         return {"transitions": _transitions(source), **parsers.fields(given, table_keys)}
-    if isinstance(source, Carried) and is_frame(source.value):
+    if isinstance(source, UserObject) and is_frame(source.value):
         return {"file": source, **parsers.fields(given, table_keys)}
-    if isinstance(source, Function | Carried):
+    if isinstance(source, Function | UserObject):
         return {"name": source, **parsers.typed(given)}
     if str(source).lower().startswith(GYM):
         return {"name": GYM + str(source)[len(GYM) :].strip(), **parsers.typed(given)}
@@ -153,7 +153,7 @@ def env_title(env: Mapping[str, Any]) -> str:
     name = env.get("name")
     if isinstance(name, Function):
         return f"{name.file.name}:{name.name}"
-    if isinstance(name, Carried):
+    if isinstance(name, UserObject):
         core = name.value if callable(name.value) else getattr(name.value, "unwrapped", name.value)
-        return "model" if name.name == "Problem" else Carried(core, "").name
+        return "model" if name.name == "Problem" else UserObject(core, "").name
     return str(name or (env["file"].name if "file" in env else "transitions"))

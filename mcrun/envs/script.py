@@ -17,7 +17,7 @@ from mcrun.envs.registry import env_title
 from mcrun.errors import InputError, SimulatorError
 from mcrun.files.inputs import Inputs, name_of
 from mcrun.parsers import Function, typed
-from mcrun.user_code.objects import Carried
+from mcrun.user_code.objects import UserObject
 from mcrun.user_code.origin import reported
 from mcrun.user_code.workspace import Workspace
 
@@ -25,9 +25,9 @@ LIMIT = "max_episode_steps"
 
 
 def scripted(
-    where: Function | Carried, parameters: Mapping[str, Any], inputs: Inputs, bins: Bins
+    where: Function | UserObject, parameters: Mapping[str, Any], inputs: Inputs, bins: Bins
 ) -> Problem:
-    if isinstance(where, Carried):
+    if isinstance(where, UserObject):
         name, workspace, factory = env_title({"name": where}), None, _factory(where.value)
     else:
         name, workspace = name_of(where.file), Workspace(where.file.parent, inputs)

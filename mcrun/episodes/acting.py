@@ -1,62 +1,69 @@
-"""Choosing an action, one step at a time."""
+"""A policy in the form that kernels draw actions from."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcrun.arrays import Bools, Floats, Ints
+from mcrun.arrays import Bools, Floats, Records
+from mcrun.episodes.steps import NONE
 from mcrun.jit import inline
 from mcrun.mdp.space import Space
 
+ROW = np.dtype(
+    [
+        ("first_pair", np.uint32),
+        ("actions", np.int32),
+        ("choices", np.int32),  # how many of the actions are allowed
+        ("only_pair", np.int32),  # the one that has all the probability, or NONE
+    ]
+)
+
 
 class Actor(NamedTuple):
-    """A policy that can change between episodes."""
+    """Each array has one more entry, for an ending."""
 
-    first_pair: Ints  # [states + 1]
-    probability: Floats  # [pairs + 1]: the policy
-    only_action: Ints  # [states + 1]: the pair that has all the probability, or `undecided`
-    undecided: int  # the number of pairs
-    allowed: Bools  # [pairs]: false once a simulator's mask has ruled a pair out
-    choices: Ints  # [states]: how many are allowed
-    exploration: Floats  # [states + 1]: a factor on epsilon
+    rows: Records  # [states + 1]
+    probability: Floats  # [pairs + 1]
+    allowed: Bools  # [pairs + 1]: false once a simulator's mask has ruled a pair out
 
 
 def actor_for(space: Space, policy: Floats) -> Actor:
-    only_action = np.full(space.states + 1, space.pairs)
+    rows = np.empty(space.states + 1, ROW)
+    rows["first_pair"], rows["only_pair"] = space.first_pair, NONE
+    rows["actions"] = rows["choices"] = np.append(np.diff(space.first_pair), 1)
     certain = np.flatnonzero(policy == 1)
-    only_action[space.pair_state[certain]] = certain
-    allowed, choices = np.ones(space.pairs, np.bool_), np.diff(space.first_pair)
-    probability, exploration = np.append(policy, 1.0), np.ones(space.states + 1)
-    return Actor(
-        space.first_pair, probability, only_action, space.pairs, allowed, choices, exploration
-    )
+    rows["only_pair"][space.pair_state[certain]] = certain
+    return Actor(rows, np.append(policy, 1.0), np.ones(space.pairs + 1, np.bool_))
 
 
 @inline
-def act(actor: Actor, state: int, epsilon: float, chance: float) -> tuple[int, float]:
-    """An epsilon-soft choice, from a uniform random `chance`: the pair, and its probability."""
-    pair = actor.only_action[state]
-    if epsilon == 0 and pair != actor.undecided:
-        return pair, 1.0
-    first, epsilon = actor.first_pair[state], epsilon * actor.exploration[state]
-    actions, choices = actor.first_pair[state + 1] - first, actor.choices[state]
-    if chance < epsilon:
-        pair = first + min(int(chance / epsilon * choices), choices - 1)
-        if choices < actions:
-            pair = _allowed_pair(actor, first, pair - first)
-    elif pair == actor.undecided:
-        left = (chance - epsilon) / (1 - epsilon)
-        for candidate in range(first, first + actions):
-            if actor.probability[candidate] > 0:
-                pair, left = candidate, left - actor.probability[candidate]
-                if left < 0:
+def pairs_of(actor: Actor, state: Any) -> range:
+    row = actor.rows[np.uint64(state)]
+    first = np.int64(row.first_pair)
+    return range(first, first + row.actions)
+
+
+@inline
+def policy_pair(actor: Actor, state: int, u: float) -> int:
+    """The policy's choice, given a uniform random number. NONE if it has none for the state."""
+    chosen: int = actor.rows[np.uint64(state)].only_pair
+    if chosen == NONE:
+        for pair in pairs_of(actor, state):
+            if actor.probability[pair] > 0:
+                chosen, u = pair, u - actor.probability[pair]
+                if u < 0:
                     break
-    return pair, epsilon / choices + (1 - epsilon) * actor.probability[pair]
+    return chosen
 
 
 @inline
-def _allowed_pair(actor: Actor, pair: int, skipped: int) -> int:
-    """The first allowed pair from this one on, after some that are skipped."""
+def random_pair(actor: Actor, state: int, u: float) -> int:
+    """Any allowed pair of the state, given a uniform random number."""
+    row = actor.rows[np.uint64(state)]
+    skipped = min(int(u * row.choices), row.choices - 1)
+    if row.choices == row.actions:
+        return int(row.first_pair + skipped)
+    pair: int = row.first_pair
     while skipped or not actor.allowed[pair]:
         skipped -= actor.allowed[pair]
         pair += 1

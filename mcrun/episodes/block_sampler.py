@@ -8,13 +8,12 @@ from numpy.typing import NDArray
 
 from mcrun.arrays import Floats, Records, offsets_of
 from mcrun.episodes.rng import STRIDE, alias_table, bits, counter_at, pick
-from mcrun.episodes.steps import BLOCK_STEPS, CUT, ENDED, GOES_ON, STEP, Episodes, Horizon
+from mcrun.episodes.steps import BLOCK_STEPS, CUT, ENDED, GOES_ON, STEP, Episodes, Limits
 from mcrun.jit import kernel
 from mcrun.mdp.graph import Graph
 from mcrun.mdp.model import END, Model, Start
 
 LANES = 8
-AHEAD = 32  # the steps of each lane whose random bits are made at once, by vector instructions
 PADDING = 16  # lanes that lie a power of two apart would evict each other from the cache
 FIRST_BLOCK_STEPS = 256
 
@@ -33,9 +32,9 @@ class Moves(NamedTuple):
 class BlockSampler:
     """Plays numbered blocks of episodes. A block depends only on its number and the stream."""
 
-    def __init__(self, model: Model, policy: Floats, horizon: Horizon, exploring: bool) -> None:
-        self.horizon = horizon
-        self.all_count = horizon.counted >= model.space.states and Graph(model).acyclic
+    def __init__(self, model: Model, policy: Floats, limits: Limits, exploring: bool) -> None:
+        self.limits = limits
+        self.all_count = limits.counted >= model.space.states and Graph(model).acyclic
         self.moves = _fold(model, policy, exploring)
         # Merging a block costs a pass over the tables, so large tables get large blocks.
         self.block_steps = max(BLOCK_STEPS, model.space.pairs)
@@ -51,10 +50,9 @@ class BlockSampler:
         while True:
             size, count, stopped = _play.quickly(
                 self.moves,
-                self.horizon,
+                self.limits,
                 counter_at(origin, block),
                 length,
-                np.empty(AHEAD * LANES, np.uint64),
                 buffers["drawn"],
                 np.empty((2, LANES), np.uint32),
                 buffers["steps"],
@@ -62,7 +60,7 @@ class BlockSampler:
             if size >= 0:
                 break
             buffers["steps"] = np.empty(2 * len(buffers["steps"]), STEP)
-        cut = stopped if self.horizon.after == CUT else 0
+        cut = stopped if self.limits.after == CUT else 0
         return Episodes(buffers["steps"][:size], count, stopped - cut, cut, self.all_count)
 
 
@@ -101,10 +99,9 @@ def _fold(model: Model, policy: Floats, exploring: bool) -> Moves:
 @kernel
 def _play(
     moves: Moves,
-    horizon: Horizon,
+    limits: Limits,
     counter: np.uint64,
     length: int,
-    words: NDArray[np.uint64],
     drawn: NDArray[np.uint32],
     lanes: NDArray[np.uint32],
     steps: Records,
@@ -119,19 +116,13 @@ def _play(
     for lane in range(LANES):
         latest[lane] = restart
     for time in range(length):
-        if time % AHEAD == 0:
-            coming = counter
-            for index in range(len(words)):
-                coming += STRIDE
-                words[index] = bits(coming)
         for lane in range(LANES):
             counter += STRIDE
-            word = words[np.uint64(time % AHEAD * LANES + lane)]
-            move = pick(moves.slots, moves.next_row[latest[lane]], word)
+            move = pick(moves.slots, moves.next_row[latest[lane]], bits(counter))
             drawn[lane, time] = latest[lane] = move
-            if horizon.limit < length:
+            if limits.limit < length:
                 ages[lane] = 1 + ages[lane] * (1 - moves.steps[move].opens)
-                if ages[lane] == horizon.limit:
+                if ages[lane] == limits.limit:
                     latest[lane] = restart
 
     size = episodes = stopped = 0
@@ -143,7 +134,7 @@ def _play(
             steps[np.uint64(size + time)] = moves.steps[move]
             episodes += moves.steps[move].opens
         position, size = size, size + length
-        if horizon.counted > length:  # only the last episode can get as far as the horizon
+        if limits.counted > length:  # only the last episode can get as far as a limit
             position = size - 1
             while not steps[position].opens:
                 position -= 1
@@ -151,16 +142,15 @@ def _play(
         while position < size:
             step = steps[position]
             age = 1 if step.opens else age + 1
-            step.counted = age <= horizon.counted
-            if age == horizon.limit and step.after == GOES_ON:
-                step.after = horizon.after
+            step.counted = age <= limits.counted
+            if age == limits.limit and step.after == GOES_ON:
+                step.after = limits.after
                 stopped += 1
             position += 1
             if position == size and step.after == GOES_ON:
                 if size == len(steps):
                     return -1, 0, 0
                 counter += STRIDE
-                # `draw` would compile `pick` and `bits` a second time.
                 move = pick(moves.slots, moves.next_row[move], bits(counter))
                 steps[size] = moves.steps[move]
                 size += 1

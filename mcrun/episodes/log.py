@@ -10,7 +10,7 @@ import numpy as np
 
 from mcrun.arrays import Bools, Floats, Ints, by_first_appearance, totals
 from mcrun.episodes import lookup
-from mcrun.episodes.horizon import tail
+from mcrun.episodes.limits import tail
 from mcrun.episodes.log_rows import CANDIDATE, Rows
 from mcrun.episodes.steps import CUT, DISCOUNTED_AWAY, ENDED, STEP, Episodes
 from mcrun.errors import InputError

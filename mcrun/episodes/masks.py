@@ -8,6 +8,7 @@ import numpy as np
 from mcrun.arrays import Bools
 from mcrun.episodes.acting import Actor
 from mcrun.episodes.simulator import Simulator, flatten
+from mcrun.episodes.steps import NONE
 from mcrun.errors import InputError, shown
 from mcrun.mdp.space import Space
 
@@ -17,17 +18,14 @@ OnMask = Callable[[int, Bools], None]  # told of a state that lacks some actions
 
 
 class Masks:
-    def __init__(self, simulator: Simulator, actor: Actor, on_mask: OnMask) -> None:
-        self.simulator, self.actor, self.on_mask = simulator, actor, on_mask
-        space = simulator.space
+    def __init__(self, simulator: Simulator, on_mask: OnMask) -> None:
+        self.simulator, self.listeners = simulator, [on_mask]
         self.known: dict[int, list[Any]] = {}
-        self.pairs: dict[int, list[int]] = {}  # of the states that lack some
-        self.taken = np.zeros(space.pairs, np.bool_)
+        self.taken = np.zeros(simulator.space.pairs, np.bool_)
 
-    def note(self, state: int, mask: Any) -> bool:
-        """Returns whether the mask has changed the policy."""
+    def note(self, state: int, mask: Any) -> None:
         if mask is None or self.known.get(state) == (flat := flatten(mask)):
-            return False
+            return
         space, allowed = self.simulator.space, self._allowed(state, mask)
         first = int(space.first_pair[state])
         if state in self.known or self.taken[first + np.flatnonzero(~allowed)].any():
@@ -36,12 +34,9 @@ class Masks:
                 "same. Put all that it depends on into the observation, and give it in every info."
             )
         self.known[state] = flat
-        if allowed.all():
-            return False
-        self.pairs[state] = (first + np.flatnonzero(allowed)).tolist()
-        self.on_mask(state, allowed)
-        restrict(space, self.actor, state, allowed)
-        return True
+        if not allowed.all():
+            for listener in self.listeners:
+                listener(state, allowed)
 
     def _allowed(self, state: int, mask: Any) -> Bools:
         simulator = self.simulator
@@ -70,5 +65,5 @@ def restrict(space: Space, actor: Actor, state: int, allowed: Bools) -> None:
     share = actor.probability[pairs]
     even, chosen = share.min() * len(share), share - share.min()
     share[:] = allowed if allowed.sum() == 1 else allowed * (chosen + even / allowed.sum())
-    actor.allowed[pairs], actor.choices[state] = allowed, allowed.sum()
-    actor.only_action[state] = pairs.start + share.argmax() if share.max() == 1 else actor.undecided
+    actor.allowed[pairs], actor.rows["choices"][state] = allowed, allowed.sum()
+    actor.rows["only_pair"][state] = pairs.start + share.argmax() if share.max() == 1 else NONE

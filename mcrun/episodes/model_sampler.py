@@ -1,16 +1,17 @@
-"""Episodes from a model, one at a time, for a policy that changes between them."""
+"""A model as the loop plays it, one step at a time."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcrun.arrays import Records
-from mcrun.episodes.acting import Actor, act
-from mcrun.episodes.rng import STRIDE, alias_table, draw, uniform
-from mcrun.episodes.steps import ENDED, GOES_ON
+from mcrun.arrays import Record, Records, record
+from mcrun.episodes.rng import alias_table, pick, random_bits
+from mcrun.episodes.steps import ENDED, GOES_ON, NONE
 from mcrun.jit import inline
 from mcrun.mdp.model import END, Model
 
+# Outcomes that were drawn early, or NONE.
+AHEAD = np.dtype([("opening", np.int64), ("step", np.int64)])
 OUTCOME = np.dtype(
     [
         *((name, np.uint32) for name in ("state", "pair", "next_state", "after")),
@@ -19,6 +20,7 @@ OUTCOME = np.dtype(
 )
 
 
+@inline
 class ModelSampler(NamedTuple):
     """A model, ready to draw from. Each pair has a row of outcomes, and the openings have the last.
 
@@ -29,81 +31,54 @@ class ModelSampler(NamedTuple):
     rows: Records
     slots: Records
     outcomes: Records
+    ahead: Record
+
+    def reset(self, rng: Record) -> tuple[float, Any, Any]:
+        outcome = self.outcomes[_opening(self, rng)]
+        return outcome.reward, np.int64(outcome.next_state), np.int64(outcome.after)
+
+    def reset_anywhere(self, rng: Record) -> tuple[Any, Any, Any]:
+        self.ahead.step = drawn = _opening(self, rng)
+        outcome = self.outcomes[drawn]
+        return np.int64(outcome.state), np.int64(outcome.pair), np.int64(GOES_ON)
+
+    def step(self, pair: int, rng: Record) -> tuple[float, Any, Any]:
+        drawn, self.ahead.step = self.ahead.step, NONE
+        if drawn == NONE:
+            drawn = pick(self.slots, self.rows[np.uint64(pair)], random_bits(rng))
+        outcome = self.outcomes[np.uint64(drawn)]
+        return outcome.reward, np.int64(outcome.next_state), np.int64(outcome.after)
+
+
+@inline
+def _opening(sampler: ModelSampler, rng: Record) -> np.uint64:
+    """It doesn't depend on the policy, so it is drawn while the episode before it is played."""
+    drawn, ahead, row = NONE, sampler.ahead, sampler.rows[len(sampler.rows) - 1]
+    while drawn == NONE:
+        drawn, ahead.opening = ahead.opening, pick(sampler.slots, row, random_bits(rng))
+    return np.uint64(drawn)
+
+
+def for_one_run(sampler: ModelSampler) -> ModelSampler:
+    return sampler._replace(ahead=record(AHEAD, opening=NONE, step=NONE))
 
 
 def model_sampler(model: Model, exploring: bool) -> ModelSampler:
     space, start = model.space, model.start
-    settled_chance, settled_reward = np.array(start.settled).reshape(-1, 2).T
+    settled_probability, settled_reward = np.array(start.settled).reshape(-1, 2).T
     played = len(model.reward)
-    outcomes = np.empty(played + len(start.states) + len(settled_chance), OUTCOME)
+    outcomes = np.empty(played + len(start.states) + len(settled_probability), OUTCOME)
     outcomes["state"], outcomes["pair"] = space.states, space.pairs
     outcomes["state"][:played], outcomes["pair"][:played] = model.outcome_state, model.outcome_pair
-    following = np.r_[model.next_state, start.states, [END] * len(settled_chance)]
+    following = np.r_[model.next_state, start.states, [END] * len(settled_probability)]
     outcomes["next_state"] = np.where(following == END, space.states, following)
     outcomes["after"] = np.where(following == END, ENDED, GOES_ON)
     outcomes["reward"] = np.r_[model.reward, np.zeros(len(start.states)), settled_reward]
-    openings = np.r_[start.probability[start.states], settled_chance]
+    openings = np.r_[start.probability[start.states], settled_probability]
     if exploring:
         openings = space.uniform()[model.outcome_pair] * model.probability / space.states
-    chance = np.concatenate((model.probability, openings))
-    rows, slots = alias_table(np.append(model.first_outcome, len(chance)), chance)
+    probability = np.concatenate((model.probability, openings))
+    rows, slots = alias_table(np.append(model.first_outcome, len(probability)), probability)
     if exploring:
         slots["choices"] %= played
-    return ModelSampler(rows, slots, outcomes)
-
-
-@inline
-def draw_opening(sampler: ModelSampler, counter: np.uint64) -> tuple[int, int]:
-    """With what comes after it. The sooner that is known, the less a mispredicted ending costs."""
-    drawn = draw(sampler.slots, sampler.rows[len(sampler.rows) - 1], counter)
-    return drawn, sampler.outcomes[drawn].after
-
-
-@inline
-def draw_outcome(sampler: ModelSampler, pair: int, counter: np.uint64) -> int:
-    return draw(sampler.slots, sampler.rows[np.uint64(pair)], counter)
-
-
-@inline
-def play_episode(
-    sampler: ModelSampler,
-    opening: tuple[int, int],
-    actor: Actor,
-    first_epsilon: float,
-    epsilon: float,
-    exploring: bool,
-    counter: np.uint64,
-    steps: Records,
-    limit: int,
-) -> tuple[int, np.uint64]:
-    """Play until the episode ends or has `limit` steps. Returns its length, and the counter."""
-    (drawn, after), probability, length = opening, 1.0, 0
-    if not exploring and after == GOES_ON:
-        drawn, probability, counter = _move_on(sampler, drawn, actor, first_epsilon, counter)
-        after = sampler.outcomes[drawn].after
-    while True:
-        step, outcome = steps[np.uint64(length)], sampler.outcomes[drawn]
-        step.state, step.pair, step.reward = outcome.state, outcome.pair, outcome.reward
-        step.probability, step.next_state, step.after = (
-            probability,
-            outcome.next_state,
-            outcome.after,
-        )
-        step.counted = exploring or outcome.pair != actor.undecided
-        length += 1
-        if after == ENDED or length == limit:
-            return length, counter
-        drawn, probability, counter = _move_on(sampler, drawn, actor, epsilon, counter)
-        after = sampler.outcomes[drawn].after
-
-
-@inline
-def _move_on(
-    sampler: ModelSampler, drawn: int, actor: Actor, epsilon: float, counter: np.uint64
-) -> tuple[int, float, np.uint64]:
-    """Act where an outcome led: the next outcome, the action's probability, and the counter."""
-    state = sampler.outcomes[drawn].next_state
-    counter += STRIDE
-    pair, probability = act(actor, state, epsilon, uniform(counter))
-    counter += STRIDE
-    return draw_outcome(sampler, pair, counter), probability, counter
+    return ModelSampler(rows, slots, outcomes, None)

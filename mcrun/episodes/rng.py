@@ -12,6 +12,7 @@ from mcrun.jit import inline, kernel
 STRIDE = np.uint64(0x9E3779B97F4A7C15)
 DRAWS_PER_BLOCK = 2**32
 
+RNG = np.dtype([("counter", np.uint64)])
 ROW = np.dtype([("first", np.uint32), ("mask", np.uint32)])
 SLOT = np.dtype([("threshold", np.uint64), ("choices", np.uint32, 2)])
 
@@ -34,9 +35,16 @@ def bits(counter: np.uint64) -> np.uint64:
 
 
 @inline
-def uniform(counter: np.uint64) -> float:
-    """A random number from 0 up to 1."""
-    return np.int64(bits(counter) >> np.uint64(11)) * 2.0**-53
+def random_bits(rng: Record) -> np.uint64:
+    counter = rng.counter
+    rng.counter = counter + STRIDE
+    return bits(counter)
+
+
+@inline
+def uniform(word: np.uint64) -> float:
+    """The number from 0 up to 1 that 64 random bits stand for."""
+    return np.int64(word >> np.uint64(11)) * 2.0**-53
 
 
 class AliasTable(NamedTuple):
@@ -47,14 +55,8 @@ class AliasTable(NamedTuple):
 
 
 @inline
-def draw(slots: Records, row: Record, counter: np.uint64) -> int:
-    """An index drawn from one row of an alias table."""
-    return pick(slots, row, bits(counter))
-
-
-@inline
 def pick(slots: Records, row: Record, word: np.uint64) -> int:
-    """The index that 64 random bits stand for."""
+    """The index that 64 random bits stand for, in one row of an alias table."""
     slot = slots[row.first + (word & row.mask)]
     choice: int = slot.choices[np.uint64(word >= slot.threshold)]
     return choice

@@ -1,9 +1,10 @@
 """Letting a run's seed decide all that a simulator draws, however it keeps its generators."""
 
 import copy
+import inspect
 import random
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -28,6 +29,15 @@ def own_generators(env: Any) -> dict[str, Any]:
     return found
 
 
+def generators_of(function: Any) -> dict[str, Any]:
+    """Those among a function's globals, defaults and closure, or an object's attributes."""
+    names = getattr(function, "__dict__", {}) | getattr(function, "__globals__", {})
+    cells = [cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]
+    defaults = [p.default for p in inspect.signature(function).parameters.values()]
+    named = [*names.items(), *enumerate(cells + defaults)]
+    return {str(name): value for name, value in named if type(value) in GENERATORS}
+
+
 def seed_simulator(env: Any, seed: int) -> None:
     """Its spaces and its own generators. One made as `default_rng(42)` would repeat in each run."""
     names = ("observation_space", "action_space")
@@ -36,7 +46,12 @@ def seed_simulator(env: Any, seed: int) -> None:
     # Wrappers share their spaces, and the innermost seed counts.
     for space, own_seed in {id(s): (s, n) for s, n in zip(spaces, seeds, strict=True)}.values():
         getattr(space, "seed", lambda _: None)(int(own_seed))
-    for name, generator in own_generators(env).items():
+    seed_each(own_generators(env), seed)
+
+
+def seed_each(generators: Mapping[str, Any], seed: int) -> None:
+    """By their names, so that no two get the same numbers."""
+    for name, generator in generators.items():
         sequence = np.random.SeedSequence(seed, spawn_key=[4, zlib.crc32(name.encode())])
         if isinstance(generator, np.random.Generator):
             generator.bit_generator.state = type(generator.bit_generator)(sequence).state

@@ -1,8 +1,4 @@
-"""Episodes from a simulator, stepped in Python.
-
-A step of Gymnasium takes microseconds, so the loop does as little as it can: it notes each pair
-and reward, and a kernel fills in the rest.
-"""
+"""A Python simulator as the loop plays it: each reset and each step is a call back into Python."""
 
 import copy
 import math
@@ -10,66 +6,85 @@ import random
 from bisect import bisect
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import accumulate, starmap
-from typing import Any
+from itertools import starmap
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcrun.arrays import Bools, Floats, Ints, Records
-from mcrun.episodes.acting import Actor, actor_for
+from mcrun.arrays import Floats, Ints, Record
+from mcrun.compiling.callbacks import callback
 from mcrun.episodes.masks import MASK, Masks, OnMask
 from mcrun.episodes.seeding import seed_simulator
 from mcrun.episodes.simulator import OLD_GYM, Borders, Simulator, checked_reset, flatten, uncovered
-from mcrun.episodes.steps import CUT, DISCOUNTED_AWAY, ENDED, GOES_ON, STEP, TRUNCATED, Horizon
+from mcrun.episodes.steps import ENDED, GOES_ON, NONE, PAUSED
 from mcrun.episodes.wrappers import outermost
 from mcrun.errors import InputError, shown
-from mcrun.jit import kernel
+from mcrun.jit import inline
 from mcrun.mdp.model import Start
 from mcrun.parsers import MAX_REWARD
-from mcrun.progress import Stop
+from mcrun.progress import Progress, Stopped
 from mcrun.user_code.running import seeded_globally
+
+RESET, RESET_ANYWHERE = -2, -3  # requests, as a pair is
+
+
+@inline
+class Stepped(NamedTuple):
+    """The kernel's side of a `Stepper`, which leaves its answers in these arrays."""
+
+    request: Any
+    reward: Floats
+    outcome: Ints  # the state, and what comes after
+
+    def reset(self, rng: Record) -> tuple[float, int, int]:
+        _, state, after = _ask(self, RESET)
+        return 0.0, state, after
+
+    def reset_anywhere(self, rng: Record) -> tuple[int, int, int]:
+        _, state, after = _ask(self, RESET_ANYWHERE)
+        return state, NONE, after
+
+    def step(self, pair: int, rng: Record) -> tuple[float, int, int]:
+        return _ask(self, pair)
+
+
+@inline
+def _ask(stepped: Stepped, request: int) -> tuple[float, int, int]:
+    succeeded = stepped.request(request)
+    return stepped.reward[0], stepped.outcome[0], stepped.outcome[1] if succeeded else PAUSED
 
 
 class Stepper:
-    """Plays one run's episodes into a buffer of `room` steps, until `take` empties it."""
-
     def __init__(
         self,
         simulator: Simulator,
         env: Any,
         seed: int,
-        actor: Actor,
-        stop: Stop,
-        room: int,
+        progress: Progress,
+        truncation: int,
         on_mask: OnMask,
     ) -> None:
-        self.simulator, self.env, self.stop, self.actor = simulator, env, stop, actor
-        self.size = self.latest_start = 0
-        self.masks = Masks(simulator, actor, on_mask)
-        self._steps = np.empty(room, STEP)
-        self._resets = [0] * simulator.space.states  # how often each state was the start
-        self._seeds = self._seeds_from(seed)
-        self._step = env.step
+        """`truncation` is what comes after a step at the simulator's own time limit."""
+        self.simulator, self.env, self._truncation = simulator, env, truncation
+        self.progress, self._stop = progress, progress.stop
+        self.masks, self._actions = Masks(simulator, on_mask), simulator.actions
+        self.source = Stepped(callback(self._serve), np.zeros(1), np.zeros(2, np.int64))
+        self.starts: list[int] = []  # where episodes were reset to, which an exploring start hides
+        self._seeds, self._random = self._seeds_from(seed), random.Random(f"starts {seed}")
+        self._step, self._has_begun = env.step, False
         if any(not isinstance(action, int) for action in simulator.actions):
             self._step = lambda action: env.step(copy.deepcopy(action))  # it may change them
-        self._random = random.Random(f"actions {seed}")
         # Views read and write plain Python numbers, without NumPy's cost.
-        self._views: Any = (
-            self._steps["pair"].data,
-            self._steps["reward"].data,
-            actor.only_action.data,
-        )
-        self._exploration: Any = actor.exploration.data
-        self._bounds: dict[int, list[float]] = {}  # between the actions of an undecided state
+        self._views: Any = self.source.reward.data, self.source.outcome.data, self.masks.taken.data
         self._states: dict[Any, int] = {}  # by observation
         if start := simulator.start:
-            self._starts = start.states.tolist(), start.probability[start.states].cumsum().tolist()
+            self._given = start.states.tolist(), start.probability[start.states].cumsum().tolist()
 
     @contextmanager
     def seeded(self, seed: int) -> Iterator[None]:
         """Let the next episodes depend on this seed alone."""
         self._seeds = self._seeds_from(seed)
-        self._random.seed(f"actions {seed}")
+        self._random.seed(f"starts {seed}")
         seed_simulator(self.env, seed)
         with seeded_globally(seed):
             yield
@@ -81,120 +96,41 @@ class Stepper:
         while True:
             yield later.getrandbits(31) if wanted else None
 
-    def repeat_choices(self) -> None:
-        """Let the policy draw the same numbers as after the last such call."""
-        self._random.seed(0)
-
-    def take(self) -> Records:
-        """The steps so far. They last until the next `play`."""
-        steps, self.size = self._steps[: self.size], 0
-        return steps
-
-    def follow(self, policy: Floats) -> None:
-        """From now on. It must keep to the masks that are known."""
-        twin = actor_for(self.simulator.space, policy)
-        self.actor.probability[:], self.actor.only_action[:] = twin.probability, twin.only_action
-        self.note_new_policy()
-
-    def note_new_policy(self) -> None:
-        self._bounds.clear()
-
-    def play(
-        self,
-        horizon: Horizon,
-        epsilon: float,
-        exploring: bool,
-        truncation: int = CUT,
-        state: int | None = None,
-    ) -> None:
-        """Add one episode, unless it is interrupted. `truncation` is what the simulator's means.
-
-        If the simulator is already in a `state`, that serves as an exploring start.
-        """
-        self.stop.abandoning(self._play, horizon, epsilon, exploring, truncation, state)
-
-    def _play(
-        self, horizon: Horizon, epsilon: float, exploring: bool, truncation: int, given: int | None
-    ) -> None:
-        """It acts as `acting.act` does."""
-        step, actions, stop, states = self._step, self.simulator.actions, self.stop, self._states
-        (pairs, rewards, only_action), chance, bounds = (
-            self._views,
-            self._random.random,
-            self._bounds,
-        )
-        width, undecided, after = len(actions), self.actor.undecided, horizon.after
-        masks, limited, reads_masks = self.masks, self.masks.pairs, self.simulator.allowed_by
-        exploration = self._exploration
-        state = self.begin(exploring) if given is None else given
-        randomness = 1.0 if exploring or given is not None else epsilon
-        for t in range(self.size, self.size + horizon.limit):
-            if randomness and chance() < randomness * exploration[state]:
-                if state in limited:
-                    pair = limited[state][int(chance() * len(limited[state]))]
-                else:
-                    pair = state * width + int(chance() * width)
-            elif (pair := only_action[state]) == undecided:
-                pair = state * width + bisect(bounds.get(state) or self._bounds_of(state), chance())
-            result = step(actions[pair % width])
-            try:
-                observation, rewards[t], ended, truncated, info = result
-            except (TypeError, ValueError):
-                raise self._bad_step(
-                    shown(result), isinstance(result, tuple) and len(result) == 4
-                ) from None
-            pairs[t], randomness = pair, epsilon
-            if ended:
-                after = ENDED
-                break
-            if truncated:
-                if t + 1 - self.size < horizon.limit or after != DISCOUNTED_AWAY:
-                    after = truncation
-                break
-            if stop.requested:
-                return
-            try:
-                state = states[observation]
-            except (KeyError, TypeError):
-                state = self._state(observation)
-            if info and reads_masks and MASK in info and masks.note(state, info[MASK]):
-                bounds.pop(state, None)
-        largest = _complete(
-            self._steps[self.size : t + 1],
-            self.actor.probability,
-            self.actor.choices,
-            self.actor.exploration,
-            masks.taken,
-            epsilon,
-            horizon.counted,
-            after,
-            self._last_state(observation, ended),
-        )
-        if not largest <= MAX_REWARD:
-            raise self._bad_step(f"a reward of size {largest}")
-        self.size = t + 1
-
-    def step(self, pair: int) -> tuple[float, int, int]:
-        """For a learner that acts itself: the reward, the next state, and what comes after."""
-        actions, self.masks.taken[pair] = self.simulator.actions, True
-        result = self._step(actions[pair % len(actions)])
+    def _serve(self, pair: int) -> None:
+        """A step of Gymnasium takes microseconds, so the usual case calls nothing else."""
+        reward, outcome, taken = self._views
+        if self._stop.requested:
+            raise Stopped
+        if pair < 0:
+            if pair == NONE:
+                raise uncovered(self.simulator.space, outcome[0])
+            outcome[0], outcome[1] = self._reset(pair == RESET_ANYWHERE), GOES_ON
+            return
+        taken[pair] = True
+        result = self._step(self._actions[pair % len(self._actions)])
         try:
-            observation, self._views[1][0], ended, truncated, info = result
+            observation, reward[0], ended, truncated, info = result
         except (TypeError, ValueError):
             raise self._bad_step(
                 shown(result), isinstance(result, tuple) and len(result) == 4
             ) from None
-        if not abs(reward := self._views[1][0]) <= MAX_REWARD:
-            raise self._bad_step(f"a reward of size {abs(reward)}")
+        if not -MAX_REWARD <= reward[0] <= MAX_REWARD:
+            raise self._bad_step(f"a reward of size {abs(reward[0])}")
         if ended or truncated:
-            return reward, self._last_state(observation, ended), ENDED if ended else TRUNCATED
-        self._note_mask(state := self._state(observation), info)
-        return reward, state, GOES_ON
+            outcome[0] = self._last_state(observation, ended)
+            outcome[1] = ENDED if ended else self._truncation
+            return
+        try:
+            outcome[0] = self._states[observation]
+        except (KeyError, TypeError):
+            outcome[0] = self._state(observation)
+        if info and self.simulator.allowed_by:
+            self._note_mask(outcome[0], info)
 
     def _last_state(self, observation: Any, ended: bool) -> int:
         """One past the last state stands for an ending, and for an observation that is no state."""
-        with suppress(InputError):
-            if not ended:
+        if not ended:
+            with suppress(InputError):
                 return self._state(observation)
         return self.simulator.space.states
 
@@ -204,28 +140,15 @@ class Stepper:
             f"(observation, a finite reward, terminated, truncated, info). {OLD_GYM * old}".strip()
         )
 
-    def _bounds_of(self, state: int) -> list[float]:
-        width = len(self.simulator.actions)
-        sums = list(
-            accumulate(self.actor.probability[state * width : (state + 1) * width].tolist())
-        )
-        if not sums[-1]:
-            raise uncovered(self.simulator.space, state)
-        self._bounds[state] = [part / sums[-1] for part in sums]
-        return self._bounds[state]
-
-    def start(self) -> Start:
-        return self.simulator.start or Start(np.array(self._resets) / max(sum(self._resets), 1))
-
-    def begin(self, exploring: bool) -> int:
-        """Reset the simulator. Returns the state."""
+    def _reset(self, exploring: bool) -> int:
+        self.progress.has_results |= self._has_begun  # the next step may block
+        self._has_begun = True
         result = checked_reset(self.simulator.name, self.env.reset(seed=next(self._seeds)))
         state = own = self._state(result[0])
         masked = self._note_mask(state, result[1])
         if self.simulator.start:
-            state = self._random.choices(self._starts[0], cum_weights=self._starts[1])[0]
-        self._resets[state] += 1
-        self.latest_start = state
+            state = self._random.choices(self._given[0], cum_weights=self._given[1])[0]
+        self.starts.append(state)
         if exploring:
             state = self._random.randrange(self.simulator.space.states)
         if not (exploring or self.simulator.start):
@@ -247,8 +170,8 @@ class Stepper:
     def _note_mask(self, state: int, info: Any) -> bool:
         """Whether there is one."""
         masked = bool(self.simulator.allowed_by) and isinstance(info, dict) and MASK in info
-        if masked and self.masks.note(state, info[MASK]):
-            self._bounds.pop(state, None)
+        if masked:
+            self.masks.note(state, info[MASK])
         return masked
 
     def _state(self, observation: Any) -> int:
@@ -288,28 +211,14 @@ def _key(observation: Any) -> Any:
     return observation
 
 
-@kernel
-def _complete(
-    steps: Records,
-    policy: Floats,
-    choices: Ints,
-    exploration: Floats,
-    taken: Bools,
-    epsilon: float,
-    counted: int,
-    after: int,
-    last_state: int,
-) -> float:
-    """Fill in an episode from its pairs. Returns the size of its largest reward, or NaN."""
-    largest, width = 0.0, len(taken) // len(choices)
-    for t in range(len(steps)):
-        step, last = steps[t], t + 1 == len(steps)
-        step.state = step.pair // width
-        taken[step.pair] = True
-        randomness = epsilon * exploration[step.state]
-        step.probability = randomness / choices[step.state] + (1 - randomness) * policy[step.pair]
-        step.opens, step.counted = t == 0, t < counted
-        step.after = after if last else GOES_ON
-        step.next_state = last_state if last else steps[t + 1].pair // width
-        largest = np.maximum(largest, abs(step.reward))
-    return largest
+class StartCounts:
+    """How a simulator's episodes begin, as far as play has shown."""
+
+    def __init__(self, simulator: Simulator) -> None:
+        self._given, self._counts = simulator.start, np.zeros(simulator.space.states)
+
+    def add(self, states: list[int]) -> None:
+        np.add.at(self._counts, states, 1)
+
+    def start(self) -> Start:
+        return self._given or Start(self._counts / max(self._counts.sum(), 1))

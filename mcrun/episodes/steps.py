@@ -18,6 +18,10 @@ ENDED = 1
 DISCOUNTED_AWAY = 2  # nothing, since the discount has made the rest too small to matter
 CUT = 3  # nothing, although the rest would have mattered
 TRUNCATED = 4  # in control, a simulator's own time limit: it is part of the task, and so no cut
+PAUSED = 5  # no step was made: the source met an exception or Ctrl-C, or needs larger tables
+
+NONE = -1  # in place of a state or a pair
+STATE_COUNTS, PAIR_COUNTS = 1, 2  # the bits of a step's `visit`
 
 # An episode with no decision is one step, whose state and pair are one past the last real ones.
 STEP = np.dtype(
@@ -30,13 +34,13 @@ STEP = np.dtype(
         ("after", np.uint8),
         ("opens", np.uint8),  # 1 at an episode's first step, else 0
         ("counted", np.bool_),  # if not, the step only completes earlier returns
-        ("visit", np.uint8),  # for a learner to mark the first visits
+        ("visit", np.uint8),  # a learner marks here which averages take its return
     ],
     align=True,
 )
 
 
-class Horizon(NamedTuple):
+class Limits(NamedTuple):
     """How far an episode is played."""
 
     counted: int  # the steps whose visits count

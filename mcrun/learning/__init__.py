@@ -1,1 +1,1 @@
-"""The compiled drivers that call a rule, and its tables. They see sampled steps, never a model."""
+"""The loop that calls a rule, and its tables. They see sampled steps, never a model."""

@@ -1,44 +1,36 @@
-"""A learner that takes episodes in order, as all of control does, and what it comes to."""
+"""A learner that takes its episodes in order, as all of control does, and what it comes to."""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcrun.arrays import Bools, Floats, Ints, Records
-from mcrun.episodes.acting import Actor, actor_for
+from mcrun.arrays import Bools, Floats, Ints, Record, Records
+from mcrun.compiling.callbacks import raise_pending
+from mcrun.episodes.acting import Actor, pairs_of
 from mcrun.episodes.masks import restrict
-from mcrun.episodes.model_sampler import ModelSampler
-from mcrun.episodes.rng import stream
-from mcrun.episodes.stepper import Stepper
-from mcrun.episodes.steps import Horizon
-from mcrun.jit import kernel
-from mcrun.learning.exploration import Exploration
-from mcrun.learning.idling import SUCCESSORS, without_idling
-from mcrun.learning.schedule import COUNTS, Schedule
+from mcrun.episodes.steps import Episodes
+from mcrun.jit import by_name, inline, kernel
+from mcrun.learning.action_values import make_greedy
+from mcrun.learning.functions import HELPERS, Bind, CompiledCallFailed
+from mcrun.learning.idling import without_idling
+from mcrun.learning.loop import player
+from mcrun.learning.noting import Form
+from mcrun.learning.predictor import Predictor
+from mcrun.learning.replay import batch_replayer, replayer
+from mcrun.learning.setup import Setup, grown, new_tables
+from mcrun.learning.signature import Signature, is_like_Q
+from mcrun.learning.tables import WATCHED, Tables
 from mcrun.mdp.space import Space
-from mcrun.progress import Progress
+from mcrun.progress import Progress, Stop
 
-Teach = Callable[[int], None]  # gives a learner some episodes, toward this many in all
+Feed = Callable[[int], None]  # gives a learner some episodes, toward this many in all
 
-
-@dataclass(frozen=True)
-class Setup:
-    space: Space
-    gamma: float
-    episodes: int
-    horizon: Horizon
-    highest_limit: int  # up to which the horizon's limit may rise
-    target: Floats  # in control, the policy to begin with
-    behavior: Floats | None  # None where the target acts, with epsilon
-    initial_value: float  # -inf keeps an untried action from being greedy
-    exploration: Exploration
-    may_idle: bool  # false saves looking for loops, where there can be none
-    off_policy: bool = False  # otherwise the values include the random actions
-    revisits: bool = True  # false saves marking first visits, where there are no others
+CALL_SECONDS = 0.02  # Ctrl-C is noticed only between calls of a kernel
 
 
 class Conclusion(NamedTuple):
@@ -49,114 +41,202 @@ class Conclusion(NamedTuple):
     action_values: Floats
 
 
-class Learner(ABC):
-    def __init__(self, setup: Setup, seed: int) -> None:
-        self.setup, self.space, horizon = setup, setup.space, setup.horizon
-        self.target = self.behavior = actor_for(self.space, setup.target)
-        if setup.behavior is not None:
-            self.behavior = actor_for(self.space, setup.behavior)
-        self.schedule = Schedule(
-            setup.episodes,
-            setup.exploration,
-            horizon.counted if horizon.counted < horizon.limit else setup.highest_limit,
-            horizon.after,
-            horizon.limit,
-            setup.highest_limit,
-        )
-        self.counts = np.zeros(1, COUNTS)
-        self.now = self.counts[0]
-        self.now["epsilon"], self.now["limit"] = setup.exploration.start, horizon.limit
-        self.now["counter"] = self.now["opening_counter"] = stream(seed)
-        self.successors = np.zeros((self.space.pairs + 1) * setup.may_idle, SUCCESSORS)
+@inline
+def through_pointer(tables: Tables) -> None:
+    tables.rule.call(tables.now)
+
+
+@cache
+def _inlined(rule: Any, signature: Signature, in_tournament: bool, all_count: bool) -> Any:
+    spelled = signature.expressions(True, in_tournament, all_count)
+    return inline(
+        by_name(inline(rule), "_tables", spelled, HELPERS), f"_{in_tournament}_{all_count}"
+    )
+
+
+def form_of(setup: Setup, rule: Any = None, explores_by_function: bool = False) -> Form:
+    """A `rule` that is given becomes part of the loop. With none, the loop calls its pointer."""
+    signature, control, in_tournament = setup.signature, setup.control, setup.in_tournament
+    return Form(
+        learn=_inlined(rule, signature, in_tournament, setup.all_count)
+        if rule
+        else through_pointer,
+        stepwise=signature.stepwise,
+        control=control,
+        arrays="Q" not in signature.averages or not control,
+        follows_Q=control and "policy" not in signature.names,
+        in_tournament=in_tournament,
+        complete=not rule or explores_by_function or setup.epsilon.visits > 0,
+        ratios="softness" in signature.names if rule else setup.off_policy or control,
+        all_count=setup.all_count,
+        may_idle=setup.may_idle,
+        averages=bool(signature.averages),
+    )
+
+
+class Learner:
+    def __init__(
+        self,
+        setup: Setup,
+        seed: int,
+        form: Form,
+        explore: tuple[Any, Any] = (None, None),
+        functions: Mapping[str, Bind] = {},
+    ) -> None:
+        """`explore` has the loop's `begin` and `choose`."""
+        self.setup, self.form, self._explore = setup, form, explore
+        bound: Any = {slot: bind(lambda: self.tables) for slot, bind in functions.items()}
+        self.tables = new_tables(setup, seed)._replace(**bound)
+        self.now = self.tables.now
+        self.dropped = 0  # cut episodes that prediction leaves out
         self.late_cuts = 0  # since the checkpoint before the last
+        self._work = 8  # the steps of one call, which follow how long they take
+
+    @property
+    def space(self) -> Space:
+        return self.setup.space
+
+    @property
+    def allowed(self) -> Bools:
+        return self.tables.target.allowed[:-1]
 
     @property
     def episodes(self) -> int:
-        return int(self.now["episodes"])
+        return int(self.now["episodes"]) + self.dropped
 
-    @abstractmethod
-    def play(self, sampler: ModelSampler, until: int) -> None:
-        """Play a model and learn, toward `until` episodes. It may return sooner."""
+    def play(self, source: Any, stop: Stop, episodes: int, steps: int = 2**62) -> None:
+        """Play and learn, toward so many `episodes` or `steps` in all. It may return sooner."""
+        kind: Any = type(source)
+        play, began = player(self.form, *self._explore, kind), time.perf_counter()
+        stop.abandoning(self._run, play, source, self.tables, episodes, steps, self._work)
+        quick = time.perf_counter() - began < CALL_SECONDS
+        self._work = min(4 * self._work, 2**20) if quick else max(self._work // 2, 1)
 
-    @abstractmethod
-    def step_through(self, stepper: Stepper) -> None:
-        """Play one episode of a simulator, and learn."""
+    def replay(self, episodes: Episodes, stop: Stop | None = None) -> None:
+        """Learn from episodes that others have played."""
 
-    @abstractmethod
-    def learn(self, steps: Records) -> None:
-        """Learn from whole episodes that others have played."""
+        def work(rest: Records) -> None:
+            while len(rest):
+                rest = rest[self._run(replay, rest, self.tables) :]
 
-    @abstractmethod
-    def action_values(self) -> Floats:
-        """NaN where there is no estimate."""
+        replay = (batch_replayer if self.setup.in_batches else replayer)(self.form)
+        (stop or Stop()).abandoning(work, np.ascontiguousarray(episodes.steps))
 
-    @abstractmethod
-    def visits(self) -> Ints:
-        """To each pair."""
+    def _run(self, loop: Any, *arguments: Any) -> Any:
+        result, now, steps = loop.quickly(*arguments), self.now, self.tables.steps
+        raise_pending()
+        if now["failed"]:
+            raise CompiledCallFailed(now.calls)
+        if now["first"] + now["length"] >= len(steps) and not self.form.stepwise:
+            self.tables = self.tables._replace(steps=np.append(steps, np.zeros_like(steps)))
+        return result
 
-    def leave_out(self, episodes: int, steps: int) -> None:
-        """Count cut episodes that aren't learned from."""
-        for name in ("episodes", "cut", "dropped"):
-            self.now[name] += episodes
-        self.now["steps"] += steps
+    def add_to(self, predictor: Predictor) -> None:
+        """Give the rule these averages of prediction."""
+        self.tables = self.tables._replace(averages=predictor.values, weights=predictor.weights)
+        self.now["first_average_pair"] = predictor.pairs.start
 
-    def diverged(self) -> int:
-        """How many visited estimates are NaN or infinite."""
-        return 0
-
-    def seen_states(self) -> Bools:
-        return self.space.per_state(self.visits()) > 0
-
-    def effective_sizes(self) -> Floats:
-        return np.full(self.space.pairs, np.nan)
+    def grow(self, space: Space) -> None:
+        """Make room for more states, which come after the old ones. It may be in mid-episode."""
+        self.setup = replace(self.setup, space=space, target=space.uniform())
+        self.tables = grown(self.tables, self.setup)
 
     def restrict(self, state: int, allowed: Bools) -> None:
         """A simulator has shown which of a state's actions it allows."""
-        restrict(self.space, self.target, state, allowed)
-
-    def conclude(self) -> Conclusion:
-        """The greedy policy, with its values."""
-        setup, space = self.setup, self.space
-        final = self.episodes == setup.episodes or setup.exploration.visits
-        epsilon = setup.exploration.end if final else self.now["epsilon"]
-        result = Conclusion(np.empty(space.pairs), np.empty(space.states), self.action_values())
-        _conclude(self.target, 0.0 if setup.off_policy else float(epsilon), result)
-        if not setup.may_idle:
-            return result
-        policy = without_idling(space, result.policy, result.action_values, self.successors[:-1])
-        return result._replace(policy=policy)
+        tables = self.tables
+        restrict(self.space, tables.target, state, allowed)
+        if tables.behavior is not tables.target:
+            restrict(self.space, tables.behavior, state, allowed)
+        tables.actions[state] = allowed.sum()
+        tables.pairs["Q"][self.space.first_pair[state] + np.flatnonzero(~allowed)] = -np.inf
+        for name, table in self.arrays().items():
+            if is_like_Q(name):
+                table[state, ~allowed] = -np.inf
 
     def through(
-        self, checkpoints: list[int], teach: Teach, progress: Progress
+        self, checkpoints: list[int], feed: Feed, progress: Progress
     ) -> Iterator[tuple[int, float]]:
         """Learn up to each checkpoint, or to a stop: the episodes, and their recent mean return."""
         now = self.now
         for checkpoint in checkpoints:
-            earlier, now["return_sum"] = now.copy(), 0
+            first, learned, cut, now["return_sum"] = self.episodes, now["episodes"], now["cut"], 0
             while (played := self.episodes) < checkpoint and not progress.stop.requested:
-                teach(checkpoint)
+                feed(checkpoint)
                 progress.advance(self.episodes - played)
-            if played == earlier["episodes"]:
+            if played == first:
                 return
-            self.late_cuts = int(now["cut"] - earlier["cut"])
-            learned = played - earlier["episodes"] - (now["dropped"] - earlier["dropped"])
+            self.late_cuts, learned = int(now["cut"] - cut), now["episodes"] - learned
             yield played, now["return_sum"] / learned if learned else math.nan
+
+    def has_read(self) -> set[str]:
+        """Those of a step's watched fields that the rule has looked at."""
+        return {name for name in WATCHED if self.tables.steps[f"read_{name}"].any()}
+
+    def arrays(self) -> dict[str, Floats]:
+        signature, tables = self.setup.signature, self.tables
+        names = (*signature.by_state, *signature.by_pair)
+        return dict(zip(names, (*tables.by_state, *tables.by_pair), strict=True))
+
+    def visits(self) -> Ints:
+        return np.array(self.tables.pairs["visits"][:-1])
+
+    def seen_states(self) -> Bools:
+        return self.space.per_state(self.visits() + self.tables.pairs["episode"][:-1]) > 0
+
+    def action_values(self) -> Floats:
+        """NaN where there is no estimate."""
+        if not self.form.arrays:
+            return known(self.tables.pairs["Q"][:-1], self.visits())
+        if "Q" not in self.setup.signature.by_pair:
+            return np.full(self.space.pairs, np.nan)
+        return known(self.tables.by_pair[0][self.setup.cells], self.visits())
+
+    def diverged(self) -> int:
+        """How many visited action values are NaN or infinite."""
+        unknown = np.isnan(self.action_values()) & (self.visits() > 0)
+        return int(unknown.sum()) * (self.setup.control or "Q" in self.setup.signature.by_pair)
+
+    @np.errstate(all="ignore")
+    def effective_sizes(self) -> Floats:
+        pairs = self.tables.pairs[:-1]
+        sizes = np.where(pairs["visits"] > 0, pairs["C"] ** 2 / pairs["CC"], 0)
+        return np.full(len(pairs), np.nan) if self.form.arrays else sizes
+
+    def conclude(self) -> Conclusion:
+        """The greedy policy, with its values."""
+        setup, tables, action_values = self.setup, self.tables, self.action_values()
+        final = self.episodes == setup.episodes or setup.epsilon.visits
+        epsilon = 0.0 if setup.off_policy else setup.epsilon.end if final else self.now.epsilon
+        greedy = Actor(
+            tables.target.rows.copy(), np.empty(len(tables.pairs)), tables.target.allowed
+        )
+        values, Q = np.empty(self.space.states), np.empty((len(tables.pairs), 2))[:, 0]
+        np.fmax(action_values, -np.inf, out=Q[:-1])  # spaced like a field, to compile one search
+        _conclude.quickly(greedy, tables.states.copy(), Q, float(epsilon), values)
+        policy = greedy.probability[:-1]
+        if setup.may_idle:
+            policy = without_idling(self.space, policy, action_values, tables.successors[:-1])
+        if 0 < self.now["rounds_done"] < setup.rounds:  # the round's estimates are still young
+            policy = tables.target.probability[:-1].copy()
+        return Conclusion(policy, values, action_values)
+
+
+def known(estimates: Floats, visits: Ints) -> Floats:
+    return np.where((visits > 0) & np.isfinite(estimates), estimates, np.nan)
 
 
 @kernel
-def _conclude(actor: Actor, epsilon: float, result: Conclusion) -> None:
-    """Greedy among the tried actions, and uniform where none was tried."""
-    first_pair = actor.first_pair
-    for state in range(len(first_pair) - 1):
-        pairs = range(first_pair[state], first_pair[state + 1])
-        best, total, tried, ties, choices = -np.inf, 0.0, 0, 0, 0
-        for pair in pairs:
-            value = result.action_values[pair]
-            choices += actor.allowed[pair]
-            if not np.isnan(value):
-                ties = 1 if value > best else ties + (value == best)
-                best, total, tried = max(best, value), total + value, tried + 1
-        for pair in pairs:
-            greedy = result.action_values[pair] == best
-            result.policy[pair] = greedy / ties if tried else actor.allowed[pair] / choices
-        result.values[state] = (1 - epsilon) * best + epsilon * total / tried if tried else np.nan
+def _conclude(greedy: Actor, states: Records, Q: Floats, epsilon: float, values: Floats) -> None:
+    for state in range(len(values)):
+        values[state] = _greedy_value(greedy, np.uint32(state), states[state], Q, epsilon)
+
+
+@inline
+def _greedy_value(greedy: Actor, number: Any, state: Record, Q: Floats, epsilon: float) -> float:
+    """Untried actions have -inf. So it is greedy among the tried ones, or else uniform."""
+    make_greedy(greedy, number, state, Q)
+    best, total, tried = -np.inf, 0.0, 0
+    for pair in pairs_of(greedy, np.int64(number)):
+        if Q[pair] > -np.inf:
+            best, total, tried = max(best, Q[pair]), total + Q[pair], tried + 1
+    return float((1 - epsilon) * best + epsilon * total / tried) if tried else np.nan

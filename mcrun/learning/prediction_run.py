@@ -12,12 +12,13 @@ from typing import NamedTuple
 
 from mcrun.episodes.steps import Episodes, PlayBlock
 from mcrun.learning.predictor import Predictor
-from mcrun.progress import Progress, in_order
+from mcrun.parallel.pool import on_threads
+from mcrun.progress import Progress
 
 SMALL_BLOCKS = 6  # the first blocks, which grow
 
 
-class Block(NamedTuple):
+class LearnedBlock(NamedTuple):
     learned: Predictor
     played: int
     cut: int
@@ -53,20 +54,22 @@ class PredictionRun:
                 self.steps += block.steps
                 progress.advance(block.played)
                 del block  # on a large model, each set of tables counts
-                stopped = progress.stop.requested
-                unmarked = self.played > (self.curve[-1][0] if self.curve else 0)
-                if self.played == due or (stopped and unmarked):
+                if self.played == due:
                     self._mark(self.learned, self.played)
-                if stopped or self.played == self.checkpoints[-1]:
-                    return
+                if progress.stop.requested or self.played == self.checkpoints[-1]:
+                    break
+        if self.played > (self.curve[-1][0] if self.curve else 0):  # after a stop
+            self._mark(self.learned, self.played)
 
     def _until_checkpoint(self) -> int:
         return self.checkpoints[len(self.curve)] - self.played
 
-    def _learned_ahead(self, progress: Progress, jobs: int) -> Generator[Block | None, None, None]:
+    def _learned_ahead(
+        self, progress: Progress, jobs: int
+    ) -> Generator[LearnedBlock | None, None, None]:
         """Blocks from other threads. None leaves a block to be learned in its turn."""
 
-        def learn(number: int) -> Block | None:
+        def learn(number: int) -> LearnedBlock | None:
             episodes = self.play(number, self.checkpoints[-1])
             if episodes.cut and not self._cut_rule:  # an error, if that episode is wanted
                 return None
@@ -78,9 +81,9 @@ class PredictionRun:
             before = self.played
             yield None
             number, size = number + 1, self.played - before
-        yield from in_order(learn, itertools.count(number), jobs, progress.stop)
+        yield from on_threads(learn, itertools.count(number), jobs, progress.stop)
 
-    def _learn_in_turn(self, number: int) -> Block:
+    def _learn_in_turn(self, number: int) -> LearnedBlock:
         """The curve gets its own copy of the tables, so checkpoints can't change their rounding."""
         episodes = self.play(number, self.checkpoints[-1] - self.played)
         self._inspect(episodes)
@@ -95,10 +98,10 @@ class PredictionRun:
             del so_far
         return self._learn(self.learned.blank(), episodes)
 
-    def _learn(self, predictor: Predictor, episodes: Episodes) -> Block:
+    def _learn(self, predictor: Predictor, episodes: Episodes) -> LearnedBlock:
         predictor.learn(episodes.without_cut() if self._cut_rule == "drop" else episodes)
         steps = len(episodes.steps) - predictor.undecided_episodes
-        return Block(predictor, episodes.count, episodes.cut, steps)
+        return LearnedBlock(predictor, episodes.count, episodes.cut, steps)
 
     def _mark(self, learned: Predictor, episode: int) -> None:
         count = learned.episodes - self._at_checkpoint[0]

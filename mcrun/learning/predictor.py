@@ -8,8 +8,9 @@ import numpy as np
 from mcrun.arrays import Floats, Ints
 from mcrun.episodes.acting import Actor
 from mcrun.episodes.steps import Episodes
-from mcrun.learning import averages, value_averages
-from mcrun.learning.value_averages import FIRST_STATE, START, Tables
+from mcrun.learning import averages, block_driver
+from mcrun.learning.block_driver import BlockTables
+from mcrun.learning.value_averages import FIRST_STATE, START
 
 
 class Predictor:
@@ -18,14 +19,14 @@ class Predictor:
     def __init__(
         self,
         rule: Any,
-        average: str | None,
+        average: str,
         target: Actor,
         gamma: float,
         every_visit: bool,
         watches_returns: bool = False,
     ) -> None:
-        self.states = slice(FIRST_STATE, FIRST_STATE + len(target.first_pair) - 1)
-        self.pairs = slice(self.states.stop + 1, self.states.stop + 1 + target.undecided)
+        self.states = slice(FIRST_STATE, FIRST_STATE + len(target.rows) - 1)
+        self.pairs = slice(self.states.stop + 1, self.states.stop + len(target.probability))
         self.target, self.gamma, self.every_visit = target, float(gamma), every_visit
         self._rule, self._average = rule, average
         self.watches_returns = watches_returns
@@ -33,7 +34,7 @@ class Predictor:
 
     def _clear(self) -> None:
         self.values = self.weights = np.zeros(self.pairs.stop + 1, averages.AVERAGE)
-        if self._average == "ordinary":
+        if self._average in ("ordinary", "any"):
             self.weights = np.zeros_like(self.values)
         self.episodes = self._steps = 0
         self.return_sum = 0.0
@@ -53,22 +54,19 @@ class Predictor:
 
     def learn(self, episodes: Episodes, clusters: Ints | None = None) -> Self:
         """Episodes with one number in `clusters` are one unit of sampling, and are adjacent."""
-        steps, first_pair, marked = episodes.steps, self.pairs.start, not episodes.all_count
-        if marked:
-            seen = np.zeros(len(self.values), np.int64)
-            value_averages.mark_visits(steps, seen, first_pair, self.every_visit)
+        steps, marked = episodes.steps, self.watch(episodes)
         revisits = self.every_visit or clusters is not None
-        driver = value_averages.driver(self._rule, revisits, self._average, marked)
+        driver = block_driver.driver(self._rule, revisits, self._average, marked)
         by_step = (
             np.empty(0, np.int64)
             if clusters is None
             else np.repeat(clusters + 1, np.diff(episodes.offsets))
         )
-        tables = Tables(
+        tables = BlockTables(
             self.values,
             self.weights,
             self.target.probability,
-            first_pair,
+            self.pairs.start,
             self.gamma,
             self._steps,
             by_step,
@@ -78,9 +76,17 @@ class Predictor:
         self.episodes += episodes.count
         if self._average != "weighted" and not revisits:
             averages.complete(self.values)
-        if self.watches_returns:
-            value_averages.note_extremes(steps, self.gamma, first_pair, marked, self.extremes)
         return self
+
+    def watch(self, episodes: Episodes) -> bool:
+        """Note the extreme returns. Returns whether the visits that count had to be marked."""
+        steps, first_pair, marked = episodes.steps, self.pairs.start, not episodes.all_count
+        if marked:
+            seen = np.zeros(len(self.values), np.int64)
+            block_driver.mark_visits(steps, seen, first_pair, self.every_visit)
+        if self.watches_returns:
+            block_driver.note_extremes(steps, self.gamma, first_pair, marked, self.extremes)
+        return marked
 
     def merge(self, other: Self) -> Self:
         averages.merge(self.values, other.values, self._average != "plain" or None)

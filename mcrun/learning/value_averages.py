@@ -1,32 +1,20 @@
-"""V and Q as a prediction rule sees them, and the driver that calls it on a block of episodes."""
+"""V and Q as averages, as a prediction rule sees them."""
 
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcrun.arrays import Floats, Ints, Record, Records
-from mcrun.episodes.steps import GOES_ON
-from mcrun.jit import Kernel, by_name, inline, kernel, lowest_bit, stretch
+from mcrun.arrays import Floats, Record, Records
+from mcrun.episodes.steps import PAIR_COUNTS, STATE_COUNTS
+from mcrun.jit import as_pair, inline
 from mcrun.learning.averages import add, add_plain
-from mcrun.learning.weights import Weight
+from mcrun.learning.tables import Tables
+from mcrun.learning.weights import ONE, Weight
 
-# One array holds the averages: whole episodes', then the states', then the pairs'.
-# What doesn't count goes to a spare average, so no branch is needed. Sharing one would queue them.
+# One array holds the averages: whole episodes', then the states', then the pairs'. What doesn't
+# count goes to a spare average, so no branch is needed. V and Q have one each, since two additions
+# to the same one would have to wait for each other.
 SPARE_STATE, SPARE_PAIR, START, FIRST_STATE = range(4)
-STATE_COUNTS, PAIR_COUNTS = 1, 2  # the bits of a step's `visit`
-
-NONE, BIT, WINDOW = np.uint64(0), np.uint64(1), 64  # steps, one for each bit of a word
-
-
-class Tables(NamedTuple):
-    values: Records
-    weights: Records  # the ordinary forms divide by the visits, so keep their weights apart
-    target: Floats  # [pairs + 1]
-    first_pair: int  # its place in `values`
-    gamma: float
-    earlier: int  # the steps that these tables have learned from
-    clusters: Ints  # [steps], from 1. Empty where each episode is a unit of sampling
 
 
 @inline
@@ -34,20 +22,20 @@ class Recorder(NamedTuple):
     """Adds one episode's returns to the average at some place."""
 
     values: Records
-    weights: Records
+    weights: Records  # the ordinary forms divide by the visits, so keep their weights apart
     episode: int | None  # its number, if it may add to one average several times
     ordinary: bool
 
-    def plain(self, place: int, G: float) -> None:
+    def plain(self, place: Any, G: float) -> None:
         add_plain(self.values[place], G, self.episode)
 
-    def weighted(self, place: int, G: float, W: Weight) -> None:
+    def weighted(self, place: Any, G: float, W: Weight) -> None:
         if self.ordinary:
             self.product(place, W.times(G), W)
         else:
             add(self.values[place], G, W, self.episode)
 
-    def product(self, place: int, WG: float, W: Weight) -> None:
+    def product(self, place: Any, WG: float, W: Weight) -> None:
         add_plain(self.values[place], WG, self.episode)
         add(self.weights[place], 0.0, W, self.episode)
 
@@ -69,12 +57,12 @@ class StateAverages(NamedTuple):
     def add_weighted(self, step: Record, G: float, W: Weight) -> None:
         self.recorder.weighted(self.place(step), G, W)
         if step.opens:
-            self.recorder.weighted(START, G, W)
+            self.recorder.weighted(np.uint32(START), G, W)
 
     def add_product(self, step: Record, WG: float, W: Weight) -> None:
         self.recorder.product(self.place(step), WG, W)
         if step.opens:
-            self.recorder.product(START, WG, W)
+            self.recorder.product(np.uint32(START), WG, W)
 
 
 @inline
@@ -101,114 +89,44 @@ class PairAverages(NamedTuple):
 class Target(NamedTuple):
     probability: Floats
 
-    def chance(self, step: Record) -> float:
-        chance: float = self.probability[step.pair]
-        return chance
-
-
-@kernel
-def mark_visits(steps: Records, seen: Ints, first_pair: int, every: bool) -> None:
-    """Say which visits count. `seen` has a 0 for each place."""
-    episode = 0
-    for step in steps:
-        episode += step.opens
-        state, pair = np.uint32(FIRST_STATE + step.state), np.uint32(first_pair + step.pair)
-        new_state = step.counted & (every | (seen[state] != episode))
-        new_pair = step.counted & (every | (seen[pair] != episode))
-        step.visit = STATE_COUNTS * new_state + PAIR_COUNTS * new_pair
-        seen[state] = seen[pair] = episode
-
-
-@kernel
-def note_extremes(
-    steps: Records, gamma: float, first_pair: int, marked: bool, seen: Floats
-) -> None:
-    """`seen` has the lowest and the highest return of each average, and last of all a reward's."""
-    G = 0.0
-    for step in steps[::-1]:
-        G = step.reward + gamma * G * (step.after == GOES_ON)
-        counts = step.visit if marked else STATE_COUNTS + PAIR_COUNTS
-        _widen(seen[FIRST_STATE + step.state if counts & STATE_COUNTS else SPARE_STATE], G)
-        _widen(seen[first_pair + step.pair if counts & PAIR_COUNTS else SPARE_PAIR], G)
-        _widen(seen[START if step.opens else SPARE_STATE], G)
-        _widen(seen[-1], step.reward)
+    def probability_of(self, step: Record) -> float:
+        probability: float = self.probability[step.pair]
+        return probability
 
 
 @inline
-def _widen(extremes: Floats, number: float) -> None:
-    extremes[0], extremes[1] = min(extremes[0], number), max(extremes[1], number)
+class GeneralAverages(NamedTuple):
+    """V or Q for a user's rule, which may add to them in any of the ways, and at any time."""
+
+    values: Records
+    weights: Records
+    now: Record
+    by_state: bool
+
+    def add(self, step: Record, G: float) -> None:
+        _add_anyhow(self, step, G, ONE, ONE)
+
+    def add_weighted(self, step: Record, G: float, W: Weight) -> None:
+        _add_anyhow(self, step, G, Weight(*as_pair(W)), Weight(*as_pair(W)))
+
+    def add_product(self, step: Record, WG: float, W: Weight) -> None:
+        _add_anyhow(self, step, WG, ONE, Weight(*as_pair(W)))
 
 
 @inline
-def _openings(steps: Records, begin: int) -> np.uint64:
-    """A bit for each step of a window, set where an episode begins."""
-    opens, left = NONE, len(steps) - begin
-    for t in range(WINDOW if left > WINDOW else left):  # `min` takes longer to compile
-        opens |= np.uint64(steps[np.uint64(begin + t)].opens) << np.uint64(t)
-    return opens
+def _add_anyhow(table: GeneralAverages, step: Record, G: float, share: Weight, W: Weight) -> None:
+    """G counts with its `share`, and W measures the sample size."""
+    now = table.now
+    place = FIRST_STATE + step.row if table.by_state else now.first_average_pair + step.pair
+    if step.visit & (STATE_COUNTS if table.by_state else PAIR_COUNTS):
+        for _ in range(1 + (table.by_state and step.opens)):
+            add(table.values[place], G, share, now.cluster or now.episodes + 1)
+            add(table.weights[place], 0.0, W, now.cluster or now.episodes + 1)
+            place = START
 
 
 @inline
-def _shifted(opens: np.uint64, following: np.uint64, by: int) -> np.uint64:
-    """The bits of a window that begins some steps later."""
-    return opens >> np.uint64(by) | following << np.uint64(WINDOW - by)
-
-
-@cache
-def driver(rule: Any, revisits: bool, average: str | None, marked: bool) -> Kernel[..., float]:
-    """A kernel for each rule, with the branches that it doesn't need compiled away.
-
-    In playing order, the processor would mispredict where most episodes end, and that costs more
-    than their updates. So in each window of steps, the short episodes are taken by length, each
-    length in a loop of its own. The bits of a word say where episodes begin.
-    """
-    call = inline(by_name(inline(rule), ("episode", "V", "Q", "target", "gamma")))
-    plain, ordinary = average == "plain", average == "ordinary"
-    variant = f"_{rule.__module__}_{rule.__name__}_{revisits}_{average}_{marked}"
-
-    def learn_chosen(
-        steps: Records, tables: Tables, begin: int, chosen: np.uint64, length: int
-    ) -> float:
-        """Returns the sum of the returns. A `length` of 0 is unknown."""
-        total, gamma = 0.0, tables.gamma
-        while chosen:
-            first = last = begin + lowest_bit(chosen)
-            chosen &= chosen - BIT
-            G, discount = steps[np.uint64(first)].reward, gamma
-            while last + 1 < first + length if length else steps[np.uint64(last)].after == GOES_ON:
-                last += 1
-                G, discount = G + discount * steps[np.uint64(last)].reward, discount * gamma
-            if revisits:  # an episode is known by its first step, unless it has a cluster
-                unit = (
-                    tables.clusters[first] if len(tables.clusters) else tables.earlier + first + 1
-                )
-                recorder = Recorder(tables.values, tables.weights, unit, ordinary)
-            else:
-                recorder = Recorder(tables.values, tables.weights, None, ordinary)
-            V, Q = (
-                StateAverages(recorder, marked),
-                PairAverages(recorder, marked, tables.first_pair),
-            )
-            call(stretch(steps, first, last + 1 - first), V, Q, Target(tables.target), gamma)
-            if plain:
-                recorder.plain(START, G)
-            total += G
-        return total
-
-    each = inline(learn_chosen, variant)
-
-    def learn(steps: Records, tables: Tables) -> float:
-        """Returns the sum of the episodes' returns."""
-        total, following = 0.0, _openings(steps, 0)
-        gathers = NONE if len(tables.clusters) else ~NONE  # a cluster must stay together
-        for begin in range(0, len(steps), WINDOW):
-            # Found one window ahead, so that the loops below never wait for it.
-            opens, following = following, _openings(steps, begin + WINDOW)
-            ones = gathers & opens & _shifted(opens, following, 1)
-            twos = gathers & opens & ~ones & _shifted(opens, following, 2)
-            total += each(steps, tables, begin, ones, 1)
-            total += each(steps, tables, begin, twos, 2)
-            total += each(steps, tables, begin, opens & ~ones & ~twos, 0)
-        return total
-
-    return kernel(learn, variant)
+def add_undecided(tables: Tables, G: float, unit: int) -> None:
+    """A user's rule sees no episode that has no decision, but that is part of the start value."""
+    add(tables.averages[START], G, ONE, unit)
+    add(tables.weights[START], 0.0, ONE, unit)

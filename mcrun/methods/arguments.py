@@ -8,14 +8,16 @@ Table = Any  # a bare NumPy array: V[state], or Q[state, action]
 
 
 class Step(Protocol):
-    """A step, as a rule with bare tables sees it. docs/own-algorithm.md explains each field."""
+    """docs/own-algorithm.md explains each field."""
 
     state: int
     action: int
     reward: float
     next_state: int
     next_action: int
+    opens: bool
     done: bool
+    last: bool
     counted: bool
     first_visit: bool
     first_state_visit: bool
@@ -23,49 +25,36 @@ class Step(Protocol):
     ratio: float
 
 
-class Visit(Protocol):
-    """A step, as a rule with averages sees it."""
-
-    reward: float
-    probability: float  # of its action, under the policy that took it
-    opens: bool  # it is the first of its episode
-    counted: bool  # in control: its return counts, as a first visit or under `visit: every`
-
-
-Episode = list[Visit]
+Episode = list[Step]
 
 
 class Averages(Protocol):
     """V or Q: an average for each state, or for each state and action.
 
-    In prediction they skip the visits that don't count, such as an episode's second to one state.
+    They skip the visits that don't count, such as an episode's second to one state.
     """
 
-    def add(self, step: Visit, G: float) -> None: ...
+    def add(self, step: Step, G: float) -> None: ...
 
-    def add_weighted(self, step: Visit, G: float, W: Weight) -> None: ...
+    def add_weighted(self, step: Step, G: float, W: Weight | float) -> None: ...
 
-    def add_product(self, step: Visit, WG: float, W: Weight) -> None:
-        """For a return that holds its ratios already. W only measures the effective sample size."""
+    def add_product(self, step: Step, WG: float, W: Weight | float) -> None:
+        """In prediction, for a return that holds its ratios already. W measures the sample size."""
 
-
-class ActionValues(Averages, Protocol):
-    def add_ordinary(self, step: Visit, G: float, W: Weight) -> None:
-        """Average Q + W (G - Q), but never step past G. A W of 0 then changes nothing."""
+    def add_ordinary(self, step: Step, G: float, W: Weight | float) -> None:
+        """In control: average Q + W (G - Q), but never step past G. A W of 0 changes nothing."""
 
     def fade(self, factor: float) -> None:
-        """Multiply the weights of all earlier returns. With 0, the next return replaces them."""
+        """In control: multiply the weights of all earlier returns. With 0 they are forgotten."""
 
 
 class Policy(Protocol):
-    def chance(self, step: Visit) -> float:
-        """The probability that it takes this step's action."""
+    def probability_of(self, step: Step) -> float:
+        """That it takes this step's action."""
 
 
 class GreedyPolicy(Policy, Protocol):
-    """It shares its probability evenly among tied actions."""
-
-    def improve(self, step: Visit) -> None:
+    def improve(self, step: Step) -> None:
         """Make it greedy in this step's state."""
 
     def improve_everywhere(self) -> None: ...

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from mcrun.methods.arguments import Step, Table
+from mcrun.methods.arguments import Episode, Table
 from mcrun.methods.method import Method, Need
 
 
-def first_visit(episode: list[Step], V: Table, Q: Table, gamma: float, step_size: float) -> None:
+def first_visit(episode: Episode, V: Table, Q: Table, gamma: float, step_size: float) -> None:
     G = 0.0
     for step in episode[::-1]:
         G = gamma * G + step.reward
@@ -16,7 +16,7 @@ def first_visit(episode: list[Step], V: Table, Q: Table, gamma: float, step_size
             Q[step.state, step.action] += step_size * (G - Q[step.state, step.action])
 
 
-def every_visit(episode: list[Step], V: Table, Q: Table, gamma: float, step_size: float) -> None:
+def every_visit(episode: Episode, V: Table, Q: Table, gamma: float, step_size: float) -> None:
     G = 0.0
     for step in episode[::-1]:
         G = gamma * G + step.reward

@@ -19,7 +19,7 @@ def discounting_aware(
         G = step.reward + D.share_going_on(gamma) * G
         D = D.discounted(gamma)
         Q.add_weighted(step, G, D)
-        D = D * (target.chance(step) / step.probability)
+        D = D * (target.probability_of(step) / step.probability)
         V.add_weighted(step, G, D)
 
 

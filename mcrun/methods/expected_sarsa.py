@@ -20,7 +20,7 @@ METHOD = Method(
     "expected-sarsa",
     "Sarsa with the mean over the next actions",
     expected_sarsa,
-    {"epsilon": 0.1, "step_size": 0.1, "initial_value": 0.0},
+    {"explore": None, "epsilon": 0.1, "step_size": 0.1, "initial_value": 0.0},
     needs=(Need.CHOICE,),
     average=None,
 )

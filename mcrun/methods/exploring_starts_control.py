@@ -17,7 +17,8 @@ METHOD = Method(
     "exploring-starts",
     "a random state and action first, then greedy",
     monte_carlo_control,
-    {"visit": "first", "recency": 3.0, "step_size": None, "initial_value": 0.0},
+    {"visit": "first", "recency": "auto", "step_size": None, "initial_value": 0.0},
     needs=(Need.CHOICE, Need.PLACING),
+    explore="starts",
     aliases=("es",),
 )

@@ -13,7 +13,7 @@ def exploring_starts(
         G = gamma * G + step.reward
         Q.add_weighted(step, G, ONE)
         # A random first action tells of its state only as far as the target would have taken it.
-        V.add_weighted(step, G, ONE * target.chance(step) if step.opens else ONE)
+        V.add_weighted(step, G, ONE * target.probability_of(step) if step.opens else ONE)
 
 
 METHOD = Method(

@@ -17,7 +17,7 @@ def importance_sampling(
     for step in episode[::-1]:
         G = gamma * G + step.reward
         Q.add_weighted(step, G, W)  # its own action is given, so that ratio isn't in W yet
-        W = W * (target.chance(step) / step.probability)
+        W = W * (target.probability_of(step) / step.probability)
         V.add_weighted(step, G, W)
 
 

@@ -1,11 +1,11 @@
 """What an algorithm says about itself."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, Literal
 
+from mcrun.learning.signature import Signature
 from mcrun.user_code.function import UserFunction
 
 
@@ -25,8 +25,8 @@ class Method:
     """`rule` is called after each episode or each step, and gets the arguments that it names.
 
     `average` says what its tables `V` and `Q` make of the returns G and the weights W that it adds:
-    the plain mean, Σ WG / visits (ordinary) or Σ WG / Σ W (weighted). With None they are bare
-    arrays that the rule updates itself, as a user's does.
+    the plain mean, Σ WG / visits (ordinary) or Σ WG / Σ W (weighted). With None they are arrays
+    that the rule updates itself. A user's may have `any` of these.
     """
 
     name: str
@@ -34,7 +34,11 @@ class Method:
     rule: Callable[..., Any]
     parameters: Mapping[str, Any] = field(default_factory=dict)  # config keys, and their defaults
     needs: tuple[Need, ...] = ()
-    average: Literal["plain", "ordinary", "weighted"] | None = "plain"
+    average: Literal["plain", "ordinary", "weighted", "any"] | None = "plain"
+    averages: tuple[str, ...] = ("V", "Q")  # the tables that this holds for
+    explore: str = "epsilon"  # unless the key says otherwise
+    highest_recency: float = 3.0  # that `recency: auto` comes to
+    departure: str = ""  # how its rule differs from the book's
     off_policy: bool = False  # it learns the values of another policy than the one that acts
     every_visit: bool = False  # where `visit` is no parameter
     aliases: tuple[str, ...] = ()
@@ -47,9 +51,9 @@ class Method:
         return Need.PLACING in self.needs
 
     @property
-    def tables(self) -> Literal["averages", "bare", "fitted"]:
-        return "fitted" if Need.LOG in self.needs else "averages" if self.average else "bare"
+    def is_fitted(self) -> bool:
+        return Need.LOG in self.needs
 
     @property
-    def stepwise(self) -> bool:
-        return "step" in inspect.signature(self.rule).parameters
+    def signature(self) -> Signature:
+        return Signature.of(self.rule, self.averages if self.average else ())

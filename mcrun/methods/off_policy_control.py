@@ -1,8 +1,8 @@
 """Section 5.7, mended so that it learns problems with long episodes too.
 
-The ratios are those of `target`: the greedy policy as it was when the episode began, with a little
-randomness. In the book, a lucky return makes an exploring action greedy at once, and so wins a
-large weight for all the steps before it. And a greedy policy that loops gets no weight at all.
+The target is the greedy policy as it was when it acted, mixed with a share `softness` of the
+behavior. In the book, a lucky return makes an exploring action greedy at once, and so wins a large
+weight for all the steps before it. And a greedy policy that loops gets no weight at all.
 """
 
 from collections.abc import Mapping
@@ -11,12 +11,12 @@ from typing import Any
 
 from mcrun.learning.weights import ONE
 from mcrun.methods import off_policy_control_book as book
-from mcrun.methods.arguments import ActionValues, Episode, GreedyPolicy, Policy
+from mcrun.methods.arguments import Averages, Episode, GreedyPolicy
 from mcrun.methods.method import Method
 
 
 def weighted(
-    episode: Episode, Q: ActionValues, policy: GreedyPolicy, target: Policy, gamma: float
+    episode: Episode, Q: Averages, policy: GreedyPolicy, softness: float, gamma: float
 ) -> None:
     G, W = 0.0, ONE
     for step in episode[::-1]:
@@ -24,11 +24,11 @@ def weighted(
         if step.counted:
             Q.add_weighted(step, G, W)
             policy.improve(step)
-        W = W * (target.chance(step) / step.probability)
+        W = W * (softness + (1 - softness) * step.ratio)
 
 
 def ordinary(
-    episode: Episode, Q: ActionValues, policy: GreedyPolicy, target: Policy, gamma: float
+    episode: Episode, Q: Averages, policy: GreedyPolicy, softness: float, gamma: float
 ) -> None:
     G, W = 0.0, ONE
     for step in episode[::-1]:
@@ -36,15 +36,21 @@ def ordinary(
         if step.counted:
             Q.add_ordinary(step, G, W)
             policy.improve(step)
-        W = W * (target.chance(step) / step.probability)
+        W = W * (softness + (1 - softness) * step.ratio)
 
 
 def _mended(original: Method, rule: Any) -> Method:
     def variant(keys: Mapping[str, Any]) -> Method | None:
         return original if keys.get("recency", 0 if "log" in keys else None) == 0 else None
 
-    parameters = {**original.parameters, "epsilon": "auto", "recency": 3.0}
-    return replace(original, rule=rule, parameters=parameters, variant=variant)
+    return replace(
+        original,
+        rule=rule,
+        parameters={**original.parameters, "epsilon": "auto", "recency": "auto"},
+        explore="detours",
+        departure="the target explores a little",
+        variant=variant,
+    )
 
 
 WEIGHTED, ORDINARY = _mended(book.WEIGHTED, weighted), _mended(book.ORDINARY, ordinary)

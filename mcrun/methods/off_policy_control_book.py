@@ -17,9 +17,10 @@ def weighted(episode: Episode, Q: Averages, policy: GreedyPolicy, gamma: float) 
         if step.counted:
             Q.add_weighted(step, G, W)
             policy.improve(step)
-        if policy.chance(step) == 0:
+        greedy = policy.probability_of(step)
+        if greedy == 0:
             break  # the earlier steps would have no weight
-        W = W * (policy.chance(step) / step.probability)
+        W = W * (greedy / step.probability)
 
 
 def ordinary(episode: Episode, Q: Averages, policy: GreedyPolicy, gamma: float) -> None:
@@ -29,14 +30,14 @@ def ordinary(episode: Episode, Q: Averages, policy: GreedyPolicy, gamma: float) 
         if step.counted:
             Q.add(step, W.times(G))
             policy.improve(step)
-        W = W * (policy.chance(step) / step.probability)
+        W = W * (policy.probability_of(step) / step.probability)
 
 
 WEIGHTED = Method(
     "offpolicy-weighted",
     "weighted importance sampling",
     weighted,
-    {"behavior": None, "epsilon": 0.3, "visit": "every", "recency": 0.0}
+    {"behavior": None, "explore": None, "epsilon": 0.3, "visit": "every", "recency": 0.0}
     | {"step_size": None, "initial_value": None},
     needs=(Need.PROBABILITIES, Need.ENDINGS),
     average="weighted",

@@ -3,59 +3,108 @@
 import inspect
 from collections.abc import Mapping
 from dataclasses import replace
-from types import FunctionType
 from typing import Any
 
 from mcrun import parsers
 from mcrun.errors import InputError, shown
-from mcrun.learning.rule_arguments import Wishes
+from mcrun.learning.signature import IN_CONTROL, IN_PREDICTION, OFFERED, Signature
+from mcrun.methods import fitted_model
+from mcrun.methods.arguments import Averages
 from mcrun.methods.method import Method, Need
 from mcrun.user_code.function import UserFunction
 
-KEYS: dict[str, dict[str, Any]] = {
-    "predict": {"behavior": None, "initial_value": 0.0, "cut": None},
-    "control": {"behavior": None, "initial_value": 0.0, "epsilon": 0.1},
-}
-
 
 def own_method(command: str, function: UserFunction) -> Method:
-    rule = getattr(function.value, "py_func", function.value)  # the user may have compiled it
+    rule, control = function.plain, command == "control"
     with parsers.about(function.name):
-        if isinstance(rule, type):
-            raise InputError("it is a class, and no function.")
-        wishes = Wishes.of(rule)
-        _check(command, rule, wishes)
-    keys = dict(KEYS[command])
-    if wishes.stepwise:
-        keys.pop("cut", None)
-    method = Method(function.name, "your own", rule, keys, average=None, origin=function)
-    needs = (Need.PROBABILITIES,) if wishes.mentions("ratio", "probability") else ()
-    off_policy = replace(method, off_policy=True, needs=needs)
+        check_function(rule)
+        signature = Signature.of(rule, _averages(rule))
+        if control and signature.names == ("model",):
+            return replace(fitted_model.METHOD, name=function.name, rule=rule, origin=function)
+        _check(signature, control)
+    method = Method(
+        function.name,
+        "your own",
+        rule,
+        _keys(signature, control),
+        needs=(Need.CHOICE,) * ("round" in signature.names),
+        average="any" if signature.averages else None,
+        averages=signature.averages,
+        origin=function,
+    )
+    off_policy = replace(method, off_policy=True)
 
     def variant(stated: Mapping[str, Any]) -> Method | None:
         return off_policy if ("policy" if "log" in stated else "behavior") in stated else None
 
-    return off_policy if command == "control" else replace(method, variant=variant)
+    return off_policy if control else replace(method, variant=variant)
 
 
-def _check(command: str, rule: Any, wishes: Wishes) -> None:
-    names = inspect.signature(rule).parameters
+def check_function(function: Any) -> None:
+    if isinstance(function, type):
+        raise InputError("it is a class, and no function.")
+    if inspect.isgeneratorfunction(function):
+        raise InputError("it has a `yield`, so a call would run none of it. Remove that.")
+
+
+def _averages(rule: Any) -> list[str]:
+    """The arguments that are annotated as `Averages`."""
+    found = []
+    for name, argument in inspect.signature(rule).parameters.items():
+        kind = argument.annotation
+        if name[0].isupper() and isinstance(kind, str):  # it was quoted, or postponed
+            try:
+                kind = eval(kind, getattr(rule, "__globals__", {}))
+            except Exception as error:
+                raise InputError(f"the annotation of `{name}` can't be read: {error}.") from None
+        found += [name] * (kind is Averages)
+    return found
+
+
+def _keys(signature: Signature, control: bool) -> dict[str, Any]:
+    """Those that its arguments give a meaning to, with their defaults."""
+    keys: dict[str, Any] = {"behavior": None, "initial_value": 0.0}
+    if control:
+        keys |= {"explore": None, "epsilon": "auto" if "softness" in signature.names else 0.1}
+    elif not signature.stepwise:
+        keys["cut"] = None
+    if signature.averages:
+        keys |= {"visit": "first", **({"recency": "auto", "step_size": None} if control else {})}
+    if "step_size" in signature.names:
+        keys["step_size"] = 0.1
+    if "round" in signature.names:
+        keys["rounds"] = 20
+    return keys
+
+
+def _check(signature: Signature, control: bool) -> None:
+    names, averages = signature.names, signature.averages
     if ("episode" in names) == ("step" in names):
         raise InputError("it must take either `episode` or `step`, to say when it is called.")
-    if wishes.unknown:
+    if other := set(averages) - {"Q", "Q" if control else "V"}:
         raise InputError(
-            f"mcrun has nothing to pass as {shown(wishes.unknown[0])}. Give it a default to make "
-            "it a parameter, or use one of these: episode, step, V, Q, another capital letter, "
-            "gamma, n, epsilon."
+            f"only {'Q' if control else 'V and Q'} can be `Averages` here. Without the annotation, "
+            f"`{min(other)}` is an array."
         )
-    if command == "control" and "Q" not in wishes.tables:
+    offered = [
+        *OFFERED,
+        *(IN_CONTROL if control and averages else () if control else IN_PREDICTION),
+    ]
+    if signature.stepwise:
+        offered = [name for name in offered if name not in ("round", "softness")]
+    for name in names:
+        if name not in (*offered, *signature.tables):
+            advice = "Give it a default to make it a parameter, or use one of these: V, Q, "
+            advice += f"another capital letter, {', '.join(offered)}."
+            if name in IN_CONTROL:
+                advice = "That is for control, with `episode` and `Q: mcrun.Averages`."
+            raise InputError(f"mcrun has nothing to pass as {shown(name)}. {advice}")
+    if control and "Q" not in names:
         raise InputError(
             "control acts on `Q`, which it doesn't take. Add Q, or use `mcrun predict`."
         )
-    if not {"V", "Q"} & set(wishes.tables):
+    if not {"V", "Q"} & set(names):
         raise InputError("it must take `V` or `Q`, and write its estimates there.")
-    if isinstance(rule, FunctionType) and inspect.isgeneratorfunction(rule):
-        raise InputError("it has a `yield`, so a call would run none of it. Remove that.")
 
 
 def parameter_value(given: Any, default: Any) -> Any:

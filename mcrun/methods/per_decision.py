@@ -14,7 +14,7 @@ def per_decision(episode: Episode, V: Averages, Q: Averages, target: Policy, gam
     for step in episode[::-1]:
         P, D = step.reward + gamma * P, D.discounted(gamma)
         Q.add_product(step, P, D)
-        rho = target.chance(step) / step.probability
+        rho = target.probability_of(step) / step.probability
         P, D = rho * P, D * rho
         V.add_product(step, P, D)
 

@@ -13,7 +13,7 @@ METHOD = Method(
     "q-learning",
     "off-policy temporal differences, to compare with",
     q_learning,
-    {"behavior": None, "epsilon": 0.1, "step_size": 0.1, "initial_value": 0.0},
+    {"behavior": None, "explore": None, "epsilon": 0.1, "step_size": 0.1, "initial_value": 0.0},
     average=None,
     off_policy=True,
 )

@@ -13,7 +13,7 @@ METHOD = Method(
     "sarsa",
     "on-policy temporal differences, to compare with",
     sarsa,
-    {"epsilon": 0.1, "step_size": 0.1, "initial_value": 0.0},
+    {"explore": None, "epsilon": 0.1, "step_size": 0.1, "initial_value": 0.0},
     needs=(Need.CHOICE,),
     average=None,
 )

@@ -1,1 +1,1 @@
-"""Other processes, for work that Python itself does and threads can't share."""
+"""One pool of workers, which may be threads, processes or a cluster's."""

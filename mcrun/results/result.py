@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass, field
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -74,18 +73,6 @@ class Result:
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self.names]
 
-    def plot(self, name: str | None = None, linear: bool = False) -> Any:
-        """The main picture as a Matplotlib figure, or another by its name, such as "regret"."""
-        return _drawing().figure_of(self, name, linear)
-
-    def report(self, file: Any = None, linear: bool = False) -> Path:
-        """Write the page with all pictures: into the results folder, or as this one new file."""
-        path: Path = _drawing().write_report(self, linear, file)
-        return path
-
-    def _repr_html_(self) -> str:
-        return str(_drawing().preview(self))
-
     def scores(self) -> pl.DataFrame:
         """Unlike the tables, it may hold infinities. An earlier release's sweep has none."""
         if self.folder and (self.folder / SCORES).is_file():
@@ -96,9 +83,3 @@ class Result:
         """One seed's rows, which a run that has just ended knows without reading its files."""
         table = self.first_pieces[name] if name in self.first_pieces else self[name]
         return table.filter(pl.col("seed") == table["seed"][0]) if "seed" in table else table
-
-
-def _drawing() -> Any:
-    """Matplotlib loads only when a result is asked to show itself."""
-    import_module("mcrun.reports.backend").import_matplotlib()
-    return import_module("mcrun.reports.report")

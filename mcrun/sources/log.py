@@ -29,7 +29,7 @@ from mcrun.methods.method import Method, Need
 from mcrun.progress import Progress
 from mcrun.sources.log_behavior import check_stated, stated_by_rows
 from mcrun.sources.policies import always_action, base_of, policy_column, policy_file, policy_name
-from mcrun.sources.source import ALONE, Blocks, Helpers, Source, Teacher, ask_for_cut, cut_caveats
+from mcrun.sources.source import ALONE, Blocks, Helpers, Source, Training, ask_for_cut, cut_caveats
 
 EPISODES_PER_CALL = 50_000
 SIGMAS = 6
@@ -195,16 +195,20 @@ class LogSource(Source):
             with config.about("behavior"):
                 self.behavior = self._covering(config.behavior)
                 check_stated(log, self.behavior)
-        elif (self.needs(Need.PROBABILITIES) or not self.method) and not log.has_probabilities:
-            raise InputError(
-                f"{log.name} has no `probability` column, and off-policy methods need the logging "
-                "policy. Add the column, give the policy as `behavior`, or use "
-                "`behavior: estimate` for the action frequencies by state."
-            )
+        elif self.needs(Need.PROBABILITIES) or not self.method:
+            self.require_probabilities()
         if self.behavior is not None:
             steps["probability"] = np.append(self.behavior, 1.0)[steps["pair"]]
         elif log.has_probabilities:
             self.behavior = stated_by_rows(log)
+
+    def require_probabilities(self) -> None:
+        if not (self.log.has_probabilities or self.config.behavior):
+            raise InputError(
+                f"{self.log.name} has no `probability` column, and off-policy methods need the "
+                "logging policy. Add the column, give the policy as `behavior`, or use "
+                "`behavior: estimate` for the action frequencies by state."
+            )
 
     def _check_target(self, target: Floats) -> None:
         if len(missed := np.flatnonzero(self.uncovered_pairs(target))):
@@ -289,14 +293,13 @@ class LogSource(Source):
         yield Blocks(lambda number, _: parts[number], lambda: self.log.start)
 
     @contextmanager
-    def teacher(self, learner: Learner, seed: int, progress: Progress) -> Iterator[Teacher]:
-        def teach(until: int) -> None:
+    def training(self, learner: Learner, seed: int, progress: Progress) -> Iterator[Training]:
+        def feed(until: int) -> None:
             first = learner.episodes
-            learner.learn(
-                self.log.episodes.part(first, min(until, first + EPISODES_PER_CALL)).steps
-            )
+            part = self.log.episodes.part(first, min(until, first + EPISODES_PER_CALL))
+            learner.replay(part, progress.stop)
 
-        yield Teacher(teach, lambda: self.log.start, lambda policy: PolicyValue())
+        yield Training(feed, lambda: self.log.start, lambda policy: PolicyValue())
 
     def inspect(self, episodes: Episodes) -> None:
         """The whole log was checked beforehand."""

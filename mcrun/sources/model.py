@@ -13,9 +13,9 @@ from mcrun.assessment.policy_value import PolicyValue, measure
 from mcrun.config.settings import Config
 from mcrun.envs.problem import Problem
 from mcrun.episodes.block_sampler import BlockSampler
-from mcrun.episodes.horizon import fades
+from mcrun.episodes.limits import has_tail
 from mcrun.episodes.masks import OnMask
-from mcrun.episodes.model_sampler import ModelSampler, model_sampler
+from mcrun.episodes.model_sampler import ModelSampler, for_one_run, model_sampler
 from mcrun.episodes.rng import stream
 from mcrun.episodes.simulator import uncovered
 from mcrun.files.inputs import Inputs, name_of
@@ -26,7 +26,7 @@ from mcrun.methods.method import Method
 from mcrun.progress import Progress
 from mcrun.sources.played import LONGEST_COUNTED, PlayedSource
 from mcrun.sources.policies import policy_file
-from mcrun.sources.source import ALONE, Blocks, Helpers, Teacher
+from mcrun.sources.source import ALONE, Blocks, Helpers, Training
 
 FIRST_TEST_BLOCK = 2**31  # far along the seed's stream, where learning never comes
 
@@ -42,14 +42,14 @@ class ModelSource(PlayedSource):
         model, space, taken = problem.model, problem.space, self.needed > 0
         # A loop that can't pay is played as an ending.
         graph, self.simulated_model = Graph(model, taken), model
-        self.revisits = not graph.acyclic
-        self.may_idle = self.revisits and bool(
+        self.may_idle = not graph.acyclic and bool(
             ((model.reward == 0) & (model.next_state != END)).any()
         )
         if graph.idle.any():
             self.simulated_model = model.ending_after(graph.idle[space.pair_state] & taken)
             graph = Graph(self.simulated_model, taken)
         moves = graph if self.behavior is None else Graph(self.simulated_model, self.behavior > 0)
+        self.revisits = not moves.acyclic
         everywhere = self.exploring or (config.command == "solve" and self.target is None)
         steps = moves.steps_from(np.arange(space.states) if everywhere else model.start.states)
         reachable = self.reachable = np.isfinite(steps)
@@ -57,13 +57,13 @@ class ModelSource(PlayedSource):
         self._check_policies(reachable)
         self._check_values_exist(graph.endless & reachable, moves.endless & reachable)
         trapped = (graph.trapped | moves.trapped) & reachable
-        if self.multiplies_ratios and trapped.any() and fades(config.gamma):
+        if self.multiplies_ratios and trapped.any() and has_tail(config.gamma):
             with config.about("algo"):
                 raise self.never_ends(
                     f"the episodes from {space.name_state(int(trapped.argmax()))}"
                 )
         if config.command != "solve":
-            self.set_horizon(int(steps[reachable].max()), not trapped.any(), LONGEST_COUNTED)
+            self.set_limits(int(steps[reachable].max()), not trapped.any(), LONGEST_COUNTED)
 
     def _check_policies(self, reachable: Bools) -> None:
         config, space = self.config, self.problem.space
@@ -81,7 +81,7 @@ class ModelSource(PlayedSource):
         config, space, stuck = self.config, self.problem.space, target_loops | behavior_loops
         if (
             config.gamma < 1
-            and not fades(config.gamma)
+            and not has_tail(config.gamma)
             and stuck.any()
             and config.command != "solve"
         ):
@@ -107,7 +107,7 @@ class ModelSource(PlayedSource):
 
     @cached_property
     def _block_sampler(self) -> BlockSampler:
-        return BlockSampler(self.simulated_model, self.acting, self.horizon, self.exploring)
+        return BlockSampler(self.simulated_model, self.acting, self.limits, self.exploring)
 
     @cached_property
     def _sampler(self) -> ModelSampler:
@@ -127,9 +127,9 @@ class ModelSource(PlayedSource):
         )
 
     @contextmanager
-    def teacher(self, learner: Learner, seed: int, progress: Progress) -> Iterator[Teacher]:
+    def training(self, learner: Learner, seed: int, progress: Progress) -> Iterator[Training]:
         def test(policy: Floats) -> PolicyValue:
-            sampler = BlockSampler(self.simulated_model, policy, self.test_horizon(learner), False)
+            sampler = BlockSampler(self.simulated_model, policy, self.test_limits(learner), False)
             numbers = itertools.count(FIRST_TEST_BLOCK)
             return measure(
                 lambda most: sampler.play(stream(seed), next(numbers)).part(0, most),
@@ -137,9 +137,8 @@ class ModelSource(PlayedSource):
                 self.config.gamma,
             )
 
-        yield Teacher(
-            partial(learner.play, self._sampler), lambda: self.simulated_model.start, test
-        )
+        play = partial(learner.play, for_one_run(self._sampler), progress.stop)
+        yield Training(play, lambda: self.simulated_model.start, test)
 
     def transitions(self) -> Transitions:
         return Transitions.of_model(self.simulated_model, self.acting)

@@ -8,8 +8,8 @@ import numpy as np
 from mcrun.arrays import Bools, Floats
 from mcrun.config.settings import Config
 from mcrun.envs.problem import Problem
-from mcrun.episodes.horizon import LONGEST, fades, horizon_for, tail
-from mcrun.episodes.steps import CUT, Episodes, Horizon
+from mcrun.episodes.limits import LONGEST, has_tail, limits_for, tail
+from mcrun.episodes.steps import CUT, Episodes, Limits
 from mcrun.errors import InputError
 from mcrun.files.inputs import Inputs
 from mcrun.learning.learner import Learner
@@ -75,13 +75,13 @@ class PlayedSource(Source, ABC):
                 "Give that action some probability, as with `behavior: uniform`.",
             )
 
-    def set_horizon(self, depth: int, ends: bool, longest: int, shortest: int = 0) -> None:
+    def set_limits(self, depth: int, ends: bool, longest: int, shortest: int = 0) -> None:
         """The farthest state is `depth` steps away, and `ends` says that episodes surely end."""
         gamma, max_steps = self.config.gamma, self.config.max_steps
         if self.config.command == "play":  # no return needs completing
-            self.horizon, self.highest_limit = Horizon(max_steps, max_steps, CUT), max_steps
+            self.limits, self.highest_limit = Limits(max_steps, max_steps, CUT), max_steps
             return
-        if fades(gamma):
+        if has_tail(gamma):
             # As many steps count as it takes to complete them: at most half the work is overhead.
             least = COUNTED_IF_ENDING if ends and not self.control else FEWEST_COUNTED
             automatic = min(max(int(tail(gamma)), 2 * depth, least), LONGEST_COUNTED)
@@ -89,11 +89,11 @@ class PlayedSource(Source, ABC):
             automatic = min(max(FIRST_CONTROL_LIMIT, 10 * depth, shortest), LONGEST_IN_CONTROL)
         else:
             automatic = longest
-        self.horizon = horizon_for(gamma, max_steps or automatic)
-        grows = self.control and not fades(gamma) and not max_steps
-        self.highest_limit = LONGEST_IN_CONTROL if grows else self.horizon.limit
-        if fades(gamma):
-            self.config = self.config.having(max_steps=self.horizon.counted)
+        self.limits = limits_for(gamma, max_steps or automatic)
+        grows = self.control and not has_tail(gamma) and not max_steps
+        self.highest_limit = LONGEST_IN_CONTROL if grows else self.limits.limit
+        if has_tail(gamma):
+            self.config = self.config.having(max_steps=self.limits.counted)
 
     def test_episodes(self, learner: Learner) -> int:
         """A hundred often miss a rare loss, and their interval can't allow for what never came."""
@@ -102,19 +102,19 @@ class PlayedSource(Source, ABC):
         affordable = TEST_STEPS * learner.episodes // max(int(learner.now["steps"]), 1)
         return max(self.config.episodes // 10, min(USUAL_TESTS, affordable), FEWEST_TESTS)
 
-    def test_horizon(self, learner: Learner) -> Horizon:
+    def test_limits(self, learner: Learner) -> Limits:
         """Only the first return matters. A policy may take longer than the one that explored."""
-        if fades(self.config.gamma):
-            return horizon_for(self.config.gamma, 1)
+        if has_tail(self.config.gamma):
+            return limits_for(self.config.gamma, 1)
         limit = min(TEST_PATIENCE * int(learner.now["limit"]), self.highest_limit)
-        return Horizon(limit, limit, CUT)
+        return Limits(limit, limit, CUT)
 
     def inspect(self, episodes: Episodes) -> None:
         if not (episodes.cut and self.minds_cuts):
             return
         if (
-            np.diff(episodes.offsets).max() < (limit := self.horizon.limit)
-            or self.horizon.after != CUT
+            np.diff(episodes.offsets).max() < (limit := self.limits.limit)
+            or self.limits.after != CUT
         ):
             raise InputError(ask_for_cut("the simulator truncated an episode"))
         what = f"an episode was still going after {limit:,} steps (`max_steps`)"

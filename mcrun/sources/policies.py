@@ -26,7 +26,7 @@ from mcrun.mdp.solver import Solver
 from mcrun.mdp.space import Space
 from mcrun.parsers import normalise_name
 from mcrun.sources.policy_objects import policy_rows
-from mcrun.user_code.objects import Carried
+from mcrun.user_code.objects import UserObject
 
 LOGGED = "logged"  # the name of the policy that wrote a log
 
@@ -37,7 +37,7 @@ def policy_name(spec: Any) -> str:
         return f"{policy_name(spec['base'])}-epsilon-{spec['epsilon']:g}"
     if isinstance(spec, Mapping):
         return f"{spec['file'].stem}-seed-{spec['seed']}"
-    return spec.stem if isinstance(spec, Path | Carried) else str(spec).removeprefix(COLUMN)
+    return spec.stem if isinstance(spec, Path | UserObject) else str(spec).removeprefix(COLUMN)
 
 
 def base_of(spec: Any) -> Any:
@@ -75,7 +75,7 @@ def policy_file(spec: Any) -> tuple[File, int | None] | None:
     """The file or object behind a policy, and the seed to pick from it."""
     if isinstance(spec, Mapping):
         return policy_file(spec["base"]) if "base" in spec else (spec["file"], spec["seed"])
-    return (spec, None) if isinstance(spec, Path | Carried) else None
+    return (spec, None) if isinstance(spec, Path | UserObject) else None
 
 
 @dataclass

@@ -11,21 +11,21 @@ from mcrun.arrays import Bools, Floats
 from mcrun.assessment.policy_value import PolicyValue, measure
 from mcrun.config.settings import Config
 from mcrun.envs.problem import Problem
-from mcrun.episodes.acting import Actor, actor_for
 from mcrun.episodes.masks import OnMask, refuse_barred
-from mcrun.episodes.stepped_blocks import Block, BlockPlayer, SteppedBlocks
-from mcrun.episodes.stepper import Stepper
-from mcrun.episodes.steps import CUT, TRUNCATED, Episodes, Horizon
+from mcrun.episodes.stepper import StartCounts, Stepper
+from mcrun.episodes.steps import CUT, TRUNCATED, Episodes, Limits
 from mcrun.files.inputs import Inputs
 from mcrun.learning.learner import Learner
 from mcrun.methods.method import Method, Need
 from mcrun.progress import Progress
 from mcrun.sources.played import PlayedSource
-from mcrun.sources.source import ALONE, Blocks, Helpers, Teacher
+from mcrun.sources.player import Player
+from mcrun.sources.source import ALONE, Blocks, Helpers, Training
+from mcrun.sources.stepped_blocks import Block, BlockPlayer, SteppedBlocks, block_seed
 
 LONGEST_STEPPED = 1_000_000
 BLOCK_STEPS = 16384
-EPISODES_PER_CALL = 10
+TEST_BLOCK = 2**31
 TRIAL_SEEDS, TRIAL_EPISODES, TRIAL_STEPS = range(2**30, 2**30 + 4), 10, 20
 UNENDED_EPISODES = 200  # a simulator that ends none of so many is taken never to end
 
@@ -52,7 +52,7 @@ class SimulatorSource(PlayedSource):
         for spec in given:
             self._chosen |= self.policies.chosen(spec, problem)
         self._block_steps = max(BLOCK_STEPS, problem.space.pairs // 12)
-        self.set_horizon(0, False, LONGEST_STEPPED, max(simulator.time_limit or 0, config.horizon))
+        self.set_limits(0, False, LONGEST_STEPPED, max(simulator.time_limit or 0, config.horizon))
 
     @classmethod
     def lacks(cls, config: Config, problem: Problem | None) -> Mapping[Need, str]:
@@ -63,26 +63,29 @@ class SimulatorSource(PlayedSource):
 
     @contextmanager
     def _stepper(
-        self, seed: int, actor: Actor, progress: Progress, on_mask: OnMask
+        self,
+        seed: int,
+        progress: Progress,
+        truncation: int = CUT,
+        on_mask: OnMask = lambda *_: None,
     ) -> Iterator[Stepper]:
         def checked(state: int, allowed: Bools) -> None:
             refuse_barred(self.problem.space, self._chosen, state, allowed)
             on_mask(state, allowed)
 
         with self.simulator.opened(seed) as env:
-            room = self._block_steps + self.highest_limit
-            yield Stepper(self.simulator, env, seed, actor, progress.stop, room, checked)
+            yield Stepper(self.simulator, env, seed, progress, truncation, checked)
 
     def check_seeds(self, progress: Progress) -> None:
         """A generator that mcrun can't find gives every run the same luck."""
 
-        def episodes_of(seed: int) -> list[bytes]:
-            actor, episodes = actor_for(self.problem.space, self.acting), []
-            with self._stepper(seed, actor, progress, lambda *_: None) as stepper:
+        def episodes_of(seed: int) -> list[str]:
+            limits, episodes = Limits(TRIAL_STEPS, TRIAL_STEPS, CUT), []
+            with self._stepper(seed, Progress(progress.stop)) as stepper:
+                player = Player(stepper, self.acting, limits, False)
                 for _ in range(min(TRIAL_EPISODES, self.config.episodes)):
-                    stepper.repeat_choices()
-                    stepper.play(Horizon(TRIAL_STEPS, TRIAL_STEPS, CUT), 0.0, False)
-                    episodes.append(repr(stepper.take()[["pair", "reward"]].tolist()).encode())
+                    player.seed(0)
+                    episodes.append(repr(player.play(1, 1).steps[["pair", "reward"]].tolist()))
             return episodes
 
         first = episodes_of(TRIAL_SEEDS[0])
@@ -106,45 +109,35 @@ class SimulatorSource(PlayedSource):
         with self.player(seed, progress) as player:
             blocks = SteppedBlocks(player, on_mask)
             with blocks.opened(helpers.processes, partial(_help, helpers.plan, seed)) as play:
-                yield Blocks(play, blocks.start)
+                yield Blocks(play, blocks.starts.start)
 
     @contextmanager
     def player(self, seed: int, progress: Progress) -> Iterator[BlockPlayer]:
-        actor = actor_for(self.problem.space, self.acting)
-        with self._stepper(seed, actor, progress, lambda *_: None) as stepper:
-            yield BlockPlayer(
-                stepper, seed, self.horizon, self.exploring, self._block_steps, progress
-            )
+        with self._stepper(seed, progress) as stepper:
+            player = Player(stepper, self.acting, self.limits, self.exploring)
+            yield BlockPlayer(player, seed, self.exploring, self._block_steps)
 
     @contextmanager
-    def teacher(self, learner: Learner, seed: int, progress: Progress) -> Iterator[Teacher]:
+    def training(self, learner: Learner, seed: int, progress: Progress) -> Iterator[Training]:
         patience = min(UNENDED_EPISODES, self.config.episodes) if self.multiplies_ratios else 0
+        starts = StartCounts(self.simulator)
 
         def test(policy: Floats) -> PolicyValue:
-            stepper.follow(policy)
-            horizon = self.test_horizon(learner)
-
-            def play(most: int) -> Episodes:
-                while most and stepper.size < self._block_steps and not progress.stop.requested:
-                    stepper.play(horizon, 0.0, False, TRUNCATED)
-                    most -= 1
-                return Episodes.of(stepper.take())
-
+            player = Player(stepper, policy, self.test_limits(learner), False)
+            player.seed(block_seed(seed, TEST_BLOCK))
+            play = partial(player.play, steps=self._block_steps)
             return measure(play, self.test_episodes(learner), self.config.gamma)
 
-        def teach(until: int) -> None:
-            for episode in range(
-                learner.episodes, min(until, learner.episodes + EPISODES_PER_CALL)
-            ):
-                learner.step_through(stepper)
-                if progress.stop.requested:
-                    return
-                progress.has_results = True
-                if episode + 1 == patience and learner.now["discounted_away"] == patience:
-                    raise self.never_ends("the simulator's episodes")
+        def feed(until: int) -> None:
+            until = min(until, patience) if learner.episodes < patience else until
+            learner.play(stepper.source, progress.stop, until)
+            starts.add(stepper.starts)
+            stepper.starts.clear()
+            if 0 < patience == learner.episodes == learner.now["discounted_away"]:
+                raise self.never_ends("the simulator's episodes")
 
-        with self._stepper(seed, learner.behavior, progress, learner.restrict) as stepper:
-            yield Teacher(teach, stepper.start, test)
+        with self._stepper(seed, progress, TRUNCATED, learner.restrict) as stepper:
+            yield Training(feed, starts.start, test)
 
     def inspect(self, episodes: Episodes) -> None:
         super().inspect(episodes)

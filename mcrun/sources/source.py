@@ -12,10 +12,10 @@ from mcrun.caveats import Caveat
 from mcrun.config.settings import Config
 from mcrun.envs.problem import Problem
 from mcrun.episodes.masks import OnMask
-from mcrun.episodes.steps import CUT, Episodes, Horizon, PlayBlock
+from mcrun.episodes.steps import CUT, Episodes, Limits, PlayBlock
 from mcrun.errors import InputError, counted
 from mcrun.files.inputs import Inputs
-from mcrun.learning.learner import Learner, Teach
+from mcrun.learning.learner import Feed, Learner
 from mcrun.mdp.model import Start
 from mcrun.methods import METHODS
 from mcrun.methods.method import Method, Need
@@ -38,8 +38,8 @@ class Helpers(NamedTuple):
 ALONE = Helpers(0, lambda: None)
 
 
-class Teacher(NamedTuple):
-    teach: Teach
+class Training(NamedTuple):
+    feed: Feed
     start: Callable[[], Start]
     test: Callable[[Floats], PolicyValue]  # of the learned policy, once learning is over
 
@@ -60,7 +60,7 @@ class Source(ABC):
         self.targets: list[Floats | None] = []  # that one, or all the candidates of `evaluate`
         self.behavior: Floats | None = None
         self.reachable: Bools | None = None  # None where only playing can tell
-        self.horizon = Horizon(0, 0, CUT)
+        self.limits = Limits(0, 0, CUT)
         self.highest_limit = 0  # up to which control may raise the horizon's limit
         self.caveats: list[Caveat] = []
 
@@ -85,9 +85,9 @@ class Source(ABC):
         """A fixed policy's episodes, in numbered blocks."""
 
     @abstractmethod
-    def teacher(
+    def training(
         self, learner: Learner, seed: int, progress: Progress
-    ) -> AbstractContextManager[Teacher]:
+    ) -> AbstractContextManager[Training]:
         """The episodes of control, whose policy changes as it learns."""
 
     @abstractmethod
@@ -96,6 +96,9 @@ class Source(ABC):
 
     def check_seeds(self, progress: Progress) -> None:  # noqa: B027
         """Refuse several runs that wouldn't be independent."""
+
+    def require_probabilities(self) -> None:  # noqa: B027
+        """Refuse to go on if the steps' probabilities aren't known."""
 
     def transitions(self) -> Transitions | None:
         """What can follow what, if that is known without looking at the episodes."""

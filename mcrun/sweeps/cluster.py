@@ -2,16 +2,17 @@
 
 import logging
 import pickle
+import threading
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from typing import Any
 
 from mcrun.errors import RESUME, InputError, McrunError
-from mcrun.sweeps.task import Failure, Task, failure_of
-from mcrun.sweeps.workers import DIED, Pending
+from mcrun.sweeps.task import Failure, failure_of
 
 CONNECT_SECONDS = 4
 # Source text, since compiled functions pass neither between Pythons nor through a scheduler that
@@ -37,6 +38,7 @@ class Cluster:
             raise InputError(
                 '--scheduler needs Dask. In mcrun\'s folder, run: pip install ".[cluster]"'
             ) from None
+        warnings.filterwarnings("ignore", "Sending large graph", UserWarning, "distributed")
         for name in ("distributed", "distributed.client"):  # each has a level of its own
             logging.getLogger(name).setLevel(logging.CRITICAL)
         try:
@@ -50,6 +52,7 @@ class Cluster:
                 "address, and that `dask scheduler` is running."
             ) from None
         self.address, self._threads, self._counted = address, 1, 0.0
+        self._counting = threading.Lock()
         self._executor = self.client.get_executor(pure=False)
         try:
             with self._connected():
@@ -63,25 +66,27 @@ class Cluster:
             raise
 
     def capacity(self) -> int:
-        if time.monotonic() > self._counted + 1:  # workers come and go
-            with self._connected():
-                self._threads = max(sum(self.client.nthreads().values()), 1)
-            self._counted = time.monotonic()
+        """How many tasks may be under way."""
+        with self._counting:
+            if time.monotonic() > self._counted + 1:  # workers come and go
+                with self._connected():
+                    self._threads = max(sum(self.client.nthreads().values()), 1)
+                self._counted = time.monotonic()
         return 2 * self._threads  # one waits while one runs
 
-    def submit(self, task: Task) -> Pending:
-        names = _names(pickle.dumps(task))
-        with self._connected(), warnings.catch_warnings(action="ignore"):  # of large arguments
-            future: Pending = self._executor.submit(partial(eval, RUN, names))
-        return future
-
-    def result(self, future: Pending) -> bytes | Failure:
+    def run(self, task: bytes, meanwhile: Callable[[], None]) -> bytes | Failure | None:
+        """None if its worker has died."""
         from distributed import KilledWorker
 
+        with self._connected():
+            future = self._executor.submit(partial(eval, RUN, _names(task)))
+        meanwhile()
+        while wait([future], 1).not_done:
+            meanwhile()
         if future.cancelled() or self.client.status != "running":
             raise self._lost()
         if error := future.exception():
-            return DIED if isinstance(error, KilledWorker) else failure_of(error)
+            return None if isinstance(error, KilledWorker) else failure_of(error)
         theirs, outcome = future.result()
         _check_setup(theirs, "a worker")
         unpickled: bytes | Failure = pickle.loads(outcome)

@@ -16,7 +16,7 @@ from mcrun.config.request import Request
 from mcrun.config.settings import DEFAULTS, Config, configure
 from mcrun.errors import InputError
 from mcrun.files.inputs import Inputs
-from mcrun.user_code.objects import Carried
+from mcrun.user_code.objects import UserObject
 
 MAX_COMBINATIONS = 10_000
 RANKED_BY = {
@@ -119,7 +119,7 @@ def _labels(key: str, options: list[Any]) -> list[Any]:
             for option, value in zip(options, typed, strict=True)
         ]
     contents = [
-        with_paths(option, str) if callable(option) or isinstance(option, Carried) else None
+        with_paths(option, str) if callable(option) or isinstance(option, UserObject) else None
         for option in options
     ]
     if len(set(zip(shown, contents, strict=True))) < len(shown):
@@ -130,7 +130,9 @@ def _labels(key: str, options: list[Any]) -> list[Any]:
 
 
 def _title(option: Any) -> str:
-    return option.name if isinstance(option, Carried) else str(getattr(option, "__name__", option))
+    return (
+        option.name if isinstance(option, UserObject) else str(getattr(option, "__name__", option))
+    )
 
 
 def _anchored(value: Any, inputs: Inputs) -> Any:

@@ -29,10 +29,10 @@ from mcrun.results.summary import Summary, Worst, caveats_of
 from mcrun.results.writer import TableWriter, without_nan
 from mcrun.sweeps import compare
 from mcrun.sweeps.cluster import Cluster
-from mcrun.sweeps.dispatch import dispatch
 from mcrun.sweeps.entry import SweepEntry
 from mcrun.sweeps.grid import Grid
-from mcrun.sweeps.workers import InProcess, Processes, Workers
+from mcrun.sweeps.task import Failure
+from mcrun.sweeps.workers import run_tasks
 
 MAX_ROWS = 4 * MAX_TABLE_ROWS
 TASKS_PER_WORKER = 4  # so that none idles long at the end
@@ -52,8 +52,7 @@ def run_sweep(grid: Grid, options: Options, progress: Progress) -> Result:
         sweep.claim_folder()
         progress.has_results = progress.resumable = True
         with locked(sweep.folder.path / PARTS / LOCK):
-            with contextlib.closing(sweep.local_workers()) as local:
-                computed = sweep.run_missing(cluster, local)
+            computed = sweep.run_missing(cluster)
             if progress.stop.requested:
                 note = Caveat("stopped", f"The sweep was stopped. {RESUME}")
                 raise Interrupted(Result(sweep.summary(False, [note]), {}, sweep.folder.path))
@@ -84,7 +83,7 @@ class Sweep:
     def _check(self) -> list[SweepEntry]:
         """Combinations that differ only in a key that they don't use are one experiment."""
         by_experiment: dict[str, SweepEntry] = {}
-        found, rows, combinations, methods = [], 0, self.grid.combinations, {}
+        found, rows, combinations, choices = [], 0, self.grid.combinations, {}
         rank_by = self.grid.request.parsed("rank_by")
         for index, combination in enumerate(combinations):
             self.progress.begin("Checking", len(combinations), "combinations", index)
@@ -93,16 +92,18 @@ class Sweep:
                 if rank_by in ("regret", "rmse", "mse") and not plan.problem.model:
                     raise InputError(f"rank_by: {rank_by} needs a model to be graded against.")
             entry = SweepEntry(plan, combination.title, self.options.resume)
-            methods[str(plan.config.algo), plan.config.unused] = plan.config, plan.method
+            choices[str(plan.config.algo), str(plan.config.explore), plan.config.unused] = (
+                plan.choice
+            )
             found.append(by_experiment.setdefault(entry.experiment, entry))
             if (rows := rows + plan.rows_per_seed * len(plan.seeds)) > MAX_ROWS:
                 raise InputError(
                     f"the sweep would write more than the limit of {MAX_ROWS:,} rows. "
                     "Use fewer runs or combinations."
                 )
-        refuse_unknown_parameters(list(methods.values()))
-        for config, _ in methods.values():
-            config.mention_unused()
+        refuse_unknown_parameters(list(choices.values()))
+        for choice in choices.values():
+            choice.config.mention_unused()
         return found
 
     def listing(self) -> Result:
@@ -133,7 +134,7 @@ class Sweep:
                 counted(stored, "stored seed"),
             )
 
-    def run_missing(self, cluster: Cluster | None, local: Workers) -> int:
+    def run_missing(self, cluster: Cluster | None) -> int:
         """Returns how many runs were missing."""
         unfinished = [e for e in self.distinct if not (e.reuses and e.is_done(self.options.format))]
         slots = cluster.capacity() if cluster else self.options.jobs
@@ -147,14 +148,22 @@ class Sweep:
         for entry in unfinished:
             if not left[entry] and not entry.failure:
                 self._assemble(entry)
-        for entry, task, part in dispatch(work, cluster or local, self.progress.stop):
-            if not self.outdated and entry.contradicts(task.seeds, part):
-                self._forget_old_seeds()
-            entry.keep(task.seeds, part)
-            self.progress.advance(len(task.seeds))
-            left[entry] -= 1
-            if not left[entry]:
-                self._assemble(entry)
+        # Processes take a second to start. That pays in parallel, or if a user's code crashes.
+        jobs, stop = self.options.jobs, self.progress.stop
+        apart = (jobs > 1 and total > 1) or any(entry.is_scripted for entry in self.distinct)
+        wanted = (item for item in work if not item[0].failure)  # a failure ends its experiment
+        with contextlib.closing(run_tasks(wanted, cluster, jobs, apart, stop)) as finished:
+            for entry, task, part in finished:
+                if isinstance(part, Failure):
+                    entry.failure = part.message
+                    continue
+                if not self.outdated and entry.contradicts(task.seeds, part):
+                    self._forget_old_seeds()
+                entry.keep(task.seeds, part)
+                self.progress.advance(len(task.seeds))
+                left[entry] -= 1
+                if not left[entry]:
+                    self._assemble(entry)
         return missing
 
     def _forget_old_seeds(self) -> None:
@@ -169,13 +178,6 @@ class Sweep:
         for folder in {here / name for name in (read_manifest(here) or {})["folders"]} - trusted:
             if manifest := read_manifest(folder):
                 write_json(folder / MANIFEST, manifest | {"build": None})
-
-    def local_workers(self) -> Workers:
-        """Processes take a second to start. That pays in parallel, or if a user's code crashes."""
-        jobs, runs = self.options.jobs, sum(len(entry.seeds) for entry in self.distinct)
-        if (jobs > 1 and runs > 1) or any(entry.is_scripted for entry in self.distinct):
-            return Processes(jobs)
-        return InProcess(self.progress, jobs)
 
     def _assemble(self, entry: SweepEntry) -> None:
         try:

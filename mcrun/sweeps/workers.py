@@ -1,82 +1,82 @@
-"""Where tasks run on one machine: in this process, or in processes of their own."""
+"""Who runs a sweep's tasks: this process, processes of their own, or a cluster."""
 
 import pickle
-from concurrent.futures import BrokenExecutor, Future
-from typing import Any, Protocol
+import threading
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import BrokenExecutor
+from contextlib import ExitStack, closing
+from functools import partial
 
+from mcrun.errors import InputError
+from mcrun.parallel.pool import Pool
 from mcrun.parallel.worker import Worker
-from mcrun.progress import Progress
+from mcrun.progress import Progress, Stop
+from mcrun.sweeps.cluster import Cluster
+from mcrun.sweeps.entry import SweepEntry
 from mcrun.sweeps.task import Failure, Task, failure_of, run_pickled, run_task
 
-Pending = Future[Any]
-
-DIED = Failure("its worker died twice.")  # the first time, the task is tried again
-
-
-class Workers(Protocol):
-    def capacity(self) -> int:
-        """How many tasks may be under way."""
-
-    def submit(self, task: Task) -> Pending: ...
-
-    def result(self, future: Pending) -> bytes | Failure: ...
-
-    def close(self) -> None: ...
+Work = tuple[SweepEntry, Task]
+Done = tuple[SweepEntry, Task, bytes | Failure]
 
 
-class InProcess:
-    """Runs each task as it is submitted."""
+def run_tasks(
+    work: Iterable[Work], cluster: Cluster | None, jobs: int, apart: bool, stop: Stop
+) -> Generator[Done, None, None]:
+    """As they finish, so that each is stored at once. `apart` asks for other processes."""
+    pool, recruiting = Pool[Work, Done](work, stop, ahead=2), threading.Lock()
 
-    def __init__(self, progress: Progress, threads: int) -> None:
-        self.progress, self.threads = progress, threads
+    def here(item: Work) -> Done:
+        return *item, run_task(item[1], Progress(stop.part()), jobs)
 
-    def capacity(self) -> int:
-        return 1
+    def keep_cluster_busy() -> None:
+        with recruiting:
+            while cluster and pool.workers < cluster.capacity():
+                pool.add(partial(_elsewhere, partial(cluster.run, meanwhile=keep_cluster_busy)))
 
-    def submit(self, task: Task) -> Pending:
-        future = Pending()
-        future.set_result(run_task(task, Progress(self.progress.stop.part()), self.threads))
-        return future
-
-    def result(self, future: Pending) -> bytes | Failure:
-        outcome: bytes | Failure = future.result()
-        return outcome
-
-    def close(self) -> None:
-        pass
+    with ExitStack() as processes:
+        keep_cluster_busy()
+        for _ in range(jobs if apart and not cluster else 0):
+            pool.add(partial(_elsewhere, processes.enter_context(closing(Process())).run))
+        # After a stop, a task has only some of its episodes. The pool gives no more then.
+        with closing(pool.results(None if pool.workers else here, in_order=False)) as results:
+            yield from results
 
 
-class Processes:
-    """Each worker has one task at a time, so that a death costs only that."""
+def _elsewhere(run: Callable[[bytes], bytes | Failure | None], item: Work) -> Done:
+    """`run` gives None if its worker has died."""
+    try:
+        content = pickle.dumps(item[1])
+    except InputError as error:
+        return *item, Failure(str(error))
+    return *item, run(content) or run(content) or Failure("its worker died twice.")
 
-    def __init__(self, count: int) -> None:
-        self.count = count
-        self._idle: list[Worker] = []
-        self._busy: dict[Pending, Worker] = {}
 
-    def capacity(self) -> int:
-        return self.count
+class Process:
+    """It has one task at a time, so that a death costs only that. Then it is replaced."""
 
-    def submit(self, task: Task) -> Pending:
-        content = pickle.dumps(task)
-        worker = self._idle.pop() if self._idle else Worker()
+    def __init__(self) -> None:
+        self._worker: Worker | None = None
+        self._lock, self._closed = threading.Lock(), False
+
+    def run(self, task: bytes) -> bytes | Failure | None:
         try:
-            future = worker.submit(run_pickled, content)
-        except BrokenExecutor:  # it died while idle
-            worker.close()
-            return self.submit(task)
-        self._busy[future] = worker
-        return future
-
-    def result(self, future: Pending) -> bytes | Failure:
-        worker = self._busy.pop(future)
-        if error := future.exception():
-            worker.close()
-            return DIED if isinstance(error, BrokenExecutor) else failure_of(error)
-        self._idle.append(worker)
-        outcome: bytes | Failure = future.result()
+            with self._lock:
+                if self._closed:
+                    return None
+                self._worker = self._worker or Worker()
+                future = self._worker.submit(run_pickled, task)
+            outcome: bytes | Failure = future.result()
+        except Exception as error:
+            self._end()
+            return None if isinstance(error, BrokenExecutor) else failure_of(error)
         return outcome
 
-    def close(self) -> None:
-        for worker in (*self._busy.values(), *self._idle):
+    def _end(self) -> None:
+        with self._lock:
+            worker, self._worker = self._worker, None
+        if worker:
             worker.close()
+
+    def close(self) -> None:
+        self._closed = True
+        self._end()

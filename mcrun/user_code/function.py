@@ -9,7 +9,7 @@ from typing import Any
 from mcrun.errors import UserCodeError
 from mcrun.files.inputs import Inputs, name_of
 from mcrun.parsers import Function
-from mcrun.user_code.objects import Carried
+from mcrun.user_code.objects import UserObject
 from mcrun.user_code.origin import reported
 from mcrun.user_code.workspace import Workspace
 
@@ -20,20 +20,30 @@ Scope = Callable[[], AbstractContextManager[None]]  # in which the user's import
 class UserFunction:
     name: str
     value: Any
-    reload: Callable[[], "UserFunction"]  # a file runs again, so its globals begin afresh
+    afresh: Callable[[], "UserFunction"]  # a file runs again, and an object is copied
     scope: Scope = nullcontext
     sources: tuple[Path, ...] = ()  # the user's modules that it imports
 
+    @property
+    def plain(self) -> Any:
+        """The user may have compiled it."""
+        return getattr(self.value, "py_func", self.value)
 
-def load_function(where: Function | Carried, inputs: Inputs) -> UserFunction:
-    def reload() -> UserFunction:
-        return load_function(where, inputs)
 
-    if isinstance(where, Carried):
-        return UserFunction(where.name, where.value, reload)
+def own_function(function: Any) -> UserFunction:
+    """One of ours that is called as a user's is. It keeps no state."""
+    return UserFunction(function.__name__, function, lambda: own_function(function))
+
+
+def load_function(where: Function | UserObject, inputs: Inputs) -> UserFunction:
+    def afresh() -> UserFunction:
+        return load_function(where.copy() if isinstance(where, UserObject) else where, inputs)
+
+    if isinstance(where, UserObject):
+        return UserFunction(where.name, where.value, afresh)
     name, workspace = name_of(where.file), Workspace(where.file.parent, inputs)
     with reported(name, UserCodeError):
         value = workspace.function(where)
     return UserFunction(
-        f"{name}:{where.name}", value, reload, workspace.active, workspace.sources()
+        f"{name}:{where.name}", value, afresh, workspace.active, workspace.sources()
     )

@@ -4,7 +4,9 @@ import hashlib
 import io
 import pickle
 import sys
+import threading
 import uuid
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -16,17 +18,18 @@ from mcrun.errors import InputError
 from mcrun.user_code.origin import is_installed
 
 PLACEHOLDER = "<Python object "
+_REGISTRY = threading.RLock()  # cloudpickle has one for all threads
 
 
 @dataclass(frozen=True)
-class Carried:
+class UserObject:
     """A user's object with a hash of its content. Pickled, it takes the user's code along."""
 
     value: Any
     digest: str
 
     @classmethod
-    def of(cls, value: Any) -> "Carried":
+    def of(cls, value: Any) -> "UserObject":
         return cls(value, content_hash(value))
 
     @property
@@ -36,6 +39,16 @@ class Carried:
     @property
     def stem(self) -> str:
         return self.name
+
+    def copy(self) -> "UserObject":
+        """With copies of the globals and the closures that its code uses."""
+        try:
+            return _unpack(pickled(self.value), self.digest)
+        except Exception as error:  # any object may refuse, each in its own way
+            raise InputError(
+                f"each seed gets a fresh copy of {self.name}, and it can't be copied ({error}). "
+                "Put it in a file, and name that."
+            ) from None
 
     def __repr__(self) -> str:
         """It stands for the object in a hash, and in a saved config."""
@@ -58,8 +71,8 @@ def refuse_placeholder(value: Any) -> None:
         )
 
 
-def _unpack(content: bytes, digest: str) -> Carried:
-    return Carried(pickle.loads(content), digest)
+def _unpack(content: bytes, digest: str) -> UserObject:
+    return UserObject(pickle.loads(content), digest)
 
 
 def pickled(value: Any) -> bytes:
@@ -67,13 +80,11 @@ def pickled(value: Any) -> bytes:
     modules = [
         m for name, m in list(sys.modules.items()) if is_users_module(m) and m.__name__ == name
     ]
-    for module in modules:
-        cloudpickle.register_pickle_by_value(module)
-    try:
-        return bytes(cloudpickle.dumps(value))
-    finally:
+    with _REGISTRY, ExitStack() as registered:
         for module in modules:
-            cloudpickle.unregister_pickle_by_value(module)
+            cloudpickle.register_pickle_by_value(module)
+            registered.callback(cloudpickle.unregister_pickle_by_value, module)
+        return bytes(cloudpickle.dumps(value))
 
 
 class _Repeatable(cloudpickle.Pickler):  # type: ignore[misc]

@@ -2,7 +2,7 @@
 
 import math
 
-from mcrun.episodes.steps import CUT, DISCOUNTED_AWAY, Horizon
+from mcrun.episodes.steps import CUT, DISCOUNTED_AWAY, Limits
 
 LONGEST = 10_000_000  # steps in one episode
 NEGLIGIBLE = 1e-6  # of the largest reward
@@ -15,12 +15,12 @@ def tail(gamma: float) -> float:
     return math.ceil(math.log(NEGLIGIBLE * (1 - gamma)) / math.log(gamma)) if gamma else 0
 
 
-def fades(gamma: float) -> bool:
+def has_tail(gamma: float) -> bool:
     """Whether an episode is long enough for the discount to complete its returns."""
     return tail(gamma) <= LONGEST // 2
 
 
-def horizon_for(gamma: float, max_steps: int) -> Horizon:
-    if fades(gamma):
-        return Horizon(max_steps, max_steps + int(tail(gamma)), DISCOUNTED_AWAY)
-    return Horizon(max_steps, max_steps, CUT)
+def limits_for(gamma: float, max_steps: int) -> Limits:
+    if has_tail(gamma):
+        return Limits(max_steps, max_steps + int(tail(gamma)), DISCOUNTED_AWAY)
+    return Limits(max_steps, max_steps, CUT)

@@ -15,11 +15,10 @@ import numpy as np
 
 from mcrun.arrays import Bools, Ints, Records
 from mcrun.episodes.masks import OnMask
-from mcrun.episodes.stepper import Stepper
-from mcrun.episodes.steps import STEP, Episodes, Horizon
-from mcrun.mdp.model import Start
-from mcrun.parallel.sharing import Setup, Sharing, Work
-from mcrun.progress import Progress
+from mcrun.episodes.stepper import StartCounts
+from mcrun.episodes.steps import STEP, Episodes
+from mcrun.parallel.helpers import Prepare, Work, with_helpers
+from mcrun.sources.player import Player
 
 GROWING_BLOCKS = 512  # so that a short run of a slow simulator has many blocks too
 
@@ -36,27 +35,22 @@ class Block(NamedTuple):
 
 
 class BlockPlayer(NamedTuple):
-    stepper: Stepper
+    player: Player
     seed: int
-    horizon: Horizon
     exploring: bool
     steps: int  # in a grown block
-    progress: Progress
 
     def play(self, number: int, most: int) -> Block:
-        stepper, starts = self.stepper, list[int]()
+        player, stepper, seed = self.player, self.player.stepper, block_seed(self.seed, number)
         steps = self.steps * min(number + 1, GROWING_BLOCKS) // GROWING_BLOCKS
-        stepper.take()  # an exception may have left some
-        with stepper.seeded(block_seed(self.seed, number)):
-            while len(starts) < most and stepper.size < steps and not stepper.stop.requested:
-                stepper.play(self.horizon, 0.0, self.exploring)
-                starts.append(stepper.latest_start)
-                self.progress.has_results |= stepper.size > 0
-        played = stepper.take().copy()
-        allowed = stepper.actor.allowed.reshape(-1, len(stepper.simulator.actions))
-        states = np.unique(played["state"] if stepper.masks.pairs else played["state"][:0])
+        player.seed(seed)
+        stepper.starts = []
+        with stepper.seeded(seed):
+            played = player.play(most, steps)
+        allowed = player.learner.allowed.reshape(-1, len(stepper.simulator.actions))
+        states = np.unique(played.steps["state"][: None if stepper.masks.known else 0])
         masked = states[~allowed[states].all(axis=1)]
-        return Block(played, starts, masked, allowed[masked])
+        return Block(played.steps, stepper.starts[: played.count], masked, allowed[masked])
 
 
 def block_seed(seed: int, number: int) -> int:
@@ -69,23 +63,26 @@ class SteppedBlocks:
     """One run's blocks, in order. Helpers may play them ahead."""
 
     def __init__(self, player: BlockPlayer, on_mask: OnMask) -> None:
-        self.player, self.on_mask, self.simulator = player, on_mask, player.stepper.simulator
+        self.player, self.on_mask, self.progress = player, on_mask, player.player.stepper.progress
+        self.stepper, self.simulator = player.player.stepper, player.player.stepper.simulator
         self._most = 0
-        self._starts = np.zeros(self.simulator.space.states)
+        self.starts = StartCounts(self.simulator)
         self._announced = np.zeros(self.simulator.space.states, np.bool_)
         self._example: tuple[int, Block] | None = None  # the latest whole block played here
         self._has_example, self._doubted = threading.Event(), threading.Lock()
 
     @contextmanager
-    def opened(self, helpers: int, setup: Setup[Block]) -> Iterator[Callable[[int, int], Episodes]]:
-        progress = self.player.progress
-        sharing = Sharing(self._play_here, itertools.count(), setup, progress, self._trusts, 2)
+    def opened(
+        self, helpers: int, prepare: Prepare[Block]
+    ) -> Iterator[Callable[[int, int], Episodes]]:
+        numbers, progress = itertools.count(), self.progress
+        blocks = with_helpers(self._play_here, numbers, helpers, prepare, progress, self._trusts, 2)
 
         def play(number: int, most: int) -> Episodes:
             self._most = most
             return self._accept(next(blocks, None), most)
 
-        with closing(sharing.results(helpers)) as blocks:
+        with closing(blocks):
             try:
                 yield play
             finally:
@@ -93,12 +90,9 @@ class SteppedBlocks:
                 self._example = None
                 self._has_example.set()
 
-    def start(self) -> Start:
-        return self.simulator.start or Start(self._starts / max(self._starts.sum(), 1))
-
     def _play_here(self, number: int) -> Block:
         block = self.player.play(number, self._most)
-        if number and len(block.starts) < self._most and not self.player.progress.stop.requested:
+        if number and len(block.starts) < self._most and not self.progress.stop.requested:
             self._example = number, block
             self._has_example.set()
         return block
@@ -107,16 +101,12 @@ class SteppedBlocks:
         """A simulator that ignores its seed would repeat its episodes in each process."""
         self._has_example.wait()
         # With masks, exploring starts depend on all earlier play.
-        if not self._example or (self.player.exploring and self.player.stepper.masks.known):
+        if not self._example or (self.player.exploring and self.stepper.masks.known):
             return False
         number, ours = self._example
         if helper(number).digest() == ours.digest():
             return True
-        if (
-            self._example
-            and not self.player.progress.stop.requested
-            and self._doubted.acquire(False)
-        ):
+        if self._example and not self.progress.stop.requested and self._doubted.acquire(False):
             logging.getLogger("mcrun").info(
                 "%s is stepped on one core, since the seed of `reset` doesn't decide its episodes.",
                 self.simulator.name,
@@ -127,7 +117,7 @@ class SteppedBlocks:
         if not block:  # after a stop
             return Episodes(np.empty(0, STEP), 0)
         episodes = Episodes.of(block.steps).part(0, most)
-        np.add.at(self._starts, block.starts[: episodes.count], 1)
+        self.starts.add(block.starts[: episodes.count])
         if (new := ~self._announced[block.masked]).any():
             new &= np.isin(block.masked, episodes.steps["state"])
             self._announced[block.masked[new]] = True

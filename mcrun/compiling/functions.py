@@ -1,4 +1,4 @@
-"""A rule as a C function pointer. A user's is compiled with all that it calls of theirs."""
+"""A user's function as machine code, with all that it calls of theirs."""
 
 import ctypes
 import dis
@@ -7,22 +7,19 @@ import random
 import re
 import uuid
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numba
 import numpy as np
 
-from mcrun.compiling.cache import KernelCache
-from mcrun.compiling.fallback import DISABLED
+from mcrun.compiling.callbacks import Pointer
 from mcrun.jit import kernel
 from mcrun.user_code.objects import is_users_module, names_in, pickled
 from mcrun.user_code.origin import is_installed
 
-__all__ = ["DISABLED", "NotCompiled", "compiled_pointer", "seed_generators"]
-
-_pointers: dict[str, Any] = {}
+_callbacks: dict[str, Any] = {}
 
 
 class NotCompiled(Exception):
@@ -30,43 +27,34 @@ class NotCompiled(Exception):
 
 
 def compiled_pointer(
-    rule: Any,
-    caller: Callable[[Any, Mapping[str, Any]], Any],
-    constants: Mapping[str, Any],
-    adapted: Callable[[Any, Any], Any],
-    prototype: Any,
-    variant: str,
+    function: Any, layers: Sequence[Callable[[Any], Any]], example: Any, variant: Any
 ) -> Any:
-    """`caller` calls the rule, and `adapted` makes of that a function of the `prototype`.
+    """Each of `layers` wraps the function, and the last one takes a tuple like `example`.
 
-    Only our own rules are kept on disk, so an edited file can never meet an old kernel.
+    `variant` has all else that this depends on. Only our own functions are kept on disk, so an
+    edited file can never meet old code.
     """
     try:
-        key = hashlib.sha256(pickled([rule, constants, variant])).hexdigest()
-    except Exception:  # then no kernel is known to be its own
+        key = hashlib.sha256(pickled([function, variant])).hexdigest()
+    except Exception:  # then no machine code is known to be its own
         key = uuid.uuid4().hex
-    if key not in _pointers:
-        if not isinstance(rule, FunctionType):
+    if key not in _callbacks:
+        if not isinstance(function, FunctionType):
             raise NotCompiled("it isn't a plain function")
-        ours = rule.__module__.startswith("mcrun.")
         try:
-            from numba.core.ccallback import CFunc
-
-            import mcrun.compiling.kernels  # noqa: F401  (it teaches Numba `stretch`)
+            from mcrun.compiling.kernels import checked, compile_callback
 
             with warnings.catch_warnings(action="ignore"):
-                calling = caller(_compiled(_by_position(rule), key, ()), constants)
-                adaptor = adapted(numba.njit(forceinline=True)(calling), numba.carray)
-                adaptor.__qualname__ += f"_{key[:16]}"
-                signature = (numba.types.voidptr,) * len(prototype._argtypes_), numba.int64
-                function = CFunc(adaptor, signature, {}, {})
-                if ours:
-                    function._cache = KernelCache(key)
-                function.compile()
+                adapted = _compiled(_by_position(function), key, ())
+                for layer in layers:
+                    wrapper = layer(adapted)
+                    wrapper.__qualname__ += f"_{key[:16]}"
+                    adapted = checked(wrapper, inlined=True)
+                ours = function.__module__.startswith("mcrun.")
+                _callbacks[key] = compile_callback(adapted, example, key, ours)
         except Exception as error:  # Numba fails in many ways, and Python is always there
             raise NotCompiled(_why(error)) from None
-        _pointers[key] = function
-    return ctypes.cast(_pointers[key].address, prototype)
+    return ctypes.cast(_callbacks[key].address, Pointer)
 
 
 def _by_position(rule: FunctionType) -> FunctionType:
@@ -78,6 +66,8 @@ def _by_position(rule: FunctionType) -> FunctionType:
 
 def _compiled(function: FunctionType, digest: str, callers: tuple[Any, ...]) -> Any:
     """Every index is checked. It works on copies, so the user's own functions stay as they are."""
+    from mcrun.compiling.kernels import checked
+
     if function.__code__.co_name in [caller.__code__.co_name for caller in callers]:
         raise RecursionError(f"{function.__name__} calls itself")  # compiled, that could crash
 
@@ -103,9 +93,7 @@ def _compiled(function: FunctionType, digest: str, callers: tuple[Any, ...]) -> 
     copy = FunctionType(function.__code__, namespace, None, function.__defaults__, cells)
     # Machine code is linked by name, and two versions of a file may be loaded at once.
     copy.__qualname__ = f"{function.__name__}_{digest[:16]}"
-    return numba.njit(boundscheck=True, _nrt=True, error_model="python", forceinline=not callers)(
-        copy
-    )
+    return checked(copy, inlined=not callers)
 
 
 def _globals(code: CodeType) -> list[str]:

@@ -1,0 +1,144 @@
+"""The intervals of prediction, where the rule's tables are averages."""
+
+import math
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from mcrun.arrays import Floats
+from mcrun.assessment.grading import budget_for
+from mcrun.assessment.intervals import REASONS, TRUSTED, assess, rounded_up
+from mcrun.assessment.moments import RequiredVisits, Transitions
+from mcrun.assessment.reach import Reach, exact_reach
+from mcrun.caveats import Caveat
+from mcrun.commands.plan import Plan
+from mcrun.commands.seeded import INTERVAL
+from mcrun.learning.predictor import Predictor
+from mcrun.learning.value_averages import START
+from mcrun.mdp.linear import TooCostly
+from mcrun.mdp.model import Start
+from mcrun.mdp.solver import Solution
+from mcrun.methods.method import Need
+from mcrun.parsers import finite
+
+START_REASONS = REASONS | {
+    "exploring": "with exploring starts it is put together from the values of several states",
+    "combined": "it is put together from several estimates",
+    "unestimated": "no episode with any weight began in some start state",
+}
+
+
+class Intervals:
+    def __init__(self, plan: Plan, target: Floats, exact: Solution | None) -> None:
+        assert plan.method
+        self.plan, self.method, self.target = plan, plan.method, target
+        config, model = plan.config, plan.problem.model
+        self._known = plan.source.transitions() if self.method.off_policy else None
+        self.reach: Reach | None = None
+        # A log's exact values may be those of another policy, or another world.
+        if exact and model and plan.source.any_order and not config.cut:
+            with suppress(TooCostly):
+                self.reach = exact_reach(model, config.gamma, exact, budget_for(config.episodes))
+
+    def transitions(self) -> Transitions | None:
+        """With no model behind the episodes, the weights are judged by what a run adds to these."""
+        sampled = self.method.off_policy and not self._known
+        return Transitions(self.plan.problem.space) if sampled else None
+
+    @cached_property
+    def _required_by_model(self) -> RequiredVisits | None:
+        model = self.plan.problem.model
+        if not (model and self._known) or np.array_equal(self.target, self.plan.source.acting):
+            return None
+        return self._required(self._known, self.target, model.start)
+
+    def _required(self, transitions: Transitions, target: Floats, start: Start) -> RequiredVisits:
+        # A user's rule may multiply all of an episode's ratios.
+        whole = Need.ENDINGS in self.method.needs or self.method.origin
+        return transitions.needs(target, start, 1 if whole else self.plan.config.gamma)
+
+    def _reach_of(self, learned: Predictor) -> Floats:
+        """How far below and above each estimate a return may lie."""
+        if not self.reach:
+            return learned.reach()
+        reach = np.zeros((2, len(learned.values)))
+        reach[:, learned.states], reach[:, learned.pairs] = self.reach.states, self.reach.pairs
+        reach[:, START] = self.reach.start
+        return reach
+
+    def assess(
+        self,
+        learned: Predictor,
+        start: Start,
+        seen: Transitions | None,
+        index: int | None,
+        row: dict[str, Any],
+    ) -> tuple[dict[str, dict[str, Any]], dict[str, Any]]:
+        """The columns of V and of Q, and more for the seed's `row`. `index` is the start's."""
+        states, pairs, required = learned.states, learned.pairs, self._required_by_model
+        if seen:
+            required = self._required(seen, learned.target.probability[:-1], start)
+        visits = np.zeros(len(learned.values))
+        if required:
+            visits[START] = required.start
+            visits[states], visits[pairs] = required.states, required.pairs
+        found = assess(learned.values, learned.weights, visits, bool(seen), self._reach_of(learned))
+
+        def columns(part: slice) -> dict[str, Any]:
+            return {
+                name: getattr(found, name)[part] for name in ("value", *INTERVAL, "visits", "ess")
+            }
+
+        reason = "exploring" if self.method.exploring else "combined"
+        if index:
+            reason = str(found.withheld[index])
+        if math.isnan(row["start_value"]) and reason != "overflow":
+            reason = "unestimated"
+        withheld = np.concatenate((found.withheld[states], found.withheld[pairs]))
+        shortfalls = np.concatenate((found.shortfall[states], found.shortfall[pairs]))
+        return {"V": columns(states), "Q": columns(pairs)}, {
+            **{n: getattr(found, n)[index] if index else math.nan for n in INTERVAL},
+            "withheld": None if reason == TRUSTED else reason,
+            "visits_needed": visits[index or START],
+            **{reason: int((withheld == reason).sum()) for reason in REASONS},
+            "shift_down": found.shifts[0, index or START],
+            "shift_up": found.shifts[1, index or START],
+            "episodes_needed": row["episodes"] * found.shortfall[index] if index else math.nan,
+            "episodes_needed_for_all": row["episodes"] * np.fmax.reduce(shortfalls),
+        }
+
+
+def doubt_over_seeds(runs: pl.DataFrame) -> str:
+    # All seeds together are one larger sample, and miss the heavy weights just as one does.
+    needed = runs["visits_needed"].fill_null(math.inf).to_numpy().max()
+    if needed > runs["episodes"].sum():
+        return REASONS["infinite_variance" if math.isinf(needed) else "heavy_weights"]
+    return REASONS["missing_weight"] if "missing_weight" in runs["withheld"] else ""
+
+
+def interval_caveats(runs: pl.DataFrame, where: str) -> list[Caveat]:
+    def remedy(column: str, sentence: str) -> str:
+        needed = finite(runs[column].max())
+        return sentence.format(f"{rounded_up(needed):,}") if needed else ""
+
+    found = []
+    for value, reason in runs.select("start_value", "withheld").unique(maintain_order=True).rows():
+        if finite(value) is None:
+            text = f"The start value is unknown: {START_REASONS[reason]}."
+            found.append(Caveat("start_value", text))
+        elif reason and runs.height == 1:
+            text = f"The start value has no interval: {START_REASONS[reason]}."
+            more = remedy("episodes_needed", " About {} episodes would give one.")
+            found.append(Caveat("start_value", text + more))
+    for reason, why in REASONS.items():
+        if count := runs[reason].to_numpy().max():
+            which = f"{count:,} of the state and action values{where}"
+            curable = reason in ("few_episodes", "heavy_weights")
+            # A value that was hardly seen may be far rarer than it seems.
+            enough = " For nearly all to have one takes at least {} episodes."
+            more = remedy("episodes_needed_for_all", enough) * curable
+            found.append(Caveat("intervals", f"No interval for {which}: {why}.{more}"))
+    return found

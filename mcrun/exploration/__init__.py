@@ -1,0 +1,5 @@
+"""The ways in which control acts: one file for each. Only this list names them."""
+
+from mcrun.exploration import detours, epsilon, softmax, starts, ucb
+
+EXPLORATIONS = {module.WAY.name: module.WAY for module in (epsilon, detours, starts, softmax, ucb)}

@@ -1,0 +1,17 @@
+"""Section 2.8: softmax. The higher an action's estimate, the likelier it is taken."""
+
+import numpy as np
+
+from mcrun.arrays import Floats
+from mcrun.exploration.way import Exploration
+from mcrun.user_code.function import own_function
+
+
+def softmax(q: Floats, temperature: float = 0.1) -> Floats:
+    if temperature <= 0:
+        raise ValueError("the temperature must be above 0")
+    weights = np.exp((q - q.max()) / temperature)
+    return np.asarray(weights / weights.sum())
+
+
+WAY = Exploration("softmax", own_function(softmax))

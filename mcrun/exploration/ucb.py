@@ -1,0 +1,19 @@
+"""Section 2.7: upper confidence bounds. An action gets a bonus that shrinks as it is tried."""
+
+import numpy as np
+
+from mcrun.arrays import Floats
+from mcrun.exploration.way import Exploration
+from mcrun.user_code.function import own_function
+
+
+def ucb(q: Floats, visits: Floats, c: float = 2.0) -> Floats:
+    if visits.min() == 0:
+        best = visits == 0
+    else:
+        bound = q + c * np.sqrt(np.log(visits.sum() + 1) / visits)
+        best = bound == bound.max()
+    return np.asarray(best / best.sum())
+
+
+WAY = Exploration("ucb", own_function(ucb))

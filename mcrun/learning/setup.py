@@ -1,0 +1,152 @@
+"""The settings of a learner, and the tables that it begins with."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mcrun.arrays import Floats, record
+from mcrun.episodes.acting import actor_for
+from mcrun.episodes.rng import RNG, stream
+from mcrun.episodes.steps import CUT, NONE, Limits
+from mcrun.learning.averages import AVERAGE
+from mcrun.learning.functions import UNUSED
+from mcrun.learning.idling import SUCCESSORS
+from mcrun.learning.schedule import EpsilonSchedule, epsilon_schedule
+from mcrun.learning.signature import Signature, is_like_Q
+from mcrun.learning.tables import NOW, PAIR, STATE, TRANSITION, Tables
+from mcrun.learning.tournament import NODE
+from mcrun.mdp.space import Space
+
+FIRST_ROOM = 64  # for an episode's steps. It doubles when they fill it
+BATCH = 192  # steps, which then stay in the nearest cache
+
+
+@dataclass(frozen=True)
+class Setup:
+    space: Space
+    target: Floats  # in control, the policy to begin with
+    limits: Limits
+    behavior: Floats | None = None  # None where the target acts
+    highest_limit: int = 0  # up to which the limit may rise
+    signature: Signature = field(default_factory=lambda: Signature((), ()))
+    control: bool = False
+    from_log: bool = False
+    off_policy: bool = False  # otherwise the values include the random actions
+    may_idle: bool = False  # false saves looking for loops, where there can be none
+    all_count: bool = False  # it is known that each step is counted, and its state's first visit
+    gamma: float = 1.0
+    episodes: int = 1
+    epsilon: EpsilonSchedule = epsilon_schedule(0, 1)  # noqa: RUF009
+    initial_value: float = 0.0  # -inf keeps an untried action from being greedy
+    every_visit: bool = False
+    step_size: float = 0.0
+    recency: float = 0.0
+    highest_recency: float = 0.0  # unless 0, the recency follows the episodes' length up to this
+    rounds: int = 0
+
+    @property
+    def in_tournament(self) -> bool:
+        return self.from_log and "policy" in self.signature.names
+
+    @property
+    def in_batches(self) -> bool:
+        return self.all_count and not (self.control or self.signature.stepwise)
+
+    @cached_property
+    def cells(self) -> tuple[Any, Any]:
+        """Where each pair is in an array like Q."""
+        state = self.space.pair_state
+        return state, np.arange(self.space.pairs) - self.space.first_pair[state]
+
+
+def new_tables(setup: Setup, seed: int) -> Tables:
+    space, signature = setup.space, setup.signature
+    states, pairs = np.zeros(space.states + 1, STATE), np.zeros(space.pairs + 1, PAIR)
+    states["runner_up"] = np.inf
+    if setup.initial_value:  # zeros take no memory until they are used
+        pairs["Q"] = setup.initial_value
+    target = actor_for(space, setup.target)
+    width = int(target.rows["actions"].max())
+    by_state = np.zeros((len(signature.by_state), len(states)))
+    by_pair = np.zeros((len(signature.by_pair), len(states), width))
+    for name, table in zip(signature.by_state, by_state, strict=True):
+        table[:-1] = setup.initial_value if name == "V" else 0
+    for name, table in zip(signature.by_pair, by_pair, strict=True):
+        if is_like_Q(name):
+            table[:-1], table[setup.cells] = -np.inf, setup.initial_value
+    return Tables(
+        now=_now(setup),
+        rng=record(RNG, counter=stream(seed)),
+        steps=np.zeros(BATCH + len(states) if setup.all_count else FIRST_ROOM, TRANSITION),
+        ends=np.zeros(BATCH * setup.in_batches, np.int64),
+        target=target,
+        behavior=target if setup.behavior is None else actor_for(space, setup.behavior),
+        states=states,
+        pairs=pairs,
+        by_state=by_state,
+        by_pair=by_pair,
+        actions=target.rows["choices"].astype(np.int64),
+        averages=np.zeros(0, AVERAGE),
+        weights=np.zeros(0, AVERAGE),
+        successors=np.zeros(len(pairs) * setup.may_idle, SUCCESSORS),
+        tournaments=np.zeros(2 * len(pairs) * setup.in_tournament, NODE),
+        counters=np.zeros((len(pairs), 3), np.int64),
+        choice=np.zeros((3, width)),
+        rule=UNUSED,
+        explore=UNUSED,
+    )
+
+
+def example_tables() -> Tables:
+    """All tables have the same types, which is all that the compiler needs of them."""
+    space = Space.full({"state": np.arange(1)}, ["action"])
+    return new_tables(Setup(space, space.uniform(), Limits(1, 1, CUT)), 0)
+
+
+def _now(setup: Setup) -> Any:
+    limits, epsilon = setup.limits, setup.epsilon
+    highest_limit = max(setup.highest_limit, limits.limit)
+    return record(
+        NOW,
+        gamma=setup.gamma,
+        step_size=setup.step_size,
+        planned_episodes=setup.episodes,
+        rounds=setup.rounds,
+        control=setup.control,
+        every_visit=setup.every_visit,
+        counted=limits.counted if limits.counted < limits.limit else highest_limit,
+        limit=limits.limit,
+        lowest_limit=limits.limit,
+        highest_limit=highest_limit,
+        after_limit=limits.after,
+        epsilon=epsilon.start,
+        epsilon_start=epsilon.start,
+        epsilon_step=epsilon.step,
+        epsilon_visits=epsilon.visits,
+        epsilon_decay=epsilon.decay,
+        recency=setup.recency,
+        highest_recency=setup.highest_recency,
+        weight=1,
+        state=NONE,
+        pair=NONE,
+        first=1,
+        discount=1,
+    )
+
+
+def grown(old: Tables, setup: Setup) -> Tables:
+    """For a larger space, whose first states and pairs are the old ones."""
+    new = new_tables(setup, 0)
+    kept = ("states", "pairs", "actions", "successors", "counters")
+    for mine, theirs in (
+        *((getattr(new, name), getattr(old, name)) for name in kept),
+        *zip((*new.target, *new.behavior), (*old.target, *old.behavior), strict=True),
+        (new.by_state.T, old.by_state.T),
+        (new.by_pair.swapaxes(0, 1)[:, :, : old.by_pair.shape[2]], old.by_pair.swapaxes(0, 1)),
+    ):
+        mine[: len(theirs[:-1])] = theirs[:-1]
+    for name in ("now", "rng", "steps", "rule", "explore"):
+        new = new._replace(**{name: getattr(old, name)})
+    return new

@@ -1,0 +1,124 @@
+"""`map` over workers. A worker is any function, which a thread of this process keeps busy.
+
+It may do the work itself, or wait for another process or a cluster. Workers can join at any time.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, wait
+from typing import Any, Generic, TypeVar
+
+from mcrun.progress import Stop
+
+Item = TypeVar("Item")
+Output = TypeVar("Output")
+
+POLL_SECONDS = 0.05
+
+
+class Pool(Generic[Item, Output]):
+    def __init__(self, items: Iterable[Item], stop: Stop, ahead: int) -> None:
+        """For each worker, `ahead` items may be under way or wait for their turn."""
+        self._items, self._stop, self._ahead = iter(items), stop, ahead
+        self._pending = deque[tuple[Item, Future[Output]]]()
+        self._changed, self.workers = threading.Condition(), 0
+        self.over = threading.Event()  # once it is set, no more items are taken
+
+    def add(self, work: Callable[[Item], Output]) -> None:
+        self.workers += 1
+        threading.Thread(target=self._keep_busy, args=(work,), daemon=True).start()
+
+    def results(
+        self, here: Callable[[Item], Output] | None = None, in_order: bool = True
+    ) -> Generator[Output, None, None]:
+        """Until there are no more, or a stop.
+
+        With `here` this thread works too, and does again whatever has failed out of turn. So the
+        results and the errors are those of a plain loop.
+        """
+        try:
+            while not self._stop.requested:
+                with self._changed:
+                    ready = self._ready(in_order)
+                    taken = self._take() if here and not ready else None
+                    if not (ready or taken):
+                        if self.over.is_set() and not self._pending:
+                            return
+                        self._changed.wait(POLL_SECONDS)
+                if ready:
+                    item, future = ready
+                    yield here(item) if here and future.exception() else future.result()
+                elif here and taken:
+                    in_turn = taken is self._pending[0]
+                    self._attempt(here, *taken, () if in_turn else Exception)
+        finally:
+            self.over.set()
+
+    def under_way(self, seconds: float | None) -> list[Output]:
+        """Once it is over: what the workers still hand in within some seconds."""
+        with self._changed:
+            futures = [future for _, future in self._pending]
+        wait([future for future in futures if not future.cancelled()], seconds)
+        return [f.result() for f in futures if f.done() and not f.cancelled() and not f.exception()]
+
+    def _ready(self, in_order: bool) -> tuple[Item, Future[Output]] | None:
+        for place, (_, future) in enumerate(self._pending):
+            if future.done():
+                ready = self._pending[place]
+                del self._pending[place]
+                self._changed.notify()
+                return ready
+            if in_order:
+                break
+        return None
+
+    def _take(self) -> tuple[Item, Future[Output]] | None:
+        full = len(self._pending) >= self._ahead * (1 + self.workers)
+        if full or self._stop.requested or self.over.is_set():
+            return None
+        for item in self._items:
+            self._pending.append(taken := (item, Future[Output]()))
+            return taken
+        self.over.set()
+        return None
+
+    def _keep_busy(self, work: Callable[[Item], Output]) -> None:
+        """A worker that fails gets no more."""
+        while not self.over.is_set():
+            with self._changed:
+                if not (taken := self._take()):
+                    self._changed.wait(POLL_SECONDS)
+            if taken and not self._attempt(work, *taken, BaseException):
+                return
+
+    def _attempt(
+        self, work: Callable[[Item], Output], item: Item, future: Future[Output], kept: Any
+    ) -> bool:
+        """Errors of the kinds that are `kept` wait for their turn."""
+        try:
+            future.set_result(work(item))
+        except kept as error:
+            future.set_exception(error)
+        finally:
+            future.cancel()  # unless it is done, so that nobody waits for it
+            with self._changed:
+                self._changed.notify_all()
+        return not future.exception()
+
+
+def on_threads(
+    work: Callable[[Item], Output], items: Iterable[Item], threads: int, stop: Stop
+) -> Iterator[Output]:
+    """For compiled work. After a stop, it gives what was under way."""
+    pool = Pool[Item, Output](items, stop, ahead=2)
+    for _ in range(threads - 1):
+        pool.add(work)
+    try:
+        yield from pool.results(work)
+    except Exception:
+        stop.request()
+        raise
+    finally:
+        rest = pool.under_way(None)
+    yield from rest
