@@ -102,6 +102,16 @@ def rows(problems, size):
         yield name, f"{best:.3g}", *cells, f"{slowest:.1f}"
 
 
+def against_the_book(size):
+    """On blackjack: the mean regret of many seeds, times 10,000."""
+    for algo in METHODS:
+        keys = {"algo": algo, "runs": max(int(300 * size), 2), "checkpoints": 1}
+        ours, book = (mcrun.control(**keys, book=b).runs["regret"] * 1e4 for b in (False, True))
+        cells = (f"{one.mean():.1f} ± {one.std() / len(one) ** 0.5:.1f}" for one in (ours, book))
+        yield algo, *cells, f"{ours.mean() / book.mean():.2f}"
+
+
 def main(size):
     problems = PROBLEMS | UNTUNED if size >= 1 else dict(list(PROBLEMS.items())[:2])
     print_table(["problem", "optimum", *METHODS, "slowest seed, s"], rows(problems, size))
+    print_table(["method", "default", "--book", "ratio"], against_the_book(size))

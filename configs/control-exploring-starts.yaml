@@ -3,4 +3,4 @@ command: control
 env: blackjack
 algo: exploring-starts
 episodes: 5000000
-recency: 3  # episode n's returns weigh n^3, so the first, poor policies are forgotten
+book: false  # later episodes weigh more, so the first, poor policies are forgotten

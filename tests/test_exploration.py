@@ -173,7 +173,7 @@ def test_the_flag_and_keys_that_have_no_use():
 
 def test_recency_follows_the_length_of_episodes():
     """With weights n ** k, the effective size is (2k + 1) / (k + 1) ** 2 of the episodes."""
-    for length, k in ((1, 0), (2, 1), (9, 3)):
+    for length, k in ((1, 0), (3, 1), (9, 3)):
         rows = [[t, "x", t + 1 if t + 1 < length else None, 1, 0] for t in range(length)]
         keys = {"env": {"transitions": rows}, "start": 0, "algo": "onpolicy", "explore": "epsilon"}
         size = mcrun.control(**keys, episodes=20_000).action_values["ess"][0]

@@ -3,6 +3,5 @@
 command: control
 env: {name: racetrack, track: bend, noise: 0.1}
 algo: exploring-starts
-recency: 0
-initial_value: 0
+book: true
 episodes: 20000000

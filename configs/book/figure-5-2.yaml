@@ -4,6 +4,5 @@ command: control
 env: blackjack
 algo: exploring-starts
 policy: stick-20
-recency: 0
-initial_value: 0
+book: true
 episodes: 100000000

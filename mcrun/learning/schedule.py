@@ -80,10 +80,10 @@ def adapt_schedules(now: Record) -> None:
     if n < now.next_weighing:
         return
     if now.highest_recency:
-        # A return goes stale only through the decisions after its own. The weight then grows as
-        # n ** recency does, but in stairs of a thousandth of the episodes.
+        # A return goes stale only through the decisions after its own, and this is their mean
+        # number. The weight grows as n ** recency does, in stairs of a thousandth of the episodes.
         stair = 1 + n // 1000
-        now.recency = min(max(now.steps / n - 1, 0.0), now.highest_recency)
+        now.recency = min(max(now.steps / n - 1, 0.0) / 2, now.highest_recency)
         now.weight *= 1 + now.recency * stair / n
         now.next_weighing = n + stair
     elif now.recency:

@@ -5,11 +5,10 @@ loop by an exploring action, which takes all weight from the steps before it.
 """
 
 from mcrun.arrays import Record
-from mcrun.episodes.steps import CUT, DISCOUNTED_AWAY
 from mcrun.jit import inline
 from mcrun.learning.schedule import AUTOMATIC, HIGHEST_EPSILON
 
-FORGETTING = 0.01  # of the running means, at each episode
+FORGETTING = 0.01  # of the mean length, at each episode
 REFRESH = 16  # episodes between two powers, each of which costs as much as an episode
 
 
@@ -17,16 +16,12 @@ REFRESH = 16  # episodes between two powers, each of which costs as much as an e
 def softness(now: Record) -> float:
     """How much of this episode's target is the behavior, and not the greedy policy."""
     n = now.episodes + 1
-    step = max(1 / n, FORGETTING)
-    now.mean_length += step * (now.length - now.mean_length)
-    now.unended_share += step * ((now.after in (CUT, DISCOUNTED_AWAY)) - now.unended_share)
+    now.mean_length += max(1 / n, FORGETTING) * (now.length - now.mean_length)
     if n % REFRESH == 1 or not now.target_epsilon:
-        now.target_epsilon = (now.pairs_seen / n) ** (2 / 3)
-        now.unended_share *= now.unended_share > 1e-12  # far smaller numbers are slow to multiply
-    # The target explores while episodes are few for the pairs, and while they fail to end.
-    target_epsilon = (now.target_epsilon + now.unended_share) / 2
-    share = min(target_epsilon / (now.epsilon or 1.0), 1.0)
+        # The target explores while the episodes are few for the pairs.
+        now.target_epsilon = (now.pairs_seen / n) ** (2 / 3) / 2
+    share = min(now.target_epsilon / (now.epsilon or 1.0), 1.0)
     if now.epsilon_decay == AUTOMATIC:
         # Half a random action more in each episode, so that the weights stay small.
-        now.epsilon = min(target_epsilon + 0.5 / now.mean_length, HIGHEST_EPSILON)
+        now.epsilon = min(now.target_epsilon + 0.5 / now.mean_length, HIGHEST_EPSILON)
     return float(share)

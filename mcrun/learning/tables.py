@@ -67,7 +67,7 @@ NOW = np.dtype(
         # What changes from one episode to the next: see `schedule` and `soft_target`.
         *_fields(np.float64, "epsilon epsilon_start epsilon_step epsilon_visits"),
         *_fields(np.float64, "recency highest_recency weight"),
-        *_fields(np.float64, "target_epsilon mean_length unended_share"),
+        *_fields(np.float64, "target_epsilon mean_length"),
         *_fields(np.int64, "epsilon_decay next_weighing rounds_done pairs_seen cluster"),
         ("in_round", np.bool_),
         # The episode under way, whose steps begin at `first`: 1, unless earlier episodes are kept.
