@@ -92,6 +92,21 @@ def test_a_cut_episode_teaches_its_first_half():
     assert result.summary["regret"] is None
 
 
+def test_the_middle_step_of_a_cut_episode_counts_and_one_episode_is_one_sample():
+    keys = {"algo": "onpolicy", "epsilon": 0, "visit": "every", "max_steps": 3, "episodes": 4}
+    result = mcrun.control(
+        env=STAY_OR_GO, policy=write_policy({"A": "stay"}), **keys, book=True, initial_value=-9
+    )
+    assert result.action_values["value", "visits", "ess"].row(0) == pytest.approx((-2.5, 8, 4))
+
+
+def test_only_max_steps_visits_count_before_a_discounts_tail():
+    keys = {"env": {"transitions": [["A", "x", "A", 1, 1]]}, "gamma": 0.5, "max_steps": 4}
+    result = mcrun.control(**keys, visit="every", episodes=10)
+    assert result.action_values["value", "visits"].row(0) == pytest.approx((2, 40), rel=1e-5)
+    assert result.curve["mean_return"].to_list() == pytest.approx([2] * 10, rel=1e-5)
+
+
 def test_episodes_that_are_long_by_nature_stop_being_cut():
     rows = [["A", "x", "A", 0.9995, 1], ["A", "x", None, 0.0005, 1]]
     result = mcrun.control(env={"transitions": rows}, episodes=5000)

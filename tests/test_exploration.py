@@ -42,7 +42,9 @@ def assert_shares(counts, shares):
     assert (np.abs(counts - counts.sum() * shares) <= 4 * errors + 3).all()  # 3 to try each once
 
 
-@pytest.mark.parametrize("source", [BANDIT, {"env": Bandit}])
+@pytest.mark.parametrize(
+    "source", [BANDIT, {"env": Bandit}, BANDIT | {"algo": "offpolicy-weighted"}]
+)
 def test_softmax_acts_by_the_exponentials_of_the_values(source):
     explore = {"name": "softmax", "temperature": 2}
     assert_shares(visits(**source, explore=explore, episodes=6000), np.exp([0, 0.5, 1]))
@@ -81,6 +83,19 @@ def test_a_rule_gets_the_probability_that_the_function_gave():
 
     result = mcrun.control(**BANDIT, algo=keep, explore=lambda q: (0.2, 0.3, 0.5), episodes=200)
     assert result.action_values["value"].to_list() == [0.2, 0.3, 0.5]
+    result = mcrun.control(**BANDIT, algo=keep, explore="starts", episodes=200)
+    assert result.action_values["value"].to_list() == [1 / 3] * 3
+
+
+def test_a_mask_holds_for_random_actions_further_estimates_and_the_count():
+    def keep(step, Q, Q2, actions):
+        Q[step.state, step.action] = actions[step.state] + 10 * np.isinf(Q2[step.state]).sum()
+
+    keys = {"env": {"name": Bandit, "mask": [0, 1, 1]}, "episodes": 600, "test_episodes": 0}
+    found = mcrun.control(**keys, algo=keep, epsilon=1).action_values
+    assert found["value"].to_list() == [12, 12]
+    assert_shares(found["visits"].to_numpy(), [1, 1])
+    assert found["visits"].sum() == 600
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ MAX_ROWS = 200_000_000
 class Sampling(Job):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
-        self.played = self.rows = self.cut = self.undecided = 0
+        self.played = self.rows = self.cut = self.settled = 0
         self.marks_cuts = bool(self.config.max_steps or self.source.runs_python)
         self._refuse_past_limit(self.config.episodes)
 
@@ -35,7 +35,7 @@ class Sampling(Job):
                 self.played += episodes.count
                 self.rows += len(episodes.steps)
                 self.cut += episodes.cut
-                self.undecided += int((episodes.steps["pair"] == self.space.pairs).sum())
+                self.settled += int((episodes.steps["pair"] == self.space.pairs).sum())
                 progress.advance(episodes.count)
                 if self.played == wanted or progress.stop.requested:
                     return
@@ -76,7 +76,7 @@ class Sampling(Job):
         return {
             "complete": self.played == self.config.episodes,
             "episodes_played": self.played,
-            "steps": self.rows - self.undecided,
+            "steps": self.rows - self.settled,
             "rows": self.rows,
             "cut_episodes": self.cut,
         }

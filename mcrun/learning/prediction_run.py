@@ -100,7 +100,7 @@ class PredictionRun:
 
     def _learn(self, predictor: Predictor, episodes: Episodes) -> LearnedBlock:
         predictor.learn(episodes.without_cut() if self._cut_rule == "drop" else episodes)
-        steps = len(episodes.steps) - predictor.undecided_episodes
+        steps = len(episodes.steps) - predictor.settled_episodes
         return LearnedBlock(predictor, episodes.count, episodes.cut, steps)
 
     def _mark(self, learned: Predictor, episode: int) -> None:

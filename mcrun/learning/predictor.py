@@ -43,7 +43,8 @@ class Predictor:
         )
 
     @property
-    def undecided_episodes(self) -> int:
+    def settled_episodes(self) -> int:
+        """Those with no decision."""
         return int(self.values["visits"][self.states.stop])
 
     def blank(self) -> Self:

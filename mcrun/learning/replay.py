@@ -13,14 +13,14 @@ from mcrun.learning.noting import Form, noter, stop_short
 from mcrun.learning.schedule import adapt_schedules, count_episode
 from mcrun.learning.tables import Tables
 from mcrun.learning.tournament import Tournament
-from mcrun.learning.value_averages import add_undecided
+from mcrun.learning.value_averages import add_settled
 
 
 @cache
 def replayer(form: Form) -> Kernel[..., int]:
     learn, note, control = form.learn, noter(form), form.control
     stepwise, arrays, follows_Q = form.stepwise, form.arrays, form.follows_Q
-    in_tournament, adds_undecided = form.in_tournament, form.averages and not control
+    in_tournament, adds_settled = form.in_tournament, form.averages and not control
 
     def replay(given: Records, tables: Tables) -> int:
         """Returns how many of the given steps it has taken, before it ran out of room."""
@@ -58,8 +58,8 @@ def replayer(form: Form) -> Kernel[..., int]:
                         learn(tables)
                     if now.failed:
                         break
-            elif adds_undecided:
-                add_undecided(tables, G, now.cluster or now.episodes + 1)
+            elif adds_settled:
+                add_settled(tables, G, now.cluster or now.episodes + 1)
             if after != GOES_ON:
                 count_episode(now, t, G, after)
                 if control:
@@ -95,7 +95,7 @@ def batch_replayer(form: Form) -> Kernel[..., int]:
                 )
                 place += state != ending  # otherwise the next step takes its place
                 if averages and state == ending:
-                    add_undecided(tables, reward, now.episodes + episodes + 1)
+                    add_settled(tables, reward, now.episodes + episodes + 1)
                 if gamma != 1:
                     discount = 1.0 if old.opens else discount * gamma
                 # Endings come at random, so they decide no branch.

@@ -126,7 +126,7 @@ def _add_anyhow(table: GeneralAverages, step: Record, G: float, share: Weight, W
 
 
 @inline
-def add_undecided(tables: Tables, G: float, unit: int) -> None:
-    """A user's rule sees no episode that has no decision, but that is part of the start value."""
+def add_settled(tables: Tables, G: float, unit: int) -> None:
+    """A user's rule sees no episode that is settled at once, but it is part of the start value."""
     add(tables.averages[START], G, ONE, unit)
     add(tables.weights[START], 0.0, ONE, unit)

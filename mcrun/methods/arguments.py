@@ -4,7 +4,7 @@ from typing import Any, Protocol
 
 from mcrun.learning.weights import Weight
 
-Table = Any  # a bare NumPy array: V[state], or Q[state, action]
+Table = Any  # a NumPy array: V[state], or Q[state, action]
 
 
 class Step(Protocol):
