@@ -24,9 +24,11 @@ from mcrun.episodes.steps import CUT, ENDED, Episodes
 from mcrun.errors import InputError
 from mcrun.learning import averages
 from mcrun.learning.learner import Learner
+from mcrun.learning.ordered_predictor import OrderedPredictor
 from mcrun.learning.tournament import Tournament
 from mcrun.learning.weights import UNIT
 from mcrun.methods.method import Need
+from mcrun.progress import Stop
 from mcrun.results.writer import without_nan
 from mcrun.sources.log import LogSource
 from mcrun.sources.source import fitting
@@ -62,7 +64,7 @@ def trace(job: Job) -> pl.DataFrame:
     log, method, seed = job.source.log, job.method, job.config.seed
     if method.origin or not method.average:
         learners = Learners(job.plan, in_python=True)
-        return learners.run(seed, lambda one: _table(job, log, _CallTracer(job, learners, one)))
+        return learners.run(seed, lambda one: _table(job, log, _CallTracer(learners, one)))
     if isinstance(job, Prediction):
         return _table(job, log, _PredictionTracer(job))
     return Learners(job.plan).run(seed, lambda one: _table(job, log, _ControlTracer(one)))
@@ -110,7 +112,9 @@ class _PredictionTracer:
                 index = part.start + int(steps[field][t])
                 average, sample = self.learned.values[index : index + 1], alone.values[[index]]
                 before = averages.means(average)[0]
-                counts = steps["counted"][t] and (self.learned.every_visit or firsts[field][t])
+                counts = steps["counted"][t] and (
+                    self.learned.setup.every_visit or firsts[field][t]
+                )
                 if counts:
                     averages.merge(average, sample, True)
                 weight = alone.weights[index]
@@ -174,9 +178,9 @@ class _ControlTracer:
 class _CallTracer:
     """What each call of the rule changed, in any of its tables."""
 
-    def __init__(self, job: SeededJob, learners: Learners, learner: Learner) -> None:
+    def __init__(self, learners: Learners, learner: Learner) -> None:
         self.learner, self.rule = learner, learners.callees["rule"]
-        self.learned = job.blank(learner) if isinstance(job, Prediction) and job.averaged else None
+        self.learned = None if learner.setup.control else OrderedPredictor(learner, False, Stop())
 
     def _estimates(self) -> dict[str, tuple[Floats, bool]]:
         """Each table as one row, and whether that is by state."""

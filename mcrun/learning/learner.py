@@ -1,6 +1,5 @@
 """A learner that takes its episodes in order, as all of control does, and what it comes to."""
 
-import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -20,7 +19,6 @@ from mcrun.learning.functions import HELPERS, Bind, CompiledCallFailed
 from mcrun.learning.idling import without_idling
 from mcrun.learning.loop import player
 from mcrun.learning.noting import Form
-from mcrun.learning.predictor import Predictor
 from mcrun.learning.replay import batch_replayer, replayer
 from mcrun.learning.setup import Setup, grown, new_tables
 from mcrun.learning.signature import Signature, is_like_Q
@@ -88,7 +86,6 @@ class Learner:
         bound: Any = {slot: bind(lambda: self.tables) for slot, bind in functions.items()}
         self.tables = new_tables(setup, seed)._replace(**bound)
         self.now = self.tables.now
-        self.dropped = 0  # cut episodes that prediction leaves out
         self.late_cuts = 0  # since the checkpoint before the last
         self._work = 8  # the steps of one call, which follow how long they take
 
@@ -102,7 +99,7 @@ class Learner:
 
     @property
     def episodes(self) -> int:
-        return int(self.now["episodes"]) + self.dropped
+        return int(self.now["episodes"])
 
     def play(self, source: Any, stop: Stop, episodes: int, steps: int = 2**62) -> None:
         """Play and learn, toward so many `episodes` or `steps` in all. It may return sooner."""
@@ -131,11 +128,6 @@ class Learner:
             self.tables = self.tables._replace(steps=np.append(steps, np.zeros_like(steps)))
         return result
 
-    def add_to(self, predictor: Predictor) -> None:
-        """Give the rule these averages of prediction."""
-        self.tables = self.tables._replace(averages=predictor.values, weights=predictor.weights)
-        self.now["first_average_pair"] = predictor.pairs.start
-
     def grow(self, space: Space) -> None:
         """Make room for more states, which come after the old ones. It may be in mid-episode."""
         self.setup = replace(self.setup, space=space, target=space.uniform())
@@ -159,14 +151,14 @@ class Learner:
         """Learn up to each checkpoint, or to a stop: the episodes, and their recent mean return."""
         now = self.now
         for checkpoint in checkpoints:
-            first, learned, cut, now["return_sum"] = self.episodes, now["episodes"], now["cut"], 0
+            first, cut, now["return_sum"] = self.episodes, now["cut"], 0
             while (played := self.episodes) < checkpoint and not progress.stop.requested:
                 feed(checkpoint)
                 progress.advance(self.episodes - played)
             if played == first:
                 return
-            self.late_cuts, learned = int(now["cut"] - cut), now["episodes"] - learned
-            yield played, now["return_sum"] / learned if learned else math.nan
+            self.late_cuts = int(now["cut"] - cut)
+            yield played, now["return_sum"] / (played - first)
 
     def has_read(self) -> set[str]:
         """Those of a step's watched fields that the rule has looked at."""

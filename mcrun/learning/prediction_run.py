@@ -1,6 +1,7 @@
 """One seed of prediction: blocks of episodes are learned apart, then merged in order.
 
-Any thread may learn a block, so the tables are the same for any number of threads.
+Any thread may learn a block, so the tables are the same for any number of threads. A rule that
+can't be merged gets the same blocks, one after another.
 """
 
 import itertools
@@ -43,22 +44,27 @@ class PredictionRun:
         self._at_checkpoint = 0, 0.0  # the episodes learned, and the sum of their returns
 
     def finish(self, progress: Progress, jobs: int) -> None:
-        with closing(self._learned_ahead(progress, jobs)) as ahead:
+        with closing(self._learned_ahead(progress, jobs if self.learned.merges else 1)) as ahead:
             for number, block in enumerate(ahead):
-                if block is None or block.played > self._until_checkpoint():
-                    block = self._learn_in_turn(number)
-                due = self.checkpoints[len(self.curve)]
-                self.learned.merge(block.learned)
-                self.played += block.played
-                self.cut += block.cut
-                self.steps += block.steps
-                progress.advance(block.played)
-                del block  # on a large model, each set of tables counts
-                if self.played == due:
-                    self._mark(self.learned, self.played)
+                if not self.learned.merges:
+                    self._learn_in_order(number, progress)
+                else:
+                    if block is None or block.played > self._until_checkpoint():
+                        block = self._learn_in_turn(number)
+                    self.learned.merge(block.learned)
+                    self._count(block, progress)
+                    del block  # on a large model, each set of tables counts
                 if progress.stop.requested or self.played == self.checkpoints[-1]:
                     break
         if self.played > (self.curve[-1][0] if self.curve else 0):  # after a stop
+            self._mark(self.learned, self.played)
+
+    def _count(self, block: LearnedBlock, progress: Progress) -> None:
+        self.played += block.played
+        self.cut += block.cut
+        self.steps += block.steps
+        progress.advance(block.played)
+        if block.played and self._until_checkpoint() == 0:
             self._mark(self.learned, self.played)
 
     def _until_checkpoint(self) -> int:
@@ -83,6 +89,16 @@ class PredictionRun:
             number, size = number + 1, self.played - before
         yield from on_threads(learn, itertools.count(number), jobs, progress.stop)
 
+    def _learn_in_order(self, number: int, progress: Progress) -> None:
+        episodes, first = self.play(number, self.checkpoints[-1] - self.played), self.played
+        self._inspect(episodes)
+        while (taken := self.played - first) < episodes.count:
+            part = episodes.part(taken, taken + self._until_checkpoint())
+            block = self._learn(self.learned, part)
+            self._count(block, progress)
+            if block.played < part.count:  # it was broken off
+                return
+
     def _learn_in_turn(self, number: int) -> LearnedBlock:
         """The curve gets its own copy of the tables, so checkpoints can't change their rounding."""
         episodes = self.play(number, self.checkpoints[-1] - self.played)
@@ -99,9 +115,12 @@ class PredictionRun:
         return self._learn(self.learned.blank(), episodes)
 
     def _learn(self, predictor: Predictor, episodes: Episodes) -> LearnedBlock:
-        predictor.learn(episodes.without_cut() if self._cut_rule == "drop" else episodes)
-        steps = len(episodes.steps) - predictor.settled_episodes
-        return LearnedBlock(predictor, episodes.count, episodes.cut, steps)
+        kept = episodes.without_cut() if self._cut_rule == "drop" else episodes
+        played, steps = predictor.episodes, predictor.decisions
+        predictor.learn(kept)
+        played = predictor.episodes - played + episodes.count - kept.count
+        steps = predictor.decisions - steps + len(episodes.steps) - len(kept.steps)
+        return LearnedBlock(predictor, played, episodes.cut, steps)
 
     def _mark(self, learned: Predictor, episode: int) -> None:
         count = learned.episodes - self._at_checkpoint[0]

@@ -5,37 +5,32 @@ from typing import Any, Self
 
 import numpy as np
 
-from mcrun.arrays import Floats, Ints
-from mcrun.episodes.acting import Actor
+from mcrun.arrays import Bools, Floats, Ints
+from mcrun.episodes.acting import actor_for
+from mcrun.episodes.masks import restrict
 from mcrun.episodes.steps import Episodes
 from mcrun.learning import averages, block_driver
 from mcrun.learning.block_driver import BlockTables
+from mcrun.learning.setup import Setup
 from mcrun.learning.value_averages import FIRST_STATE, START
 
 
 class Predictor:
     """One average for whole episodes, one for each state and one for each pair."""
 
-    def __init__(
-        self,
-        rule: Any,
-        average: str,
-        target: Actor,
-        gamma: float,
-        every_visit: bool,
-        watches_returns: bool = False,
-    ) -> None:
-        self.states = slice(FIRST_STATE, FIRST_STATE + len(target.rows) - 1)
-        self.pairs = slice(self.states.stop + 1, self.states.stop + len(target.probability))
-        self.target, self.gamma, self.every_visit = target, float(gamma), every_visit
-        self._rule, self._average = rule, average
-        self.watches_returns = watches_returns
+    merges = True  # whether it may learn blocks apart, in any order
+
+    def __init__(self, setup: Setup, rule: Any, average: str, watches_returns: bool) -> None:
+        space, self.setup, self.target = setup.space, setup, actor_for(setup.space, setup.target)
+        self.states = slice(FIRST_STATE, FIRST_STATE + space.states)
+        self.pairs = slice(self.states.stop + 1, self.states.stop + 1 + space.pairs)
+        self._rule, self._average, self.watches_returns = rule, average, watches_returns
         self._clear()
 
     def _clear(self) -> None:
         self.values = self.weights = np.zeros(self.pairs.stop + 1, averages.AVERAGE)
         if self._average in ("ordinary", "any"):
-            self.weights = np.zeros_like(self.values)
+            self.weights = np.zeros(len(self.values), averages.AVERAGE)
         self.episodes = self._steps = 0
         self.return_sum = 0.0
         self.extremes = np.tile(
@@ -43,9 +38,24 @@ class Predictor:
         )
 
     @property
-    def settled_episodes(self) -> int:
-        """Those with no decision."""
-        return int(self.values["visits"][self.states.stop])
+    def decisions(self) -> int:
+        """The steps that it has itself learned from, without episodes that are settled at once."""
+        return self._steps - int(self.values["visits"][self.states.stop])
+
+    def restrict(self, state: int, allowed: Bools) -> None:
+        restrict(self.setup.space, self.target, state, allowed)
+
+    def state_values(self) -> tuple[Floats, Ints, int]:
+        """With their visits, and how many estimates aren't finite."""
+        kept = self.values[self.states]
+        values = averages.means(kept)
+        return values, kept["visits"], int((np.isnan(values) & (kept["w"] != 0)).sum())
+
+    def start_index(self, only_state: int | None, exploring: bool) -> int | None:
+        """The average that holds the start value, unless that must be weighted together."""
+        if only_state is not None:
+            return int(self.states.start + only_state)
+        return None if exploring else START
 
     def blank(self) -> Self:
         """The same method, with nothing learned."""
@@ -56,7 +66,7 @@ class Predictor:
     def learn(self, episodes: Episodes, clusters: Ints | None = None) -> Self:
         """Episodes with one number in `clusters` are one unit of sampling, and are adjacent."""
         steps, marked = episodes.steps, self.watch(episodes)
-        revisits = self.every_visit or clusters is not None
+        revisits = self.setup.every_visit or clusters is not None
         driver = block_driver.driver(self._rule, revisits, self._average, marked)
         by_step = (
             np.empty(0, np.int64)
@@ -68,7 +78,7 @@ class Predictor:
             self.weights,
             self.target.probability,
             self.pairs.start,
-            self.gamma,
+            float(self.setup.gamma),
             self._steps,
             by_step,
         )
@@ -84,9 +94,11 @@ class Predictor:
         steps, first_pair, marked = episodes.steps, self.pairs.start, not episodes.all_count
         if marked:
             seen = np.zeros(len(self.values), np.int64)
-            block_driver.mark_visits(steps, seen, first_pair, self.every_visit)
+            block_driver.mark_visits(steps, seen, first_pair, self.setup.every_visit)
         if self.watches_returns:
-            block_driver.note_extremes(steps, self.gamma, first_pair, marked, self.extremes)
+            block_driver.note_extremes(
+                steps, float(self.setup.gamma), first_pair, marked, self.extremes
+            )
         return marked
 
     def merge(self, other: Self) -> Self:
