@@ -212,3 +212,44 @@ def test_on_policy_control_finds_the_far_goal_of_a_maze(seed):
         policy = {"base": result.policy.filter(seed=one), "epsilon": 0.1}
         worth = start(mcrun.solve(**control.random_maze(seed), policy=policy), "exact")
         assert worth >= best_soft - 0.06 * abs(best_soft)
+
+
+def test_the_flag_wins_over_a_saved_config():
+    keys = {"algo": "offpolicy-weighted", "episodes": 500}
+    mcrun.control(**keys, out="out")
+    book = mcrun.control(**keys, book=True)
+    assert mcrun.control("out/config.yaml", book=True).action_values.equals(book.action_values)
+    assert "initial_value: 5" in mcrun.control(**keys, book=True, initial_value=5).config
+
+
+SHARED = """
+import numpy as np
+TAKEN = np.zeros(3)
+
+def learn(step, Q):
+    TAKEN[step.action] += 1
+
+def explore(q):
+    return np.arange(3) == TAKEN.argmin()
+"""
+
+
+def test_a_rule_and_its_exploration_share_their_globals_afresh_in_each_seed():
+    """The second would compile, and then see the array as it was."""
+    file = write("mine.py", SHARED)
+    exec(SHARED, objects := {"__name__": "notebook"})
+    for algo, explore in (
+        (f"{file}:learn", f"{file}:explore"),
+        (objects["learn"], objects["explore"]),
+    ):
+        found = visits(**BANDIT, algo=algo, explore=explore, episodes=7, runs=2, jobs=1)
+        assert found.tolist() == [3, 2, 2] * 2
+
+
+@pytest.mark.parametrize("explore", ["softmax", "ucb"])
+def test_a_rule_that_diverges_is_blamed_itself(explore):
+    def overflow(step, Q):
+        Q[step.state, step.action] = np.inf if step.action else np.nan
+
+    result = mcrun.control(**BANDIT, algo=overflow, explore=explore, episodes=100)
+    assert "overflow made 3 estimates infinite or NaN" in result.summary["warnings"][0]

@@ -333,3 +333,24 @@ def learn(episode, V, n):
     assert command.wait(60) == 130
     assert "Traceback" not in command.communicate()[1]
     assert Path("out").exists() == bool(plain)  # only Python can be broken off
+
+
+def test_a_copied_object_still_shows_its_line_and_averages_refuse_to_be_read():
+    def reads(episode, V: mcrun.Averages):
+        V.add(episode[0], V[episode[0].next_state])
+
+    with pytest.raises(mcrun.UserCodeError) as caught:
+        walk(reads)
+    for part in ("test_rules_like_ours.py", "V.add(episode[0], V[", "can only be added to"):
+        assert part in str(caught.value)
+
+
+def test_a_parameter_that_only_looks_like_controls_epsilon_is_named():
+    def learn(step, Q, epsilon=0.1):
+        Q[step.state, step.action] = epsilon
+
+    assert not mcrun.control(algo=learn, episodes=10).summary["notes"]
+    assert (
+        "parameter `epsilon`"
+        in mcrun.control(algo=learn, episodes=10, epsilon=1).summary["notes"][0]
+    )

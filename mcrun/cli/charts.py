@@ -11,6 +11,7 @@ from rich.text import Text
 from mcrun.cli import plots
 from mcrun.cli.text import printable
 from mcrun.reports import places
+from mcrun.reports.facts import seed_note
 from mcrun.results.result import Result
 
 MOST_ROWS = 40
@@ -94,10 +95,6 @@ def _draw_grid(console: Console, result: Result, layout: places.Layout) -> str |
 
 def _width(grids: list[Text]) -> int:
     return max(len(line) for grid in grids for line in grid.plain.splitlines())
-
-
-def seed_note(result: Result) -> str:
-    return f"Seed {result.summary['seed']}. " if (result.summary["runs"] or 1) > 1 else ""
 
 
 def differences(result: Result, chosen: pl.DataFrame, mark: str = "* differs") -> str:

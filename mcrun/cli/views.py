@@ -116,7 +116,7 @@ def _states(console: Console, result: Result) -> None:
     print_table(console, table, len(states))
     if values.height > table.height:
         note = f"{table.height} of {values.height:,} states. {note}"
-    if note := (charts.seed_note(result) + note).strip():
+    if note := (facts.seed_note(result) + note).strip():
         _line(console, note, "dim")
 
 

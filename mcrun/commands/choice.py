@@ -65,6 +65,12 @@ def choose(config: Config, inputs: Inputs, lacks: Mapping[Need, str]) -> Choice:
         and not exploration.places
     ):
         config.refuse("epsilon", "with 0 the behavior never tries other actions. Use more than 0.")
+    own = config.algo.parameters.get("epsilon") if config.algo else None
+    if config.command == "control" and own is not None and own != config.epsilon:
+        notes.append(
+            f"{method.name} has a parameter `epsilon` of {own}, which isn't the one that control "
+            "acts with. To be given that one, remove the default."
+        )
     return Choice(config, method, exploration, (*_departures(config, method, exploration), *notes))
 
 
@@ -102,11 +108,21 @@ def _with_parameters(config: Config, key: str, named: Algo, function: Any) -> Co
 
 
 def _as_in_the_book(config: Config, method: Method) -> Config:
-    """The key is only a short form, so a key that is given wins, and it isn't saved itself."""
+    """It is only a short form, and isn't saved. A number that is given wins, unless that is in a
+    file and `book` is a flag."""
     if config.book and method.is_fitted:
         config = replace(config, unused=(*config.unused, "book"))
-    keys = BOOK if config.book and "recency" in method.parameters else {}
-    return config.having(**{k: config.stated.get(k, value) for k, value in keys.items()}, book=None)
+    if not (config.book and "recency" in method.parameters):
+        return config.having(book=None)
+    flags = config.request.overrides
+    kept = {
+        key: value
+        for key in BOOK
+        if (value := config.stated.get(key, "auto")) != "auto"
+        and (key in flags or "book" not in flags)
+    }
+    epsilon = {"epsilon": None} if config.epsilon == "auto" else {}
+    return config.having(**BOOK | kept | epsilon, book=None)
 
 
 def _exploring(
@@ -137,7 +153,7 @@ def _exploring(
         way = Exploration(str(named), load_function(named.name, inputs))
     if way.places:
         if Need.PLACING in lacks:
-            raise InputError(f"{way.name} {lacks[Need.PLACING]}, or use `detours`.")
+            raise InputError(f"it {lacks[Need.PLACING]}, or use `detours`.")
         parameters = {**method.parameters, "epsilon": None}
         method = replace(method, parameters=parameters, needs=(*method.needs, Need.PLACING))
     if way.function:
@@ -168,8 +184,7 @@ def _departures(config: Config, method: Method, exploration: Exploration) -> lis
     found = {
         "later episodes weigh more": config.recency,
         method.departure: method.departure,
-        "one episode in four begins with a detour": exploration.name == "detours"
-        and not config.explore,
+        "episodes may begin with a detour": exploration.name == "detours" and not config.explore,
         "untried actions rank last": config.initial_value is None,
     }
     if not (how := [text for text, holds in found.items() if holds]):
@@ -193,7 +208,7 @@ def refuse_unknown_parameters(choices: list[Choice]) -> None:
                     other.partition(".")[2] for other in sorted(known) if other.startswith(key)
                 ]
                 owner = method.name if key == "algo" else exploration.name
-                advice = suggest(name, [*names, *method.parameters])
+                advice = suggest(name, [*names, *(method.parameters if key == "algo" else ())])
                 config.refuse(key, f"{owner} has no parameter {shown(name)}. {advice}")
 
 

@@ -14,7 +14,6 @@ from mcrun.assessment.intervals import interval, over_seeds
 from mcrun.assessment.policy_value import PolicyValue
 from mcrun.commands.cross_fit import cross_fit
 from mcrun.commands.learned_here import mark_as_learned
-from mcrun.commands.learners import Learners
 from mcrun.commands.plan import Plan
 from mcrun.commands.seeded import SeededJob, without_intervals
 from mcrun.errors import counted
@@ -31,8 +30,6 @@ from mcrun.sources.log import LogSource
 class Control(SeededJob):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
-        self.learners = Learners(plan)
-        self.notes += self.learners.notes
         self.regret: Regret | None = None
         self._optimal: Tables = {}
         if not (model := plan.problem.model):

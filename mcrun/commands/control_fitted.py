@@ -15,6 +15,7 @@ from mcrun.learning.setup import Setup
 from mcrun.progress import Progress, Stop
 from mcrun.results.tables import Tables
 from mcrun.sources.log import LogSource
+from mcrun.user_code.function import afresh
 from mcrun.user_code.running import running
 
 
@@ -34,7 +35,9 @@ class FittedControl(Control):
             return np.asarray(self.method.rule(fit))
         assert self.config.algo
         with running(origin.name, UserCodeError, origin.scope, self.config.seed):
-            policy = np.asarray(origin.afresh().plain(fit, **self.config.algo.parameters), float)
+            policy = np.asarray(
+                afresh([origin])[0].plain(fit, **self.config.algo.parameters), float
+            )
         space = self.space
         if policy.shape != (space.pairs,) or not (
             policy.min() >= 0 and np.allclose(space.per_state(policy), 1)

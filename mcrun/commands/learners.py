@@ -51,7 +51,12 @@ class Learners:
             )
         for callee in () if in_python else self.callees.values():
             callee.compile(example_tables())
-        inlined = method.rule if setup.control and "rule" not in self.callees else None
+        users = [callee for callee in self.callees.values() if callee.origin.source]
+        self.runs_python = any(not callee.pointer for callee in users)
+        for callee in users if self.runs_python else ():
+            callee.pointer = None  # compiled, it would miss what the other writes into a global
+        ours = setup.control and not (method.is_fitted or "rule" in self.callees)
+        inlined = method.rule if ours else None
         self._form = form_of(setup, inlined, "explore" in self.callees)
         self._explore = way.begin, way.choose
 

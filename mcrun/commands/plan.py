@@ -113,7 +113,7 @@ class Plan:
 
     def helpers(self, jobs: int) -> Helpers:
         """Those that `jobs` cores leave room for."""
-        alone = jobs == 1 or not self.source.runs_python
+        alone = jobs == 1 or not self.runs_users_code
         return ALONE if alone else Helpers(jobs - 1, partial(_again, *self.portable()))
 
     @property

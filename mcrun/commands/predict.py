@@ -8,7 +8,6 @@ from typing import TypeVar
 import polars as pl
 
 from mcrun.assessment.moments import Transitions
-from mcrun.commands.learners import Learners
 from mcrun.commands.plan import Plan
 from mcrun.commands.predict_intervals import Intervals, doubt_over_seeds, interval_caveats
 from mcrun.commands.seeded import INTERVAL, SeededJob, without_intervals
@@ -32,8 +31,6 @@ class Prediction(SeededJob):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         model, source = plan.problem.model, self.source
-        self.learners = Learners(plan)
-        self.notes += self.learners.notes
         self.target, self.averaged = self.learners.setup.target, self.method.signature.averages
         graded = source.behavior if source.target is None else source.target
         if model and graded is not None:

@@ -14,6 +14,7 @@ from mcrun.arrays import Bools, Floats, Ints
 from mcrun.assessment.grading import budget_for, rmse
 from mcrun.assessment.intervals import interval, over_seeds
 from mcrun.commands.job import Job
+from mcrun.commands.learners import Learners
 from mcrun.commands.plan import Plan
 from mcrun.errors import counted
 from mcrun.mdp.graph import Graph
@@ -42,7 +43,8 @@ class SeededJob(Job, ABC):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         assert plan.method
-        self.method = plan.method
+        self.method, self.learners = plan.method, Learners(plan)
+        self.notes += self.learners.notes
         self.exact: Solution | None = None
         self.exact_start: float | None = None
 
@@ -85,8 +87,8 @@ class SeededJob(Job, ABC):
             yield stacked(waiting)
 
     def _runs(self, seeds: range, progress: Progress, jobs: int) -> Iterator[Tables | None]:
-        """Threads share out compiled runs, and processes those that step a simulator."""
-        if not self.source.runs_python:
+        """Threads share out compiled runs, and processes those that run a user's Python."""
+        if not (self.source.runs_python or self.learners.runs_python):
             jobs = jobs if self.config.episodes >= EPISODES_WORTH_A_THREAD else 1
             threads = min(jobs, len(seeds))
             run = partial(self.run_unless_stopped, progress, jobs // threads)

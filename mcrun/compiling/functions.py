@@ -49,7 +49,7 @@ def compiled_pointer(
                 for layer in layers:
                     wrapper = layer(adapted)
                     wrapper.__qualname__ += f"_{key[:16]}"
-                    adapted = checked(wrapper, inlined=True)
+                    adapted = checked(wrapper, inlined=True, bounds=False)
                 ours = function.__module__.startswith("mcrun.")
                 _callbacks[key] = compile_callback(adapted, example, key, ours)
         except Exception as error:  # Numba fails in many ways, and Python is always there

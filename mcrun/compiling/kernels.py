@@ -28,10 +28,10 @@ def compile_kernel(function: Callable[..., Any], cached: bool) -> Any:
     return dispatcher
 
 
-def checked(function: Callable[..., Any], inlined: bool) -> Any:
+def checked(function: Callable[..., Any], inlined: bool, bounds: bool = True) -> Any:
     """A user's function may allocate, and raises an exception where Python would."""
     options = {"_nrt": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(boundscheck=True, error_model="python", forceinline=inlined, **options)(
+    return numba.njit(boundscheck=bounds, error_model="python", forceinline=inlined, **options)(
         function
     )
 

@@ -22,12 +22,12 @@ class Algo(NamedTuple):
         return {"name": self.name, **self.parameters} if self.parameters else self.name
 
 
-def parse_algo(value: Any, example: str = "learn") -> Algo:
+def parse_algo(value: Any, example: str = "{name: mine.py:learn, alpha: 0.1}") -> Algo:
     given = dict(value) if isinstance(value, Mapping) else {"name": value}
     name = given.pop("name", None)
     parameters = {str(key): item for key, item in given.items() if item is not None}
     if name is None:
-        raise InputError(f"give its name too, as in {{name: mine.py:{example}, alpha: 0.1}}.")
+        raise InputError(f"give its name too, as in {example}.")
     if callable(name):
         return Algo(UserObject.of(name), parameters)
-    return Algo(parsers.function_in(name, example) or parsers.label(name), parameters)
+    return Algo(parsers.function_in(name, "learn") or parsers.label(name), parameters)

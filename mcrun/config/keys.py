@@ -162,7 +162,7 @@ KEYS = {
     "behavior": Key(parse_policy, "The policy that acts in off-policy methods."),
     "visit": Key(one_of("first", "every"), "Which visits count: first or every."),
     "explore": Key(
-        lambda value: parse_algo(value, "explore"),
+        lambda value: parse_algo(value, "{name: softmax, temperature: 0.5}"),
         "How control acts: epsilon, detours, starts, softmax, ucb, or your own as mine.py:name.",
     ),
     "epsilon": Key(

@@ -94,11 +94,20 @@ class Config:
 
     def mention_unused(self) -> None:
         for key in self.unused:
-            user = "a log" if self.log and key in NOT_WITH_LOG else self.algo or self.command
-            user = str(self.explore) if key.startswith("explore.") else user
-            user = "a log that has no `env`" if key in ("start", "bins") else user
             advice = " To run it, use `mcrun sweep`." if key in ("sweep", "rank_by") else ""
-            logging.getLogger("mcrun").warning("`%s` isn't used with %s.%s", key, user, advice)
+            logging.getLogger("mcrun").warning(
+                "`%s` isn't used with %s.%s", key, self._why(key), advice
+            )
+
+    def _why(self, unused: str) -> object:
+        if unused in ("start", "bins"):
+            return "a log that has no `env`"
+        if self.log and unused in NOT_WITH_LOG:
+            return "a log"
+        if self.behavior and unused in ("explore", "epsilon"):
+            return "`behavior`"
+        explores = self.explore and unused.startswith(("explore.", "epsilon"))
+        return self.explore if explores else self.algo or self.command
 
 
 def configure(command: str, request: Request) -> Config:

@@ -8,6 +8,8 @@ from mcrun.user_code.function import own_function
 
 
 def ucb(q: Floats, visits: Floats, c: float = 2.0) -> Floats:
+    if c < 0:
+        raise ValueError("c must be 0 or more")
     if visits.min() == 0:
         best = visits == 0
     else:

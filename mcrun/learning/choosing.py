@@ -29,7 +29,7 @@ def by_function(tables: Tables, state: int) -> tuple[int, float]:
     for pair in pairs_of(policy, state):
         if policy.allowed[pair]:
             Q = tables.pairs[pair].Q
-            choice[VALUES, place] = 0.0 if -np.inf == Q else Q  # it has no estimate yet
+            choice[VALUES, place] = Q if abs(Q) < np.inf else 0.0  # otherwise it is unknown
             choice[VISITS, place] = tables.pairs[pair].taken
             place += 1
     now.choices, now.choosing_in = place, state

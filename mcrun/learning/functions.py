@@ -23,7 +23,7 @@ from mcrun.learning.soft_target import softness
 from mcrun.learning.tables import Function, Tables
 from mcrun.learning.tournament import Tournament
 from mcrun.learning.value_averages import GeneralAverages, Target
-from mcrun.user_code.function import UserFunction
+from mcrun.user_code.function import UserFunction, afresh
 from mcrun.user_code.origin import reported
 from mcrun.user_code.running import running
 
@@ -37,7 +37,11 @@ HELPERS: dict[str, Any] = {
         *(epsilon_in, this_round, softness, keep_probabilities, np.uint32),
     )
 }
-IN_PYTHON = HELPERS | {"keep_probabilities": keep_or_explain, "plain": plain_steps}
+IN_PYTHON = HELPERS | {
+    "keep_probabilities": keep_or_explain,
+    "plain": plain_steps,
+    **{kind.__name__: plain_steps.without_items(kind) for kind in (ActionValues, GeneralAverages)},
+}
 NOTHING = callback(lambda _: None)
 UNUSED = Function(NOTHING, NOTHING, np.zeros(0))
 
@@ -89,10 +93,10 @@ class Callee:
             self.why_not_compiled = str(error)
 
     @contextmanager
-    def bound(self, seed: int, repeating: bool) -> Iterator[Bind]:
-        origin, values = self.origin, self.values
-        if not self.pointer:  # in Python it may keep state, which one seed must not pass on
-            origin = origin.afresh()
+    def bound(self, origin: UserFunction, seed: int, repeating: bool) -> Iterator[Bind]:
+        """`origin` is this seed's own, where it runs as Python."""
+        values = self.values
+        if not self.pointer:
             old, new = parameters_of(self.origin.plain), parameters_of(origin.plain)
             values = {name: new[name] if v is old[name] else v for name, v in values.items()}
             seed_each(generators_of(origin.plain), seed)
@@ -142,8 +146,13 @@ def run_seed(
             if callees:
                 sequence = np.random.SeedSequence(seed, spawn_key=[3])
                 seed_generators(int(sequence.generate_state(1)[0]))
+            # In Python they may keep state, which one seed must not pass on.
+            plain = {slot: callee.origin for slot, callee in callees.items() if not callee.pointer}
+            fresh = dict(zip(plain, afresh(list(plain.values())), strict=True))
             binds = {
-                slot: stack.enter_context(callee.bound(seed, bool(python_call)))
+                slot: stack.enter_context(
+                    callee.bound(fresh.get(slot, callee.origin), seed, bool(python_call))
+                )
                 for slot, callee in callees.items()
             }
             return work(binds, python_call)

@@ -2,6 +2,9 @@
 
 A source is a tuple with the methods `reset`, `reset_anywhere` and `step`. The loop is compiled for
 each source, way to explore and form of rule, with the branches that these don't need left out.
+
+`learn(tables)` is the rule, with the arguments that it names. `note` writes a step into the episode
+that the rule will get, and marks it if it is a first visit.
 """
 
 from functools import cache

@@ -60,3 +60,12 @@ def episode(tables: Tables) -> list[Step]:
 def step(tables: Tables) -> Step:
     record = tables.steps[1]
     return Step(record.item(), record)
+
+
+def without_items(averages: Any) -> type:
+    """They are tuples, whose items would pass for estimates."""
+
+    def refuse(*_: Any) -> None:
+        raise TypeError("Averages can only be added to. To read a table, drop its annotation.")
+
+    return type("Averages", (averages,), {"__getitem__": refuse, "__setitem__": refuse})

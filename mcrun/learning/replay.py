@@ -117,7 +117,7 @@ def for_each_episode(call: Callable[[Tables], None]) -> Callable[[Tables], None]
     def call_each(tables: Tables) -> None:
         now, first = tables.now, 1
         for index in range(now.batch):
-            end = tables.ends[index]
+            end = tables.ends[np.uint64(index)]
             if end > first:  # otherwise it had no decision
                 now.first, now.length = first, end - first
                 call(tables)

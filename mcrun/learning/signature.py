@@ -67,6 +67,8 @@ class Signature:
 
     def expressions(self, control: bool, in_tournament: bool, all_count: bool) -> dict[str, str]:
         spelled = OFFERED | (IN_CONTROL if control else IN_PREDICTION)
+        if not self.stepwise:
+            spelled["epsilon"] = f"epsilon_in(_tables, _tables.steps[{FIRST}].state)"
         if in_tournament:
             spelled["policy"] = "Tournament(_tables.target, _tables.pairs, _tables.tournaments)"
         if control:  # where there are rounds, the rule gives them their weights

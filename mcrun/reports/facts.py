@@ -96,7 +96,7 @@ def key_figures(summary: Summary) -> list[tuple[str, str]]:
     return [
         *_policy_value(summary),
         ("regret", _over_seeds(summary, "regret")),
-        ("start value", f"{own}, which should tend to {short(start['exact'])}"),
+        ("start value", f"{own}, graded against {short(start['exact'])}"),
         facts[-1],
         *starts,
     ]
@@ -214,3 +214,9 @@ def ranking(result: Result) -> tuple[pl.DataFrame, str]:
         pl.Series(key, list(map(in_full, result["ranking"][key]))) for key in result.summary["keys"]
     )
     return table.rename({"mean": mean}).drop(across, strict=False), note
+
+
+def seed_note(result: Result) -> str:
+    """Whose tables are shown. After a stop, the first seed may have none."""
+    several = (result.summary["runs"] or 1) > 1
+    return f"Seed {result.first_seed('values')['seed'][0]}. " if several else ""

@@ -19,6 +19,7 @@ from mcrun.files.inputs import name_of
 from mcrun.parsers import normalise_name
 from mcrun.reports import comparisons, curves, grids, lines, places, states
 from mcrun.reports.animation import animation
+from mcrun.reports.facts import seed_note
 from mcrun.reports.page import findings, page
 from mcrun.reports.style import RC, Picture, literal, png
 from mcrun.results.drafts import write_whole
@@ -125,7 +126,7 @@ def _of_states(result: Result) -> Iterator[Picture]:
     )
     if "cards" in layout:
         drawers.append(grids.surface)
-    seed = f" Seed {result.summary['seed']}." if (result.summary["runs"] or 1) > 1 else ""
+    seed = f" {seed_note(result)}".rstrip()
     for draw in drawers:
         picture = draw(result)
         yield replace(picture, caption=picture.caption + places.left_out(result) + seed)

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from mcrun.errors import UserCodeError
 from mcrun.files.inputs import Inputs, name_of
 from mcrun.parsers import Function
-from mcrun.user_code.objects import UserObject
+from mcrun.user_code.objects import UserObject, copied
 from mcrun.user_code.origin import reported
 from mcrun.user_code.workspace import Workspace
 
@@ -20,7 +20,7 @@ Scope = Callable[[], AbstractContextManager[None]]  # in which the user's import
 class UserFunction:
     name: str
     value: Any
-    afresh: Callable[[], "UserFunction"]  # a file runs again, and an object is copied
+    source: tuple[Function | UserObject, Inputs] | None = None  # None for one of ours
     scope: Scope = nullcontext
     sources: tuple[Path, ...] = ()  # the user's modules that it imports
 
@@ -32,18 +32,38 @@ class UserFunction:
 
 def own_function(function: Any) -> UserFunction:
     """One of ours that is called as a user's is. It keeps no state."""
-    return UserFunction(function.__name__, function, lambda: own_function(function))
+    return UserFunction(function.__name__, function)
 
 
-def load_function(where: Function | UserObject, inputs: Inputs) -> UserFunction:
-    def afresh() -> UserFunction:
-        return load_function(where.copy() if isinstance(where, UserObject) else where, inputs)
-
+def load_function(
+    where: Function | UserObject, inputs: Inputs, workspace: Workspace | None = None
+) -> UserFunction:
     if isinstance(where, UserObject):
-        return UserFunction(where.name, where.value, afresh)
-    name, workspace = name_of(where.file), Workspace(where.file.parent, inputs)
+        return UserFunction(where.name, where.value, (where, inputs))
+    name, workspace = name_of(where.file), workspace or Workspace(where.file.parent, inputs)
     with reported(name, UserCodeError):
         value = workspace.function(where)
     return UserFunction(
-        f"{name}:{where.name}", value, afresh, workspace.active, workspace.sources()
+        f"{name}:{where.name}", value, (where, inputs), workspace.active, workspace.sources()
     )
+
+
+def afresh(functions: list[UserFunction]) -> list[UserFunction]:
+    """A file runs again, and an object is copied. What they shared before, they share anew."""
+    sources = [function.source for function in functions if function.source]
+    copies = iter(copied([where for where, _ in sources if isinstance(where, UserObject)]))
+    workspaces = {
+        where.file.parent: Workspace(where.file.parent, inputs)
+        for where, inputs in sources
+        if isinstance(where, Function)
+    }
+
+    def again(function: UserFunction) -> UserFunction:
+        if not function.source:
+            return function
+        where, inputs = function.source
+        if isinstance(where, UserObject):
+            return replace(function, value=next(copies))
+        return load_function(where, inputs, workspaces[where.file.parent])
+
+    return list(map(again, functions))

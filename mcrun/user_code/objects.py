@@ -6,7 +6,8 @@ import pickle
 import sys
 import threading
 import uuid
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -14,7 +15,7 @@ from typing import Any
 
 import cloudpickle
 
-from mcrun.errors import InputError
+from mcrun.errors import InputError, listed
 from mcrun.user_code.origin import is_installed
 
 PLACEHOLDER = "<Python object "
@@ -39,16 +40,6 @@ class UserObject:
     @property
     def stem(self) -> str:
         return self.name
-
-    def copy(self) -> "UserObject":
-        """With copies of the globals and the closures that its code uses."""
-        try:
-            return _unpack(pickled(self.value), self.digest)
-        except Exception as error:  # any object may refuse, each in its own way
-            raise InputError(
-                f"each seed gets a fresh copy of {self.name}, and it can't be copied ({error}). "
-                "Put it in a file, and name that."
-            ) from None
 
     def __repr__(self) -> str:
         """It stands for the object in a hash, and in a saved config."""
@@ -77,6 +68,37 @@ def _unpack(content: bytes, digest: str) -> UserObject:
 
 def pickled(value: Any) -> bytes:
     """With all the user's code that it names: a worker may not have their files, or older ones."""
+    with _by_value():
+        return bytes(cloudpickle.dumps(value))
+
+
+def copied(objects: list[UserObject]) -> list[Any]:
+    """With the globals and closures that they use. The code stays itself, for its file's name."""
+    codes: dict[int, CodeType] = {}
+
+    class Writer(cloudpickle.Pickler):  # type: ignore[misc]
+        def persistent_id(self, value: Any) -> int | None:
+            return id(codes.setdefault(id(value), value)) if isinstance(value, CodeType) else None
+
+    class Reader(pickle.Unpickler):
+        def persistent_load(self, key: int) -> CodeType:
+            return codes[key]
+
+    if not objects:
+        return []
+    try:
+        with _by_value():
+            Writer(content := io.BytesIO()).dump([one.value for one in objects])
+        return list(Reader(io.BytesIO(content.getvalue())).load())
+    except Exception as error:  # any object may refuse, each in its own way
+        raise InputError(
+            f"each seed gets a fresh copy of {listed(one.name for one in objects)}, and that can't "
+            f"be made ({error}). Put it in a file, and name that."
+        ) from None
+
+
+@contextmanager
+def _by_value() -> Iterator[None]:
     modules = [
         m for name, m in list(sys.modules.items()) if is_users_module(m) and m.__name__ == name
     ]
@@ -84,7 +106,7 @@ def pickled(value: Any) -> bytes:
         for module in modules:
             cloudpickle.register_pickle_by_value(module)
             registered.callback(cloudpickle.unregister_pickle_by_value, module)
-        return bytes(cloudpickle.dumps(value))
+        yield
 
 
 class _Repeatable(cloudpickle.Pickler):  # type: ignore[misc]

@@ -58,12 +58,14 @@ class Workspace(MetaPathFinder, Loader):
                 sys.modules.update(hidden)
 
     def function(self, function: Function) -> Any:
-        """Run the file, and return what it defines under that name."""
+        """Run the file, unless it has just run, and return what it defines under that name."""
         self.inputs.read(function.file)
-        module = module_from_spec(self._spec(SCRIPT, function.file))
-        with self.active():
-            sys.modules[SCRIPT] = module  # dataclasses look their module up
-            self.exec_module(module)
+        module = self.modules.get(SCRIPT)
+        if not module or module.__file__ != str(function.file):
+            module = module_from_spec(self._spec(SCRIPT, function.file))
+            with self.active():
+                sys.modules[SCRIPT] = module  # dataclasses look their module up
+                self.exec_module(module)
         if not callable(found := getattr(module, function.name, None)):
             own = [name for name, value in vars(module).items() if callable(value)]
             advice = suggest(function.name, own) if own else "Define it there."
