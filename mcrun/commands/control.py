@@ -54,7 +54,7 @@ class Control(SeededJob):
         curve: list[tuple[float, ...]] = []
         with self.source.training(learner, seed, progress) as (feed, start, test):
             for played, mean_return in learner.through(checkpoints, feed, progress):
-                policy, values, _ = learner.conclude()
+                policy, values, _ = conclusion = learner.conclude()
                 last, regret = progress.stop.requested or played == checkpoints[-1], math.nan
                 if self.regret and (last or len(curve) % self.regret.stride == 0):
                     regret = self.regret.of(policy)
@@ -62,7 +62,6 @@ class Control(SeededJob):
                 curve.append((played, mean_return, *figures, regret))
             if not curve:
                 return None
-            conclusion = learner.conclude()
             return self._tables(
                 seed, learner, curve, conclusion, *self._worth(conclusion.policy, test, progress)
             )

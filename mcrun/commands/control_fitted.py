@@ -80,3 +80,7 @@ class FittedLearner(Learner):
 
     def seen_states(self) -> Bools:
         return self.space.per_state(self.visits()) > 0
+
+    def diverged(self) -> int:
+        """An action's value may be unknown here, where the log doesn't say what followed."""
+        return 0

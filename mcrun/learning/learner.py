@@ -178,13 +178,15 @@ class Learner:
     def action_values(self) -> Floats:
         """NaN where there is no estimate."""
         if not self.form.arrays:
-            return known(self.tables.pairs["Q"][:-1], self.visits())
+            return known(self.tables.pairs["Q"][:-1], self.tables.pairs["visits"][:-1])
         if "Q" not in self.setup.signature.by_pair:
             return np.full(self.space.pairs, np.nan)
         return known(self.tables.by_pair[0][self.setup.cells], self.visits())
 
     def diverged(self) -> int:
         """How many visited action values are NaN or infinite."""
+        if self.form.learn is not through_pointer:  # our averages can't
+            return 0
         unknown = np.isnan(self.action_values()) & (self.visits() > 0)
         return int(unknown.sum()) * (self.setup.control or "Q" in self.setup.signature.by_pair)
 
@@ -200,17 +202,22 @@ class Learner:
         final = self.episodes == setup.episodes or setup.epsilon.visits
         epsilon = 0.0 if setup.off_policy else setup.epsilon.end if final else self.now.epsilon
         greedy = Actor(
-            tables.target.rows.copy(), np.empty(len(tables.pairs)), tables.target.allowed
+            _copy(tables.target.rows), np.empty(len(tables.pairs)), tables.target.allowed
         )
         values, Q = np.empty(self.space.states), np.empty((len(tables.pairs), 2))[:, 0]
         np.fmax(action_values, -np.inf, out=Q[:-1])  # spaced like a field, to compile one search
-        _conclude.quickly(greedy, tables.states.copy(), Q, float(epsilon), values)
+        _conclude.quickly(greedy, _copy(tables.states), Q, float(epsilon), values)
         policy = greedy.probability[:-1]
         if setup.may_idle:
             policy = without_idling(self.space, policy, action_values, tables.successors[:-1])
         if 0 < self.now["rounds_done"] < setup.rounds:  # the round's estimates are still young
             policy = tables.target.probability[:-1].copy()
         return Conclusion(policy, values, action_values)
+
+
+def _copy(records: Records) -> Records:
+    """NumPy would copy field by field, which is much of a short run's time."""
+    return np.frombuffer(bytearray(records.tobytes()), records.dtype)
 
 
 def known(estimates: Floats, visits: Ints) -> Floats:
