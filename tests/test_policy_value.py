@@ -49,7 +49,7 @@ def coverage(runs, truth):
 
 
 def test_with_a_model_it_is_exact():
-    result = mcrun.control(episodes=3000, out="learned")
+    result = mcrun.control(episodes=3000, recency=3, out="learned")
     exact = start(mcrun.solve(policy="learned/policy.csv"), "exact")
     value = result.summary["policy_value"]
     assert (

@@ -354,3 +354,14 @@ def test_a_parameter_that_only_looks_like_controls_epsilon_is_named():
         "parameter `epsilon`"
         in mcrun.control(algo=learn, episodes=10, epsilon=1).summary["notes"][0]
     )
+
+
+def test_two_closures_of_one_function_are_two_rules():
+    def make(worth):
+        def rule(step, V):
+            V[step.state] = worth
+
+        return rule
+
+    result = mcrun.sweep(env="random-walk", episodes=5, sweep={"algo": [make(1), make(2)]}, jobs=1)
+    assert result.sweep["start_value"].to_list() == [1, 2]

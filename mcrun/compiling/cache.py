@@ -25,6 +25,7 @@ KERNEL_PACKAGES = (
     "exploration",
     "methods",
     "estimators",
+    "sources",
 )
 CHECKSUM_BYTES = 32
 
