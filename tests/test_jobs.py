@@ -2,6 +2,9 @@
 
 import os
 import signal
+import sys
+import threading
+import time
 from pathlib import Path
 
 import psutil
@@ -9,6 +12,8 @@ import pytest
 from helpers import cli, spawn, tables_in, wait_for, write
 
 import mcrun
+from mcrun.files.inputs import Inputs
+from mcrun.user_code.workspace import Workspace
 
 SIMULATOR = """
 import os, random, time
@@ -131,3 +136,28 @@ def test_workers_end_when_their_parent_is_killed(command):
     parent.kill()
     parent.communicate(timeout=60)  # they hold its pipes until they end
     assert children
+
+
+def test_a_users_files_can_be_run_while_another_thread_imports():
+    """As helpers' threads do when they start."""
+    workspace, done = Workspace(Path.cwd(), Inputs()), threading.Event()
+
+    def keep_importing():
+        while not done.is_set():
+            sys.modules["passing.by"] = sys
+            time.sleep(0)
+            del sys.modules["passing.by"]
+            time.sleep(0)
+
+    before, switch = (list(sys.path), list(sys.meta_path)), sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    (thread := threading.Thread(target=keep_importing)).start()
+    try:
+        for _ in range(200):
+            with workspace.active():
+                assert workspace in sys.meta_path
+    finally:
+        done.set()
+        thread.join()
+        sys.setswitchinterval(switch)
+    assert (sys.path, sys.meta_path) == before

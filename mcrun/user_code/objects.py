@@ -100,7 +100,7 @@ def copied(objects: list[UserObject]) -> list[Any]:
 @contextmanager
 def _by_value() -> Iterator[None]:
     modules = [
-        m for name, m in list(sys.modules.items()) if is_users_module(m) and m.__name__ == name
+        m for name, m in sys.modules.copy().items() if is_users_module(m) and m.__name__ == name
     ]
     with _REGISTRY, ExitStack() as registered:
         for module in modules:

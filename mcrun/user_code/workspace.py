@@ -44,15 +44,16 @@ class Workspace(MetaPathFinder, Loader):
                 return
             hidden = {name: sys.modules.pop(name) for name in self._namesakes()}
             sys.modules.update(self.modules)
-            self._depth, self._outside = 1, list(sys.path)
-            sys.path[:0] = self.roots
-            sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
+            # New lists, since another thread may be going through the old ones in an import.
+            self._depth, self._outside, place = 1, sys.path, sys.meta_path.index(PathFinder)
+            sys.path = [*self.roots, *sys.path]
+            sys.meta_path = [*sys.meta_path[:place], self, *sys.meta_path[place:]]
             try:
                 yield
             finally:
                 self._depth, self.roots = 0, self._own_roots()
-                sys.meta_path.remove(self)
-                sys.path[:] = self._outside
+                sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+                sys.path = self._outside
                 for name in self.modules:
                     sys.modules.pop(name, None)
                 sys.modules.update(hidden)
@@ -109,10 +110,11 @@ class Workspace(MetaPathFinder, Loader):
 
     def _namesakes(self) -> list[str]:
         """Modules that the caller has imported, and that the files here replace."""
-        tops = {name for name in sys.modules if "." not in name} - {"__main__"}
-        theirs = {name for name in tops if not is_installed(_file_of(sys.modules[name]))}
+        loaded = sys.modules.copy()  # another thread may be importing
+        tops = {name for name in loaded if "." not in name} - {"__main__"}
+        theirs = {name for name in tops if not is_installed(_file_of(loaded[name]))}
         theirs = {name for name in theirs if name in self.modules or self._file([name], self.roots)}
-        return [name for name in sys.modules if name.partition(".")[0] in theirs]
+        return [name for name in loaded if name.partition(".")[0] in theirs]
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         top, last = name.partition(".")[0], name.rpartition(".")[2]
