@@ -1,4 +1,4 @@
-"""The benchmarks: python benchmarks/run.py [speed] [start-up] [corners] [scale] [control] [logs]
+"""The benchmarks: python benchmarks/run.py [PART ...]
 
 They need a C compiler and an idle machine, and print Markdown tables.
 """
@@ -7,7 +7,7 @@ import argparse
 import contextlib
 import tempfile
 
-PARTS = ("scale", "speed", "start-up", "corners", "control", "logs")
+PARTS = ("scale", "speed", "functions", "start-up", "corners", "control", "logs")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -28,6 +28,10 @@ if __name__ == "__main__":
             import speed
 
             speed.main(arguments.repeats, arguments.size)
+        if "functions" in parts:
+            import functions
+
+            functions.main(arguments.repeats, arguments.size)
         if "start-up" in parts:
             import speed
 

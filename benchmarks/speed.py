@@ -5,7 +5,7 @@ import json
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -46,7 +46,6 @@ def first_visit(episode, V, N, gamma):
             N[step.state] += 1
             V[step.state] += (G - V[step.state]) / N[step.state]
 """
-FIRST_RELEASE = "b7798f4"
 ENOUGH_TO_LEARN = 3e6
 MOST_REGRET = {"blackjack": 0.002, "racetrack": 0.47}
 
@@ -93,19 +92,6 @@ def script(workload, name, episodes, file, *arguments):
     return Entry(
         workload, name, lambda n: [sys.executable, BASELINES / file, *arguments, n], episodes
     )
-
-
-def first_release():
-    """The same prediction by the first release, where this is a clone that has it."""
-    archive = subprocess.run(["git", "-C", ROOT, "archive", FIRST_RELEASE], capture_output=True)
-    if archive.returncode:
-        return []
-    subprocess.run(["tar", "-x", "mcrun"], input=archive.stdout, check=True)
-    Path("earlier").mkdir()
-    Path("mcrun").rename("earlier/mcrun")
-    entry = ours("blackjack", f"first-visit, at {FIRST_RELEASE}", 2e8)
-    python = ["env", "PYTHONPATH=earlier", sys.executable, "-m", "mcrun"]
-    return [replace(entry, command=lambda count: [*python, *entry.command(count)[1:]])]
 
 
 def regret_of_chart(output):
@@ -157,7 +143,6 @@ def entries():
     stepped = ["--env=stepped.py:blackjack", "--policy=stick.csv"]
     return [
         ours("blackjack", "first-visit", 2e8),
-        *first_release(),
         ours("blackjack", "first-visit, two threads", 4e8, jobs=2),
         ours("blackjack", "offpolicy-weighted", 1.5e8, "--algo=offpolicy-weighted", spread=2),
         ours("blackjack", "first-visit, a user's", 1e8, "--algo=mine.py:first_visit"),
@@ -205,7 +190,7 @@ def entries():
     ]
 
 
-def measure(entries, repeats):
+def measure(entries, repeats, check):
     """Round by round, so that a slow spell of the machine falls on all entries alike."""
     times = {id(entry): [np.inf, np.inf] for entry in entries}
     for round_ in range(repeats):
@@ -237,7 +222,7 @@ def main(repeats, size):
     measured = entries()
     for entry in measured:
         entry.episodes = max(size * entry.episodes, ENOUGH_TO_LEARN * entry.control)
-    measure(measured, repeats)
+    measure(measured, repeats, check)
     print_table(
         ["workload", "program", "million episodes a second", "start-up, s"],
         [[e.workload, e.name, f"{e.rate / 1e6:.3g}", f"{e.start_up:.2f}"] for e in measured],
@@ -245,7 +230,6 @@ def main(repeats, size):
     rate = {(entry.workload, entry.name): entry.rate for entry in measured}
     pairs = [
         ("mcrun first-visit", "C, prediction"),
-        ("mcrun first-visit", f"mcrun first-visit, at {FIRST_RELEASE}"),
         ("mcrun exploring-starts", "C, exploring starts"),
         ("mcrun offpolicy-weighted", "mcrun first-visit"),
         ("mcrun first-visit, a user's", "mcrun first-visit"),

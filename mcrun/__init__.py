@@ -5,7 +5,19 @@
 >>> result.summary["start_value"], result.values  # doctest: +SKIP
 """
 
-from mcrun.api import control, evaluate, load, model, play, predict, report, sample, solve, sweep
+from mcrun.api import (
+    control,
+    evaluate,
+    load,
+    model,
+    play,
+    predict,
+    report,
+    sample,
+    simulator,
+    solve,
+    sweep,
+)
 from mcrun.errors import InputError, Interrupted, McrunError, SimulatorError, UserCodeError
 from mcrun.methods.arguments import Averages
 from mcrun.version import __version__
@@ -26,6 +38,7 @@ __all__ = [
     "predict",
     "report",
     "sample",
+    "simulator",
     "solve",
     "sweep",
 ]

@@ -4,6 +4,7 @@
 The heavy libraries load only once the keys have been checked.
 """
 
+from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,13 +13,14 @@ from mcrun.config.objects import wrapped
 from mcrun.config.options import OPTION_NAMES, Options, parse_options
 from mcrun.config.request import Request
 from mcrun.config.settings import configure
-from mcrun.errors import InputError, Interrupted
+from mcrun.errors import InputError, Interrupted, TooManyStates
 from mcrun.notebook import shown_in_notebook
 from mcrun.parsers import about
 from mcrun.progress import Progress
 
 if TYPE_CHECKING:
     from mcrun.envs.problem import Problem
+    from mcrun.episodes.functions import Functions
     from mcrun.reports.drawable import DrawableResult
     from mcrun.results.result import Result
 
@@ -81,6 +83,31 @@ def model(
         return outcome_model(outcomes, actions, start, terminal)
 
 
+def simulator(
+    step: Callable[[Any, Any, Any], tuple[Any, Any, bool]],
+    start: Any,
+    actions: Any,
+    observe: Callable[[Any], Any] | None = None,
+) -> "Functions":
+    """A problem to give as `env`, from plain functions. mcrun compiles them where it can.
+
+    `step(state, action, rng)` returns the next state, the reward, and whether the episode has
+    ended. `start` is a state, or a function of `rng`. `actions` is a list, or a function of the
+    state that gives one. `observe(state)` is what policies and tables see, if not the state.
+
+    >>> def step(total, action, rng):
+    ...     if action == "stop":
+    ...         return total, total, True
+    ...     roll = rng.integers(1, 7)
+    ...     return total + roll, 0, roll == 1
+    >>> pig = simulator(step=step, start=0, actions=["stop", "roll"])
+    """
+    from mcrun.episodes.functions import checked_functions
+
+    with about("simulator"):
+        return checked_functions(step, start, actions, observe)
+
+
 def evaluate(log: Any = None, config: File | None = None, **keys: Any) -> "DrawableResult":
     """Score `policy`, one candidate or a list of them, from a log."""
     return _call("evaluate", config, keys | ({} if log is None else {"log": log}))
@@ -118,8 +145,8 @@ def _call(command: str, config: File | None, keys: dict[str, Any]) -> "DrawableR
     with shown_in_notebook(progress := Progress()):
         try:
             return _drawable(run(command, request, options, progress))
-        except Interrupted as interruption:
-            interruption.result = _drawable(interruption.result)
+        except (Interrupted, TooManyStates) as interruption:
+            interruption.result = interruption.result and _drawable(interruption.result)
             raise
 
 

@@ -37,6 +37,22 @@ def record(dtype: np.dtype[Any], **values: Any) -> Record:
     return made
 
 
+def with_room(table: Records, size: int, filler: Any = 0) -> Records:
+    """A table whose last row stands for an ending, with `size` rows before that one.
+
+    An empty table isn't in use, and stays so.
+    """
+    if not len(table):
+        return table
+    grown = np.zeros((size + 1, *table.shape[1:]), table.dtype)  # zeros take no memory yet
+    if filler:
+        grown[:] = filler
+    # As bytes, since NumPy would copy records field by field.
+    old, new = (array.reshape(len(array), -1).view(np.uint8) for array in (table, grown))
+    new[: len(old) - 1], new[-1] = old[:-1], old[-1]
+    return grown
+
+
 def offsets_of(groups: Ints, count: int) -> Ints:
     """Where each of `count` groups begins in the sorted `groups`, and where the last one ends."""
     return np.concatenate(([0], np.cumsum(np.bincount(groups, minlength=count))))

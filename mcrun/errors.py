@@ -26,12 +26,22 @@ class SimulatorError(UserCodeError):
     """The exception came from a simulator."""
 
 
+class NotCompiled(McrunError):
+    """A user's function must run as plain Python. The message says why."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C stopped a run. `result` holds what it had learned."""
 
     def __init__(self, result: Any) -> None:
         super().__init__()
         self.result = result
+
+
+class TooManyStates(InputError):
+    """A simulator passed the limit on pairs. `result` holds what was learned until then."""
+
+    result: Any = None
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """What the tests share."""
 
+import functools
 import json
 import os
 import subprocess
@@ -136,3 +137,14 @@ def scorer(log, **keys):
         return [score(Candidate.of_tables(sample, [target])) for target in source.targets]
 
     return scores
+
+
+def in_python(function):
+    """The same function, in a form that Numba can't compile."""
+    return functools.partial(function)
+
+
+def assert_same_tables(one, other):
+    assert one.names == other.names
+    for name in one.names:
+        assert one[name].equals(other[name]), name

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytest
 
+from mcrun.episodes.found import Entry, FoundStates, even_row
 from mcrun.episodes.rng import random_bits, uniform
-from mcrun.episodes.steps import CUT, ENDED, GOES_ON, PAUSED, Limits
+from mcrun.episodes.steps import CUT, ENDED, GOES_ON, NO_STATE, PAUSED, Limits
 from mcrun.exploration import EXPLORATIONS
 from mcrun.jit import inline
 from mcrun.learning.learner import Learner, form_of
@@ -16,31 +17,30 @@ from mcrun.mdp.space import Space
 from mcrun.methods import find_method
 from mcrun.progress import Stop
 
+ACTIONS = ("cash", "climb")
+
 
 @inline
 class Ladder(NamedTuple):
     """Action 0 cashes in the height. Action 1 climbs, and falls off one time in twenty."""
 
-    room: Any
+    known: Any
 
     def reset(self, rng):
         return 0.0, 0, GOES_ON
 
     def step(self, pair, rng):
-        height, ending = pair // 2, self.room[0]
-        if height + 1 == ending:
+        height = pair // 2
+        if height + 1 == self.known[0]:
             return 0.0, height, PAUSED
         if pair % 2 and uniform(random_bits(rng)) > 0.05:
             return 0.0, height + 1, GOES_ON
-        return height * (1.0 - pair % 2), ending, ENDED
+        return height * (1.0 - pair % 2), NO_STATE, ENDED
 
 
-def space_of(states):
-    return Space.full({"height": np.arange(states)}, ["cash", "climb"])
-
-
-def learned(room):
-    method, way, space = find_method("control", "onpolicy"), EXPLORATIONS["epsilon"], space_of(room)
+def learned(known):
+    method, way = find_method("control", "onpolicy"), EXPLORATIONS["epsilon"]
+    space = Space.full({"height": np.arange(known)}, ACTIONS)
     setup = Setup(
         space,
         space.uniform(),
@@ -52,12 +52,15 @@ def learned(room):
         recency=3,
     )
     learner = Learner(setup, 0, form_of(setup, method.rule), (way.begin, way.choose))
-    source = Ladder(np.array([room]))
+    source, found = Ladder(np.array([known])), FoundStates(["height"])
+    for height in range(known):
+        found.add(Entry((height,), ACTIONS, even_row(2), even_row(2)))
+    found.on_state = learner.add_state
     while learner.episodes < 20_000:
         learner.play(source, Stop(), 20_000)
-        if learner.now.state + 1 == source.room[0]:
-            source.room[0] *= 2
-            learner.grow(space_of(source.room[0]))
+        if learner.now.state + 1 == source.known[0]:
+            source.known[0] = 1 + found.add(found.entries[0]._replace(cells=(source.known[0],)))
+    learner.space = found.space()
     return learner
 
 

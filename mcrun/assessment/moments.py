@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from mcrun.arrays import Floats, Ints, Records
-from mcrun.episodes.steps import GOES_ON, Episodes
+from mcrun.episodes.steps import GOES_ON, NO_STATE, Episodes
 from mcrun.mdp.model import END, Model, Start
 from mcrun.mdp.space import Space
 
@@ -63,11 +63,11 @@ class Transitions:
         transitions._sums = [csr_array((part, (pair, following)), shape) for part in sums]
         return transitions
 
-    def observe(self, episodes: Episodes) -> None:
-        """Take in some episodes of a log or a simulator."""
-        steps = episodes.steps
+    def observe(self, episodes: Episodes, space: Space) -> None:
+        """Take in some episodes of a log or a simulator, whose space may have grown."""
+        steps, self.space = episodes.steps, space
         self._longest = max(self._longest, int(np.diff(episodes.offsets).max(initial=0)))
-        following = np.where(steps["after"] == GOES_ON, steps["next_state"], self.space.states)
+        following = np.where(steps["after"] == GOES_ON, steps["next_state"], NO_STATE)
         real = steps["pair"] < self.space.pairs
         self._waiting.append((steps["pair"][real], following[real], 1 / steps["probability"][real]))
         self._waiting_steps += len(steps)
@@ -75,9 +75,13 @@ class Transitions:
             self._flush()
 
     def _flush(self) -> None:
+        ending = self.space.states
+        for sums in self._sums if self._sums[0].shape[1] <= ending else ():
+            sums.indices[sums.indices == sums.shape[1] - 1] = ending
+            sums.resize((self.space.pairs, ending + 1))
         if self._waiting:
             pair, following, inverse = map(np.concatenate, zip(*self._waiting, strict=True))
-            self._add(pair, following, inverse, np.ones(len(pair)))
+            self._add(pair, np.minimum(following, ending), inverse, np.ones(len(pair)))
         self._waiting, self._waiting_steps = [], 0
 
     def _add(self, pair: Records, following: Records, inverse: Floats, amount: Floats) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mcrun.arrays import Bools
 from mcrun.assessment.intervals import ends
 from mcrun.episodes.steps import CUT, Episodes
 
@@ -19,10 +20,30 @@ class PolicyValue(NamedTuple):
     ci_high: float = math.nan
     episodes: int = 0
     unfinished_after: int = 0  # the steps of a test episode that didn't end
+    unseen_share: float = (
+        math.nan
+    )  # of the steps: those in a state that learning had no estimate of
 
 
-def measure(play: Callable[[int], Episodes], wanted: int, gamma: float) -> PolicyValue:
-    """`play` gives some episodes, or none after Ctrl-C."""
+def measure(
+    play: Callable[[int], Episodes], wanted: int, gamma: float, seen: Bools | None = None
+) -> PolicyValue:
+    """`play` gives some episodes, or none after Ctrl-C. The last of `seen` is for later states."""
+    steps = unseen = 0
+
+    def counting(most: int) -> Episodes:
+        nonlocal steps, unseen
+        episodes = play(most)
+        if seen is not None:
+            steps += len(episodes.steps)
+            unseen += int(np.count_nonzero(~seen.take(episodes.steps["state"], mode="clip")))
+        return episodes
+
+    value = _mean_return(counting, wanted, gamma)
+    return value._replace(unseen_share=unseen / steps) if steps else value
+
+
+def _mean_return(play: Callable[[int], Episodes], wanted: int, gamma: float) -> PolicyValue:
     count, origin, total, squares, extremes = 0, 0.0, 0.0, 0.0, list[float]()
     while count < wanted:
         episodes = play(wanted - count)

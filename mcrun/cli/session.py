@@ -18,7 +18,7 @@ from mcrun.config import yaml_io
 from mcrun.config.keys import KEYS
 from mcrun.config.options import OPTION_NAMES, parse_options
 from mcrun.config.request import Request
-from mcrun.errors import RESUME, InputError, Interrupted, McrunError, counted, shown
+from mcrun.errors import RESUME, InputError, Interrupted, McrunError, TooManyStates, counted, shown
 from mcrun.progress import Progress
 
 FAILED, BAD_INPUT, GATE_FAILED, INTERRUPTED = 1, 2, 3, 130
@@ -81,6 +81,10 @@ def _run(command: str, flags: dict[str, Any]) -> int:
             result = api.run(command, request, options, progress)
         except Interrupted as interruption:
             result, status = interruption.result, INTERRUPTED
+        except TooManyStates as error:
+            if error.result is None:
+                raise
+            result, status = error.result, BAD_INPUT
         summary = result.summary
         if flags["plot"] and result.folder and not status:
             progress.begin("Drawing")

@@ -92,6 +92,8 @@ def _with_parameters(config: Config, key: str, named: Algo, function: Any) -> Co
     }
     keys: dict[str, Any] = {}
     unused = []
+    if named.label and "label" in defaults:  # the function's own comes first
+        named = Algo(named.name, {**named.parameters, "label": named.label})
     if key == "algo" and "step_size" in defaults and config.step_size:
         # So that one key sweeps theirs beside ours.
         own["step_size"], keys["step_size"] = config.step_size, None

@@ -15,16 +15,19 @@ from mcrun.assessment.policy_value import PolicyValue
 from mcrun.commands.cross_fit import cross_fit
 from mcrun.commands.learned_here import mark_as_learned
 from mcrun.commands.plan import Plan
-from mcrun.commands.seeded import SeededJob, without_intervals
+from mcrun.commands.seeded import SeededJob, found_counts, without_intervals
+from mcrun.episodes.found import too_many_states
 from mcrun.errors import counted
 from mcrun.estimators.sample import Sample
 from mcrun.learning.learner import Conclusion, Learner
 from mcrun.mdp.graph import Graph
 from mcrun.mdp.solver import Solver
+from mcrun.parsers import finite
 from mcrun.progress import Progress
 from mcrun.results.summary import Summary
-from mcrun.results.tables import Tables
+from mcrun.results.tables import Labels, Tables
 from mcrun.sources.log import LogSource
+from mcrun.sources.policies import policy_name
 
 
 class Control(SeededJob):
@@ -52,19 +55,24 @@ class Control(SeededJob):
     def learn(self, learner: Learner, seed: int, progress: Progress) -> Tables | None:
         checkpoints = self.plan.checkpoints
         curve: list[tuple[float, ...]] = []
-        with self.source.training(learner, seed, progress) as (feed, start, test):
+        with self.source.training(learner, seed, progress) as (feed, start, test, found):
             for played, mean_return in learner.through(checkpoints, feed, progress):
-                policy, values, _ = conclusion = learner.conclude()
-                last, regret = progress.stop.requested or played == checkpoints[-1], math.nan
-                if self.regret and (last or len(curve) % self.regret.stride == 0):
-                    regret = self.regret.of(policy)
+                last = (
+                    progress.stop.requested or played == checkpoints[-1] or (found and found.full)
+                )
+                graded = self.regret and (last or len(curve) % self.regret.stride == 0)
+                policy, values, _ = conclusion = learner.conclude(bool(last or graded))
+                regret = self.regret.of(policy) if self.regret and graded else math.nan
                 figures = self.measured(values, start(), bool(learner.diverged()))
                 curve.append((played, mean_return, *figures, regret))
+            if not curve and found and found.full:
+                raise too_many_states()
             if not curve:
                 return None
-            return self._tables(
-                seed, learner, curve, conclusion, *self._worth(conclusion.policy, test, progress)
-            )
+            worth, more = self._worth(conclusion.policy, test, progress)
+            more |= found_counts(found, learner.space.states, played == checkpoints[-1])
+            labels = self.labels_of(found, learner.space.states)
+            return self._tables(seed, learner, labels, curve, conclusion, worth, more)
 
     def _worth(
         self, policy: Floats, test: Callable[[Floats], PolicyValue], progress: Progress
@@ -90,15 +98,16 @@ class Control(SeededJob):
         self,
         seed: int,
         learner: Learner,
+        labels: Labels,
         curve: list[tuple[float, ...]],
         conclusion: Conclusion,
         worth: PolicyValue,
-        comparison: dict[str, Any],
+        more: dict[str, Any],
     ) -> Tables:
         (policy, values, action_values), now, exact = conclusion, learner.now, self.exact
         visits, sizes = learner.visits(), learner.effective_sizes()
-        state_visits = self.space.per_state(visits).astype(np.int64)
-        state_sizes = self.space.per_state(np.where(policy > 0, policy * sizes, 0))
+        state_visits = learner.space.per_state(visits).astype(np.int64)
+        state_sizes = learner.space.per_state(np.where(policy > 0, policy * sizes, 0))
         row = {
             "seed": seed,
             "episodes": learner.episodes,
@@ -117,16 +126,17 @@ class Control(SeededJob):
             "policy_ci_high": worth.ci_high,
             "test_episodes": worth.episodes,
             "unfinished_after": worth.unfinished_after,
-            **comparison,
+            **({"unseen_share": worth.unseen_share} if self.source.is_simulator else {}),
+            **more,
             **self.learners.counts(learner, learner.diverged()),
         }
         by_state = without_intervals(values, state_visits, state_sizes)
         by_pair = without_intervals(action_values, visits, sizes)
         by_pair["exact"], by_state["exact"] = exact and exact.action_values, exact and exact.values
         return {
-            "values": self.labels.by_state(seed, by_state),
-            "action_values": self.labels.by_pair(seed, by_pair).filter(learner.allowed),
-            "policy": self.labels.policy(seed, policy),
+            "values": labels.by_state(seed, by_state),
+            "action_values": labels.by_pair(seed, by_pair).filter(learner.allowed),
+            "policy": labels.policy(seed, policy),
             **self.curves(seed, curve, "regret"),
             "runs": pl.DataFrame([row]).with_columns(select.by_dtype(pl.Null).cast(pl.String)),
             **self.trajectories(seed, policy),
@@ -153,6 +163,9 @@ class Control(SeededJob):
         exact = value["estimate"] if self.regret and not measured else None
         summary = super().summary(runs)
         summary |= {"policy_value": {**value, "exact": exact}, "test_episodes": tests}
+        if "unseen_share" in runs:
+            otherwise = policy_name(self.config.policy or "uniform")
+            summary |= {"otherwise": otherwise, "unseen_share": finite(runs["unseen_share"].mean())}
         if isinstance(self.source, LogSource):
             summary["log_digest"] = self.source.log.digest()
         if "verdict" in runs:

@@ -61,7 +61,7 @@ class FittedLearner(Learner):
         now["cut"] += episodes.cut
         now["return_sum"] += episodes.returns(self.setup.gamma).sum()
 
-    def conclude(self) -> Conclusion:
+    def conclude(self, mended: bool = True) -> Conclusion:
         if not self._latest or self._latest[0] != self.episodes:
             fit = Fit(self.source.sample(self.episodes))
             solution, seen = fit.solve(policy := self.rule(fit)), fit.weights > 0

@@ -29,6 +29,7 @@ from mcrun.config import identity
 from mcrun.config.options import Options
 from mcrun.config.settings import Config
 from mcrun.envs.registry import env_title
+from mcrun.episodes.found import too_many_states
 from mcrun.errors import InputError, Interrupted
 from mcrun.files.inputs import Inputs, name_of
 from mcrun.mdp.graph import Graph
@@ -39,8 +40,9 @@ from mcrun.results.earlier import put_aside
 from mcrun.results.folder import FORMAT, SUMMARY, Folder, Manifest, read_manifest, write_json
 from mcrun.results.result import SCORES, Result
 from mcrun.results.summary import Summary, warn
-from mcrun.results.tables import Tables
+from mcrun.results.tables import Tables, concatenated
 from mcrun.results.writer import TableWriter, without_nan
+from mcrun.sources.policies import policy_name
 from mcrun.user_code.objects import UserObject
 from mcrun.version import __version__
 
@@ -75,12 +77,17 @@ def execute(config: Config, options: Options, progress: Progress) -> Result:
     folder = choose_folder(options, name, plan.identity(), plan.inputs, changes)
     plan.config.mention_unused()
     progress.begin("Solving")
-    job = make_job(plan)
-    job.caveats += changes
-    with progress.keeping_results():
-        result = collect(job, job.pieces(progress, options.jobs), folder, options.format, began)
-    if options.trace:
-        result.loaded["trace"] = trace.trace(job)
+
+    def work() -> Result:
+        job = make_job(plan)
+        job.caveats += changes
+        with progress.keeping_results():
+            result = collect(job, job.pieces(progress, options.jobs), folder, options.format, began)
+        if options.trace:
+            result.loaded["trace"] = trace.trace(job)
+        return result
+
+    result = plan.source.attempt(work)
     if not result.summary["complete"]:
         raise Interrupted(result)
     return result
@@ -121,22 +128,26 @@ def collect(
                     kept[name].append(table)
         if job.config.algo and "runs" not in kept:
             raise KeyboardInterrupt
-        tables = {name: pl.concat(parts) for name, parts in kept.items()}
+        tables = {name: concatenated(parts) for name, parts in kept.items()}
         summary = _summary(job, tables.get("runs", pl.DataFrame()), folder, began)
         layout = {"state_columns": list(job.space.columns), **job.plan.problem.layout}
         if model := job.plan.problem.model:
             layout["undrawn"] = _undrawn(model)
         settings = job.config.command, job.config.stated
-        if not folder:
-            return Result(
-                summary, layout, loaded=tables, config=identity.config_text(*settings, Path())
-            )
-        writer.finish()
-        if scores:
-            pl.concat(scores).write_parquet(draft / SCORES)
-        result = Result(summary, layout, folder.path, writer.schemas, first_pieces=tables)
-        manifest["inputs"] = identity.recorded(job.plan.digests(), folder.path)
-        publish(result, folder, draft, identity.config_text(*settings, folder.path), **manifest)
+        if folder:
+            writer.finish()
+            if scores:
+                pl.concat(scores).write_parquet(draft / SCORES)
+            result = Result(summary, layout, folder.path, writer.schemas, first_pieces=tables)
+            manifest["inputs"] = identity.recorded(job.plan.digests(), folder.path)
+            publish(result, folder, draft, identity.config_text(*settings, folder.path), **manifest)
+        else:
+            config = identity.config_text(*settings, Path())
+            result = Result(summary, layout, loaded=tables, config=config)
+    if job.past_limit and not summary["complete"]:
+        error = too_many_states()
+        error.result = result
+        raise error
     return result
 
 
@@ -155,7 +166,8 @@ def _start_of(job: Job) -> str | None:
     problem = job.plan.problem
     start = problem.model.start if problem.model else problem.simulator and problem.simulator.start
     if not start:
-        return f"the mean over {'the logged' if job.config.log else 'its own'} starts"
+        whose = "the logged" if job.config.log else "the given" if job.config.start else "its own"
+        return f"the mean over {whose} starts"
     if start.only_state is not None:
         return f"from {problem.space.name_state(start.only_state)}"
     even = not start.settled and np.ptp(start.probability[start.states]) < 1e-12
@@ -215,7 +227,8 @@ def _beside(folder: Folder, result: Result, why: str) -> Folder:
 def _summary(job: Job, runs: pl.DataFrame, folder: Folder | None, began: float) -> Summary:
     config, own = job.config, job.summary(runs)
     if not own["complete"]:
-        job.warn("stopped", f"The run was stopped after {own['episodes_played']:,} episodes.")
+        why = f", since {too_many_states()}" if job.past_limit else "."
+        job.warn("stopped", f"The run was stopped after {own['episodes_played']:,} episodes{why}")
 
     def stated(key: str) -> Any:
         value = config.stated.get(key)
@@ -236,10 +249,12 @@ def _summary(job: Job, runs: pl.DataFrame, folder: Folder | None, began: float) 
         "gamma": config.gamma,
         "log": stated("log"),
         "policy": stated("policy"),
+        "policy_name": policy_name(config.policy) if job.source.target is not None else None,
         "behavior": stated("behavior"),
+        "compiled": not job.source.runs_python if job.source.is_simulator else None,
         "start": _start_of(job),
         **own,
-        **closing(job.caveats, job.notes, folder, began),
+        **closing(job.caveats, job.notes + job.source.run_notes, folder, began),
     }
 
 

@@ -9,6 +9,7 @@ import polars as pl
 from mcrun.arrays import Floats
 from mcrun.caveats import Caveat, Kind
 from mcrun.commands.plan import Plan
+from mcrun.episodes.found import FoundStates
 from mcrun.progress import Progress
 from mcrun.results.summary import Summary
 from mcrun.results.tables import Labels, Tables
@@ -20,6 +21,7 @@ class Job(ABC):
     def __init__(self, plan: Plan) -> None:
         self.plan, self.config, self.source = plan, plan.config, plan.source
         self.space, self.caveats = plan.problem.space, list(plan.source.caveats)
+        self.past_limit = False  # whether a simulator has found more pairs than tables may hold
         self.notes = list(plan.notes)
 
     def warn(self, kind: Kind, text: str) -> None:
@@ -28,6 +30,10 @@ class Job(ABC):
     @cached_property
     def labels(self) -> Labels:
         return Labels(self.space)
+
+    def labels_of(self, found: FoundStates | None, states: int) -> Labels:
+        """Of a run, which may have found so many states."""
+        return Labels(found.labelled(range(states)), sorts=True) if found else self.labels
 
     def trajectories(self, seed: int | None, policy: Floats) -> Tables:
         """Where the environment can show them, the paths that a policy takes."""

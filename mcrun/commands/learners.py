@@ -14,12 +14,11 @@ from mcrun.learning import choosing
 from mcrun.learning.functions import Callee, run_seed
 from mcrun.learning.learner import Learner, form_of
 from mcrun.learning.schedule import epsilon_schedule
-from mcrun.learning.setup import Setup, example_tables
+from mcrun.learning.setup import MAX_CELLS, Setup, example_tables
 from mcrun.user_code.function import own_function
 
 Outcome = TypeVar("Outcome")
 
-MAX_CELLS = 100_000_000
 RATIOS, VISITS = {"ratio", "probability"}, {"counted", "first_visit", "first_state_visit"}
 
 
@@ -138,6 +137,7 @@ def setup_of(plan: Plan) -> Setup:
         highest_limit=source.highest_limit,
         signature=method.signature,
         control=control,
+        has_policy=control and bool(config.policy),
         from_log=bool(config.log),
         off_policy=method.off_policy,
         may_idle=control and source.may_idle,
@@ -156,7 +156,7 @@ def setup_of(plan: Plan) -> Setup:
 
 def _check_size(setup: Setup) -> None:
     space = setup.space
-    width = int(np.diff(space.first_pair).max())
+    width = int(np.diff(space.first_pair).max(initial=0))
     if (cells := len(setup.signature.by_pair) * space.states * width) > MAX_CELLS:
         raise InputError(
             f"its tables have a column for each of up to {width:,} actions, so {cells:,} cells. "

@@ -5,26 +5,22 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
-import numpy as np
-
-from mcrun.arrays import totals
 from mcrun.commands.choice import Choice, choose
+from mcrun.commands.problem import problem_of
+from mcrun.config.algo import Algo
 from mcrun.config.identity import fingerprint, parts_of
 from mcrun.config.request import Request
 from mcrun.config.settings import Config
-from mcrun.envs.build import build_problem
-from mcrun.envs.horizon import with_horizon
 from mcrun.envs.problem import Problem
 from mcrun.envs.registry import env_title, is_code
-from mcrun.errors import InputError, shown, suggest
-from mcrun.exploration import EXPLORATIONS
+from mcrun.episodes.simulator import GymSimulator
+from mcrun.errors import shown, suggest
 from mcrun.files.inputs import Inputs
-from mcrun.mdp.model import Start
 from mcrun.methods.method import Method
 from mcrun.parsers import labels, normalise_name
 from mcrun.progress import Progress
 from mcrun.sources.played import PlayedSource
-from mcrun.sources.policies import policy_names, resolve_start
+from mcrun.sources.policies import policy_names
 from mcrun.sources.source import ALONE, Helpers, Source
 from mcrun.user_code.function import UserFunction
 from mcrun.user_code.objects import UserObject
@@ -63,7 +59,11 @@ class Plan:
         if self.problem.model and is_code(config.env):
             found["env"] = self.problem.digest()
         for key, tables in (("policy", source.targets), ("behavior", [source.behavior])):
-            if any(isinstance(part, UserObject) for part in parts_of(config.stated.get(key))):
+            parts = parts_of(config.stated.get(key), Algo)
+            if (
+                any(isinstance(p, UserObject | Algo) for p in parts)
+                and not self.problem.finds_states
+            ):
                 numbers = b"".join(table.tobytes() for table in tables if table is not None)
                 actions = repr(self.problem.space.actions).encode()
                 found[key] = hashlib.sha256(actions + numbers).hexdigest()
@@ -72,17 +72,17 @@ class Plan:
     @property
     def runs_users_code(self) -> bool:
         """Whether episodes or updates come from code that may depend on anything."""
-        return self.source.runs_python or bool(self._users_functions)
+        return self.source.is_simulator or bool(self._users_functions)
 
     @property
     def _users_functions(self) -> list[UserFunction]:
-        way = self.choice.exploration
-        found = self.method and self.method.origin, way.name not in EXPLORATIONS and way.function
-        return [function for function in found if function]
+        found = self.method and self.method.origin, self.choice.exploration.function
+        return [function for function in found if function and function.source]
 
     @property
     def _rule_sources(self) -> list[Path]:
-        return [path for function in self._users_functions for path in function.sources]
+        functions = [*self._users_functions, *self.source.policies.functions.values()]
+        return [path for function in functions for path in function.sources]
 
     def identity(self, *without: str) -> str:
         """A hash of all that is known to decide the numbers."""
@@ -127,7 +127,7 @@ class Plan:
 
 
 def make_plan(config: Config, inputs: Inputs, progress: Progress) -> Plan:
-    problem = _problem(config, inputs) if config.env else None
+    problem = problem_of(config, inputs) if config.env else None
     source: Source
     # Each source is imported only when it is wanted, which shortens the start.
     if config.log or not problem:
@@ -164,10 +164,14 @@ def _check_columns(config: Config, inputs: Inputs) -> None:
 
 
 def _played_source(problem: Problem) -> type[PlayedSource]:
-    if problem.simulator:
-        from mcrun.sources.simulator import SimulatorSource
+    if isinstance(problem.simulator, GymSimulator):
+        from mcrun.sources.gym import GymSource
 
-        return SimulatorSource
+        return GymSource
+    if problem.simulator:
+        from mcrun.sources.functions import FunctionSource
+
+        return FunctionSource
     from mcrun.sources.model import ModelSource
 
     return ModelSource
@@ -184,46 +188,3 @@ def _log_spaced(episodes: int, count: int) -> list[int]:
         ratio = (episodes / points[-1]) ** (1 / left) if points[-1] else 1
         points.append(min(max(points[-1] + 1, round(points[-1] * ratio)), episodes - left + 1))
     return points[1:-1]
-
-
-def _problem(config: Config, inputs: Inputs) -> Problem:
-    """The config's environment, with its start and its horizon."""
-    with config.about("env"):
-        key = repr((config.env, config.columns, config.bins))
-        if key not in inputs.built:  # a sweep asks for the same problem many times
-            inputs.built = {key: build_problem(config.env, inputs, config.columns, config.bins)}
-        problem: Problem = inputs.built[key]
-    if config.bins and not problem.simulator:
-        config.refuse(
-            "bins", "they divide a simulator's observations, and this is a model. Remove them."
-        )
-    if config.start:
-        with config.about("start"):
-            problem = _with_start(problem, config, inputs)
-    if config.horizon:
-        with config.about("horizon"):
-            problem = with_horizon(problem, config.horizon)
-    # Only the simulator itself can draw what happens in it.
-    if config.command == "play" and problem.original and not (config.start or problem.layout):
-        return replace(problem, simulator=problem.original)
-    return problem
-
-
-def _with_start(problem: Problem, config: Config, inputs: Inputs) -> Problem:
-    space, extension = problem.space, problem.extension
-    start, notes = resolve_start(
-        config.start, extension.base if extension else space, inputs, config.columns
-    )
-    if extension:
-        first = extension.state_at(np.arange(extension.base.states), 0)
-        start = Start(totals(first, start.probability, space.states))
-    problem = replace(problem, notes=(*problem.notes, *notes))
-    if problem.model:
-        return replace(problem, model=replace(problem.model, start=start))
-    assert problem.simulator
-    if problem.simulator.unplaceable:
-        raise InputError(
-            f"{problem.simulator.name} can't be placed in a state. "
-            f"{problem.simulator.unplaceable}, or remove `start`."
-        )
-    return replace(problem, simulator=replace(problem.simulator, start=start))

@@ -15,7 +15,7 @@ from mcrun.commands.sample import Sampling
 from mcrun.episodes.wrappers import Wrapper, outermost
 from mcrun.progress import Progress
 from mcrun.results.tables import Tables
-from mcrun.sources.simulator import SimulatorSource
+from mcrun.sources.gym import GymSource
 
 MAX_EPISODES = 100
 MAX_IMAGES = 400
@@ -30,7 +30,7 @@ class Play(Sampling):
                 "episodes", f"`play` shows up to {MAX_EPISODES}. For a log, use `mcrun sample`."
             )
         self.frames: list[dict[str, Any]] = []
-        if isinstance(source := self.source, SimulatorSource):
+        if isinstance(source := self.source, GymSource):
             make = source.simulator.make
             source.simulator = replace(source.simulator, make=lambda: _Filmed(make(), self))
 

@@ -10,17 +10,17 @@ import polars as pl
 from mcrun.assessment.moments import Transitions
 from mcrun.commands.plan import Plan
 from mcrun.commands.predict_intervals import Intervals, doubt_over_seeds, interval_caveats
-from mcrun.commands.seeded import INTERVAL, SeededJob, without_intervals
+from mcrun.commands.seeded import INTERVAL, SeededJob, found_counts, without_intervals
+from mcrun.episodes.found import too_many_states
 from mcrun.episodes.steps import Episodes
 from mcrun.learning import averages
 from mcrun.learning.ordered_predictor import OrderedPredictor
 from mcrun.learning.prediction_run import PredictionRun
 from mcrun.learning.predictor import Predictor
-from mcrun.mdp.model import Start
 from mcrun.mdp.solver import Solver
 from mcrun.progress import Progress, Stop
 from mcrun.results.tables import Tables
-from mcrun.sources.source import cut_caveats
+from mcrun.sources.source import Blocks, cut_caveats
 
 Outcome = TypeVar("Outcome")
 
@@ -69,7 +69,7 @@ class Prediction(SeededJob):
         def inspect(episodes: Episodes) -> None:
             self.source.inspect(episodes)
             if seen and episodes.count:
-                seen.observe(episodes)
+                seen.observe(episodes, learned.space)
 
         def measure(so_far: Predictor) -> tuple[float, ...]:
             (values, _, diverged), start, own = so_far.state_values(), blocks.start(), None
@@ -79,26 +79,30 @@ class Prediction(SeededJob):
             return self.measured(values, start, bool(diverged), own)
 
         helpers = self.plan.helpers(jobs)
-        with self.source.blocks(seed, progress, learned.restrict, helpers) as blocks:
+        with self.source.blocks(seed, progress, learned, helpers) as blocks:
             run = PredictionRun(
                 learned, blocks.play, self.plan.checkpoints, self.config.cut, inspect, measure
             )
-            run.finish(progress, jobs if self.source.any_order else 1)
+            run.finish(progress, jobs if self.source.any_order else None)
+        if not run.played and blocks.found and blocks.found.full:
+            raise too_many_states()
         if not run.played:
             return None
         if self.intervals and (clustered := self.source.by_cluster()):
             learned = self._with_predictor(seed, progress.stop, lambda new: new.learn(*clustered))
-        return self._tables(seed, run, learned, blocks.start(), seen)
+        return self._tables(seed, run, learned, blocks, seen)
 
     def _tables(
         self,
         seed: int,
         run: PredictionRun,
         learned: Predictor,
-        start: Start,
+        blocks: Blocks,
         seen: Transitions | None,
     ) -> Tables:
         (values, visits, diverged), exact = learned.state_values(), self.exact
+        start, space = blocks.start(), learned.space
+        labels, allowed = self.labels_of(blocks.found, space.states), learned.target.allowed
         row = {
             "seed": seed,
             "episodes": run.played,
@@ -108,6 +112,7 @@ class Prediction(SeededJob):
             "rmse": run.curve[-1][3],
             "start_value": run.curve[-1][2],
             **dict.fromkeys(INTERVAL, math.nan),
+            **found_counts(blocks.found, space.states, run.played == self.config.episodes),
         }
         columns = {"V": without_intervals(values, visits)}
         if isinstance(learned, OrderedPredictor):
@@ -123,8 +128,8 @@ class Prediction(SeededJob):
         by_pair = columns["Q"] | {"exact": exact and exact.action_values}
         kinds = {"withheld": pl.String} if self.intervals else None
         return {
-            "values": self.labels.by_state(seed, by_state),
-            "action_values": self.labels.by_pair(seed, by_pair).filter(learned.target.allowed[:-1]),
+            "values": labels.by_state(seed, by_state),
+            "action_values": labels.by_pair(seed, by_pair).filter(allowed[: space.pairs]),
             **self.curves(seed, run.curve),
             "runs": pl.DataFrame([row], schema_overrides=kinds),
         }

@@ -80,7 +80,7 @@ class Intervals:
         """The columns of V and of Q, and more for the seed's `row`. `index` is the start's."""
         states, pairs, required = learned.states, learned.pairs, self._required_by_model
         if seen:
-            required = self._required(seen, learned.target.probability[:-1], start)
+            required = self._required(seen, learned.target.probability[: seen.space.pairs], start)
         visits = np.zeros(len(learned.values))
         if required:
             visits[START] = required.start

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
+from mcrun.arrays import Bools
 from mcrun.commands.job import Job
 from mcrun.commands.plan import Plan
+from mcrun.episodes.found import FoundStates, too_many_states
 from mcrun.episodes.steps import ENDED, GOES_ON, Episodes
 from mcrun.progress import Progress
 from mcrun.results.summary import Summary
-from mcrun.results.tables import Tables
+from mcrun.results.tables import Labels, Tables
 
 MAX_ROWS = 200_000_000
 
@@ -20,24 +22,26 @@ class Sampling(Job):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         self.played = self.rows = self.cut = self.settled = 0
-        self.marks_cuts = bool(self.config.max_steps or self.source.runs_python)
+        self.marks_cuts = bool(self.config.max_steps or self.source.is_simulator)
         self._refuse_past_limit(self.config.episodes)
 
     def pieces(self, progress: Progress, jobs: int) -> Iterator[Tables]:
         wanted = self.config.episodes
         progress.begin("Playing", wanted, "episodes")
-        with self.source.blocks(
-            self.config.seed, progress, helpers=self.plan.helpers(jobs)
-        ) as blocks:
+        helpers = self.plan.helpers(jobs)
+        with self.source.blocks(self.config.seed, progress, helpers=helpers) as blocks:
             for number in itertools.count():
                 episodes = blocks.play(number, wanted - self.played)
-                yield {"episodes": self._table(episodes)}
+                self.past_limit = bool(blocks.found and blocks.found.full)
+                if self.past_limit and not self.played + episodes.count:
+                    raise too_many_states()
+                yield {"episodes": self._table(episodes, blocks.found)}
                 self.played += episodes.count
                 self.rows += len(episodes.steps)
                 self.cut += episodes.cut
-                self.settled += int((episodes.steps["pair"] == self.space.pairs).sum())
+                self.settled += int(self._settled(episodes).sum())
                 progress.advance(episodes.count)
-                if self.played == wanted or progress.stop.requested:
+                if self.played == wanted or progress.stop.requested or self.past_limit:
                     return
                 if self.played >= 100 or self.rows > MAX_ROWS // 100:
                     self._refuse_past_limit(self.rows * wanted // self.played)
@@ -50,11 +54,20 @@ class Sampling(Job):
                 "Use fewer.",
             )
 
-    def _table(self, episodes: Episodes) -> pl.DataFrame:
+    def _settled(self, episodes: Episodes) -> Bools:
+        """The steps that stand for an episode with no decision."""
+        return np.asarray((episodes.steps["pair"] == self.space.pairs) & (self.space.pairs > 0))
+
+    def _table(self, episodes: Episodes, found: FoundStates | None) -> pl.DataFrame:
         steps = episodes.steps
         episode = np.cumsum(steps["opens"], dtype=np.int64) - 1
-        pair = pl.Series(steps["pair"].copy()).replace(self.space.pairs, None)
-        table = self.labels.pairs.select(pl.all().gather(pair))
+        labels, pair = self.labels, pl.Series(steps["pair"].astype(np.int64))
+        if found:  # only this block's states get labels, since there may be far more
+            states, state = np.unique(steps["state"], return_inverse=True)
+            labels = Labels(space := found.labelled(states.tolist()))
+            pair += space.first_pair[state] - found.space().first_pair[steps["state"]]
+        pair = pair.scatter(np.flatnonzero(self._settled(episodes)), None)
+        table = labels.pairs.select(pl.all().gather(pair))
         columns = {
             "reward": steps["reward"].copy(),
             "probability": np.where(pair.is_null(), np.nan, steps["probability"]),

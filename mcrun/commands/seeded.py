@@ -16,6 +16,7 @@ from mcrun.assessment.intervals import interval, over_seeds
 from mcrun.commands.job import Job
 from mcrun.commands.learners import Learners
 from mcrun.commands.plan import Plan
+from mcrun.episodes.found import FoundStates
 from mcrun.errors import counted
 from mcrun.mdp.graph import Graph
 from mcrun.mdp.linear import Budget, TooCostly
@@ -80,6 +81,8 @@ class SeededJob(Job, ABC):
             if tables:
                 waiting.append(tables)
                 rows += sum(table.height for table in tables.values())
+                if _past_limit(tables["runs"]):  # the next seed would only do the same
+                    break
             if rows > ROWS_PER_PIECE:
                 yield stacked(waiting)
                 waiting, rows = [], 0
@@ -133,7 +136,7 @@ class SeededJob(Job, ABC):
     def _scored_states(self) -> Bools:
         """Those that the graded policy can reach; in control, any policy."""
         if not (self.exact and (model := self.plan.problem.model)):
-            return np.zeros(self.space.states, np.bool_)
+            return np.zeros(1, np.bool_)
         graph = Graph(model, self.exact.policy > 0 if self.config.command == "predict" else None)
         return np.asarray(np.isfinite(graph.steps_from(model.start.states)))
 
@@ -155,7 +158,7 @@ class SeededJob(Job, ABC):
         down, up = (
             np.nan_to_num(column(f"shift_{side}")).mean() / runs.height for side in ("down", "up")
         )
-        if self.source.runs_python and not np.ptp(column("start_value")):
+        if self.source.is_simulator and not np.ptp(column("start_value")):
             down = up = 0  # such seeds may well be one and the same, and get no interval
         start = over_seeds(column("start_value"), down=down, up=up)
         if runs.height == 1:
@@ -164,6 +167,7 @@ class SeededJob(Job, ABC):
             start = interval(start["estimate"], None, None, None)
             self.warn("start_value", f"The mean start value has no interval: {doubt}.")
         self.add_caveats(runs)
+        self.past_limit = _past_limit(runs)
         if unestimated := int(column("unestimated_states").max()):
             states = counted(unestimated, "reachable state") + self.in_worst_seed(runs)
             self.warn("unestimated", f"No estimate for {states}. More episodes may help.")
@@ -201,6 +205,15 @@ def _help(
 def without_intervals(values: Floats, visits: Ints, sizes: Floats | None = None) -> dict[str, Any]:
     """The columns of estimates for which no standard error would be true."""
     return {"value": values, **dict.fromkeys(INTERVAL), "visits": visits, "ess": sizes}
+
+
+def _past_limit(runs: pl.DataFrame) -> bool:
+    return "past_limit" in runs and bool(runs["past_limit"].sum())
+
+
+def found_counts(found: FoundStates | None, states: int, complete: bool) -> dict[str, int]:
+    """For a seed's row of `runs`."""
+    return {"states_found": states, "past_limit": int(found.full and not complete)} if found else {}
 
 
 def _mean_count(counts: pl.Series) -> float:

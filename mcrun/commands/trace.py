@@ -188,7 +188,7 @@ class _CallTracer:
         found = {
             name: (table[:-1].copy(), True)
             if table.ndim == 1
-            else (table[learner.setup.cells], False)
+            else (table[learner.space.cells], False)
             for name, table in learner.arrays().items()
         }
         for name in learner.setup.signature.averages:

@@ -7,23 +7,22 @@ import random
 import re
 import uuid
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import CellType, CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import numba
 import numpy as np
 
 from mcrun.compiling.callbacks import Pointer
+from mcrun.errors import NotCompiled
 from mcrun.jit import kernel
 from mcrun.user_code.objects import is_users_module, names_in, pickled
 from mcrun.user_code.origin import is_installed
 
-_callbacks: dict[str, Any] = {}
+Built = TypeVar("Built")
 
-
-class NotCompiled(Exception):
-    """Its message says why."""
+_built: dict[str, Any] = {}
 
 
 def compiled_pointer(
@@ -31,40 +30,63 @@ def compiled_pointer(
 ) -> Any:
     """Each of `layers` wraps the function, and the last one takes a tuple like `example`.
 
-    `variant` has all else that this depends on. Only our own functions are kept on disk, so an
-    edited file can never meet old code.
+    `variant` has all else that this depends on.
     """
+
+    def build(key: str) -> Any:
+        from mcrun.compiling.kernels import checked, compile_callback
+
+        adapted = compiled(function, key, with_defaults=False)
+        for layer in layers:
+            wrapper = layer(adapted)
+            wrapper.__qualname__ += f"_{key[:16]}"
+            adapted = checked(wrapper, inlined=True, bounds=False)
+        return compile_callback(adapted, example, key, function.__module__.startswith("mcrun."))
+
+    return pointer_to(built_once([function, variant], build))
+
+
+def pointer_to(c_function: Any) -> Any:
+    return ctypes.cast(c_function.address, Pointer)
+
+
+def built_once(content: Any, build: Callable[[str], Built]) -> Built:
+    """`build` gets a hash of the content. Only our own functions are kept on disk, so an edited
+    file can never meet old code."""
     try:
-        key = hashlib.sha256(pickled([function, variant])).hexdigest()
+        key = hashlib.sha256(pickled(content)).hexdigest()
     except Exception:  # then no machine code is known to be its own
         key = uuid.uuid4().hex
-    if key not in _callbacks:
-        if not isinstance(function, FunctionType):
-            raise NotCompiled("it isn't a plain function")
+    if key not in _built:
         try:
-            from mcrun.compiling.kernels import checked, compile_callback
-
             with warnings.catch_warnings(action="ignore"):
-                adapted = _compiled(_by_position(function), key, ())
-                for layer in layers:
-                    wrapper = layer(adapted)
-                    wrapper.__qualname__ += f"_{key[:16]}"
-                    adapted = checked(wrapper, inlined=True, bounds=False)
-                ours = function.__module__.startswith("mcrun.")
-                _callbacks[key] = compile_callback(adapted, example, key, ours)
+                _built[key] = build(key)
         except Exception as error:  # Numba fails in many ways, and Python is always there
-            raise NotCompiled(_why(error)) from None
-    return ctypes.cast(_callbacks[key].address, Pointer)
+            _built[key] = NotCompiled(_why(error))
+    if isinstance(_built[key], NotCompiled):
+        raise NotCompiled(str(_built[key]))
+    built: Built = _built[key]
+    return built
 
 
-def _by_position(rule: FunctionType) -> FunctionType:
-    """Numba can't pass keyword-only arguments."""
-    code = rule.__code__
+def compiled(
+    function: Any, key: str, builtins: Mapping[str, Any] = {}, with_defaults: bool = True
+) -> Any:
+    """`builtins` stand in for Python's own."""
+    function = getattr(function, "py_func", function)
+    if not isinstance(function, FunctionType):
+        raise NotCompiled(f"a {type(function).__name__} isn't a plain function")
+    code = function.__code__  # Numba can't pass keyword-only arguments
     code = code.replace(co_argcount=code.co_argcount + code.co_kwonlyargcount, co_kwonlyargcount=0)
-    return FunctionType(code, rule.__globals__, None, None, rule.__closure__)
+    defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+    defaults = defaults * with_defaults
+    plain = FunctionType(code, function.__globals__, None, defaults or None, function.__closure__)
+    return _compiled(plain, key, builtins, ())
 
 
-def _compiled(function: FunctionType, digest: str, callers: tuple[Any, ...]) -> Any:
+def _compiled(
+    function: FunctionType, digest: str, builtins: Mapping[str, Any], callers: tuple[Any, ...]
+) -> Any:
     """Every index is checked. It works on copies, so the user's own functions stay as they are."""
     from mcrun.compiling.kernels import checked
 
@@ -74,7 +96,9 @@ def _compiled(function: FunctionType, digest: str, callers: tuple[Any, ...]) -> 
     def prepared(value: Any, seen: tuple[Any, ...] = ()) -> Any:
         plain = getattr(value, "py_func", value)
         if isinstance(plain, FunctionType) and not is_installed(plain.__code__.co_filename):
-            return _compiled(plain, digest, (*callers, function))
+            return _compiled(plain, digest, builtins, (*callers, function))
+        if type(value) is list and value:  # Numba takes no list from outside, and can't change this
+            return tuple(map(prepared, value))
         if not is_users_module(value) or value in seen:
             return value
         twin = ModuleType(value.__name__)
@@ -88,11 +112,12 @@ def _compiled(function: FunctionType, digest: str, callers: tuple[Any, ...]) -> 
     namespace = {
         "__name__": __name__,
         "reversed": _reversed,
+        **builtins,
         **used(function.__globals__, _globals(function.__code__), ()),
     }
     copy = FunctionType(function.__code__, namespace, None, function.__defaults__, cells)
     # Machine code is linked by name, and two versions of a file may be loaded at once.
-    copy.__qualname__ = f"{function.__name__}_{digest[:16]}"
+    copy.__qualname__ = f"{function.__name__}_{function.__code__.co_firstlineno}_{digest[:16]}"
     return checked(copy, inlined=not callers)
 
 
@@ -127,6 +152,8 @@ def _why(error: Exception) -> str:
     cause = causes[0] if causes else type(error).__name__
     if cause.startswith("No implementation of function") and len(causes) > 1:
         cause = f"no implementation of {causes[1].removeprefix('>>> ')}"
+    if "yield in a closure" in cause:
+        cause = "it has no generator expressions, so put square brackets around this one"
     places = re.findall(r'File "(.*?)", line (\d+)', text)
     own = [line for file, line in places if not is_installed(file) and not file.startswith("<str")]
     return f"line {own[0]}: {cause[:200].rstrip('.:')}" if own else cause[:200].rstrip(".:")

@@ -13,6 +13,7 @@ from numba import extending, types
 from numba.core import cgutils, event, serialize
 from numba.core.ccallback import CFunc
 from numba.core.compiler import CompileResult
+from numba.core.typing import templates
 
 from mcrun.compiling import cache, helpers
 
@@ -56,8 +57,14 @@ def compile_callback(function: Any, example: Any, name: str, cached: bool) -> An
             return 0
         return 1
 
-    callback.__qualname__ += f"_{name[:16]}"
-    compiled = CFunc(callback, ((types.int64,), types.int64), {}, {})
+    return c_function(callback, types.int64, name, cached)
+
+
+def c_function(function: Any, returns: Any, name: str, cached: bool) -> Any:
+    """It takes an address. Machine code is linked by name, so each needs its own."""
+    _register_waiting()
+    function.__qualname__ += f"_{name[:16]}"
+    compiled = CFunc(function, ((types.int64,), returns), {}, {})
     if cached:
         compiled._cache = KernelCache(name)
     compiled.compile()
@@ -154,6 +161,44 @@ def _compiled_as_pair(value: Any) -> Any:
     return lambda value: (float(value), 0)
 
 
+class _Fields(templates.AttributeTemplate):  # type: ignore[misc]
+    """A field comes before the methods of all other named tuples: a user's may be called `step`."""
+
+    def generic_resolve(self, kind: Any, name: str) -> Any:
+        return kind[kind.fields.index(name)] if name in kind.fields else None
+
+
+class _Replace(templates.AttributeTemplate):  # type: ignore[misc]
+    """Numba lacks a named tuple's `_replace`, by which many simulators make their next state."""
+
+    key = types.BaseNamedTuple
+
+    @templates.bound_function("_replace")  # type: ignore[untyped-decorator]
+    def resolve__replace(self, old: Any, unnamed: Any, changed: Any) -> Any:
+        if unnamed or types.none in changed.values() or not set(changed) <= set(old.fields):
+            return None
+        kinds = [changed.get(name, kind) for name, kind in zip(old.fields, old, strict=True)]
+        new = types.BaseTuple.from_types(list(map(types.unliteral, kinds)), old.instance_class)
+        given = [types.unliteral(changed.get(name, types.none)) for name in old.fields]
+        named = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        takes = inspect.Signature([inspect.Parameter(n, named, default=None) for n in old.fields])
+        return new(*given).replace(pysig=takes)
+
+
+def _lower_replace(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    items = [
+        builder.extract_value(arguments[0], place) if kind == types.none else value
+        for place, (kind, value) in enumerate(zip(signature.args[1:], arguments[1:], strict=True))
+    ]
+    new = context.make_tuple(builder, signature.return_type, items)
+    context.nrt.incref(builder, signature.return_type, new)
+    return new
+
+
+for _key in (types.NamedTuple, types.NamedUniTuple):
+    extending.infer_getattr(type("Fields", (_Fields,), {"key": _key}))
+extending.infer_getattr(_Replace)
+extending.lower_builtin("_replace", types.BaseNamedTuple, types.VarArg(types.Any))(_lower_replace)
 extending.type_callable(helpers.address_of)(lambda context: lambda value: types.int64)
 extending.lower_builtin(helpers.address_of, types.Any)(_lower_address_of)
 extending.type_callable(helpers.lowest_bit)(lambda context: lambda word: types.int64)
@@ -161,10 +206,14 @@ extending.lower_builtin(helpers.lowest_bit, types.uint64)(_lower_lowest_bit)
 extending.overload(helpers.as_pair, jit_options=_INLINED, strict=False)(_compiled_as_pair)
 
 
+def _register_waiting() -> None:
+    while helpers.unregistered:
+        _register(helpers.unregistered.pop())
+
+
 class _BeforeCompiling(event.Listener):  # type: ignore[misc]
     def on_start(self, compilation: Any) -> None:
-        while helpers.unregistered:
-            _register(helpers.unregistered.pop())
+        _register_waiting()
 
     def on_end(self, compilation: Any) -> None:
         pass

@@ -1,4 +1,4 @@
-"""The keys `algo` and `explore`: a name of ours or a user's function, with its parameters."""
+"""A name of ours or a user's function, with its parameters: `algo`, `explore` or a policy."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -12,22 +12,34 @@ from mcrun.user_code.objects import UserObject
 class Algo(NamedTuple):
     name: str | Function | UserObject
     parameters: Mapping[str, Any]  # as typed
+    label: str = ""
 
     def __str__(self) -> str:
+        if self.label:
+            return self.label
         if isinstance(self.name, Function):
             return f"{self.name.file.name}:{self.name.name}"
         return self.name if isinstance(self.name, str) else self.name.name
 
     def stated(self) -> Any:
-        return {"name": self.name, **self.parameters} if self.parameters else self.name
+        more = {**self.parameters, **({"label": self.label} if self.label else {})}
+        return {"name": self.name, **more} if more else self.name
 
 
 def parse_algo(value: Any, example: str = "{name: mine.py:learn, alpha: 0.1}") -> Algo:
     given = dict(value) if isinstance(value, Mapping) else {"name": value}
-    name = given.pop("name", None)
+    name, label = given.pop("name", None), parsers.label(given.pop("label", None) or "")
     parameters = {str(key): item for key, item in given.items() if item is not None}
     if name is None:
         raise InputError(f"give its name too, as in {example}.")
-    if callable(name):
-        return Algo(UserObject.of(name), parameters)
-    return Algo(parsers.function_in(name, "learn") or parsers.label(name), parameters)
+    if callable(name) or isinstance(name, UserObject):
+        return Algo(
+            name if isinstance(name, UserObject) else UserObject.of(name), parameters, label
+        )
+    return Algo(parsers.function_in(name, "learn") or parsers.label(name), parameters, label)
+
+
+def is_function(value: Any) -> bool:
+    if isinstance(value, str):
+        return bool(parsers.function_in(value))
+    return callable(value.value if isinstance(value, UserObject) else value)

@@ -43,11 +43,11 @@ def with_paths(value: Any, spell: Callable[[Path], str]) -> Any:
     return value if isinstance(value, int | float | Text | None) else str(value)
 
 
-def parts_of(value: Any) -> list[Any]:
-    """All single values within some settings."""
-    if isinstance(value, Mapping | list | tuple):
+def parts_of(value: Any, *whole: type) -> list[Any]:
+    """All single values within some settings. Tuples of the kinds `whole` count as such."""
+    if isinstance(value, Mapping | list | tuple) and not isinstance(value, whole):
         inner = value.values() if isinstance(value, Mapping) else value
-        return [part for item in inner for part in parts_of(item)]
+        return [part for item in inner for part in parts_of(item, *whole)]
     return [value]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from mcrun import parsers
-from mcrun.config.algo import parse_algo
+from mcrun.config.algo import is_function, parse_algo
 from mcrun.envs.registry import parse_env
 from mcrun.errors import InputError, shown
 from mcrun.parsers import Parser, fields, label, labels, number, one_of, whole_number
@@ -27,19 +27,38 @@ _fraction = number(0, 1)
 
 
 def parse_policy(value: Any) -> Any:
-    """A name, a path, an object, `{file, seed}` or `{base, epsilon}`."""
+    """A name, a path, an object, a function as an `Algo`, `{file, seed}`, or a `base` with any of
+    `epsilon`, `otherwise` and `label`."""
     if isinstance(value, UserObject):
         return value
-    if isinstance(value, Mapping) and "base" in value:
-        return fields(value, {"base": parse_policy, "epsilon": _fraction}, ["base", "epsilon"])
     if isinstance(value, Mapping):
-        keys = {"file": _table, "seed": whole_number(0, 2**63 - 1), "base": parse_policy}
-        policy = fields(value, keys, ["file"])
-        return policy if "seed" in policy else policy["file"]
+        given = {key: item for key, item in value.items() if item is not None}
+        keys: dict[str, Parser] = {"otherwise": parse_policy, "label": label}
+        keys |= {} if "name" in given else {"epsilon": _fraction}
+        around = fields({key: given.pop(key) for key in keys if key in given}, keys)
+        if "name" in given or (len(given) > 1 and is_function(given.get("base"))):
+            base = _function({"name": given.pop("base", None), **given})
+        elif "base" in given:
+            base = fields(given, {"base": parse_policy} | keys)["base"]
+        else:
+            keys |= {"file": _table, "seed": whole_number(0, 2**63 - 1), "base": parse_policy}
+            base = fields(given, keys, ["file"])
+            base = base if "seed" in base else base["file"]
+        return {"base": base, **around} if around else base
+    if parsers.function_in(value, "rule"):
+        return parse_algo(value)
     for prefix in (COLUMN, ALWAYS):
         if str(value).lower().startswith(prefix):
             return prefix + label(value)[len(prefix) :].strip()
     return parsers.path(value) if parsers.looks_like_path(value) else label(value).lower()
+
+
+def _function(given: Mapping[str, Any]) -> Any:
+    if is_function(given["name"]):
+        return parse_algo(given)
+    name = parse_policy(given["name"])
+    around = fields({key: given[key] for key in given if key != "name"}, {"epsilon": _fraction})
+    return {"base": name, **around} if around else name
 
 
 def _table(value: Any) -> Any:
@@ -142,7 +161,7 @@ class Key(NamedTuple):
 
 KEYS = {
     "command": Key(one_of(*COMMANDS), "What a sweep runs: predict, control or solve."),
-    "env": Key(parse_env, "A name from `mcrun list`, a model file, gym:ID or sim.py:make_env."),
+    "env": Key(parse_env, "A name from `mcrun list`, a model file, gym:ID or your sim.py:name."),
     "log": Key(_table, "Learn from this file's episodes instead of simulating."),
     "columns": Key(_columns, "A file's own column names, as in '{reward: margin}'."),
     "bandit": Key(parsers.truth, "Each row of the log is a whole episode: true or false."),
@@ -157,7 +176,7 @@ KEYS = {
     "runs": Key(whole_number(1, MAX_RUNS), "How many seeds to run (default 1)."),
     "gamma": Key(_fraction, "The discount, 0 to 1 (default 1)."),
     "policy": Key(
-        parse_policy, "uniform, optimal, always:ACTION, one that the environment names, or a file."
+        parse_policy, "uniform, optimal, always:ACTION, the environment's, a file or rules.py:name."
     ),
     "behavior": Key(parse_policy, "The policy that acts in off-policy methods."),
     "visit": Key(one_of("first", "every"), "Which visits count: first or every."),

@@ -5,17 +5,19 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import Any
 
+from mcrun.config.algo import is_function
 from mcrun.errors import InputError
 from mcrun.files.frames import is_frame, is_pandas, polars_frame
 from mcrun.user_code.objects import UserObject
 
 POLICY_FORMS = {"file", "seed", "base", "epsilon"}  # any other mapping is from states to actions
+POLICIES = ("policy", "behavior", "base", "otherwise")
 
 
 def wrapped(key: str, value: Any) -> Any:
     """The value of a key, which may be a dotted one, with its objects wrapped."""
     last = key.rpartition(".")[2]
-    if last in ("env", "log", "policy", "behavior", "base", "file") and is_frame(value):
+    if last in ("env", "log", "file", *POLICIES) and is_frame(value):
         return UserObject.of(value) if is_pandas(value) else UserObject(*polars_frame(value))
     if key.startswith("sweep"):
         if isinstance(value, Mapping):
@@ -27,11 +29,11 @@ def wrapped(key: str, value: Any) -> Any:
         )
     if isinstance(value, str | PathLike | UserObject | None):
         return value
-    if last in ("policy", "behavior", "base", "env") and isinstance(value, Mapping):
-        if last == "env" or POLICY_FORMS & value.keys():
+    if last in (*POLICIES, "env") and isinstance(value, Mapping):
+        if last == "env" or POLICY_FORMS & value.keys() or is_function(value.get("name")):
             return {inner: wrapped(f"{key}.{inner}", item) for inner, item in value.items()}
         return UserObject.of(dict(value))
-    if last in ("policy", "behavior", "base"):
+    if last in POLICIES or (last == "name" and key.partition(".")[0] in POLICIES):
         return UserObject.of(value.to_dict() if hasattr(value, "to_dict") else value)
     if key in ("env", "env.name") and not isinstance(value, int | float | list | tuple):
         return _environment(value)
@@ -45,12 +47,12 @@ def wrapped(key: str, value: Any) -> Any:
 def _environment(value: Any) -> UserObject:
     if type(value).__module__ == "mcrun.envs.problem":  # a model
         return UserObject(value, value.digest())
-    if callable(value):
+    if callable(value) or type(value).__module__ == "mcrun.episodes.functions":
         return UserObject.of(value)
     if not hasattr(value, "observation_space"):
         raise InputError(
             f"env: got {type(value).__name__}; use a name, a file, a DataFrame, a Gymnasium "
-            "environment, or for arrays mcrun.model(P, R)."
+            "environment, mcrun.simulator(...), or for arrays mcrun.model(P, R)."
         )
     try:
         return UserObject.of(copy.deepcopy(value))

@@ -8,6 +8,7 @@ from typing import Any
 
 from mcrun import parsers
 from mcrun.config import yaml_io
+from mcrun.config.algo import is_function
 from mcrun.config.keys import KEYS, spelled
 from mcrun.config.options import OPTION_NAMES
 from mcrun.errors import InputError, shown, suggest
@@ -22,6 +23,7 @@ _SHORT_FORMS = {
     "policy": "base",
     "behavior": "base",
     "base": "base",
+    "otherwise": "base",
 }
 FLAGS = ("json", "quiet", "plot", "linear", "max_rmse", "max_regret")
 
@@ -112,7 +114,8 @@ def _leaves(dotted: str, value: Any) -> set[str]:
 def _nested(key: str, current: Any, path: list[str], value: Any) -> dict[str, Any]:
     if not isinstance(current, Mapping):
         short = _SHORT_FORMS.get(key)
-        short = "file" if short == "base" and path[0] == "seed" else short
+        if short == "base":
+            short = "name" if is_function(current) else "file" if path[0] == "seed" else short
         current = current or {"env": "blackjack"}.get(key)
         current = {short: current} if short and current else {}
     head, *rest = path

@@ -16,7 +16,7 @@ def build_problem(
     env: Mapping[str, Any], inputs: Inputs, columns: Mapping[str, Any], bins: Any
 ) -> Problem:
     parameters = dict(env)
-    name = parameters.pop("name", None)
+    name, label = parameters.pop("name", None), parameters.pop("label", None)
     if isinstance(file := env.get("file"), Path) and file.suffix.lower() == ".npz":
         from mcrun.envs.array_model import read_arrays
 
@@ -28,7 +28,7 @@ def build_problem(
     if isinstance(name, Function | UserObject):
         from mcrun.envs.script import scripted
 
-        return scripted(name, parameters, inputs, bins)
+        return scripted(name, parameters, inputs, bins, label)
     if name.startswith(GYM):
         from mcrun.envs import gym
 

@@ -20,7 +20,7 @@ from mcrun.envs.gym_masks import mask_reader, with_masks_in_info
 from mcrun.envs.gym_spaces import Bins, axes_of, box_keys, is_discrete, member_of, observed_axes
 from mcrun.envs.problem import Problem
 from mcrun.episodes.seeding import needs_a_seed_each_time
-from mcrun.episodes.simulator import OLD_GYM, Simulator, checked_reset
+from mcrun.episodes.simulator import OLD_GYM, GymSimulator, checked_reset
 from mcrun.episodes.wrappers import close, layers
 from mcrun.errors import InputError, SimulatorError, suggest
 from mcrun.files.inputs import Inputs
@@ -114,10 +114,13 @@ def made_by(
     `removed` is a registered time limit that `make` has left out already.
     """
     problem = _stepped(make, name, scope, bins, removed)
-    if not (simulator := problem.simulator):
+    if not isinstance(simulator := problem.simulator, GymSimulator):
         return problem
     with simulator.opened(0) as env:
         problem = replace(problem, layout=gym_table.layout_of(env))
+        if gym_blackjack.is_blackjack(env) or isinstance(env, gym_table.TABLED):
+            simulator = simulator.listed()
+            problem = replace(problem, space=simulator.space, simulator=simulator)
         if gym_blackjack.is_blackjack(env):
             problem = gym_blackjack.graded_blackjack(problem, env)
         else:
@@ -136,7 +139,7 @@ def _stepped(
             _check_interface(env, name)
             choices = axes_of(env.action_space, f"{name}'s actions")
             axes, borders = observed_axes(env.observation_space, bins, name)
-            check_size(math.prod(map(len, axes + choices)))
+            check_size(math.prod(map(len, choices)))
             seeds_each_episode = needs_a_seed_each_time(env, name)
         finally:
             close(env)
@@ -149,21 +152,15 @@ def _stepped(
 
     single = is_discrete(env.observation_space)
     names = ["state"] if single else [f"state_{index}" for index in range(len(axes))]
-    labels = np.indices([len(axis) for axis in axes]).reshape(len(axes), -1)
-    columns = {n: label + axis.start for n, label, axis in zip(names, labels, axes, strict=True)}
     actions = list(product(*choices))
-
-    def observation(state: int) -> Any:
-        return member_of(env.observation_space, [int(column[state]) for column in columns.values()])
-
-    simulator = Simulator(
+    simulator = GymSimulator(
         name=name,
         make=lambda: with_masks_in_info(gym_wrappers.made_bare(make)[0]),
         scope=scope,
-        space=Space.full(columns, [" ".join(map(str, action)) for action in actions]),
+        space=Space.empty(names, [" ".join(map(str, action)) for action in actions]),
         axes=axes,
         actions=[member_of(env.action_space, list(action)) for action in actions],
-        observation=observation,
+        observation=lambda numbers: member_of(env.observation_space, list(numbers)),
         unplaceable=BINS_UNPLACED if bins else gym_wrappers.why_not_placed(env),
         time_limit=gym_wrappers.time_limit(env),
         allowed_by=None if advisory else mask_reader(env, name),

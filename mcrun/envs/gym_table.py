@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium.envs.toy_text import CliffWalkingEnv, FrozenLakeEnv, TaxiEnv
 
-from mcrun.episodes.simulator import Simulator
+from mcrun.episodes.simulator import GymSimulator
 from mcrun.errors import InputError
 from mcrun.mdp.model import Model, Outcome, State, tabulate
 
@@ -21,7 +21,7 @@ def runs_as(env: Any, kind: type) -> bool:
     )
 
 
-def table_model(env: Any, simulator: Simulator) -> Model | None:
+def table_model(env: Any, simulator: GymSimulator) -> Model | None:
     own = any(runs_as(env, kind) for kind in TABLED) and not hasattr(env, "action_masks")
     if not own or getattr(env, "fickle_passenger", False):  # that changes its mind outside `P`
         return None

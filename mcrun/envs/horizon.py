@@ -7,7 +7,7 @@ import numpy as np
 
 from mcrun.arrays import groups_of
 from mcrun.envs.problem import Extension, Problem
-from mcrun.episodes.simulator import Simulator
+from mcrun.episodes.simulator import GymSimulator, Simulator
 from mcrun.episodes.wrappers import Wrapper, outermost
 from mcrun.errors import InputError
 from mcrun.mdp.model import END, Model, Start
@@ -83,14 +83,15 @@ def _timed_model(model: Model, space: Space, pairs: Any, steps: int, start: Star
 def _timed_simulator(
     simulator: Simulator, space: Space, steps: int, start: Start | None
 ) -> Simulator:
+    timed = replace(simulator, space=space, horizon=steps, start=start)
+    if not isinstance(gym := timed, GymSimulator):
+        return timed
     return replace(
-        simulator,
-        make=lambda: _Timed(simulator.make(), steps),
-        space=space,
-        axes=[*simulator.axes, range(steps)],
-        observation=lambda state: (simulator.observation(state // steps), state % steps),
-        borders=simulator.borders and [*simulator.borders, None],
-        start=start,
+        gym,
+        make=lambda: _Timed(gym.make(), steps),
+        axes=[*gym.axes, range(steps)],
+        observation=lambda numbers: (gym.observation(numbers[:-1]), numbers[-1]),
+        borders=gym.borders and [*gym.borders, None],
     )
 
 

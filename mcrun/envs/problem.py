@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mcrun.arrays import Floats, Ints
-from mcrun.episodes.simulator import Borders, Simulator
+from mcrun.episodes.simulator import Borders, GymSimulator, Simulator
 from mcrun.mdp.model import Model
 from mcrun.mdp.space import Space
 
@@ -49,9 +49,14 @@ class Problem:
     actions_in_order: bool = (
         True  # false where the user listed them otherwise than `space` has them
     )
-    original: Simulator | None = None  # that the model was taken from
+    original: GymSimulator | None = None  # that the model was taken from
     extension: Extension | None = None
     borders: list[Borders] = field(default_factory=list)  # of any `bins`, for a log to share
+
+    @property
+    def finds_states(self) -> bool:
+        """Whether its space is empty, since only play can show its states."""
+        return bool(self.simulator and self.simulator.finds_states)
 
     def digest(self) -> str:
         """Of a model with its labels."""

@@ -92,13 +92,15 @@ OWN_PROBLEMS = {
     "model.csv": "a table of state, action, next_state, probability, reward",
     "model.npz": "the arrays P and R, and any start and terminal",
     "gym:Taxi-v4": "a Gymnasium environment with discrete observations and actions",
-    "sim.py:make_env": "your function that returns a Gymnasium-style environment, or a model",
+    "sim.py:name": "your mcrun.simulator(...), a Gymnasium-style environment or a model",
 }
 
 
 def parse_env(value: Any) -> dict[str, Any]:
     """The `env` key as a mapping with `name`, `file` or `transitions`, and every parameter."""
     given = dict(value) if isinstance(value, Mapping) else {"name": value}
+    if (label := given.pop("label", None)) is not None:
+        return parse_env(given) | {"label": parsers.label(label)}
     kinds = [key for key in ("name", "file", "transitions") if key in given]
     if not kinds or isinstance(given.get("name"), Mapping | list):
         raise InputError("use a name, or a mapping with `name`, `file` or `transitions`.")
@@ -151,9 +153,12 @@ def is_code(env: Mapping[str, Any]) -> bool:
 def env_title(env: Mapping[str, Any]) -> str:
     """A short name, for summaries and folders."""
     name = env.get("name")
+    if "label" in env:
+        return str(env["label"])
     if isinstance(name, Function):
         return f"{name.file.name}:{name.name}"
     if isinstance(name, UserObject):
         core = name.value if callable(name.value) else getattr(name.value, "unwrapped", name.value)
-        return "model" if name.name == "Problem" else UserObject(core, "").name
+        ours = {"Problem": "model", "Functions": "simulator"}
+        return ours.get(name.name, UserObject(core, "").name)
     return str(name or (env["file"].name if "file" in env else "transitions"))

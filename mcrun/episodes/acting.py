@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcrun.arrays import Bools, Floats, Records
+from mcrun.arrays import Bools, Floats, Records, with_room
+from mcrun.episodes.found import Row
 from mcrun.episodes.steps import NONE
 from mcrun.jit import inline
 from mcrun.mdp.space import Space
@@ -34,6 +35,27 @@ def actor_for(space: Space, policy: Floats) -> Actor:
     certain = np.flatnonzero(policy == 1)
     rows["only_pair"][space.pair_state[certain]] = certain
     return Actor(rows, np.append(policy, 1.0), np.ones(space.pairs + 1, np.bool_))
+
+
+def grown_actor(actor: Actor, states: int, pairs: int) -> Actor:
+    """With room for so many. A state that is still to be found has no actions."""
+    rows = with_room(actor.rows, states)
+    rows["first_pair"][-1] = pairs
+    return Actor(rows, with_room(actor.probability, pairs), with_room(actor.allowed, pairs, True))
+
+
+def room_for(actor: Actor, state: int, pairs: int) -> tuple[int, int] | None:
+    """The states and pairs to make room for, if this state or so many pairs don't fit."""
+    states_now, pairs_now = len(actor.rows) - 1, len(actor.allowed) - 1
+    if state < states_now and pairs <= pairs_now:
+        return None
+    return max(states_now, state * 3 // 2 + 256), max(pairs_now, pairs * 3 // 2 + 1024)
+
+
+def write_row(actor: Actor, state: int, first: int, row: Row) -> None:
+    actions = len(row.probability)
+    actor.rows[state] = first, actions, actions, NONE if row.only == NONE else first + row.only
+    actor.probability[first : first + actions] = row.probability
 
 
 @inline

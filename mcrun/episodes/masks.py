@@ -7,7 +7,7 @@ import numpy as np
 
 from mcrun.arrays import Bools
 from mcrun.episodes.acting import Actor
-from mcrun.episodes.simulator import Simulator, flatten
+from mcrun.episodes.simulator import GymSimulator, flatten
 from mcrun.episodes.steps import NONE
 from mcrun.errors import InputError, shown
 from mcrun.mdp.space import Space
@@ -18,36 +18,43 @@ OnMask = Callable[[int, Bools], None]  # told of a state that lacks some actions
 
 
 class Masks:
-    def __init__(self, simulator: Simulator, on_mask: OnMask) -> None:
+    """Of listed states, which have every action until then."""
+
+    def __init__(self, simulator: GymSimulator, on_mask: OnMask) -> None:
         self.simulator, self.listeners = simulator, [on_mask]
         self.known: dict[int, list[Any]] = {}
         self.taken = np.zeros(simulator.space.pairs, np.bool_)
 
     def note(self, state: int, mask: Any) -> None:
-        if mask is None or self.known.get(state) == (flat := flatten(mask)):
+        if self.known.get(state) == (flat := flatten(mask)):
             return
-        space, allowed = self.simulator.space, self._allowed(state, mask)
+        space = self.simulator.space
+        allowed = allowed_in(self.simulator, space.name_state(state), mask)
         first = int(space.first_pair[state])
         if state in self.known or self.taken[first + np.flatnonzero(~allowed)].any():
-            raise InputError(
-                f"{self.simulator.name}: the {MASK} of {space.name_state(state)} isn't always the "
-                "same. Put all that it depends on into the observation, and give it in every info."
-            )
+            raise unsteady_mask(self.simulator, space.name_state(state))
         self.known[state] = flat
         if not allowed.all():
             for listener in self.listeners:
                 listener(state, allowed)
 
-    def _allowed(self, state: int, mask: Any) -> Bools:
-        simulator = self.simulator
-        assert simulator.allowed_by
-        if (allowed := simulator.allowed_by(mask)).any():
-            return allowed
-        raise InputError(
-            f"{simulator.name}: the {MASK} of {simulator.space.name_state(state)} is "
-            f"{shown(mask)}. It needs a 1 or 0 for each action, and at least one 1. For an action "
-            "of several numbers, give a mask for each number, as its space's sample() takes them."
-        )
+
+def unsteady_mask(simulator: GymSimulator, state: str) -> InputError:
+    return InputError(
+        f"{simulator.name}: the {MASK} of {state} isn't always the same. Put all that it depends "
+        "on into the observation, and give it in every info."
+    )
+
+
+def allowed_in(simulator: GymSimulator, state: str, mask: Any) -> Bools:
+    assert simulator.allowed_by
+    if (allowed := simulator.allowed_by(mask)).any():
+        return allowed
+    raise InputError(
+        f"{simulator.name}: the {MASK} of {state} is {shown(mask)}. It needs a 1 or 0 for each "
+        "action, and at least one 1. For an action of several numbers, give a mask for each "
+        "number, as its space's sample() takes them."
+    )
 
 
 def refuse_barred(space: Space, chosen: Bools, state: int, allowed: Bools) -> None:

@@ -1,5 +1,6 @@
 """Random numbers for kernels, and draws from a table in constant time."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +18,13 @@ ROW = np.dtype([("first", np.uint32), ("mask", np.uint32)])
 SLOT = np.dtype([("threshold", np.uint64), ("choices", np.uint32, 2)])
 
 
-def stream(seed: int) -> int:
-    """Where the counter of a run begins. Neighbouring seeds begin far apart."""
-    return int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
+@lru_cache(64)
+def stream(seed: int, which: int = 0) -> int:
+    """Where the counter of a run begins. Neighbouring seeds begin far apart.
+
+    A simulator's functions have stream 1, so that a policy's own draws don't shift theirs.
+    """
+    return int(np.random.SeedSequence(seed).generate_state(which + 1, np.uint64)[which])
 
 
 def counter_at(origin: int, block: int) -> np.uint64:

@@ -38,6 +38,12 @@ def generators_of(function: Any) -> dict[str, Any]:
     return {str(name): value for name, value in named if type(value) in GENERATORS}
 
 
+def block_seed(seed: int, number: int) -> int:
+    """Of 31 bits, which any generator takes."""
+    sequence = np.random.SeedSequence(seed, spawn_key=[3, number])
+    return int(sequence.generate_state(1)[0]) >> 1 if number else seed
+
+
 def seed_simulator(env: Any, seed: int) -> None:
     """Its spaces and its own generators. One made as `default_rng(42)` would repeat in each run."""
     names = ("observation_space", "action_space")
@@ -63,9 +69,9 @@ def seed_each(generators: Mapping[str, Any], seed: int) -> None:
 
 
 @contextmanager
-def generators_restored(env: Any) -> Iterator[None]:
+def generators_restored(generators: Mapping[str, Any]) -> Iterator[None]:
     """A notebook's own `rng` may be among them."""
-    before = [(generator, copy.deepcopy(generator)) for generator in own_generators(env).values()]
+    before = [(generator, copy.deepcopy(generator)) for generator in generators.values()]
     try:
         yield
     finally:
@@ -88,7 +94,7 @@ def needs_a_seed_each_time(env: Any, name: str) -> bool:
             generators = own_generators(env) | {"random": random, "np.random": np.random}
             return {(key.split()[-1], generator.random()) for key, generator in generators.items()}
 
-    with generators_restored(env):
+    with generators_restored(own_generators(env)):
         if repeated := next_draws(1, 10) & next_draws(2, 20):
             raise InputError(
                 f"{name}: every reset() seeds `{min(repeated)[0]}` with the same number, so its "

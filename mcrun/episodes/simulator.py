@@ -1,18 +1,19 @@
-"""A Gymnasium-style environment, and running the user's code in it."""
+"""What is known of a simulator before it is played: a Gymnasium-style one, or plain functions."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcrun.arrays import Bools
-from mcrun.episodes.seeding import generators_restored, seed_simulator
+from mcrun.arrays import Bools, Floats
+from mcrun.episodes.seeding import generators_restored, own_generators, seed_simulator
 from mcrun.episodes.wrappers import close
 from mcrun.errors import InputError, SimulatorError, shown
 from mcrun.mdp.model import Start
-from mcrun.mdp.space import Space
+from mcrun.mdp.space import Space, check_size
 from mcrun.user_code.function import Scope
 from mcrun.user_code.running import running
 
@@ -23,21 +24,62 @@ OLD_GYM = (
 )
 
 
-@dataclass(frozen=True)
+class Given(NamedTuple):
+    """Start states in place of the simulator's own."""
+
+    states: list[Any]
+    probability: Floats
+
+
+@dataclass(frozen=True, kw_only=True)
 class Simulator:
     name: str
+    scope: Scope = nullcontext
+    space: Space  # with no states, where they are found as play reaches them
+    unplaceable: str = ""  # why it can't be placed in a state and what would help, if it can't
+    time_limit: int | None = None  # one that the user set
+    horizon: int = 0
+    given: Given | None = None
+    start: Start | None = None  # the same, where the states are listed
+
+    @property
+    def finds_states(self) -> bool:
+        return not self.space.states
+
+    def state_of(self, cells: Sequence[Any]) -> Any:
+        """From the cells of a table. A ValueError says that they name none."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class GymSimulator(Simulator):
+    """Its states are the numbers in an observation."""
+
     make: Callable[[], Any]
-    scope: Scope
-    space: Space
-    axes: list[range]  # of the numbers in an observation
+    axes: list[range]  # of those numbers
     actions: list[Any]  # as the environment takes them
-    observation: Callable[[int], Any]  # of a state
-    unplaceable: str  # why it can't be placed in a state and what would help, if it can't
-    time_limit: int | None  # one that the user set
+    observation: Callable[[Sequence[int]], Any]  # of a state
     allowed_by: Callable[[Any], Bools] | None  # reads a mask; None where masks are only advice
     borders: list[Borders]  # for each number of an observation, where any has `bins`
     seeds_each_episode: bool
-    start: Start | None = None  # in place of the environment's own
+
+    @property
+    def declared_states(self) -> int:
+        return math.prod(map(len, self.axes))
+
+    def listed(self) -> "GymSimulator":
+        """With a row for each state that it declares."""
+        check_size(self.declared_states * len(self.actions))
+        labels = np.indices(list(map(len, self.axes))).reshape(len(self.axes), -1)
+        columns = zip(self.space.columns, labels, self.axes, strict=True)
+        space = Space.full(
+            {n: label + axis.start for n, label, axis in columns}, self.space.actions
+        )
+        return replace(self, space=space)
+
+    def state_of(self, cells: Sequence[Any]) -> tuple[int, ...]:
+        """The cells may lack the time."""
+        return tuple(axis[axis.index(cell)] for cell, axis in zip(cells, self.axes, strict=False))
 
     @contextmanager
     def opened(self, seed: int) -> Iterator[Any]:
@@ -45,7 +87,7 @@ class Simulator:
         with running(self.name, SimulatorError, self.scope, seed):
             env = self.make()
             try:
-                with generators_restored(env):
+                with generators_restored(own_generators(env)):
                     seed_simulator(env, seed)
                     yield env
             finally:
@@ -61,8 +103,11 @@ def checked_reset(name: str, result: Any) -> tuple[Any, Any]:
     return result
 
 
-def uncovered(space: Space, state: int, who: str = "the policy") -> InputError:
-    return InputError(f"{who} has no action for {space.name_state(state)}. Add a row for it.")
+def uncovered(state: str, who: str = "the policy") -> InputError:
+    return InputError(
+        f"{who} has no action for {state}. Add a row for it, or say who acts there: "
+        "{file: PATH, otherwise: uniform}."
+    )
 
 
 def flatten(value: Any) -> list[Any]:

@@ -21,6 +21,7 @@ TRUNCATED = 4  # in control, a simulator's own time limit: it is part of the tas
 PAUSED = 5  # no step was made: the source met an exception or Ctrl-C, or needs larger tables
 
 NONE = -1  # in place of a state or a pair
+NO_STATE = 2**31 - 1  # as a next state, it is past the last one however many are found
 STATE_COUNTS, PAIR_COUNTS = 1, 2  # the bits of a step's `visit`
 
 # An episode with no decision is one step, whose state and pair are one past the last real ones.
@@ -30,7 +31,7 @@ STEP = np.dtype(
         ("pair", np.uint32),
         ("reward", np.float64),
         ("probability", np.float64),  # of the action, under the policy that took it
-        ("next_state", np.uint32),  # one past the last real state at an ending, or if unknown
+        ("next_state", np.uint32),  # past the last real state at an ending, or if unknown
         ("after", np.uint8),
         ("opens", np.uint8),  # 1 at an episode's first step, else 0
         ("counted", np.bool_),  # if not, the step only completes earlier returns

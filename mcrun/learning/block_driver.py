@@ -36,9 +36,8 @@ class BlockTables(NamedTuple):
 
 
 @kernel
-def mark_visits(steps: Records, seen: Ints, first_pair: int, every: bool) -> None:
-    """Say which visits count. `seen` has a 0 for each place."""
-    episode = 0
+def mark_visits(steps: Records, seen: Ints, episode: int, first_pair: int, every: bool) -> None:
+    """Say which visits count. `seen` has each place's latest episode, up to this `episode`."""
     for step in steps:
         episode += step.opens
         state, pair = np.uint32(FIRST_STATE + step.state), np.uint32(first_pair + step.pair)

@@ -8,10 +8,10 @@ import numpy as np
 
 from mcrun.compiling.callbacks import callback
 from mcrun.compiling.fallback import DISABLED
-from mcrun.compiling.functions import NotCompiled, compiled_pointer, seed_generators
+from mcrun.compiling.functions import compiled_pointer, seed_generators
 from mcrun.compiling.interpreted import with_attributes
 from mcrun.episodes.seeding import generators_of, seed_each
-from mcrun.errors import UserCodeError
+from mcrun.errors import NotCompiled, UserCodeError
 from mcrun.jit import by_name
 from mcrun.learning import plain_steps
 from mcrun.learning.action_values import ActionValues, GreedyPolicy

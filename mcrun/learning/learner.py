@@ -1,8 +1,8 @@
 """A learner that takes its episodes in order, as all of control does, and what it comes to."""
 
 import time
+from array import array
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -10,7 +10,8 @@ import numpy as np
 
 from mcrun.arrays import Bools, Floats, Ints, Record, Records
 from mcrun.compiling.callbacks import raise_pending
-from mcrun.episodes.acting import Actor, pairs_of
+from mcrun.episodes.acting import Actor, pairs_of, room_for, write_row
+from mcrun.episodes.found import Entry, Full
 from mcrun.episodes.masks import restrict
 from mcrun.episodes.steps import Episodes
 from mcrun.jit import by_name, inline, kernel
@@ -21,9 +22,8 @@ from mcrun.learning.loop import player
 from mcrun.learning.noting import Form
 from mcrun.learning.replay import batch_replayer, replayer
 from mcrun.learning.setup import Setup, grown, new_tables
-from mcrun.learning.signature import Signature, is_like_Q
+from mcrun.learning.signature import Signature
 from mcrun.learning.tables import WATCHED, Tables
-from mcrun.mdp.space import Space
 from mcrun.progress import Progress, Stop
 
 Feed = Callable[[int], None]  # gives a learner some episodes, toward this many in all
@@ -83,19 +83,21 @@ class Learner:
     ) -> None:
         """`explore` has the loop's `begin` and `choose`."""
         self.setup, self.form, self._explore = setup, form, explore
+        self.space = setup.space  # the tables may have room for more
         bound: Any = {slot: bind(lambda: self.tables) for slot, bind in functions.items()}
         self.tables = new_tables(setup, seed)._replace(**bound)
         self.now = self.tables.now
+        self._first_policy = array("d", setup.target.tobytes()) if setup.has_policy else None
         self.late_cuts = 0  # since the checkpoint before the last
         self._work = 8  # the steps of one call, which follow how long they take
 
     @property
-    def space(self) -> Space:
-        return self.setup.space
+    def allowed(self) -> Bools:
+        return self.tables.target.allowed[: self.space.pairs]
 
     @property
-    def allowed(self) -> Bools:
-        return self.tables.target.allowed[:-1]
+    def pairs(self) -> Records:
+        return self.tables.pairs[: self.space.pairs]
 
     @property
     def episodes(self) -> int:
@@ -128,10 +130,24 @@ class Learner:
             self.tables = self.tables._replace(steps=np.append(steps, np.zeros_like(steps)))
         return result
 
-    def grow(self, space: Space) -> None:
-        """Make room for more states, which come after the old ones. It may be in mid-episode."""
-        self.setup = replace(self.setup, space=space, target=space.uniform())
-        self.tables = grown(self.tables, self.setup)
+    def add_state(self, state: int, first: int, entry: Entry) -> bool:
+        """A simulator has come to a new one. Returns whether the tables have moved."""
+        old, actions = self.tables, len(entry.actions)
+        room, width = room_for(old.target, state, first + actions), old.choice.shape[1]
+        if room or actions > width:
+            room = room or (len(old.states) - 1, len(old.target.allowed) - 1)
+            wider = max(actions, width + width // 4) if actions > width else width
+            self.tables = grown(old, self.setup, *room, wider)
+        tables = self.tables
+        write_row(tables.target, state, first, entry.target)
+        if tables.behavior is not tables.target:
+            write_row(tables.behavior, state, first, entry.behavior)
+        tables.actions[state] = actions
+        if self._first_policy is not None:
+            self._first_policy.frombytes(entry.target.probability.tobytes())
+        for index in self.setup.signature.like_Q:
+            tables.by_pair[index, state, :actions] = self.setup.initial_value
+        return tables is not old
 
     def restrict(self, state: int, allowed: Bools) -> None:
         """A simulator has shown which of a state's actions it allows."""
@@ -140,20 +156,23 @@ class Learner:
         if tables.behavior is not tables.target:
             restrict(self.space, tables.behavior, state, allowed)
         tables.actions[state] = allowed.sum()
-        tables.pairs["Q"][self.space.first_pair[state] + np.flatnonzero(~allowed)] = -np.inf
-        for name, table in self.arrays().items():
-            if is_like_Q(name):
-                table[state, ~allowed] = -np.inf
+        if len(tables.pairs):
+            tables.pairs["Q"][self.space.first_pair[state] + np.flatnonzero(~allowed)] = -np.inf
+        for index in self.setup.signature.like_Q:
+            tables.by_pair[index, state, ~allowed] = -np.inf
 
     def through(
         self, checkpoints: list[int], feed: Feed, progress: Progress
     ) -> Iterator[tuple[int, float]]:
         """Learn up to each checkpoint, or to a stop: the episodes, and their recent mean return."""
-        now = self.now
+        now, full = self.now, False
         for checkpoint in checkpoints:
             first, cut, now["return_sum"] = self.episodes, now["cut"], 0
-            while (played := self.episodes) < checkpoint and not progress.stop.requested:
-                feed(checkpoint)
+            while (played := self.episodes) < checkpoint and not (full or progress.stop.requested):
+                try:
+                    feed(checkpoint)
+                except Full:
+                    full = True
                 progress.advance(self.episodes - played)
             if played == first:
                 return
@@ -170,18 +189,21 @@ class Learner:
         return dict(zip(names, (*tables.by_state, *tables.by_pair), strict=True))
 
     def visits(self) -> Ints:
-        return np.array(self.tables.pairs["visits"][:-1])
+        return np.array(self.pairs["visits"])
 
     def seen_states(self) -> Bools:
-        return self.space.per_state(self.visits() + self.tables.pairs["episode"][:-1]) > 0
+        return self.space.per_state(self.visits() + self.pairs["episode"]) > 0
+
+    def estimated_states(self) -> Bools:
+        return self.space.per_state(~np.isnan(self.action_values())) > 0
 
     def action_values(self) -> Floats:
         """NaN where there is no estimate."""
         if not self.form.arrays:
-            return known(self.tables.pairs["Q"][:-1], self.tables.pairs["visits"][:-1])
+            return known(self.pairs["Q"], self.pairs["visits"])
         if "Q" not in self.setup.signature.by_pair:
             return np.full(self.space.pairs, np.nan)
-        return known(self.tables.by_pair[0][self.setup.cells], self.visits())
+        return known(self.tables.by_pair[0][self.space.cells], self.visits())
 
     def diverged(self) -> int:
         """How many visited action values are NaN or infinite."""
@@ -192,26 +214,30 @@ class Learner:
 
     @np.errstate(all="ignore")
     def effective_sizes(self) -> Floats:
-        pairs = self.tables.pairs[:-1]
+        pairs = self.pairs
         sizes = np.where(pairs["visits"] > 0, pairs["C"] ** 2 / pairs["CC"], 0)
         return np.full(len(pairs), np.nan) if self.form.arrays else sizes
 
-    def conclude(self) -> Conclusion:
-        """The greedy policy, with its values."""
+    def conclude(self, mended: bool = True) -> Conclusion:
+        """The greedy policy, with its values. Unless it is `mended`, it may wait for ever."""
         setup, tables, action_values = self.setup, self.tables, self.action_values()
+        pairs = self.space.pairs
         final = self.episodes == setup.episodes or setup.epsilon.visits
         epsilon = 0.0 if setup.off_policy else setup.epsilon.end if final else self.now.epsilon
         greedy = Actor(
             _copy(tables.target.rows), np.empty(len(tables.pairs)), tables.target.allowed
         )
         values, Q = np.empty(self.space.states), np.empty((len(tables.pairs), 2))[:, 0]
-        np.fmax(action_values, -np.inf, out=Q[:-1])  # spaced like a field, to compile one search
+        np.fmax(action_values, -np.inf, out=Q[:pairs])  # spaced like a field, to compile one search
         _conclude.quickly(greedy, _copy(tables.states), Q, float(epsilon), values)
-        policy = greedy.probability[:-1]
-        if setup.may_idle:
-            policy = without_idling(self.space, policy, action_values, tables.successors[:-1])
+        policy = greedy.probability[:pairs]
+        if self._first_policy is not None:  # it goes on acting where nothing was learned
+            unseen = np.isnan(values)[self.space.pair_state]
+            policy[unseen] = np.frombuffer(self._first_policy)[:pairs][unseen]
+        if setup.may_idle and mended:
+            policy = without_idling(self.space, policy, action_values, tables.successors[:pairs])
         if 0 < self.now["rounds_done"] < setup.rounds:  # the round's estimates are still young
-            policy = tables.target.probability[:-1].copy()
+            policy = tables.target.probability[:pairs].copy()
         return Conclusion(policy, values, action_values)
 
 

@@ -31,6 +31,7 @@ def from_the_start(source: Any, tables: Tables) -> tuple[int, int, int]:
 def player(form: Form, begin: Any, choose: Any, kind_of_source: Any) -> Kernel[..., None]:
     learn, note, stepwise, arrays = form.learn, noter(form), form.stepwise, form.arrays
     follows_Q, complete, may_stop = form.follows_Q, form.complete, not form.all_count
+    keeps = form.keeps
 
     def play(source: Any, tables: Tables, episodes: int, steps: int, work: int) -> None:
         """Until there are so many `episodes` or `steps`, but for no more than `work` steps now."""
@@ -52,7 +53,7 @@ def player(form: Form, begin: Any, choose: Any, kind_of_source: Any) -> Kernel[.
                     count_episode(now, 0, G, after)
                     adapt_schedules(now)
                     continue
-                probability = 1 / rows[np.uint64(state)].choices if complete else 1.0
+                probability = 1 / rows[np.uint64(state)].choices if complete or keeps else 1.0
                 if follows_Q and pair != NONE:
                     follow_Q(tables, state, arrays)
 
@@ -84,7 +85,7 @@ def player(form: Form, begin: Any, choose: Any, kind_of_source: Any) -> Kernel[.
                 break
 
             now.length, now.after, work = t, after, work - (1 if stepwise else t)
-            if may_stop and after > ENDED:
+            if may_stop and not keeps and after > ENDED:
                 stop_short(tables, step, state, stepwise, arrays)
             if stepwise and is_state(tables, state):  # Sarsa needs the next action first
                 if follows_Q:

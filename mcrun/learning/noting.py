@@ -31,6 +31,7 @@ class Form(NamedTuple):
     all_count: bool = False  # no state can come twice, and no episode is cut
     may_idle: bool = False
     averages: bool = True  # whether any table is one of ours
+    keeps: bool = False  # there is no rule: the episodes are kept, each step as a `STEP`
 
     def __str__(self) -> str:
         return "_".join([self.learn.__qualname__, *(str(int(flag)) for flag in self[1:])])
@@ -38,6 +39,8 @@ class Form(NamedTuple):
 
 @cache
 def noter(form: Form) -> Any:
+    if form.keeps:
+        return _write_down
     stepwise, arrays, complete, ratios = form.stepwise, form.arrays, form.complete, form.ratios
     control, revisits, may_idle = form.control, not form.all_count, form.may_idle
     ours_read_it = form.averages or control
@@ -82,7 +85,8 @@ def noter(form: Form) -> Any:
 
         if complete:
             action = number - tables.target.rows[row].first_pair
-            step.state, step.action, step.next_state, step.next_action = row, action, next_state, 0
+            step.state, step.action, step.next_action = row, action, 0
+            step.next_state = min(next_state, len(tables.states) - 1)
             tables.steps[np.uint64(place - 1)].next_action = np.int64(action) * (t > 0)
             step.opens, step.done, step.last = t == 0, after == ENDED, after != GOES_ON
             if ours_read_it:
@@ -116,6 +120,26 @@ def stop_short(tables: Tables, step: Record, state: int, stepwise: bool, arrays:
                 late.counted = late.first_visit = late.first_state_visit = late.visit = 0
                 tables.pairs[late.pair].visits -= arrays
                 now.uncounted_steps += 1
+
+
+@inline
+def _write_down(
+    tables: Tables,
+    place: int,
+    t: int,
+    state: int,
+    pair: int,
+    probability: float,
+    reward: float,
+    next_state: int,
+    after: int,
+    counted: bool,
+) -> Record:
+    step = tables.steps[np.uint64(place)]
+    step.state, step.pair, step.probability, step.reward = state, pair, probability, reward
+    step.next_state, step.after, step.opens = next_state, after, t == 0
+    step.counted, step.visit = counted, 0
+    return step
 
 
 @inline

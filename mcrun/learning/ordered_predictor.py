@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from mcrun.arrays import Bools, Floats, Ints
+from mcrun.episodes.found import Entry
 from mcrun.episodes.steps import Episodes
 from mcrun.learning import averages
 from mcrun.learning.learner import Learner, known
@@ -20,8 +21,18 @@ class OrderedPredictor(Predictor):
     def __init__(self, learner: Learner, watches_returns: bool, stop: Stop) -> None:
         super().__init__(learner.setup, None, "any", watches_returns)
         self.learner, self.target, self._stop = learner, learner.tables.target, stop
+        self._share_averages()
+
+    def _share_averages(self) -> None:
+        learner = self.learner
         learner.tables = learner.tables._replace(averages=self.values, weights=self.weights)
         learner.now["first_average_pair"] = self.pairs.start
+
+    def add_state(self, state: int, first: int, entry: Entry) -> bool:
+        if moved := self.learner.add_state(state, first, entry):
+            self._move_to(self.learner.tables.target)
+            self._share_averages()
+        return moved
 
     @property
     def decisions(self) -> int:
@@ -32,6 +43,7 @@ class OrderedPredictor(Predictor):
 
     def learn(self, episodes: Episodes, clusters: Ints | None = None) -> Self:
         learner, now = self.learner, self.learner.now
+        learner.space = self.space
         if self.watches_returns:
             self.watch(episodes)
         if clusters is None:
@@ -46,12 +58,12 @@ class OrderedPredictor(Predictor):
 
     def state_values(self) -> tuple[Floats, Ints, int]:
         """V, or else the target's mean of Q."""
-        learner, signature, space = self.learner, self.setup.signature, self.setup.space
+        learner, signature, space = self.learner, self.setup.signature, self.space
         visits = space.per_state(learner.visits()).astype(np.int64)
         if "V" in signature.averages:
             values, visits, diverged = super().state_values()
         elif "V" in signature.names:
-            values = known(learner.arrays()["V"][:-1], visits)
+            values = known(learner.arrays()["V"][: space.states], visits)
             diverged = int((np.isnan(values) & (visits > 0)).sum())
         else:
             Q = (
@@ -59,7 +71,7 @@ class OrderedPredictor(Predictor):
                 if signature.averages
                 else learner.action_values()
             )
-            policy, diverged = self.target.probability[:-1], 0
+            policy, diverged = self.target.probability[: space.pairs], 0
             values = known(space.per_state(np.where(policy > 0, policy * Q, 0)), visits)
         return values, visits, diverged + learner.diverged()
 

@@ -8,9 +8,10 @@ import itertools
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import NamedTuple
 
+from mcrun.episodes.found import Full
 from mcrun.episodes.steps import Episodes, PlayBlock
 from mcrun.learning.predictor import Predictor
 from mcrun.parallel.pool import on_threads
@@ -43,14 +44,18 @@ class PredictionRun:
         self.curve: list[tuple[float, ...]] = []
         self._at_checkpoint = 0, 0.0  # the episodes learned, and the sum of their returns
 
-    def finish(self, progress: Progress, jobs: int) -> None:
-        with closing(self._learned_ahead(progress, jobs if self.learned.merges else 1)) as ahead:
+    def finish(self, progress: Progress, jobs: int | None) -> None:
+        """`jobs` is None where blocks come only in order. No tables are merged then."""
+        threads = jobs if jobs and self.learned.merges else 1
+        with closing(self._learned_ahead(progress, threads)) as ahead, suppress(Full):
             for number, block in enumerate(ahead):
                 if not self.learned.merges:
                     self._learn_in_order(number, progress)
+                elif jobs is None:
+                    self._count(self._learn_in_turn(number, lambda: self.learned), progress)
                 else:
                     if block is None or block.played > self._until_checkpoint():
-                        block = self._learn_in_turn(number)
+                        block = self._learn_in_turn(number, self.learned.blank)
                     self.learned.merge(block.learned)
                     self._count(block, progress)
                     del block  # on a large model, each set of tables counts
@@ -99,7 +104,7 @@ class PredictionRun:
             if block.played < part.count:  # it was broken off
                 return
 
-    def _learn_in_turn(self, number: int) -> LearnedBlock:
+    def _learn_in_turn(self, number: int, into: Callable[[], Predictor]) -> LearnedBlock:
         """The curve gets its own copy of the tables, so checkpoints can't change their rounding."""
         episodes = self.play(number, self.checkpoints[-1] - self.played)
         self._inspect(episodes)
@@ -112,7 +117,7 @@ class PredictionRun:
                 self._learn(so_far, episodes.part(earlier - self.played, checkpoint - self.played))
                 self._mark(so_far, checkpoint)
             del so_far
-        return self._learn(self.learned.blank(), episodes)
+        return self._learn(into(), episodes)
 
     def _learn(self, predictor: Predictor, episodes: Episodes) -> LearnedBlock:
         kept = episodes.without_cut() if self._cut_rule == "drop" else episodes

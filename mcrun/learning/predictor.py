@@ -5,8 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from mcrun.arrays import Bools, Floats, Ints
-from mcrun.episodes.acting import actor_for
+from mcrun.arrays import Bools, Floats, Ints, Records
+from mcrun.episodes.acting import Actor, actor_for, grown_actor, room_for, write_row
+from mcrun.episodes.found import Entry
 from mcrun.episodes.masks import restrict
 from mcrun.episodes.steps import Episodes
 from mcrun.learning import averages, block_driver
@@ -21,29 +22,69 @@ class Predictor:
     merges = True  # whether it may learn blocks apart, in any order
 
     def __init__(self, setup: Setup, rule: Any, average: str, watches_returns: bool) -> None:
-        space, self.setup, self.target = setup.space, setup, actor_for(setup.space, setup.target)
-        self.states = slice(FIRST_STATE, FIRST_STATE + space.states)
-        self.pairs = slice(self.states.stop + 1, self.states.stop + 1 + space.pairs)
+        self.setup, self.space = setup, setup.space  # the tables may have room for more
+        self.target = actor_for(setup.space, setup.target)
         self._rule, self._average, self.watches_returns = rule, average, watches_returns
         self._clear()
 
     def _clear(self) -> None:
-        self.values = self.weights = np.zeros(self.pairs.stop + 1, averages.AVERAGE)
+        self._first_pair = FIRST_STATE + len(self.target.rows)
+        size = self._first_pair + len(self.target.allowed)
+        self._values = self._weights = np.zeros(size, averages.AVERAGE)
         if self._average in ("ordinary", "any"):
-            self.weights = np.zeros(len(self.values), averages.AVERAGE)
-        self.episodes = self._steps = 0
-        self.return_sum = 0.0
-        self.extremes = np.tile(
-            [np.inf, -np.inf], ((len(self.values) + 1) * self.watches_returns, 1)
-        )
+            self._weights = np.zeros(size, averages.AVERAGE)
+        self.episodes = self._steps = self._watched = 0
+        self.return_sum, self._incomplete, self._seen = 0.0, False, np.zeros(size, np.int64)
+        self.extremes = np.tile([np.inf, -np.inf], ((size + 1) * self.watches_returns, 1))
+
+    @property
+    def values(self) -> Records:
+        if self._incomplete:  # it takes a pass over the table, so it waits until that is read
+            averages.complete(self._values)
+            self._incomplete = False
+        return self._values
+
+    @property
+    def weights(self) -> Records:
+        return self.values if self._weights is self._values else self._weights
+
+    @property
+    def states(self) -> slice:
+        return slice(FIRST_STATE, FIRST_STATE + self.space.states)
+
+    @property
+    def pairs(self) -> slice:
+        return slice(self._first_pair, self._first_pair + self.space.pairs)
 
     @property
     def decisions(self) -> int:
         """The steps that it has itself learned from, without episodes that are settled at once."""
-        return self._steps - int(self.values["visits"][self.states.stop])
+        return self._steps - int(self._values["visits"][self._first_pair - 1])
 
     def restrict(self, state: int, allowed: Bools) -> None:
-        restrict(self.setup.space, self.target, state, allowed)
+        restrict(self.space, self.target, state, allowed)
+
+    def add_state(self, state: int, first: int, entry: Entry) -> bool:
+        if room := room_for(self.target, state, first + len(entry.actions)):
+            self._move_to(grown_actor(self.target, *room))
+        write_row(self.target, state, first, entry.target)
+        return bool(room)
+
+    def _move_to(self, target: Actor) -> None:
+        """The pairs' averages come after the states', so they move up."""
+        old, self.target = copy.copy(self), target
+        self._clear()
+        for name in ("episodes", "_steps", "_watched", "return_sum", "_incomplete"):
+            setattr(self, name, getattr(old, name))
+        for name in ("_values", "_weights", "extremes")[: 2 + self.watches_returns]:
+            was, now = (
+                getattr(p, name).view(np.uint8).reshape(len(getattr(p, name)), -1)
+                for p in (old, self)
+            )
+            pairs = was[old._first_pair : len(old._values)]
+            now[: old._first_pair] = was[: old._first_pair]
+            now[self._first_pair : self._first_pair + len(pairs)] = pairs
+        self.extremes[-1:] = old.extremes[-1:]
 
     def state_values(self) -> tuple[Floats, Ints, int]:
         """With their visits, and how many estimates aren't finite."""
@@ -74,8 +115,8 @@ class Predictor:
             else np.repeat(clusters + 1, np.diff(episodes.offsets))
         )
         tables = BlockTables(
-            self.values,
-            self.weights,
+            self._values,
+            self._weights,
             self.target.probability,
             self.pairs.start,
             float(self.setup.gamma),
@@ -85,16 +126,16 @@ class Predictor:
         self.return_sum += driver.quickly(np.ascontiguousarray(steps), tables)
         self._steps += len(steps)
         self.episodes += episodes.count
-        if self._average != "weighted" and not revisits:
-            averages.complete(self.values)
+        self._incomplete = self._average != "weighted" and not revisits
         return self
 
     def watch(self, episodes: Episodes) -> bool:
         """Note the extreme returns. Returns whether the visits that count had to be marked."""
         steps, first_pair, marked = episodes.steps, self.pairs.start, not episodes.all_count
         if marked:
-            seen = np.zeros(len(self.values), np.int64)
-            block_driver.mark_visits(steps, seen, first_pair, self.setup.every_visit)
+            every = self.setup.every_visit
+            block_driver.mark_visits(steps, self._seen, self._watched, first_pair, every)
+            self._watched += episodes.count
         if self.watches_returns:
             block_driver.note_extremes(
                 steps, float(self.setup.gamma), first_pair, marked, self.extremes

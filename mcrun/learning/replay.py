@@ -47,14 +47,14 @@ def replayer(form: Form) -> Kernel[..., int]:
                 if stepwise and after == GOES_ON:
                     then = given[taken]
                     step.next_action = then.pair - tables.target.rows[then.state].first_pair
-                    step.last = then.after > ENDED and then.next_state == ending
+                    step.last = then.after > ENDED and then.next_state >= ending
                 if stepwise or after != GOES_ON:
                     now.length, now.after = t, after
                     if after > ENDED:
                         stop_short(tables, step, next_state, stepwise, arrays)
                     # A step at which a log stops, without saying where it led, would pass for
                     # an ending.
-                    if not stepwise or after == ENDED or next_state != ending:
+                    if not stepwise or after == ENDED or next_state < ending:
                         learn(tables)
                     if now.failed:
                         break

@@ -1,25 +1,26 @@
 """The settings of a learner, and the tables that it begins with."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from mcrun.arrays import Floats, record
-from mcrun.episodes.acting import actor_for
+from mcrun.arrays import Floats, Records, record, with_room
+from mcrun.episodes.acting import actor_for, grown_actor
+from mcrun.episodes.found import Full
 from mcrun.episodes.rng import RNG, stream
-from mcrun.episodes.steps import CUT, NONE, Limits
+from mcrun.episodes.steps import CUT, NONE, STEP, Limits
 from mcrun.learning.averages import AVERAGE
 from mcrun.learning.functions import UNUSED
 from mcrun.learning.idling import SUCCESSORS
 from mcrun.learning.schedule import EpsilonSchedule, epsilon_schedule
-from mcrun.learning.signature import Signature, is_like_Q
+from mcrun.learning.signature import Signature
 from mcrun.learning.tables import NOW, PAIR, STATE, TRANSITION, Tables
 from mcrun.learning.tournament import NODE
 from mcrun.mdp.space import Space
 
 FIRST_ROOM = 64  # for an episode's steps. It doubles when they fill it
+MAX_CELLS = 100_000_000  # of a rule's arrays
 BATCH = 192  # steps, which then stay in the nearest cache
 
 
@@ -32,6 +33,8 @@ class Setup:
     highest_limit: int = 0  # up to which the limit may rise
     signature: Signature = field(default_factory=lambda: Signature((), ()))
     control: bool = False
+    has_policy: bool = False  # whether the user gave control that policy
+    keeps: bool = False  # it learns nothing, and only keeps the steps
     from_log: bool = False
     off_policy: bool = False  # otherwise the values include the random actions
     may_idle: bool = False  # false saves looking for loops, where there can be none
@@ -54,32 +57,22 @@ class Setup:
     def in_batches(self) -> bool:
         return self.all_count and not (self.control or self.signature.stepwise)
 
-    @cached_property
-    def cells(self) -> tuple[Any, Any]:
-        """Where each pair is in an array like Q."""
-        state = self.space.pair_state
-        return state, np.arange(self.space.pairs) - self.space.first_pair[state]
-
 
 def new_tables(setup: Setup, seed: int) -> Tables:
-    space, signature = setup.space, setup.signature
-    states, pairs = np.zeros(space.states + 1, STATE), np.zeros(space.pairs + 1, PAIR)
-    states["runner_up"] = np.inf
-    if setup.initial_value:  # zeros take no memory until they are used
-        pairs["Q"] = setup.initial_value
+    space, keeps = setup.space, setup.keeps
+    states = np.zeros(space.states + 1, STATE)
+    pairs = np.zeros(0 if keeps else space.pairs + 1, PAIR)
+    _begin(setup, states, pairs)
     target = actor_for(space, setup.target)
     width = int(target.rows["actions"].max())
-    by_state = np.zeros((len(signature.by_state), len(states)))
-    by_pair = np.zeros((len(signature.by_pair), len(states), width))
-    for name, table in zip(signature.by_state, by_state, strict=True):
-        table[:-1] = setup.initial_value if name == "V" else 0
-    for name, table in zip(signature.by_pair, by_pair, strict=True):
-        if is_like_Q(name):
-            table[:-1], table[setup.cells] = -np.inf, setup.initial_value
+    by_state, by_pair = _arrays(setup, space.states, width)
+    for index in setup.signature.like_Q:
+        by_pair[index][space.cells] = setup.initial_value
+    room = BATCH + len(states) if setup.all_count else FIRST_ROOM
     return Tables(
         now=_now(setup),
         rng=record(RNG, counter=stream(seed)),
-        steps=np.zeros(BATCH + len(states) if setup.all_count else FIRST_ROOM, TRANSITION),
+        steps=np.zeros(room, STEP if keeps else TRANSITION),
         ends=np.zeros(BATCH * setup.in_batches, np.int64),
         target=target,
         behavior=target if setup.behavior is None else actor_for(space, setup.behavior),
@@ -136,17 +129,42 @@ def _now(setup: Setup) -> Any:
     )
 
 
-def grown(old: Tables, setup: Setup) -> Tables:
-    """For a larger space, whose first states and pairs are the old ones."""
-    new = new_tables(setup, 0)
-    kept = ("states", "pairs", "actions", "successors", "counters")
-    for mine, theirs in (
-        *((getattr(new, name), getattr(old, name)) for name in kept),
-        *zip((*new.target, *new.behavior), (*old.target, *old.behavior), strict=True),
-        (new.by_state.T, old.by_state.T),
-        (new.by_pair.swapaxes(0, 1)[:, :, : old.by_pair.shape[2]], old.by_pair.swapaxes(0, 1)),
-    ):
-        mine[: len(theirs[:-1])] = theirs[:-1]
-    for name in ("now", "rng", "steps", "rule", "explore"):
-        new = new._replace(**{name: getattr(old, name)})
+def grown(old: Tables, setup: Setup, states: int, pairs: int, width: int) -> Tables:
+    """With room for more states and pairs, and for states with `width` actions."""
+    signature, shared = setup.signature, old.behavior is old.target
+    if len(signature.by_pair) * states * width > MAX_CELLS:
+        raise Full
+    by_state, by_pair = _arrays(setup, states, width)
+    by_state[:, : old.by_state.shape[1] - 1] = old.by_state[:, :-1]
+    by_pair[:, : old.by_pair.shape[1] - 1, : old.by_pair.shape[2]] = old.by_pair[:, :-1]
+    target = grown_actor(old.target, states, pairs)
+    new = old._replace(
+        target=target,
+        behavior=target if shared else grown_actor(old.behavior, states, pairs),
+        states=with_room(old.states, states),
+        pairs=with_room(old.pairs, pairs),
+        by_state=by_state,
+        by_pair=by_pair,
+        actions=with_room(old.actions, states),
+        successors=with_room(old.successors, pairs),
+        counters=with_room(old.counters, pairs),
+        choice=np.zeros((3, width)),
+    )
+    _begin(setup, new.states[len(old.states) - 1 :], new.pairs[len(old.pairs) - 1 :])
     return new
+
+
+def _begin(setup: Setup, states: Records, pairs: Records) -> None:
+    states["runner_up"] = np.inf
+    if setup.initial_value:  # zeros take no memory until they are used
+        pairs["Q"] = setup.initial_value
+
+
+def _arrays(setup: Setup, states: int, width: int) -> tuple[Floats, Floats]:
+    """The rule's own. In one like Q, no state has any action yet."""
+    signature = setup.signature
+    by_state = np.zeros((len(signature.by_state), states + 1))
+    by_pair = np.zeros((len(signature.by_pair), states + 1, width))
+    by_state[[name == "V" for name in signature.by_state], :-1] = setup.initial_value
+    by_pair[signature.like_Q, :-1] = -np.inf
+    return by_state, by_pair

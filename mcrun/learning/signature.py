@@ -4,6 +4,7 @@ import inspect
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 FIRST = "_tables.now.first"
@@ -60,6 +61,11 @@ class Signature:
         arrays = [name for name in self.tables if name not in (*self.averages, "V")]
         shaped = [name for name in arrays if "Q" in self.names or is_like_Q(name)]
         return sorted(shaped, key=lambda name: name != "Q")
+
+    @cached_property
+    def like_Q(self) -> list[int]:
+        """The places of the estimates among those."""
+        return [place for place, name in enumerate(self.by_pair) if is_like_Q(name)]
 
     @property
     def by_state(self) -> list[str]:

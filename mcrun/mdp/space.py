@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from mcrun.arrays import Bools, Floats, Ints, groups_of, totals
 from mcrun.errors import InputError, shown
+from mcrun.mdp.labels import name_of_state
 
 MAX_PAIRS = 5_000_000
 
@@ -22,7 +23,7 @@ class Space:
     is an array with one probability for each.
     """
 
-    columns: dict[str, NDArray[Any]]  # each [states]: whole numbers, or text as objects
+    columns: dict[str, NDArray[Any]]  # each [states]: numbers, or text as objects
     actions: tuple[str, ...]
     first_pair: Ints  # [states + 1]
     pair_action: Ints  # [pairs], an index into `actions`
@@ -35,6 +36,11 @@ class Space:
         first_pair = np.arange(states + 1) * len(actions)
         return cls(columns, tuple(actions), first_pair, np.tile(np.arange(len(actions)), states))
 
+    @classmethod
+    def empty(cls, columns: Sequence[str], actions: Sequence[str]) -> "Space":
+        """Of a simulator whose states are found as play reaches them."""
+        return cls.full(dict.fromkeys(columns, np.zeros(0, np.int64)), actions)
+
     @property
     def states(self) -> int:
         return len(self.first_pair) - 1
@@ -46,6 +52,11 @@ class Space:
     @cached_property
     def pair_state(self) -> Ints:
         return groups_of(self.first_pair)
+
+    @cached_property
+    def cells(self) -> tuple[Ints, Ints]:
+        """Where each pair is in an array like `Q[state, action]`."""
+        return self.pair_state, np.arange(self.pairs) - self.first_pair[self.pair_state]
 
     def per_state(self, by_pair: NDArray[Any]) -> Floats:
         """The sum over each state's pairs."""
@@ -68,10 +79,7 @@ class Space:
         return (1 - epsilon) * policy + epsilon * self.uniform()
 
     def name_state(self, state: int) -> str:
-        if len(self.columns) == 1:
-            return f"state {shown(next(iter(self.columns.values())).item(state))}"
-        labels = (f"{name} {shown(column.item(state))}" for name, column in self.columns.items())
-        return f"state ({', '.join(labels)})"
+        return name_of_state(self.columns, [column.item(state) for column in self.columns.values()])
 
     def name_pair(self, pair: int) -> str:
         action = self.actions[self.pair_action[pair]]

@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, wait
 from typing import Any, Generic, TypeVar
 
+from mcrun.errors import NotCompiled
 from mcrun.progress import Stop
 
 Item = TypeVar("Item")
@@ -116,6 +117,8 @@ def on_threads(
         pool.add(work)
     try:
         yield from pool.results(work)
+    except NotCompiled:  # the work will be begun again
+        raise
     except Exception:
         stop.request()
         raise

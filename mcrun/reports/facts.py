@@ -53,8 +53,12 @@ def headline(summary: Summary) -> str:
         return f"sweep of {summary['swept_command']}: {combinations}{seeds}"
     what = summary["algo"] or command
     parts = [f"{what} on {summary['log'] or summary['env']}"]
-    if isinstance(summary["policy"], str):
-        parts.append(f"{'from' if command == 'control' else 'policy'} {summary['policy']}")
+    if (
+        policy := summary["policy"]
+        if isinstance(summary["policy"], str)
+        else summary.get("policy_name")
+    ):
+        parts.append(f"{'from' if command == 'control' else 'policy'} {policy}")
     if summary["episodes"]:
         parts.append(
             counted(summary["episodes"], "episode") + (f" × {runs:,} seeds" if runs > 1 else "")
@@ -112,9 +116,20 @@ def _policy_value(summary: Summary) -> list[tuple[str, str]]:
         text += "  from episodes that it wasn't learned from"
     elif value["estimate"] is not None:
         text += f"  from {counted(tests, 'test episode')}{' a seed' * (summary['runs'] > 1)}"
-    logged = summary.get("logged_value")
+    logged, unseen = summary.get("logged_value"), summary.get("unseen_share")
+    how_often = f": {short(100 * unseen)}% of the test's steps" if unseen else ": none in the test"
     return [
         ("policy value", text),
+        *(
+            [
+                (
+                    "unseen states",
+                    f"{summary['otherwise']} acts there{how_often * (unseen is not None)}",
+                )
+            ]
+            if "otherwise" in summary
+            else []
+        ),
         *([("the logger's", _with_interval(summary, logged))] if logged else []),
     ]
 

@@ -30,7 +30,9 @@ class Summary(TypedDict, total=False):
     gamma: float
     log: str | None
     policy: Any
+    policy_name: str | None
     behavior: Any
+    compiled: bool | None
     start: str | None
 
     # What came of it
@@ -45,6 +47,8 @@ class Summary(TypedDict, total=False):
     start_value: Graded
     policy_value: Graded
     test_episodes: int
+    otherwise: str
+    unseen_share: float | None
     logged_value: Interval
     log_digest: str
     over_seeds: dict[str, Interval] | None

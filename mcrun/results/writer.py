@@ -8,7 +8,7 @@ import polars.selectors as select
 from mcrun.files.cells import guarded, unguarded
 
 ROWS_PER_WRITE = 100_000
-KINDS = {"text": pl.String, "integer": pl.Int64, "number": pl.Float64}
+KINDS = {"integer": pl.Int64, "number": pl.Float64, "text": pl.String}  # each holds those before it
 
 Schema = dict[str, str]  # each column's kind
 
@@ -28,8 +28,11 @@ class TableWriter:
 
     def append(self, table: str, frame: pl.DataFrame) -> None:
         name = f"{table}.{self.extension}"
-        new = name not in self.schemas
-        self.schemas[name] = {column: _kind(dtype) for column, dtype in frame.schema.items()}
+        new, earlier = name not in self.schemas, self.schemas.get(name, {})
+        self.schemas[name] = {
+            column: max(_kind(dtype), earlier.get(column, "integer"), key=list(KINDS).index)
+            for column, dtype in frame.schema.items()
+        }
         with (self.folder / name).open("ab") as file:
             if new and self.extension == "csv":
                 file.write(_csv(pl.DataFrame([frame.columns], orient="row")))

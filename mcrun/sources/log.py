@@ -17,18 +17,19 @@ from mcrun.envs.problem import Problem
 from mcrun.episodes import log_rows, lookup
 from mcrun.episodes.log import Log, to_log
 from mcrun.episodes.log_rows import Rows
-from mcrun.episodes.masks import OnMask
+from mcrun.episodes.simulator import Simulator
 from mcrun.episodes.steps import BLOCK_STEPS, CUT, DISCOUNTED_AWAY, Episodes
 from mcrun.errors import InputError, counted, listed, shown
 from mcrun.estimators.sample import Sample
 from mcrun.files.inputs import Inputs
 from mcrun.learning.learner import Learner
+from mcrun.learning.predictor import Predictor
 from mcrun.mdp.graph import Graph
 from mcrun.mdp.space import Space
 from mcrun.methods.method import Method, Need
 from mcrun.progress import Progress
 from mcrun.sources.log_behavior import check_stated, stated_by_rows
-from mcrun.sources.policies import always_action, base_of, policy_column, policy_file, policy_name
+from mcrun.sources.policies import always_action, bases_of, policy_column, policy_file, policy_name
 from mcrun.sources.source import ALONE, Blocks, Helpers, Source, Training, ask_for_cut, cut_caveats
 
 EPISODES_PER_CALL = 50_000
@@ -84,10 +85,15 @@ class LogSource(Source):
         if problem and problem.extension:  # the log's order gives the rest
             space = problem.extension.base
         assert config.log
+        own_names = config.columns
         with config.about("columns"):
             names = (
                 list(space.columns) if space else lookup.state_names(config.columns.get("state"))
             )
+        simulator = problem.simulator if problem and problem.finds_states else None
+        if simulator:  # it has names for the columns, and only the log has states
+            problem = space = None
+            own_names = {"state": names if len(names) > 1 else names[0], **own_names}
         columns = [
             name for name in map(policy_column, specs) if name is not None and not self.method
         ]
@@ -95,7 +101,7 @@ class LogSource(Source):
             policies.inputs,
             config.log,
             space,
-            config.columns,
+            own_names,
             config.bandit,
             progress.reading,
             columns,
@@ -104,7 +110,7 @@ class LogSource(Source):
         policies.only_state = None if names[0] in rows.table else log_rows.ANY_STATE
         progress.begin("Checking the log")
         if problem is None:
-            rows, problem = self._own_problem(rows, names, specs)
+            rows, problem = self._own_problem(rows, names, specs, simulator)
             space = problem.extension.base if problem.extension else problem.space
         assert space
         log = to_log(rows, space, config.gamma)
@@ -124,13 +130,24 @@ class LogSource(Source):
             )
         return problem, log.first(config.episodes or log.episodes.count)
 
-    def _own_problem(self, rows: Rows, names: list[str], specs: list[Any]) -> tuple[Rows, Problem]:
+    def _own_problem(
+        self, rows: Rows, names: list[str], specs: list[Any], simulator: Simulator | None
+    ) -> tuple[Rows, Problem]:
         """With no `env`, the states are the log's, and their actions also the policies'."""
         config, policies = self.config, self.policies
 
+        def as_simulated() -> list[Any]:
+            assert simulator
+            try:
+                return [simulator.state_of(s if len(names) > 1 else [s]) for s in states()]
+            except ValueError:
+                raise InputError(
+                    f"the log's states aren't like those of {simulator.name}."
+                ) from None
+
         def timed(space: Space) -> Problem:
             with config.about("horizon"):
-                problem = Problem(space, states=states)
+                problem = Problem(space, states=as_simulated if simulator else states)
                 return with_horizon(problem, config.horizon) if config.horizon else problem
 
         seen, states = log_rows.shown_by(rows, names, config.bandit)
@@ -140,11 +157,12 @@ class LogSource(Source):
         tables, always = [], list[str]()
         fill = config.command == "control" and config.initial_value is not None
         for key, spec in (*(("policy", spec) for spec in specs), ("behavior", config.behavior)):
-            fill |= spec == "uniform" or base_of(spec) is not spec
-            always += filter(None, [always_action(base_of(spec))])
-            if file := policy_file(spec):
+            for base in bases_of(spec):
                 with config.about(key):
-                    tables.append(policies.table(file, timed(seen)))
+                    fill |= base == "uniform" or bool(policies.epsilon(base))
+                    always += filter(None, [always_action(base)])
+                    if file := policy_file(base):
+                        tables.append(policies.table(file, timed(seen)))
         return rows, timed(log_rows.space_of(rows, seen, tables, always, fill))
 
     def _doubt(self, text: str) -> None:
@@ -286,7 +304,7 @@ class LogSource(Source):
         self,
         seed: int,
         progress: Progress,
-        on_mask: OnMask = lambda *_: None,
+        learned: Predictor | None = None,
         helpers: Helpers = ALONE,
     ) -> Iterator[Blocks]:
         parts = self.log.episodes.blocks(max(BLOCK_STEPS, self.log.space.pairs))

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
+from pathlib import Path
 
 import numpy as np
 
@@ -14,12 +15,12 @@ from mcrun.config.settings import Config
 from mcrun.envs.problem import Problem
 from mcrun.episodes.block_sampler import BlockSampler
 from mcrun.episodes.limits import has_tail
-from mcrun.episodes.masks import OnMask
 from mcrun.episodes.model_sampler import ModelSampler, for_one_run, model_sampler
 from mcrun.episodes.rng import stream
 from mcrun.episodes.simulator import uncovered
 from mcrun.files.inputs import Inputs, name_of
 from mcrun.learning.learner import Learner
+from mcrun.learning.predictor import Predictor
 from mcrun.mdp.graph import Graph
 from mcrun.mdp.model import END
 from mcrun.methods.method import Method
@@ -71,9 +72,8 @@ class ModelSource(PlayedSource):
             if policy is not None and (omitted := reachable & (space.per_state(policy) == 0)).any():
                 file = policy_file(config.stated[key])
                 with config.about(key):
-                    raise uncovered(
-                        space, int(omitted.argmax()), name_of(file[0]) if file else "it"
-                    )
+                    who = name_of(file[0]) if file and isinstance(file[0], Path) else "it"
+                    raise uncovered(space.name_state(int(omitted.argmax())), who)
         self.check_coverage(reachable)
 
     def _check_values_exist(self, target_loops: Bools, behavior_loops: Bools) -> None:
@@ -118,7 +118,7 @@ class ModelSource(PlayedSource):
         self,
         seed: int,
         progress: Progress,
-        on_mask: OnMask = lambda *_: None,
+        learned: Predictor | None = None,
         helpers: Helpers = ALONE,
     ) -> Iterator[Blocks]:
         play = partial(self._block_sampler.play, stream(seed))

@@ -2,6 +2,7 @@
 
 from abc import ABC
 from collections.abc import Mapping
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -41,11 +42,14 @@ class PlayedSource(Source, ABC):
         self.control = config.command == "control"
         if config.policy:
             with config.about("policy"):
-                self.target = self.policies.resolve(config.policy, problem)
+                self.target = self._resolve(config.policy)
             self.targets = [self.target]
         if config.behavior:
             with config.about("behavior"):
-                self.behavior = self.policies.resolve(config.behavior, problem)
+                self.behavior = self._resolve(config.behavior)
+
+    def _resolve(self, spec: Any) -> Floats:
+        return self.policies.resolve(spec, self.problem)
 
     @classmethod
     def lacks(cls, config: Config, problem: Problem | None) -> Mapping[Need, str]:
@@ -69,11 +73,14 @@ class PlayedSource(Source, ABC):
         space = self.problem.space
         missed = np.flatnonzero((self.needed > 0) & (self.acting == 0) & states[space.pair_state])
         if len(missed):
-            self.config.refuse(
-                "behavior",
-                f"it never takes {space.name_pair(missed[0])}, which the target policy may take. "
-                "Give that action some probability, as with `behavior: uniform`.",
-            )
+            self.refuse_behavior(space.name_pair(missed[0]))
+
+    def refuse_behavior(self, missed_pair: str) -> NoReturn:
+        self.config.refuse(
+            "behavior",
+            f"it never takes {missed_pair}, which the target policy may take. Give that action "
+            "some probability, as with `behavior: uniform`.",
+        )
 
     def set_limits(self, depth: int, ends: bool, longest: int, shortest: int = 0) -> None:
         """The farthest state is `depth` steps away, and `ends` says that episodes surely end."""

@@ -1,37 +1,55 @@
 """A fixed policy's episodes from a simulator. The loop plays them, with a rule that keeps them."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from mcrun.arrays import Floats
-from mcrun.episodes.rng import stream
+from mcrun.episodes.found import Full
+from mcrun.episodes.gym_stepper import GymStepper
+from mcrun.episodes.rng import counter_at, stream
 from mcrun.episodes.stepper import Stepper
 from mcrun.episodes.steps import NONE, STEP, Episodes, Limits
 from mcrun.exploration import EXPLORATIONS
 from mcrun.learning.learner import Learner
 from mcrun.learning.noting import Form, keep
 from mcrun.learning.setup import Setup
+from mcrun.mdp.space import Space
+
+SPARE_STEPS = 4096  # for the episode that passes a block's end
 
 
 class Player:
-    def __init__(self, stepper: Stepper, policy: Floats, limits: Limits, exploring: bool) -> None:
-        self.stepper = stepper
+    def __init__(
+        self, stepper: Stepper, space: Space, policy: Floats, limits: Limits, exploring: bool
+    ) -> None:
+        """In states that are still to be found, the stepper's behavior acts."""
+        self.stepper, self.starts = stepper, np.zeros(0, np.int64)
         way = EXPLORATIONS["starts" if exploring else "epsilon"]
-        setup = Setup(stepper.simulator.space, policy, limits)
-        self.learner = Learner(setup, 0, Form(keep), (way.begin, way.choose))
-        stepper.masks.listeners.append(self.learner.restrict)
+        setup = Setup(space, space.uniform(), limits, behavior=policy, keeps=True)
+        form = Form(keep, complete=False, keeps=True)
+        self.learner = Learner(setup, 0, form, (way.begin, way.choose))
+        if stepper.found:
+            stepper.found.on_state = self.learner.add_state
+        elif isinstance(stepper, GymStepper):
+            stepper.masks.listeners.append(self.learner.restrict)
 
-    def seed(self, seed: int) -> None:
+    def seed(self, seed: int, block: int) -> None:
         """For the policy's own draws."""
-        self.learner.tables.rng.counter = stream(seed)
+        self.learner.tables.rng.counter = counter_at(stream(seed), block)
 
     def play(self, episodes: int, steps: int) -> Episodes:
-        """Whole episodes, until there are so many `episodes` or `steps`, or a stop."""
-        learner, now, stop = self.learner, self.learner.now, self.stepper.progress.stop
-        now.episodes = now.steps = now.length = 0
-        now.first, now.state = 1, NONE
-        while now.episodes < episodes and now.steps < steps and not stop.requested:
-            learner.play(self.stepper.source, stop, episodes, steps)
-        kept, played = learner.tables.steps[1 : now.first], np.zeros(now.first - 1, STEP)
-        for name in STEP.names or ():
-            played[name] = kept[name]
-        return Episodes.of(played)
+        """Whole episodes, up to so many `episodes` or `steps`, a stop, or too many states."""
+        learner, now, stepper = self.learner, self.learner.now, self.stepper
+        learner.tables = learner.tables._replace(steps=np.empty(steps + SPARE_STEPS, STEP))
+        now.episodes = now.steps = now.length = now.cut = now.discounted_away = 0
+        now.first, now.state, stop = 1, NONE, stepper.progress.stop
+        stepper.forget_episode()
+        starts = []
+        with suppress(Full):
+            while now["episodes"] < episodes and now["steps"] < steps and not stop.requested:
+                learner.play(stepper.source, stop, episodes, steps)
+                starts.append(stepper.take_starts())
+        self.starts = np.concatenate([*starts, stepper.take_starts()])[: now.episodes]
+        kept = learner.tables.steps[1 : now.first]
+        return Episodes(kept, now.episodes, now.discounted_away, now.cut)

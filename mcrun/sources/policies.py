@@ -1,8 +1,10 @@
 """From the keys `policy`, `behavior` and `start` to arrays."""
 
+import inspect
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from mcrun.arrays import Bools, Floats, totals
+from mcrun.config.algo import Algo
 from mcrun.config.keys import ALWAYS, COLUMN
 from mcrun.config.settings import Config
 from mcrun.envs.problem import Problem
@@ -20,29 +23,43 @@ from mcrun.files.frames import File, is_frame
 from mcrun.files.inputs import Inputs, name_of
 from mcrun.files.probabilities import check_sums, read_probabilities
 from mcrun.files.table import Table, read_table, records_table
+from mcrun.learning.signature import parameters_of
 from mcrun.mdp.linear import Budget
-from mcrun.mdp.model import Start
 from mcrun.mdp.solver import Solver
 from mcrun.mdp.space import Space
-from mcrun.parsers import normalise_name
+from mcrun.methods.own import parameter_value
+from mcrun.parsers import about, normalise_name, number
 from mcrun.sources.policy_objects import policy_rows
+from mcrun.user_code.function import UserFunction, load_function
 from mcrun.user_code.objects import UserObject
 
 LOGGED = "logged"  # the name of the policy that wrote a log
 
 
 def policy_name(spec: Any) -> str:
-    """A file's stem, or the name as given."""
+    """Its label, a file's stem, a function with its parameters, or the name as given."""
     if isinstance(spec, Mapping) and "base" in spec:
-        return f"{policy_name(spec['base'])}-epsilon-{spec['epsilon']:g}"
+        epsilon = f"-epsilon-{spec['epsilon']:g}" if "epsilon" in spec else ""
+        return str(spec.get("label") or policy_name(spec["base"]) + epsilon)
     if isinstance(spec, Mapping):
         return f"{spec['file'].stem}-seed-{spec['seed']}"
+    if isinstance(spec, Algo):
+        given = ", ".join(f"{name}={value}" for name, value in spec.parameters.items())
+        return str(spec).rpartition(":")[2] + f"({given})" * bool(given)
     return spec.stem if isinstance(spec, Path | UserObject) else str(spec).removeprefix(COLUMN)
 
 
 def base_of(spec: Any) -> Any:
-    """The policy without any epsilon around it."""
+    """The policy without anything around it."""
     return base_of(spec["base"]) if isinstance(spec, Mapping) and "base" in spec else spec
+
+
+def bases_of(spec: Any) -> list[Any]:
+    """All policies within one. An epsilon counts as `uniform`."""
+    if not (isinstance(spec, Mapping) and "base" in spec):
+        return [spec]
+    others = bases_of(spec["otherwise"]) if "otherwise" in spec else []
+    return [*bases_of(spec["base"]), *others, *["uniform"] * ("epsilon" in spec)]
 
 
 def policy_column(spec: Any) -> str | None:
@@ -71,11 +88,11 @@ def _in_full(name: str, spec: Any, number: int) -> str:
     return f"{name} {number}" if file else name
 
 
-def policy_file(spec: Any) -> tuple[File, int | None] | None:
-    """The file or object behind a policy, and the seed to pick from it."""
+def policy_file(spec: Any) -> tuple[File | Algo, int | None] | None:
+    """The file, object or function behind a policy, and the seed to pick from it."""
     if isinstance(spec, Mapping):
         return policy_file(spec["base"]) if "base" in spec else (spec["file"], spec["seed"])
-    return (spec, None) if isinstance(spec, Path | UserObject) else None
+    return (spec, None) if isinstance(spec, Path | UserObject | Algo) else None
 
 
 @dataclass
@@ -88,9 +105,44 @@ class Policies:
     only_state: str | None = None  # if there is one, a file needs no state column
     blank_state: str | None = None  # what an empty cell of a state stands for, if anything
     notes: list[str] = field(default_factory=list)
+    functions: dict[int, UserFunction] = field(default_factory=dict)  # by the id of their `Algo`
     _tables: dict[tuple[Any, int | None], Table] = field(default_factory=dict)
 
-    def table(self, file: tuple[File, int | None], problem: Problem) -> Table:
+    def function(self, spec: Algo) -> UserFunction:
+        """As the user wrote it. `parameters` has its arguments."""
+        if id(spec) not in self.functions:
+            assert not isinstance(spec.name, str)
+            self.functions[id(spec)] = load_function(spec.name, self.inputs)
+        return self.functions[id(spec)]
+
+    def parameters(self, spec: Algo) -> dict[str, Any]:
+        function, given = self.function(spec), {}
+        defaults = parameters_of(function.plain)
+        for name, value in spec.parameters.items():
+            if name in defaults:
+                with about(name):
+                    given[name] = parameter_value(value, defaults[name])
+            elif name != "epsilon":
+                advice = (
+                    suggest(name, defaults) if defaults else "Give it an argument with a default."
+                )
+                raise InputError(f"{function.name} has no parameter {shown(name)}. {advice}")
+        try:
+            inspect.signature(function.plain).bind("state", **given)
+        except TypeError:
+            raise InputError(
+                f"{function.name} must take the state, and have a default for any other argument."
+            ) from None
+        return given
+
+    def epsilon(self, spec: Any) -> float:
+        """Beside a function's name it is a parameter, if the function has such a one."""
+        if isinstance(spec, Algo) and "epsilon" not in self.parameters(spec):
+            with about("epsilon"):
+                return number(0, 1)(spec.parameters.get("epsilon", 0))
+        return float(spec.get("epsilon", 0)) if isinstance(spec, Mapping) else 0.0
+
+    def table(self, file: tuple[File | Algo, int | None], problem: Problem) -> Table:
         """It is read once, and a function is called once."""
         source, seed = file
         if (key := (source if isinstance(source, Path) else id(source), seed)) in self._tables:
@@ -103,13 +155,15 @@ class Policies:
         columns[0] = columns[0]._replace(constant=self.only_state)
         others = [Column("probability", "number", True), Column("seed", "label", True)]
         columns += named([Column("action", "label"), *others], self.own_names)
-        if isinstance(source, Path) or is_frame(source.value):
+        if isinstance(source, Algo):
+            function = self.function(source)
+            source = UserObject(partial(function.plain, **self.parameters(source)), "")
+            with function.scope():
+                table = self._called(source, function.name, problem, columns)
+        elif isinstance(source, Path) or is_frame(source.value):
             table = _one_seed(read_table(self.inputs, source, columns), seed)
         else:
-            if problem.borders and callable(source.value):
-                self.notes.append(f"{source.name} gets the bins' numbers, and not the observation.")
-            rows = policy_rows(source.value, source.name, problem)
-            table = records_table(name_of(source), rows, columns)
+            table = self._called(source, source.name, problem, columns)
 
         if not (present := [name for name in names if name in table.frame]):
             raise InputError(
@@ -126,6 +180,12 @@ class Policies:
         self._tables[key] = table
         return table
 
+    def _called(self, policy: Any, name: str, problem: Problem, columns: Any) -> Table:
+        if problem.borders and callable(policy.value):
+            self.notes.append(f"{name} gets the bins' numbers, and not the observation.")
+        rows = policy_rows(policy.value, name, problem)
+        return records_table(name if policy.digest == "" else name_of(policy), rows, columns)
+
     def chosen(self, spec: Any, problem: Problem) -> Bools:
         """The pairs that it names, and doesn't only come to by spreading evenly."""
         if base_of(spec) == "uniform":
@@ -133,11 +193,19 @@ class Policies:
         return self.resolve(base_of(spec), problem) > 0
 
     def resolve(self, spec: Any, problem: Problem) -> Floats:
+        space, policy = problem.space, self._plain(spec, problem)
+        if isinstance(spec, Mapping) and "otherwise" in spec:
+            covered = space.per_state(policy)[space.pair_state] > 0
+            policy = np.where(covered, policy, self.resolve(spec["otherwise"], problem))
+        if epsilon := self.epsilon(spec):
+            covered = space.per_state(policy)[space.pair_state] > 0
+            return space.softened(policy, epsilon) * covered
+        return policy
+
+    def _plain(self, spec: Any, problem: Problem) -> Floats:
         space = problem.space
         if isinstance(spec, Mapping) and "base" in spec:
-            base = self.resolve(spec["base"], problem)
-            covered = space.per_state(base)[space.pair_state] > 0
-            return space.softened(base, spec["epsilon"]) * covered
+            return self.resolve(spec["base"], problem)
         if file := policy_file(spec):
             from_log = not (problem.model or problem.simulator)
             return _from_table(self.table(file, problem), space, from_log, self.notes)
@@ -207,10 +275,10 @@ def _from_table(table: Table, space: Space, from_log: bool, notes: list[str]) ->
     return policy
 
 
-def resolve_start(
+def read_starts(
     spec: Any, space: Space, inputs: Inputs, own_names: Mapping[str, Any]
-) -> tuple[Start, list[str]]:
-    """With any notes on how it was read."""
+) -> tuple[Table, Floats, list[str]]:
+    """Its rows, their probabilities, and any notes on how it was read."""
     names = list(space.columns)
     if isinstance(spec, Mapping):
         columns = named([Column("probability", "number")], own_names)
@@ -221,10 +289,11 @@ def resolve_start(
         records = [state if isinstance(state, Mapping) else {names[0]: state} for state in spec]
         for record in records:
             if set(map(normalise_name, record)) != set(map(normalise_name, names)):
-                example = ", ".join(f"{n}: {c.item(0)}" for n, c in space.columns.items())
+                example = ", ".join(f"{n}: {next(iter(c), 0)}" for n, c in space.columns.items())
                 raise InputError(f"write a state with all its columns, as in {{{example}}}.")
         table = records_table("the list", records, state_columns(names, None))
-    states = lookup.known_states(space, table)
-    notes = check_sums(table, 0 * states, lambda _: "the starts") if "probability" in table else []
-    weights = totals(states, read_probabilities(table), space.states)
-    return Start(weights / weights.sum()), notes
+    table.require(*names)
+    group = np.zeros(table.frame.height, np.int64)
+    notes = check_sums(table, group, lambda _: "the starts") if "probability" in table else []
+    weights = read_probabilities(table)
+    return table, weights / weights.sum(), notes

@@ -36,14 +36,11 @@ def policy_rows(policy: Any, name: str, problem: Problem) -> list[Row]:
         states = problem.states() if problem.states else _labels(base)
         if len(base.columns) > 1:
             states = [kind(*state) if type(state) is tuple else state for state in states]
-        before = _generators()
+        before = global_generators()
         with reported(name, UserCodeError):
             chosen = [policy(state) for state in states]
-        if before != _generators():
-            raise InputError(
-                f"{name} draws random numbers, but is called only once for each state. Let it "
-                "return a dict from actions to their probabilities."
-            )
+        if before != global_generators():
+            raise draws_at_random(name)
         return _rows(base, [_by_action(choice, problem) for choice in chosen])
 
     array = np.asarray(None)
@@ -70,7 +67,14 @@ def policy_rows(policy: Any, name: str, problem: Problem) -> list[Row]:
     return first
 
 
-def _generators() -> bytes:
+def draws_at_random(name: str) -> InputError:
+    return InputError(
+        f"{name} draws random numbers, but is called only once for each state. Let it return a "
+        "dict from actions to their probabilities."
+    )
+
+
+def global_generators() -> bytes:
     return pickle.dumps((random.getstate(), np.random.get_state()))
 
 

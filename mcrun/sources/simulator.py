@@ -1,37 +1,44 @@
-"""A simulator: Python steps it, and only playing shows what it does."""
+"""A simulator: only playing shows what it does, and often which states it has."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from mcrun.arrays import Bools, Floats
+from mcrun.arrays import Floats
 from mcrun.assessment.policy_value import PolicyValue, measure
 from mcrun.config.settings import Config
 from mcrun.envs.problem import Problem
-from mcrun.episodes.masks import OnMask, refuse_barred
-from mcrun.episodes.stepper import StartCounts, Stepper
-from mcrun.episodes.steps import CUT, TRUNCATED, Episodes, Limits
+from mcrun.episodes.found import Actions, Row, even_row
+from mcrun.episodes.simulator import uncovered
+from mcrun.episodes.stepper import Stepper
+from mcrun.episodes.steps import CUT, Episodes, Limits
+from mcrun.errors import shown
 from mcrun.files.inputs import Inputs
 from mcrun.learning.learner import Learner
+from mcrun.learning.predictor import Predictor
+from mcrun.mdp.labels import Cells, name_of_state
 from mcrun.methods.method import Method, Need
 from mcrun.progress import Progress
+from mcrun.sources.found_policies import Policy, found_policy
 from mcrun.sources.played import PlayedSource
 from mcrun.sources.player import Player
+from mcrun.sources.policies import policy_name
 from mcrun.sources.source import ALONE, Blocks, Helpers, Training
-from mcrun.sources.stepped_blocks import Block, BlockPlayer, SteppedBlocks, block_seed
+from mcrun.sources.stepped_blocks import Block, BlockPlayer, StartCounts, SteppedBlocks
 
 LONGEST_STEPPED = 1_000_000
-BLOCK_STEPS = 16384
-TEST_BLOCK = 2**31
+TEST_BLOCK = 2**31  # far along the seed's stream, where learning never comes
 TRIAL_SEEDS, TRIAL_EPISODES, TRIAL_STEPS = range(2**30, 2**30 + 4), 10, 20
 UNENDED_EPISODES = 200  # a simulator that ends none of so many is taken never to end
 
 
-class SimulatorSource(PlayedSource):
-    runs_python = True
+class SimulatorSource(PlayedSource, ABC):
+    is_simulator = True
+    how_to_seed: str
 
     def __init__(
         self, config: Config, method: Method | None, inputs: Inputs, problem: Problem
@@ -42,16 +49,12 @@ class SimulatorSource(PlayedSource):
             why = " with its time limit" if simulator.time_limit else ""
             config.refuse(
                 "env",
-                f"{simulator.name} can only be stepped{why}: it has no model to solve. "
-                "Use `mcrun predict` or `mcrun control`, or give its outcomes to mcrun.model().",
+                f"{simulator.name} can only be stepped{why}: it has no model to solve. Use `mcrun "
+                "predict` or `mcrun control`, or list its outcomes for mcrun.model(outcomes=...).",
             )
+        self._by_state: dict[int, Policy] = {}  # by the id of their spec
         super().__init__(config, method, inputs, problem)
         self.check_coverage(problem.space.per_state(self.acting) > 0)
-        given = filter(None, (self.config.policy, self.config.behavior))
-        self._chosen = np.zeros(problem.space.pairs, np.bool_)
-        for spec in given:
-            self._chosen |= self.policies.chosen(spec, problem)
-        self._block_steps = max(BLOCK_STEPS, problem.space.pairs // 12)
         self.set_limits(0, False, LONGEST_STEPPED, max(simulator.time_limit or 0, config.horizon))
 
     @classmethod
@@ -61,41 +64,66 @@ class SimulatorSource(PlayedSource):
         why = f"starts in random states, and {name} can't be placed in a state. {remedy}"
         return {**super().lacks(config, problem), **({Need.PLACING: why} if remedy else {})}
 
-    @contextmanager
-    def _stepper(
-        self,
-        seed: int,
-        progress: Progress,
-        truncation: int = CUT,
-        on_mask: OnMask = lambda *_: None,
-    ) -> Iterator[Stepper]:
-        def checked(state: int, allowed: Bools) -> None:
-            refuse_barred(self.problem.space, self._chosen, state, allowed)
-            on_mask(state, allowed)
+    @abstractmethod
+    def stepper(
+        self, seed: int, progress: Progress, learner: Learner | None = None
+    ) -> AbstractContextManager[Stepper]: ...
 
-        with self.simulator.opened(seed) as env:
-            yield Stepper(self.simulator, env, seed, progress, truncation, checked)
+    @abstractmethod
+    def steps_in(self, block: int) -> int:
+        """They grow, so that a short run has many blocks too."""
+
+    def depends_on_earlier_play(self, stepper: Stepper) -> bool:
+        return self.exploring and bool(stepper.found)
+
+    def _resolve(self, spec: Any) -> Floats:
+        if not self.problem.finds_states:
+            return super()._resolve(spec)
+        self._by_state[id(spec)] = found_policy(spec, self.policies, self.problem)
+        return np.zeros(0)
+
+    @property
+    def multiplies_ratios(self) -> bool:
+        differs = self.config.behavior not in (None, self.config.policy)
+        unlisted = self.problem.finds_states and self.needs(Need.ENDINGS) and differs
+        return unlisted or super().multiplies_ratios
+
+    def rows(self, seen: Any, cells: Cells, actions: Actions) -> tuple[Row, Row]:
+        """What the target and the behavior do in a state that was just found."""
+        config, even = self.config, even_row(len(actions.labels))
+        rows: list[Row | None] = []
+        for spec in (config.policy, config.behavior):
+            row = self._by_state[id(spec)](seen, cells, actions) if spec else None
+            if spec and not row and not (self.control and not rows):
+                raise uncovered(name_of_state(self.problem.space.columns, cells), policy_name(spec))
+            rows.append(row)
+        target, behavior = rows[0] or even, rows[1]
+        if behavior and behavior is not even and not behavior.probability.all():
+            needed = even if self.control else target
+            for action in np.flatnonzero((needed.probability > 0) & (behavior.probability == 0)):
+                state = name_of_state(self.problem.space.columns, cells)
+                self.refuse_behavior(f"action {shown(actions.labels[action])} in {state}")
+        return target, behavior or target
 
     def check_seeds(self, progress: Progress) -> None:
         """A generator that mcrun can't find gives every run the same luck."""
 
         def episodes_of(seed: int) -> list[str]:
             limits, episodes = Limits(TRIAL_STEPS, TRIAL_STEPS, CUT), []
-            with self._stepper(seed, Progress(progress.stop)) as stepper:
-                player = Player(stepper, self.acting, limits, False)
+            with self.stepper(seed, Progress(progress.stop)) as stepper:
+                player = Player(stepper, self.problem.space, self.acting, limits, False)
                 for _ in range(min(TRIAL_EPISODES, self.config.episodes)):
-                    player.seed(0)
+                    player.seed(0, 0)
                     episodes.append(repr(player.play(1, 1).steps[["pair", "reward"]].tolist()))
             return episodes
 
-        first = episodes_of(TRIAL_SEEDS[0])
+        first = episodes_of(TRIAL_SEEDS[0]) if self.runs_python else []
         repeats = len(set(first)) > 1 and all(episodes_of(s) == first for s in TRIAL_SEEDS[1:])
         if repeats and not progress.stop.requested:
             self.config.refuse(
                 "runs",
                 f"{self.simulator.name}'s episodes vary, but are the same for every seed, so runs "
-                "would repeat one another. Seed each of its generators from the `seed` that "
-                "reset() is given, or use one run.",
+                f"would repeat one another. {self.how_to_seed}, or use one run.",
             )
 
     @contextmanager
@@ -103,19 +131,28 @@ class SimulatorSource(PlayedSource):
         self,
         seed: int,
         progress: Progress,
-        on_mask: OnMask = lambda *_: None,
+        learned: Predictor | None = None,
         helpers: Helpers = ALONE,
     ) -> Iterator[Blocks]:
-        with self.player(seed, progress) as player:
-            blocks = SteppedBlocks(player, on_mask)
-            with blocks.opened(helpers.processes, partial(_help, helpers.plan, seed)) as play:
-                yield Blocks(play, blocks.starts.start)
+        run = SteppedBlocks(self.simulator, learned, progress)
+        with self.shared_out(run, seed, helpers) as blocks, closing(blocks):
+            yield Blocks(lambda _, most: run.next(blocks, most), run.starts.start, run.found)
 
     @contextmanager
-    def player(self, seed: int, progress: Progress) -> Iterator[BlockPlayer]:
-        with self._stepper(seed, progress) as stepper:
-            player = Player(stepper, self.acting, self.limits, self.exploring)
-            yield BlockPlayer(player, seed, self.exploring, self._block_steps)
+    def shared_out(
+        self, run: SteppedBlocks, seed: int, helpers: Helpers
+    ) -> Iterator[Generator[Block, None, None]]:
+        with self.stepper(seed, run.progress) as stepper:
+            yield run.by_processes(
+                self.block_player(stepper, seed),
+                helpers.processes,
+                partial(_help, helpers.plan, seed),
+                partial(self.depends_on_earlier_play, stepper),
+            )
+
+    def block_player(self, stepper: Stepper, seed: int) -> BlockPlayer:
+        player = Player(stepper, self.problem.space, self.acting, self.limits, self.exploring)
+        return BlockPlayer(player, seed, self.steps_in)
 
     @contextmanager
     def training(self, learner: Learner, seed: int, progress: Progress) -> Iterator[Training]:
@@ -123,21 +160,29 @@ class SimulatorSource(PlayedSource):
         starts = StartCounts(self.simulator)
 
         def test(policy: Floats) -> PolicyValue:
-            player = Player(stepper, policy, self.test_limits(learner), False)
-            player.seed(block_seed(seed, TEST_BLOCK))
-            play = partial(player.play, steps=self._block_steps)
-            return measure(play, self.test_episodes(learner), self.config.gamma)
+            if stepper.found and stepper.found.full:
+                return PolicyValue()
+            stepper.acting = lambda *state: (self.rows(*state)[0],) * 2
+            player = Player(stepper, learner.space, policy, self.test_limits(learner), False)
+            player.seed(seed, TEST_BLOCK)
+            seen = np.append(learner.estimated_states(), False)
+            play = partial(player.play, steps=self.steps_in(TEST_BLOCK))
+            return measure(play, self.test_episodes(learner), self.config.gamma, seen)
 
         def feed(until: int) -> None:
             until = min(until, patience) if learner.episodes < patience else until
-            learner.play(stepper.source, progress.stop, until)
-            starts.add(stepper.starts)
-            stepper.starts.clear()
+            try:
+                learner.play(stepper.source, progress.stop, until)
+            finally:
+                learner.space = stepper.found.space() if stepper.found else learner.space
+                starts.add(stepper.take_starts(), learner.space.states)
             if 0 < patience == learner.episodes == learner.now["discounted_away"]:
                 raise self.never_ends("the simulator's episodes")
 
-        with self._stepper(seed, progress, TRUNCATED, learner.restrict) as stepper:
-            yield Training(feed, starts.start, test)
+        with self.stepper(seed, progress, learner) as stepper:
+            if stepper.found:
+                stepper.found.on_state = learner.add_state
+            yield Training(feed, starts.start, test, stepper.found)
 
     def inspect(self, episodes: Episodes) -> None:
         super().inspect(episodes)
@@ -151,5 +196,6 @@ def _help(
 ) -> Iterator[Callable[[int], Block]]:
     """In a helper, which doesn't know how many episodes are still wanted."""
     source: SimulatorSource = plan().source
-    with source.player(seed, progress) as player:
-        yield partial(player.play, most=source.config.episodes)
+    with source.stepper(seed, progress) as stepper:
+        player = source.block_player(stepper, seed)
+        yield lambda number: player.play(number, source.config.episodes).named()

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from mcrun.arrays import Bools, Floats, Ints
 from mcrun.assessment.moments import Transitions
@@ -11,21 +11,25 @@ from mcrun.assessment.policy_value import PolicyValue
 from mcrun.caveats import Caveat
 from mcrun.config.settings import Config
 from mcrun.envs.problem import Problem
-from mcrun.episodes.masks import OnMask
+from mcrun.episodes.found import FoundStates
 from mcrun.episodes.steps import CUT, Episodes, Limits, PlayBlock
 from mcrun.errors import InputError, counted
 from mcrun.files.inputs import Inputs
 from mcrun.learning.learner import Feed, Learner
+from mcrun.learning.predictor import Predictor
 from mcrun.mdp.model import Start
 from mcrun.methods import METHODS
 from mcrun.methods.method import Method, Need
 from mcrun.progress import Progress
 from mcrun.sources.policies import Policies
 
+Outcome = TypeVar("Outcome")
+
 
 class Blocks(NamedTuple):
     play: PlayBlock
     start: Callable[[], Start]  # how episodes begin, as far as is known so far
+    found: FoundStates | None = None  # where the states aren't known beforehand
 
 
 class Helpers(NamedTuple):
@@ -42,13 +46,14 @@ class Training(NamedTuple):
     feed: Feed
     start: Callable[[], Start]
     test: Callable[[Floats], PolicyValue]  # of the learned policy, once learning is over
+    found: FoundStates | None = None
 
 
 class Source(ABC):
     """Making one reads the policies, and refuses what has no right answer."""
 
     any_order = False  # whether blocks can be played in any order, and again
-    runs_python = False  # the user's: it is slow, needs the process to itself, and may change
+    is_simulator = False  # then it is the user's code, which may depend on anything
     may_idle = True  # whether a loop may pay nothing
     revisits = True  # whether an episode may come to a state twice
     problem: Problem
@@ -61,13 +66,23 @@ class Source(ABC):
         self.behavior: Floats | None = None
         self.reachable: Bools | None = None  # None where only playing can tell
         self.limits = Limits(0, 0, CUT)
-        self.highest_limit = 0  # up to which control may raise the horizon's limit
+        self.highest_limit = 0  # up to which control may raise the limit on an episode's steps
         self.caveats: list[Caveat] = []
 
     @classmethod
     def lacks(cls, config: Config, problem: Problem | None) -> Mapping[Need, str]:
         """What it plainly can't offer. Each reason follows a method's name in a message."""
         return {}
+
+    @property
+    def runs_python(self) -> bool:
+        """The user's, at each step: it is slow, and needs the process to itself."""
+        return self.is_simulator
+
+    @property
+    def run_notes(self) -> list[str]:
+        """On how it is played."""
+        return []
 
     @property
     @abstractmethod
@@ -79,10 +94,10 @@ class Source(ABC):
         self,
         seed: int,
         progress: Progress,
-        on_mask: OnMask = lambda *_: None,
+        learned: Predictor | None = None,
         helpers: Helpers = ALONE,
     ) -> AbstractContextManager[Blocks]:
-        """A fixed policy's episodes, in numbered blocks."""
+        """A fixed policy's episodes, in numbered blocks. `learned` is told of new states."""
 
     @abstractmethod
     def training(
@@ -93,6 +108,10 @@ class Source(ABC):
     @abstractmethod
     def inspect(self, episodes: Episodes) -> None:
         """Refuse episodes that prediction can't use as they are."""
+
+    def attempt(self, work: Callable[[], Outcome]) -> Outcome:
+        """Do work that plays episodes. It may be begun a second time."""
+        return work()
 
     def check_seeds(self, progress: Progress) -> None:  # noqa: B027
         """Refuse several runs that wouldn't be independent."""

@@ -1,110 +1,160 @@
 """A fixed policy's episodes from a simulator, in blocks that each have a seed of their own.
 
-A block then depends only on its number, so any process may play it.
+A block then depends only on its number, so any thread or process may play it. Each player numbers
+the states as it finds them. The run numbers them again, in the order of its blocks.
 """
 
 import hashlib
 import itertools
 import logging
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from mcrun.arrays import Bools, Ints, Records
-from mcrun.episodes.masks import OnMask
-from mcrun.episodes.stepper import StartCounts
-from mcrun.episodes.steps import STEP, Episodes
+from mcrun.episodes.found import Entry, FoundStates, Full
+from mcrun.episodes.gym_stepper import GymStepper
+from mcrun.episodes.simulator import Simulator
+from mcrun.episodes.steps import NO_STATE, NONE, STEP, Episodes
+from mcrun.errors import InputError
+from mcrun.jit import kernel
+from mcrun.learning.predictor import Predictor
+from mcrun.mdp.model import Start
 from mcrun.parallel.helpers import Prepare, Work, with_helpers
+from mcrun.parallel.pool import on_threads
+from mcrun.progress import Progress
 from mcrun.sources.player import Player
 
-GROWING_BLOCKS = 512  # so that a short run of a slow simulator has many blocks too
+BLOCKS_ALONE = 40  # threads would spend more on these small ones than they save
+NUMBER = np.dtype([("state", np.int32), ("shift", np.int32)])  # of a state, and of its pairs
 
 
 class Block(NamedTuple):
-    steps: Records
-    starts: list[int]  # where each episode was reset to, which an exploring start hides
-    masked: Ints  # its states that lack some actions
-    allowed: Bools  # [masked, actions]
+    episodes: Episodes
+    starts: Ints  # where each episode was reset to, which an exploring start hides
+    masks: Mapping[int, Bools]  # of its listed states that lack some actions
+    # Where states are found: the player's, by its own numbers.
+    entries: Sequence[Entry] | Mapping[int, Entry] = ()
+    first_pair: Sequence[int] = ()
+    full: bool = False
+
+    def named(self) -> "Block":
+        """With only the states that it has, to go to another process."""
+        steps = self.episodes.steps
+        used = np.unique(np.concatenate((steps["state"], steps["next_state"], self.starts)))
+        states = used[used < len(self.entries)].tolist()
+        return self._replace(entries={state: self.entries[state] for state in states})
 
     def digest(self) -> bytes:
-        played = self.steps["pair"].tobytes() + self.steps["reward"].tobytes()
-        return hashlib.sha256(played).digest()
+        steps = self.episodes.steps
+        taken = (
+            steps["pair"] - np.array(self.first_pair)[steps["state"]]
+            if self.entries
+            else steps["pair"]
+        )
+        return hashlib.sha256(taken.tobytes() + steps["reward"].tobytes()).digest()
 
 
 class BlockPlayer(NamedTuple):
     player: Player
     seed: int
-    exploring: bool
-    steps: int  # in a grown block
+    steps_in: Callable[[int], int]  # a block, by its number
 
     def play(self, number: int, most: int) -> Block:
-        player, stepper, seed = self.player, self.player.stepper, block_seed(self.seed, number)
-        steps = self.steps * min(number + 1, GROWING_BLOCKS) // GROWING_BLOCKS
-        player.seed(seed)
-        stepper.starts = []
-        with stepper.seeded(seed):
-            played = player.play(most, steps)
-        allowed = player.learner.allowed.reshape(-1, len(stepper.simulator.actions))
-        states = np.unique(played.steps["state"][: None if stepper.masks.known else 0])
-        masked = states[~allowed[states].all(axis=1)]
-        return Block(played.steps, stepper.starts[: played.count], masked, allowed[masked])
+        player, stepper = self.player, self.player.stepper
+        player.seed(self.seed, number)
+        with stepper.seeded(self.seed, number):
+            played = player.play(most, self.steps_in(number))
+        if found := stepper.found:
+            return Block(played, player.starts, {}, found.entries, found.first_pair, found.full)
+        masks = {}
+        if isinstance(stepper, GymStepper) and stepper.masks.known:
+            allowed = player.learner.allowed.reshape(-1, len(stepper.simulator.actions))
+            states = np.unique(played.steps["state"])
+            masks = {s: allowed[s].copy() for s in states[~allowed[states].all(axis=1)].tolist()}
+        return Block(played, player.starts, masks)
 
 
-def block_seed(seed: int, number: int) -> int:
-    """Of 31 bits, which any generator takes."""
-    sequence = np.random.SeedSequence(seed, spawn_key=[3, number])
-    return int(sequence.generate_state(1)[0]) >> 1 if number else seed
+class StartCounts:
+    """How a simulator's episodes begin, as far as play has shown."""
+
+    def __init__(self, simulator: Simulator) -> None:
+        self._given, self._counts = simulator.start, np.zeros(simulator.space.states)
+
+    def add(self, starts: Ints, states: int) -> None:
+        if states > len(self._counts):
+            self._counts = np.append(self._counts, np.zeros(states - len(self._counts)))
+        counts = np.bincount(starts)
+        self._counts[: len(counts)] += counts
+
+    def start(self) -> Start:
+        return self._given or Start(self._counts / max(self._counts.sum(), 1))
 
 
 class SteppedBlocks:
-    """One run's blocks, in order. Helpers may play them ahead."""
+    """One run's blocks, in order. Others may play them ahead."""
 
-    def __init__(self, player: BlockPlayer, on_mask: OnMask) -> None:
-        self.player, self.on_mask, self.progress = player, on_mask, player.player.stepper.progress
-        self.stepper, self.simulator = player.player.stepper, player.player.stepper.simulator
-        self._most = 0
-        self.starts = StartCounts(self.simulator)
-        self._announced = np.zeros(self.simulator.space.states, np.bool_)
-        self._example: tuple[int, Block] | None = None  # the latest whole block played here
+    def __init__(self, simulator: Simulator, learned: Predictor | None, progress: Progress) -> None:
+        self.simulator, self.learned, self.progress = simulator, learned, progress
+        self.found = FoundStates(list(simulator.space.columns)) if simulator.finds_states else None
+        if self.found and learned:
+            self.found.on_state = learned.add_state
+        self.most, self.starts = 0, StartCounts(simulator)
+        self._announced: set[int] = set()
+        self._numbers: dict[int, Records] = {}  # for each player in this process
+        self._example: tuple[int, bytes] | None = None  # the latest whole block played here
         self._has_example, self._doubted = threading.Event(), threading.Lock()
 
-    @contextmanager
-    def opened(
-        self, helpers: int, prepare: Prepare[Block]
-    ) -> Iterator[Callable[[int, int], Episodes]]:
-        numbers, progress = itertools.count(), self.progress
-        blocks = with_helpers(self._play_here, numbers, helpers, prepare, progress, self._trusts, 2)
+    def by_threads(
+        self, new: Callable[[], BlockPlayer], threads: int
+    ) -> Generator[Block, None, None]:
+        players: dict[int, BlockPlayer] = {}
 
-        def play(number: int, most: int) -> Episodes:
-            self._most = most
-            return self._accept(next(blocks, None), most)
+        def play(number: int) -> Block:
+            if (thread := threading.get_ident()) not in players:
+                players[thread] = new()
+            return players[thread].play(number, self.most)
 
-        with closing(blocks):
-            try:
-                yield play
-            finally:
-                # Before the helpers are stopped, which breaks off a block that one is tried on.
-                self._example = None
+        yield from map(play, range(BLOCKS_ALONE))
+        yield from on_threads(play, itertools.count(BLOCKS_ALONE), threads, self.progress.stop)
+
+    def by_processes(
+        self,
+        player: BlockPlayer,
+        helpers: int,
+        prepare: Prepare[Block],
+        in_order: Callable[[], bool],
+    ) -> Generator[Block, None, None]:
+        """`in_order` says whether a block depends on all earlier play."""
+
+        def play(number: int) -> Block:
+            block = player.play(number, self.most)
+            if number and block.episodes.count < self.most and not self.progress.stop.requested:
+                self._example = (number, block.digest()) if helpers else None
                 self._has_example.set()
+            return block
 
-    def _play_here(self, number: int) -> Block:
-        block = self.player.play(number, self._most)
-        if number and len(block.starts) < self._most and not self.progress.stop.requested:
-            self._example = number, block
+        def trusts(helper: Work[Block]) -> bool:
+            self._has_example.wait()
+            return not in_order() and self._repeats_example(helper)
+
+        blocks = with_helpers(play, itertools.count(), helpers, prepare, self.progress, trusts, 2)
+        try:
+            for block in blocks:  # noqa: UP028
+                yield block
+        finally:
+            # Before the helpers are stopped, which breaks off a block that one is tried on.
+            self._example = None
             self._has_example.set()
-        return block
+            blocks.close()
 
-    def _trusts(self, helper: Work[Block]) -> bool:
+    def _repeats_example(self, helper: Work[Block]) -> bool:
         """A simulator that ignores its seed would repeat its episodes in each process."""
-        self._has_example.wait()
-        # With masks, exploring starts depend on all earlier play.
-        if not self._example or (self.player.exploring and self.stepper.masks.known):
+        if not (example := self._example):
             return False
-        number, ours = self._example
-        if helper(number).digest() == ours.digest():
+        if helper(example[0]).digest() == example[1]:
             return True
         if self._example and not self.progress.stop.requested and self._doubted.acquire(False):
             logging.getLogger("mcrun").info(
@@ -113,14 +163,76 @@ class SteppedBlocks:
             )
         return False
 
-    def _accept(self, block: Block | None, most: int) -> Episodes:
-        if not block:  # after a stop
+    def next(self, blocks: Generator[Block, None, None], most: int) -> Episodes:
+        if self.found and self.found.full:
+            raise Full
+        self.most = most
+        if not (block := next(blocks, None)):  # after a stop
             return Episodes(np.empty(0, STEP), 0)
-        episodes = Episodes.of(block.steps).part(0, most)
-        self.starts.add(block.starts[: episodes.count])
-        if (new := ~self._announced[block.masked]).any():
-            new &= np.isin(block.masked, episodes.steps["state"])
-            self._announced[block.masked[new]] = True
-            for state, allowed in zip(block.masked[new].tolist(), block.allowed[new], strict=True):
-                self.on_mask(state, allowed)
+        episodes, starts, space = (
+            block.episodes.part(0, most),
+            block.starts[:most],
+            self.simulator.space,
+        )
+        if self.found:
+            episodes, starts = self._renumbered(block, episodes, starts, self.found)
+            space = self.found.space()
+        self.starts.add(starts, space.states)
+        if self.learned:
+            self.learned.space = space
+            if new := block.masks.keys() - self._announced:
+                for state in sorted(new & set(episodes.steps["state"].tolist())):
+                    self._announced.add(state)
+                    self.learned.restrict(state, block.masks[state])
         return episodes
+
+    def _renumbered(
+        self, block: Block, episodes: Episodes, starts: Ints, found: FoundStates
+    ) -> tuple[Episodes, Ints]:
+        """As far as the limit on pairs allows."""
+        kept = self._numbers if isinstance(block.entries, list) else {}
+        numbers = kept.get(id(block.entries), np.zeros(0, NUMBER))
+        if (missing := len(block.first_pair) - len(numbers)) > 0:
+            more = np.full(2 * (missing + len(numbers) // 2), NONE, np.int32).view(NUMBER)
+            numbers = kept[id(block.entries)] = np.concatenate((numbers, more))
+
+        def number(own: int) -> None:
+            entry = block.entries[own]
+            if (state := found.numbers.get(entry.cells)) is None:
+                state = found.add(entry)
+            elif entry.actions != found.entries[state].actions:
+                raise InputError(
+                    f"{self.simulator.name}: {found.name(entry.cells)} hasn't always the same "
+                    "actions. Put all that they depend on into what is observed."
+                )
+            numbers[own] = state, found.first_pair[state] - block.first_pair[own]
+
+        steps, done, before = episodes.steps, 0, len(found.entries)
+        try:
+            while done < len(steps):
+                done, own = _renumber.quickly(steps, numbers, done)
+                if own != NONE:
+                    number(own)
+            for own in dict.fromkeys(starts[numbers["state"][starts] == NONE].tolist()):
+                number(own)
+            found.full = block.full and episodes.count == block.episodes.count
+        except Full:
+            episodes = episodes.part(0, int(np.searchsorted(episodes.offsets, done, "right")) - 1)
+            used = np.append(episodes.steps["state"], episodes.steps["next_state"])
+            found.keep(max(before, int(used[used != NO_STATE].max(initial=0)) + 1))
+        starts = numbers["state"][starts[: episodes.count]]
+        return episodes, starts[(starts != NONE) & (starts < len(found.entries))] if found.full else starts
+
+
+@kernel
+def _renumber(steps: Records, numbers: Records, begin: int) -> tuple[int, int]:
+    """Returns how far it has come, and any state that has no number yet."""
+    for t in range(begin, len(steps)):
+        step = steps[np.uint64(t)]
+        ends = step.next_state == NO_STATE
+        own, then = numbers[step.state], numbers[step.state if ends else step.next_state]
+        if own.state == NONE or then.state == NONE:
+            return t, np.int64(step.state if own.state == NONE else step.next_state)  # type: ignore[return-value]
+        step.state, step.pair = own.state, step.pair + own.shift
+        step.next_state = NO_STATE if ends else then.state
+    return len(steps), NONE

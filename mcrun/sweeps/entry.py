@@ -49,7 +49,7 @@ class SweepEntry:
         self.is_scripted = plan.runs_users_code or isinstance(config.env.get("name"), Function)
         self.reuses = resume or not plan.runs_users_code
         self._fresh: set[Path] = set()  # the parts that this very sweep has played
-        episodes = STEPPED_EPISODES_PER_TASK if plan.source.runs_python else EPISODES_PER_TASK
+        episodes = STEPPED_EPISODES_PER_TASK if plan.source.is_simulator else EPISODES_PER_TASK
         by_work = episodes // (plan.config.episodes or 1)
         self._most = max(1, min(by_work, ROWS_PER_TASK // plan.rows_per_seed, SEEDS_PER_TASK))
         self.failure, self.was_assembled = "", False

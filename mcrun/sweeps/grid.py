@@ -114,8 +114,8 @@ def _labels(key: str, options: list[Any]) -> list[Any]:
     else:
         shown = [
             json.dumps(with_paths(value, str), ensure_ascii=False).replace('"', "")
-            if isinstance(option, Mapping | list | tuple | bool | None)
-            else _title(option)
+            if isinstance(option, Mapping | list | tuple | bool | None) and not _label_of(option)
+            else _label_of(option) or _title(option)
             for option, value in zip(options, typed, strict=True)
         ]
     contents = [
@@ -127,6 +127,10 @@ def _labels(key: str, options: list[Any]) -> list[Any]:
     # Objects may share a name.
     counts = Counter(shown)
     return [f"{name} {n}" if counts[name] > 1 else name for n, name in enumerate(shown, 1)]
+
+
+def _label_of(option: Any) -> str:
+    return str(option.get("label") or "") if isinstance(option, Mapping) else ""
 
 
 def _title(option: Any) -> str:

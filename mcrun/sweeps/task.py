@@ -72,7 +72,7 @@ def run_task(task: Task, progress: Progress | None = None, jobs: int = 1) -> byt
             job = _latest[task.key] = make_job(plan)
         if isinstance(job, SeededJob):
             job.scored = True
-            pieces = list(job.pieces_of(task.seeds, progress, jobs))
+            pieces = job.source.attempt(lambda: list(job.pieces_of(task.seeds, progress, jobs)))
         else:
             pieces = list(job.pieces(progress, jobs))
         return pack(stacked(pieces)) if pieces else Failure("stopped")

@@ -30,6 +30,19 @@ class UserFunction:
         return getattr(self.value, "py_func", self.value)
 
 
+def in_scope(function: Any, scope: Scope) -> Callable[[Any], Any]:
+    """For a quick function that any thread may call. A scope is slow, and only imports need it."""
+
+    def call(argument: Any) -> Any:
+        try:
+            return function(argument)
+        except ImportError:
+            with scope():
+                return function(argument)
+
+    return call
+
+
 def own_function(function: Any) -> UserFunction:
     """One of ours that is called as a user's is. It keeps no state."""
     return UserFunction(function.__name__, function)

@@ -58,8 +58,11 @@ class Workspace(MetaPathFinder, Loader):
                     sys.modules.pop(name, None)
                 sys.modules.update(hidden)
 
-    def function(self, function: Function) -> Any:
-        """Run the file, unless it has just run, and return what it defines under that name."""
+    def function(self, function: Function, kinds: tuple[type, ...] = ()) -> Any:
+        """Run the file, unless it has just run, and return what it defines under that name.
+
+        That must be a function, or an object of one of these `kinds`.
+        """
         self.inputs.read(function.file)
         module = self.modules.get(SCRIPT)
         if not module or module.__file__ != str(function.file):
@@ -67,13 +70,13 @@ class Workspace(MetaPathFinder, Loader):
             with self.active():
                 sys.modules[SCRIPT] = module  # dataclasses look their module up
                 self.exec_module(module)
-        if not callable(found := getattr(module, function.name, None)):
-            own = [name for name, value in vars(module).items() if callable(value)]
+        own = [n for n, value in vars(module).items() if callable(value) or type(value) in kinds]
+        if function.name not in own:
             advice = suggest(function.name, own) if own else "Define it there."
             raise InputError(
                 f"{name_of(function.file)} has no function {function.name!r}. {advice}"
             )
-        return found
+        return vars(module)[function.name]
 
     def sources(self) -> tuple[Path, ...]:
         """The files that were imported, and those that an `import` in them may ask for later."""

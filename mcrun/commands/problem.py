@@ -1,0 +1,85 @@
+"""A config's environment, with its start and its horizon."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mcrun.arrays import totals
+from mcrun.config.identity import parts_of
+from mcrun.config.settings import Config
+from mcrun.envs.build import build_problem
+from mcrun.envs.horizon import with_horizon
+from mcrun.envs.problem import Problem
+from mcrun.episodes import lookup
+from mcrun.episodes.simulator import Given, GymSimulator
+from mcrun.errors import InputError
+from mcrun.files.inputs import Inputs
+from mcrun.mdp.model import Start
+from mcrun.mdp.space import MAX_PAIRS, Space
+from mcrun.sources.found_policies import typed_cells
+from mcrun.sources.policies import read_starts
+from mcrun.user_code.objects import UserObject
+
+MOST_LISTED = 100_000  # states of a simulator that each get a row, whether visited or not
+
+
+def problem_of(config: Config, inputs: Inputs) -> Problem:
+    with config.about("env"):
+        key = repr((config.env, config.columns, config.bins))
+        if key not in inputs.built:  # a sweep asks for the same problem many times
+            inputs.built = {key: build_problem(config.env, inputs, config.columns, config.bins)}
+        problem: Problem = inputs.built[key]
+    if config.bins and not problem.simulator:
+        config.refuse(
+            "bins", "they divide a simulator's observations, and this is a model. Remove them."
+        )
+    if isinstance(gym := problem.simulator, GymSimulator):
+        empty = Space.empty(list(gym.space.columns), gym.space.actions)
+        gym = gym.listed() if _is_listed(gym, config) else replace(gym, space=empty)
+        problem = replace(problem, space=gym.space, simulator=gym)
+    if config.start:
+        with config.about("start"):
+            problem = _with_start(problem, config, inputs)
+    if config.horizon:
+        with config.about("horizon"):
+            problem = with_horizon(problem, config.horizon)
+    # Only the simulator itself can draw what happens in it.
+    if config.command == "play" and problem.original and not (config.start or problem.layout):
+        return replace(problem, simulator=problem.original)
+    return problem
+
+
+def _is_listed(simulator: GymSimulator, config: Config) -> bool:
+    """A log is checked against all states, and a policy's array is indexed by them."""
+    states = simulator.declared_states * (config.horizon or 1)
+    objects = [p.value for p in parts_of([config.policy, config.behavior]) if type(p) is UserObject]
+    wanted = config.log or any(isinstance(value, np.ndarray | list | tuple) for value in objects)
+    return states * len(simulator.actions) <= MAX_PAIRS and bool(states <= MOST_LISTED or wanted)
+
+
+def _with_start(problem: Problem, config: Config, inputs: Inputs) -> Problem:
+    space, extension, simulator = problem.space, problem.extension, problem.simulator
+    base, start = extension.base if extension else space, None
+    table, probability, notes = read_starts(config.start, base, inputs, config.columns)
+    problem = replace(problem, notes=(*problem.notes, *notes))
+    if not problem.finds_states:
+        states = lookup.known_states(base, table)
+        first = extension.state_at(states, 0) if extension else states
+        start = Start(totals(first, probability, space.states))
+    if problem.model and start:
+        return replace(problem, model=replace(problem.model, start=start))
+    assert simulator
+    if simulator.unplaceable:
+        raise InputError(
+            f"{simulator.name} can't be placed in a state. {simulator.unplaceable}, or remove "
+            "`start`."
+        )
+    given = []
+    for row, cells in enumerate(zip(*(typed_cells(table, n) for n in base.columns), strict=True)):
+        try:
+            given.append(simulator.state_of(cells))
+        except ValueError:
+            raise table.error(row, "The problem has no such state.", *base.columns) from None
+    return replace(
+        problem, simulator=replace(simulator, given=Given(given, probability), start=start)
+    )

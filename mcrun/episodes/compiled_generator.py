@@ -1,0 +1,237 @@
+"""`rng` in machine code. It draws the very numbers that `Generator` does from the same bits.
+
+Most methods call NumPy's own samplers, which are in C. Where one raises an exception, the step is
+made again in Python, so that NumPy itself says what is wrong.
+"""
+
+import ctypes
+import inspect
+from typing import Any
+
+import numpy as np
+from numba import extending, types
+
+from mcrun.episodes.generator import BITS, next_double, next_uint32
+
+NUMPY = ctypes.CDLL(vars(np.random)["_generator"].__file__)  # as in NumPy's example for CFFI
+BINOMIAL = BITS.fields["binomial"][1]  # type: ignore[index]
+LOW_BITS, MOST_WITHOUT_REPLACEMENT = np.uint64(2**32 - 1), 10_000
+INLINED = {"forceinline": True, "boundscheck": True, "_nrt": True}
+
+# For each of NumPy's samplers: its parameters, their conditions, and what it returns.
+SAMPLERS = {
+    "normal": ("loc=0.0, scale=1.0", "scale > 0", float),
+    "standard_normal": ("", "True", float),
+    "lognormal": ("mean=0.0, sigma=1.0", "sigma > 0", float),
+    "exponential": ("scale=1.0", "scale > 0", float),
+    "gamma": ("shape, scale=1.0", "shape > 0 and scale > 0", float),
+    "beta": ("a, b", "a > 0 and b > 0", float),
+    "weibull": ("a", "a > 0", float),
+    "triangular": ("left, mode, right", "left <= mode <= right and left < right", float),
+    "poisson": ("lam=1.0", "0 <= lam < 1e18", int),
+    "geometric": ("p", "0 < p <= 1", int),
+    "negative_binomial": ("n, p", "0 < n < 1e9 and 1e-6 < p <= 1", int),
+}
+SAMPLER = """
+def draw(rng, {parameters} size=None):
+    if not ({condition}):
+        raise ValueError
+    return sampler(address_in(rng), {names})
+"""
+
+
+class Rng(types.Type):  # type: ignore[misc]
+    """Its value is the address of some `Bits`."""
+
+    bitwidth = 64
+
+
+RNG = Rng("rng")
+extending.register_model(Rng)(extending.models.IntegerModel)
+rng_at = extending.intrinsic(lambda _, address: (RNG(types.int64), lambda *call: call[3][0]))
+address_in = extending.intrinsic(lambda _, rng: (types.int64(RNG), lambda *call: call[3][0]))
+_jitable = extending.register_jitable(**INLINED)
+
+
+def _from_numpy(name: str, returns: type, *takes: type) -> Any:
+    kinds: Any = {int: ctypes.c_int64, float: ctypes.c_double}
+    prototype = ctypes.CFUNCTYPE(*(kinds[kind] for kind in (returns, int, *takes)))
+    return prototype((f"random_{name}", NUMPY))
+
+
+_uniform = _from_numpy("uniform", float, float, float)
+_binomial = _from_numpy("binomial", int, float, int, int)
+_bounded = _from_numpy("bounded_uint64", int, int, int, int, int)
+_interval = _from_numpy("interval", int, int)
+
+
+def _given(kind: Any) -> bool:
+    return isinstance(kind, types.Type) and not isinstance(kind, types.NoneType | types.Omitted)
+
+
+def _offer(name: str, choose: Any) -> None:
+    """`choose` gets the types of a call, and gives the function for one draw, if there is one."""
+    signature = inspect.signature(choose)
+
+    def typed(*kinds: Any, **named: Any) -> Any:
+        draw, size = choose(*kinds, **named), signature.bind(*kinds, **named).arguments.get("size")
+        if not (draw and _given(size)) or getattr(draw, "takes_size", False):
+            return draw
+        plain = str(signature.replace(return_annotation=signature.empty)).replace(": Any", "")
+        call = f"np.array([one({', '.join(signature.parameters)}) for _ in range(size)])"
+        return eval(f"lambda {plain[1:-1]}: {call}", {"np": np, "one": _jitable(draw)})
+
+    vars(typed)["__signature__"] = signature
+    extending.overload_method(Rng, name, jit_options=INLINED, strict=False)(typed)
+
+
+def _offer_function(name: str, draw: Any, *whole: str) -> None:
+    """The arguments that are named as `whole` must be whole numbers."""
+
+    def choose(*kinds: Any, **named: Any) -> Any:
+        given = inspect.signature(draw).bind(*kinds, **named).arguments
+        wrong = [
+            n for n in whole if _given(given.get(n)) and not isinstance(given[n], types.Integer)
+        ]
+        return None if wrong else draw
+
+    vars(choose)["__signature__"] = inspect.signature(draw)
+    _offer(name, choose)
+
+
+@_jitable  # type: ignore[untyped-decorator]
+def _below(rng: Any, bound: int) -> Any:
+    """Lemire's method. It is spelled out, so that a constant bound costs one multiplication."""
+    if bound < 1:
+        raise ValueError
+    if not 1 < bound < 2**32:
+        return _bounded(address_in(rng), 0, bound - 1, 0, 0)
+    size = np.uint64(bound)
+    product = next_uint32(address_in(rng)) * size
+    while product & LOW_BITS < size and product & LOW_BITS < np.uint64(2**32) % size:
+        product = next_uint32(address_in(rng)) * size
+    return np.int64(product >> np.uint64(32))
+
+
+def _random(rng: Any, size: Any = None) -> Any:
+    return next_double(address_in(rng))
+
+
+def _between(rng: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+    if not 0 <= high - low < np.inf:
+        raise ValueError
+    return _uniform(address_in(rng), low, high - low)
+
+
+def _successes(rng: Any, n: Any, p: Any, size: Any = None) -> Any:
+    if not (n >= 0 and 0 <= p <= 1):
+        raise ValueError
+    return _binomial(address_in(rng), p, n, address_in(rng) + BINOMIAL)
+
+
+def _integers(
+    rng: Any, low: Any, high: Any = None, size: Any = None, dtype: Any = None, endpoint: Any = False
+) -> Any:
+    if dtype is not None:
+        raise ValueError
+    if high is None:
+        return _below(rng, low + endpoint)
+    return low + _below(rng, high + endpoint - low)
+
+
+def _count(options: Any) -> Any:
+    """`choice` takes a number, a range or a sequence."""
+
+
+def _item(options: Any, place: int) -> Any:
+    pass
+
+
+@extending.overload(_count, jit_options=INLINED, strict=False)  # type: ignore[untyped-decorator]
+def _compiled_count(options: Any) -> Any:
+    whole = isinstance(options, types.Integer)
+    return (lambda options: options) if whole else lambda options: len(options)
+
+
+@extending.overload(_item, jit_options=INLINED, strict=False)  # type: ignore[untyped-decorator]
+def _compiled_item(options: Any, place: Any) -> Any:
+    if isinstance(options, types.RangeType):
+        return lambda options, place: options.start + place * options.step
+    whole = isinstance(options, types.Integer)
+    return (lambda options, place: place) if whole else lambda options, place: options[place]
+
+
+def _choose_choice(rng: Any, a: Any, size: Any = None, replace: Any = None, p: Any = None) -> Any:
+    if _given(replace):
+        return None if _given(p) or not _given(size) else _several
+    return _weighted if _given(p) else _even
+
+
+def _even(rng: Any, a: Any, size: Any = None, replace: Any = None, p: Any = None) -> Any:
+    return _item(a, _below(rng, _count(a)))
+
+
+def _weighted(rng: Any, a: Any, size: Any = None, replace: Any = None, p: Any = None) -> Any:
+    total = 0.0
+    for probability in p:
+        total += probability if probability >= 0 else np.nan
+    if len(p) != _count(a) or not abs(total - 1) < 1e-8:
+        raise ValueError
+    u, below, place = next_double(address_in(rng)), 0.0, 0
+    for probability in p:
+        below += probability
+        place += below / total <= u
+    return _item(a, place)
+
+
+def _several(rng: Any, a: Any, size: Any = None, replace: Any = None, p: Any = None) -> Any:
+    """Without replacement it is Floyd's method, and then a shuffle."""
+    count, places = _count(a), [0] * size
+    if size < 0 or not (replace or size <= count <= MOST_WITHOUT_REPLACEMENT):
+        raise ValueError
+    for n in range(size):
+        last = count - 1 if replace else count - size + n
+        places[n] = _below(rng, last + 1)
+        for earlier in range(0 if replace else n):
+            places[n] = last if places[earlier] == places[n] else places[n]
+    for n in range(0 if replace else size - 1, 0, -1):
+        other = _below(rng, n + 1)
+        places[n], places[other] = places[other], places[n]
+    return np.array([_item(a, place) for place in places])
+
+
+vars(_several)["takes_size"] = True
+
+
+def _shuffle(rng: Any, x: Any) -> None:
+    for n in range(len(x) - 1, 0, -1):
+        other = _interval(address_in(rng), n)
+        x[n], x[other] = x[other], x[n]
+
+
+def _choose_shuffle(rng: Any, x: Any) -> Any:
+    return _shuffle if getattr(x, "ndim", 1) == 1 else None
+
+
+def _permutation(rng: Any, x: Any) -> Any:
+    items = np.array([_item(x, place) for place in range(_count(x))])
+    rng.shuffle(items)
+    return items
+
+
+for _name, (_parameters, _condition, _returns) in SAMPLERS.items():
+    _names = [part.partition("=")[0] for part in _parameters.split(", ") if part]
+    _made = {"address_in": address_in, "__name__": f"{__name__}_{_name}"}
+    _made["sampler"] = _from_numpy(_name, _returns, *[float] * len(_names))
+    _parameters += "," * bool(_names)
+    exec(
+        SAMPLER.format(parameters=_parameters, condition=_condition, names=",".join(_names)), _made
+    )
+    _offer_function(_name, _made["draw"])
+_offer_function("random", _random)
+_offer_function("uniform", _between)
+_offer_function("binomial", _successes, "n")
+_offer_function("integers", _integers, "low", "high")
+_offer_function("permutation", _permutation)
+_offer("choice", _choose_choice)
+_offer("shuffle", _choose_shuffle)
