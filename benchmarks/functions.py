@@ -48,7 +48,7 @@ def main(repeats, size):
         loop("blackjack", "predict", 2e5),
         ours("blackjack", "control", 6e7),
         ours("blackjack", "control", 6e7, jobs=2, runs=2),
-        Entry("blackjack", "C control", lambda n: ["./cards", "control", n], 1e8),
+        Entry("blackjack", "C control", lambda n: ["./cards", "onpolicy", n], 1e8),
         loop("blackjack", "control", 2e5),
         ours("inventory", "predict", 6e5),
         ours("inventory", "predict", 1e6, jobs=2),

@@ -114,7 +114,9 @@ def test_past_the_limit_the_results_so_far_are_kept(command, monkeypatch):
     assert not kept.summary["complete"] and 300 < kept.summary["episodes_played"] < 700
     assert caught.value.result.summary == kept.summary
     if command is mcrun.predict:
-        assert 1950 < kept.values.height <= 2000 and abs(start(kept) - 5) < 4 * start(kept, "stderr")
+        assert 1950 < kept.values.height <= 2000 and abs(start(kept) - 5) < 4 * start(
+            kept, "stderr"
+        )
     coarse = mcrun.simulator(step=drift, start=0.0, actions=range(10), observe=lambda x: int(x))
     assert command(env=coarse, episodes=10_000).summary["complete"]
 

@@ -278,10 +278,10 @@ UNCOMPILED = {
     "text": (lambda s, a, rng: (s + a, 1, len(s) == 2), "", ["c", "r"], 7),
     "blanks": (lambda s, a, rng: (s + a, 1, len(s) == 3), " ", [" ", "x"], 7),
     "an object": (
-        lambda s, a, rng: (Room(a, s.keys | {a}), 1, len(s.keys) == 2),
+        lambda s, a, rng: (Room(a, s.keys | {len(s.keys), a}), 1, 1 in s.keys),
         Room("hall", frozenset()),
         ["x", "y"],
-        None,
+        7,
     ),
     "a tuple that grows": (lambda s, a, rng: ((*s, a), 1, len(s) == 3), (5,), [0, 1], 7),
     "a tuple that shrinks, as only play shows": (
@@ -305,9 +305,9 @@ def test_what_runs_as_python(case):
     env = mcrun.simulator(step=step, start=first, actions=actions)
     result = mcrun.predict(env=env, episodes=200)
     assert result.summary["compiled"] is False and "plain Python" in result.summary["notes"][0]
-    assert states is None or (result.values.height, start(result)) == (states, 3)
+    assert (result.values.height, start(result)) == (states, 3)
     again = mcrun.predict(env=env, episodes=200, policy=mcrun.control(env=env, episodes=500).policy)
-    assert start(again) >= 3
+    assert start(again) == 3
 
 
 def test_global_generators_are_seeded_too():
@@ -455,6 +455,8 @@ def test_a_sweep_of_parameters_with_labels():
     alone = mcrun.predict(
         env={"name": "shop.py:shop", "mean": 4},
         policy={"name": "shop.py:order_up_to", "level": 14},
-        gamma=0.9, episodes=300, runs=2,
+        gamma=0.9,
+        episodes=300,
+        runs=2,
     )
     assert ranking[0]["mean"] == pytest.approx(start(alone))

@@ -2,6 +2,7 @@
  *
  *   blackjack predict EPISODES   first-visit state values of stick-20; prints the start value
  *   blackjack control EPISODES   exploring starts; prints 1 for each state where it would hit
+ *   blackjack onpolicy EPISODES  the same, from a deal and with a random action one time in ten
  *
  * No state repeats within a hand and the only reward comes last, so neither is tracked.
  */
@@ -78,14 +79,23 @@ static void predict(long episodes) {
     for (int state = 0; state < STATES; state++) printf("%.9f\n", (double)sums[state] / visits[state]);
 }
 
-static void control(long episodes) {
+static inline void control(long episodes, int onpolicy) {
     static double values[STATES][2], visits[STATES][2];
     static uint8_t policy[STATES];
     for (long episode = 0; episode < episodes; episode++) {
-        int pair = below(2 * STATES), state = pair / 2, action = pair % 2;
-        int shown = state / 2 % 10 + 1, path[LONGEST], length = 0, reward;
-        Hand player = {state / 20 + 12, state % 2};
+        int state, action, shown, path[LONGEST], length = 0, reward;
+        Hand player;
+        if (onpolicy) {
+            player = add(add((Hand){0, 0}, card()), card()), shown = card();
+            while (player.sum < 12) player = add(player, card());
+            state = state_of(player, shown), action = policy[state];
+        } else {
+            int pair = below(2 * STATES);
+            state = pair / 2, action = pair % 2, shown = state / 2 % 10 + 1;
+            player = (Hand){state / 20 + 12, state % 2};
+        }
         for (;;) {
+            if (onpolicy) action ^= below(20) == 0;
             path[length++] = 2 * state + action;
             if (action == STICK) { reward = settle(player.sum, shown); break; }
             player = add(player, card());
@@ -104,6 +114,9 @@ static void control(long episodes) {
 
 int main(int count, char **arguments) {
     if (count != 3) return 2;
-    (strcmp(arguments[1], "control") ? predict : control)(atol(arguments[2]));
+    long episodes = atol(arguments[2]);
+    if (!strcmp(arguments[1], "predict")) predict(episodes);
+    else if (!strcmp(arguments[1], "control")) control(episodes, 0);
+    else control(episodes, 1);
     return 0;
 }

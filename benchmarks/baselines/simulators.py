@@ -30,7 +30,7 @@ def add(total, usable, drawn):
 
 def deal(rng):
     """A natural is an ordinary 21, as it is in the C program's control."""
-    total, usable = 0, 0
+    total, usable = add(*add(0, 0, card(rng)), card(rng))
     while total < 12:
         total, usable = add(total, usable, card(rng))
     return Hand(total, card(rng), usable)
@@ -40,7 +40,7 @@ def play_card(hand, action, rng):
     if action == "hit":
         total, usable = add(hand.player, hand.usable_ace, card(rng))
         return Hand(total, hand.dealer, usable), -1.0 if total > 21 else 0.0, total > 21
-    total, usable = add(0, 0, hand.dealer)
+    total, usable = add(*add(0, 0, hand.dealer), card(rng))
     while total < 17:
         total, usable = add(total, usable, card(rng))
     return hand, float(np.sign(hand.player - (0 if total > 21 else total))), True
@@ -82,8 +82,8 @@ def walk(size):
 
 PROBLEMS = {
     "blackjack": {"step": play_card, "start": deal, "actions": ["stick", "hit"]},
-    "inventory": {"step": sell, "start": Stock(0, 0, 0, 0), "actions": range(13)},
-    "uncompiled": {"step": sell_exactly, "start": Stock(0, 0, 0, 0), "actions": range(13)},
+    "inventory": {"step": sell, "start": Stock(0, 0, 0, 0), "actions": range(10)},
+    "uncompiled": {"step": sell_exactly, "start": Stock(0, 0, 0, 0), "actions": range(10)},
 }
 
 
@@ -125,5 +125,5 @@ def loop(step, start, actions, policy, episodes):
 if __name__ == "__main__":
     name, command, episodes = sys.argv[1:]
     policies = {"blackjack": lambda hand, rng: stick_20(hand)}
-    policy = policies.get(name, lambda stock, rng: int(13 * rng.random()))
+    policy = policies.get(name, lambda stock, rng: int(10 * rng.random()))
     print(*loop(**PROBLEMS[name], policy=command == "predict" and policy, episodes=int(episodes)))

@@ -147,7 +147,11 @@ def margin_of(stderr: Any, size: Any, among: float = 1) -> Any:
 
     `among` so many intervals, all hold together 95% of the time (Bonferroni).
     """
-    return stdtrit(np.fmax(size - 1, 1), 1 - 0.025 / among) * stderr
+    # It is slow, and a large table has few different sizes among those that it is wanted for.
+    freedom, place = np.unique(
+        np.where(np.isnan(stderr), 1, np.fmax(size - 1, 1)), return_inverse=True
+    )
+    return stdtrit(freedom, 1 - 0.025 / among)[place] * stderr
 
 
 def over_seeds(

@@ -74,8 +74,8 @@ class Prediction(SeededJob):
         def measure(so_far: Predictor) -> tuple[float, ...]:
             (values, _, diverged), start, own = so_far.state_values(), blocks.start(), None
             if index := so_far.start_index(start.only_state, self.method.exploring):
-                own = averages.means(so_far.values[index : index + 1])[0]
-                diverged += math.isnan(own) and so_far.values["w"][index] != 0
+                own = averages.means(so_far.of_states[index : index + 1])[0]
+                diverged += math.isnan(own) and so_far.of_states["w"][index] != 0
             return self.measured(values, start, bool(diverged), own)
 
         helpers = self.plan.helpers(jobs)

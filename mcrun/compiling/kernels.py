@@ -64,7 +64,7 @@ def c_function(function: Any, returns: Any, name: str, cached: bool) -> Any:
     """It takes an address. Machine code is linked by name, so each needs its own."""
     _register_waiting()
     function.__qualname__ += f"_{name[:16]}"
-    compiled = CFunc(function, ((types.int64,), returns), {}, {})
+    compiled = CFunc(function, ((types.int64,), returns), {}, {"forceinline": True})
     if cached:
         compiled._cache = KernelCache(name)
     compiled.compile()

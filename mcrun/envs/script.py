@@ -27,7 +27,11 @@ LIMIT = "max_episode_steps"
 
 
 def scripted(
-    where: Function | UserObject, parameters: Mapping[str, Any], inputs: Inputs, bins: Bins, label: str | None
+    where: Function | UserObject,
+    parameters: Mapping[str, Any],
+    inputs: Inputs,
+    bins: Bins,
+    label: str | None,
 ) -> Problem:
     if isinstance(where, UserObject):
         name, workspace, factory = env_title({"name": where}), None, _factory(where.value)

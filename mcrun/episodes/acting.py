@@ -6,7 +6,7 @@ import numpy as np
 
 from mcrun.arrays import Bools, Floats, Records, with_room
 from mcrun.episodes.found import Row
-from mcrun.episodes.steps import NONE
+from mcrun.episodes.steps import EVEN, NONE
 from mcrun.jit import inline
 from mcrun.mdp.space import Space
 
@@ -15,7 +15,7 @@ ROW = np.dtype(
         ("first_pair", np.uint32),
         ("actions", np.int32),
         ("choices", np.int32),  # how many of the actions are allowed
-        ("only_pair", np.int32),  # the one that has all the probability, or NONE
+        ("only_pair", np.int32),  # the one that has all the probability, or EVEN, or NONE
     ]
 )
 
@@ -54,7 +54,7 @@ def room_for(actor: Actor, state: int, pairs: int) -> tuple[int, int] | None:
 
 def write_row(actor: Actor, state: int, first: int, row: Row) -> None:
     actions = len(row.probability)
-    actor.rows[state] = first, actions, actions, NONE if row.only == NONE else first + row.only
+    actor.rows[state] = first, actions, actions, row.only + first * (row.only >= 0)
     actor.probability[first : first + actions] = row.probability
 
 
@@ -69,7 +69,9 @@ def pairs_of(actor: Actor, state: Any) -> range:
 def policy_pair(actor: Actor, state: int, u: float) -> int:
     """The policy's choice, given a uniform random number. NONE if it has none for the state."""
     chosen: int = actor.rows[np.uint64(state)].only_pair
-    if chosen == NONE:
+    if chosen == EVEN:
+        chosen = random_pair(actor, state, u)
+    elif chosen == NONE:
         for pair in pairs_of(actor, state):
             if actor.probability[pair] > 0:
                 chosen, u = pair, u - actor.probability[pair]

@@ -6,6 +6,7 @@ made again in Python, so that NumPy itself says what is wrong.
 
 import ctypes
 import inspect
+import math
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,6 @@ SAMPLERS = {
     "beta": ("a, b", "a > 0 and b > 0", float),
     "weibull": ("a", "a > 0", float),
     "triangular": ("left, mode, right", "left <= mode <= right and left < right", float),
-    "poisson": ("lam=1.0", "0 <= lam < 1e18", int),
     "geometric": ("p", "0 < p <= 1", int),
     "negative_binomial": ("n, p", "0 < n < 1e9 and 1e-6 < p <= 1", int),
 }
@@ -60,6 +60,7 @@ def _from_numpy(name: str, returns: type, *takes: type) -> Any:
 
 
 _uniform = _from_numpy("uniform", float, float, float)
+_poisson = _from_numpy("poisson", int, float)
 _binomial = _from_numpy("binomial", int, float, int, int)
 _bounded = _from_numpy("bounded_uint64", int, int, int, int, int)
 _interval = _from_numpy("interval", int, int)
@@ -127,6 +128,18 @@ def _successes(rng: Any, n: Any, p: Any, size: Any = None) -> Any:
     if not (n >= 0 and 0 <= p <= 1):
         raise ValueError
     return _binomial(address_in(rng), p, n, address_in(rng) + BINOMIAL)
+
+
+def _arrivals(rng: Any, lam: Any = 1.0, size: Any = None) -> Any:
+    """For a small mean it is Knuth's method. Spelled out, that takes half the time."""
+    if not 0 <= lam < 1e18:
+        raise ValueError
+    if not 0 < lam < 10:
+        return _poisson(address_in(rng), lam)
+    count, product, least = 0, next_double(address_in(rng)), math.exp(-lam)
+    while product > least:
+        count, product = count + 1, product * next_double(address_in(rng))
+    return count
 
 
 def _integers(
@@ -230,6 +243,7 @@ for _name, (_parameters, _condition, _returns) in SAMPLERS.items():
     _offer_function(_name, _made["draw"])
 _offer_function("random", _random)
 _offer_function("uniform", _between)
+_offer_function("poisson", _arrivals)
 _offer_function("binomial", _successes, "n")
 _offer_function("integers", _integers, "low", "high")
 _offer_function("permutation", _permutation)

@@ -12,15 +12,15 @@ from mcrun.compiling.callbacks import callback
 from mcrun.episodes.found import Acting, Actions
 from mcrun.episodes.function_stepper import FunctionStepper
 from mcrun.episodes.functions import FunctionSimulator
-from mcrun.episodes.machine_code import OBSERVE, Machine
+from mcrun.episodes.machine_code import LOOK_UP, OBSERVE, Machine, move_slots
 from mcrun.episodes.rng import counter_at, stream
-from mcrun.episodes.stepper import FIND, RESET, STATE, fill_slots
-from mcrun.episodes.steps import ENDED, GOES_ON, NONE
+from mcrun.episodes.stepper import CALL, FIND, RESET, STATE
+from mcrun.episodes.steps import ENDED, NO_STATE
 from mcrun.errors import NotCompiled, shown
 from mcrun.progress import Progress, Stopped
 
 FIRST_ROOM = 1024  # states
-SLOTS_PER_STATE = 4  # so that few searches go past their first slot
+SLOTS, SLOT, ACTIONS = map((CALL.names or ()).index, ("slots", "slot", "actions"))
 
 
 class CompiledStepper(FunctionStepper):
@@ -39,13 +39,11 @@ class CompiledStepper(FunctionStepper):
         self._read_state = words.reader(machine.state, memory[own:])
         self._addresses: dict[Actions, tuple[int, Any]] = {}
         self._stride = 8 * (1 + len(words.items_of(machine.action)))
-        call, key = self.call, memory[: self._time_at + bool(self._horizon)]
+        call, self._key = self.call, memory[: machine.width]
         call["rng"], call["words"] = self._bits.address, memory.ctypes.data
-        call["horizon"], call["stride"] = self._horizon, self._stride
-        known = np.zeros((0, len(key) + 1), np.int64)
-        self.source = self.source._replace(
-            serve=machine.pointer, help=callback(self._help), key=key, known=known
-        )
+        call["horizon"] = self._horizon
+        self.source = self.source._replace(serve=machine.pointer, help=callback(self._help))
+        self._slots, self._keys = (np.zeros((0, machine.width + n), np.int64) for n in (2, 0))
         self._make_room(FIRST_ROOM)
 
     @contextmanager
@@ -59,26 +57,26 @@ class CompiledStepper(FunctionStepper):
         if need != FIND:
             return self._repeat()
         assert self.found
-        seen, source = self._read_seen(), self.source
-        state = self._read_state() if self._observe and not self._same else seen
-        number = self._find(state, seen, self._words.item(self._time_at))
-        actions = (
-            self._address_of(self._places[number][2]) - self._stride * self.found.first_pair[number]
-        )
-        source.known[number] = *source.key.tolist(), actions
-        self.call["actions"], self._views[0][STATE] = actions, number
-        if number + 1 == len(source.known):
-            self._make_room(2 * len(source.known))
-            self.call["moved"] = True
+        seen, call, key = self._read_seen(), self._views[0], self._key.tolist()
+        state = self._read_state() if self._checks_actions else seen
+        number = self._find(state, seen, key[-1] if self._horizon else 0)
+        first = self._address_of(self._places[number][2])
+        call[STATE], call[ACTIONS] = number, first - self._stride * self.found.first_pair[number]
+        row = (call[SLOT] - call[SLOTS]) // self._slots.strides[0]
+        self._slots[row], self._keys[number] = [*key, number + 1, call[ACTIONS]], key
+        if number + 1 == len(self._keys):
+            self._make_room(2 * len(self._keys))
         return None
 
     def _make_room(self, states: int) -> None:
-        old, slots = self.source.known, np.full(SLOTS_PER_STATE * states, NONE, np.int32)
-        known = np.zeros((states, old.shape[1]), np.int64)
-        known[: len(old)] = old
+        old, call = self._slots, self.call
+        # Few searches should go past their first slot. A large table waits for memory anyway.
+        self._slots = np.zeros((states * (8 if states < 2**14 else 2), old.shape[1]), np.int64)
+        self._keys = np.resize(self._keys, (states, self._machine.width))
+        call["slots"], call["keys"] = self._slots.ctypes.data, self._keys.ctypes.data
+        call["size"] = len(self._slots)
         if len(old):
-            fill_slots(slots, old)
-        self.source = self.source._replace(known=known, slots=slots)
+            move_slots(old, old.ctypes.data, self._slots.ctypes.data, len(self._slots))
 
     def _address_of(self, actions: Actions) -> int:
         """Each action has the length of its list, and then its own words."""
@@ -119,9 +117,12 @@ class CompiledStepper(FunctionStepper):
                 state, call.reward, ended = simulator.outcome(result, state, action)
                 memory[rewards:] = self._as_words(machine.reward, result[1], result[1])
                 time = memory.item(self._time_at) + 1
-            call.after = ENDED if ended or time == self._horizon > 0 else GOES_ON
-            if call.after == GOES_ON:
-                seen = simulator.seen(state)
-                memory[: self._time_at] = self._as_words(machine.seen, seen, seen)
-                written = self._as_words(machine.state, state, state)
-                memory[self._time_at], memory[own : own + len(written)] = time, written
+            if ended or time == self._horizon > 0:
+                call.state, call.after = NO_STATE, ENDED
+                return
+            seen = simulator.seen(state)
+        memory[: self._time_at] = self._as_words(machine.seen, seen, seen)
+        written = self._as_words(machine.state, state, state)
+        memory[self._time_at], memory[own : own + len(written)] = time, written
+        call.request = LOOK_UP
+        machine.pointer(call.address)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mcrun.arrays import Floats
-from mcrun.episodes.steps import NONE
+from mcrun.episodes.steps import EVEN, NONE
 from mcrun.errors import TooManyStates
 from mcrun.mdp import space
 from mcrun.mdp.labels import Cells, column_of, name_of_state, text_of
@@ -20,7 +20,7 @@ class Row(NamedTuple):
     """What a policy does in one state."""
 
     probability: Floats  # of each of its actions
-    only: int  # the one that has it all, or NONE
+    only: int  # the one that has it all, or EVEN, or NONE
 
     @classmethod
     def of(cls, probability: Floats) -> "Row":
@@ -29,7 +29,7 @@ class Row(NamedTuple):
 
 @cache
 def even_row(actions: int) -> Row:
-    return Row.of(np.full(actions, 1 / actions))
+    return Row(np.full(actions, 1 / actions), EVEN if actions > 1 else 0)
 
 
 class Actions:

@@ -15,6 +15,8 @@ from mcrun.errors import InputError, shown
 from mcrun.mdp.labels import NUMBERS, cells_of
 from mcrun.parsers import MAX_REWARD, Text, typed
 
+WHOLE = {int, bool}
+
 
 @dataclass(frozen=True)
 class Functions:
@@ -107,9 +109,12 @@ class FunctionSimulator(Simulator):
         )
 
     def cells(self, seen: Any, time: int) -> tuple[Any, ...]:
-        if _has_nan(seen):
-            raise self.refuse(f"it came to the state {shown(seen)}, and NaN can't be in a state.")
-        cells = cells_of(seen, len(self.space.columns) - bool(self.horizon))
+        cells = tuple(seen) if isinstance(seen, tuple) else (seen,)
+        columns = len(self.space.columns) - bool(self.horizon)
+        if len(cells) != columns or not WHOLE.issuperset(map(type, cells)):
+            if _has_nan(seen):
+                raise self.refuse(f"it came to {shown(seen)}, and NaN can't be in a state.")
+            cells = cells_of(seen, columns)
         return (*cells, time) if self.horizon else cells
 
     def unhashable(self, seen: Any) -> InputError:

@@ -1,7 +1,8 @@
 """A simulator's functions as one C function, which resets or steps as its `CALL` asks.
 
 The words that it works on are the key, which is what policies see; then the time; then the state,
-unless that is the key; and then the reward's fields.
+unless that is the key; and then the reward's fields. Keys are looked up in a hash table. Each of
+its slots has a key, that state's number from 1, and its `actions`.
 """
 
 from functools import partial
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
+from mcrun.arrays import Ints
 from mcrun.compiling import tuples, words
 from mcrun.compiling.functions import built_once, compiled, pointer_to
 from mcrun.compiling.kernels import c_function, checked
@@ -17,12 +19,14 @@ from mcrun.compiling.words import Shape
 from mcrun.episodes.compiled_generator import RNG, rng_at
 from mcrun.episodes.functions import FunctionSimulator
 from mcrun.episodes.generator import bits_at
-from mcrun.episodes.stepper import CALL, RESET
-from mcrun.episodes.steps import ENDED, GOES_ON
+from mcrun.episodes.rng import STRIDE, bits
+from mcrun.episodes.stepper import CALL, PLACE, RESET
+from mcrun.episodes.steps import ENDED, GOES_ON, NO_STATE
 from mcrun.errors import NotCompiled
+from mcrun.jit import inline, kernel
 from mcrun.parsers import MAX_REWARD
 
-OBSERVE = -5  # as a request: only that is left to do
+OBSERVE, LOOK_UP = -5, -6  # as requests: the rest is done
 
 call_at = words.record_reader(CALL)
 load_number, store_number = words.loader(int), words.storer(int)
@@ -36,13 +40,44 @@ class Machine(NamedTuple):
     action: Shape
     reward: Shape
     places: tuple[int, int, int, int]  # among the words: the time, the state, the reward, the end
+    width: int  # of the key, which holds the time only under a horizon
+
+
+@inline
+def slot_for(slots: int, size: int, key: int, width: int) -> int:
+    """The address of the slot that has this key, or else of the free one where it belongs."""
+    mixed = np.uint64(0)
+    for word in range(width):  # the next action waits for this, so the products are independent
+        number = np.uint64(load_number(key + 8 * word))
+        mixed += (number ^ number >> np.uint64(32)) * (
+            bits(STRIDE * np.uint64(word + 1)) | np.uint64(1)
+        )
+    place = np.int64(mixed >> np.uint64(36)) & (size - 1)
+    while True:
+        slot, differences = slots + 8 * (width + 2) * place, 0
+        for word in range(width):
+            differences |= load_number(slot + 8 * word) ^ load_number(key + 8 * word)
+        if not (differences and load_number(slot + 8 * width)):
+            return int(slot)
+        place = (place + 1) & (size - 1)
+
+
+@kernel
+def move_slots(old: Ints, start: int, slots: int, size: int) -> None:
+    """`start` is the address of `old`."""
+    width = old.shape[1] - 2
+    for place in range(len(old)):
+        if old[place, width]:
+            slot = slot_for(slots, size, start + 8 * (width + 2) * place, width)
+            for word in range(width + 2):
+                store_number(slot + 8 * word, old[place, word])
 
 
 def machine_for(simulator: FunctionSimulator) -> Machine:
     """Raises NotCompiled."""
     functions = simulator.functions
     with simulator.scope():
-        content = [functions, simulator.begin]
+        content = [functions, simulator.begin, bool(simulator.horizon)]
         return built_once(content, lambda key: _build(simulator, key))
 
 
@@ -82,7 +117,9 @@ def _build(simulator: FunctionSimulator, key: str) -> Machine:
     own = time + 1 if observe else 0
     rewards = max(time + 1, own + len(words.items_of(state)))
     places = time, own, rewards, rewards + len(words.items_of(reward))
-    machine = Machine(None, None, state, seen, action, reward, places)
+    machine = Machine(
+        None, None, state, seen, action, reward, places, time + bool(simulator.horizon)
+    )
     actions = made(functions.actions) if observe and callable(functions.actions) else None
     code = c_function(_server(machine, begin, step, observe, actions, key), numba.int64, key, False)
     if "_random_state" in code.inspect_llvm():  # Numba's, which no Python could repeat
@@ -122,15 +159,22 @@ def _server(machine: Machine, begin: Any, step: Any, observe: Any, actions: Any,
     load_state, load_action = words.loader(machine.state), words.loader(machine.action)
     store_state, store_seen = words.storer(machine.state), words.storer(machine.seen)
     store_reward, load_reward = words.storer(machine.reward), words.loader(float)
+    width, stride = machine.width, 8 * (1 + len(words.items_of(machine.action)))
     observes, checks = observe is not None, actions is not None
 
     def serve(call: Any) -> int:
         """Returns 0 before it has changed the state, if Python must make the call again."""
-        at, rng, now = call.words, rng_at(call.rng), 0
+        at, rng = call.words, rng_at(call.rng)
         if call.request == RESET:
             store_state(at + own, begin(rng))
-        else:
-            state, place = load_state(at + own), call.actions + call.request * call.stride
+            store_number(at + time, 0)
+        elif call.request == PLACE:
+            for word in range(width):
+                store_number(
+                    at + 8 * word, load_number(call.keys + 8 * (call.state * width + word))
+                )
+        elif call.request >= 0:
+            state, place = load_state(at + own), call.actions + call.request * stride
             action = load_action(place + 8)
             if checks:  # a state's actions are those of the first one that looked like it
                 options = actions(state)
@@ -138,21 +182,24 @@ def _server(machine: Machine, begin: Any, step: Any, observe: Any, actions: Any,
                     return 0
             following, reward, ended = step(state, action, rng)
             store_reward(at + rewards, reward)
-            call.reward, now = load_reward(at + rewards), load_number(at + time) + 1
             for field in range(rewards, end, 8):
                 if not abs(load_reward(at + field)) <= MAX_REWARD:
                     return 0
+            call.reward, now = load_reward(at + rewards), load_number(at + time) + 1
             if np.uint64(ended) > 1:
                 return 0
             if ended or now == call.horizon:
-                call.after = ENDED
+                call.state, call.after = NO_STATE, ENDED
                 return 1
             if not store_state(at + own, following):
                 return 0
-        store_number(at + time, now)
-        call.after, call.request = GOES_ON, OBSERVE
-        if observes:
+            store_number(at + time, now)
+        if observes and call.request != LOOK_UP:
+            call.request = OBSERVE
             store_seen(at, observe(load_state(at + own)))
+        call.slot = slot = slot_for(call.slots, call.size, at, width)
+        call.state, call.after = load_number(slot + 8 * width) - 1, GOES_ON
+        call.actions = load_number(slot + 8 * width + 8)
         return 1
 
     serve.__qualname__ += f"_{key[:16]}"

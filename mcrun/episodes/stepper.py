@@ -1,8 +1,7 @@
 """A simulator as the loop plays it: each reset and each step is a call through a pointer.
 
-Behind it stands Python or the user's compiled functions, so one loop serves all simulators. Python
-answers with a state's number. Machine code answers with a key, which is looked up here, and only a
-new key goes to Python.
+Behind it stands Python or the user's compiled functions, so one loop serves all simulators. Machine
+code asks Python for help only with a state that is new, and after an exception.
 """
 
 from collections.abc import Iterator
@@ -11,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcrun.arrays import Ints, Record, Records, record
+from mcrun.arrays import Ints, Record, record
 from mcrun.compiling.callbacks import callback
 from mcrun.episodes.found import Acting, Actions, Entry, FoundStates
-from mcrun.episodes.rng import STRIDE, random_bits, uniform
+from mcrun.episodes.rng import random_bits, uniform
 from mcrun.episodes.simulator import Simulator
 from mcrun.episodes.steps import GOES_ON, NO_STATE, NONE, PAUSED
-from mcrun.jit import inline, kernel
+from mcrun.jit import inline
 from mcrun.mdp.labels import Cells
 from mcrun.progress import Progress
 
@@ -37,11 +36,12 @@ CALL = np.dtype(
         ("answered", np.int64),  # the request whose answer waits for that
         # For machine code: where this record is, and where it finds its other arguments.
         *((name, np.int64) for name in ("address", "rng", "words", "horizon")),
-        *((name, np.int64) for name in ("actions", "stride")),  # pair p is at actions + p * stride
+        *((name, np.int64) for name in ("slots", "size", "slot", "keys")),  # see `machine_code`
+        ("actions", np.int64),  # where the present state's actions would begin, were it the first
         ("counter", np.uint64),  # of `rng`, before the call
     ]
 )
-REQUEST, STATE, AFTER, REWARD = range(4)  # as places among its numbers
+REQUEST, STATE, AFTER, REWARD, STATES, _, MOVED = range(7)  # as places among its numbers
 
 
 @inline
@@ -52,78 +52,38 @@ class Stepped(NamedTuple):
     help: Any
     call: Record
     starts: Ints  # where episodes were reset to, which an exploring start hides
-    key: Ints  # of the present state. Empty where Python serves
-    known: Ints  # for each state: its key, and then its `actions`
-    slots: Records  # a hash table of states
 
     def reset(self, rng: Record) -> tuple[float, int, int]:
         call = self.call
         if call.resets == len(self.starts):
             return 0.0, NO_STATE, PAUSED
         _, state, after = self.step(RESET, rng)
-        self.starts[call.resets] = state
+        self.starts[np.uint64(call.resets)] = state
         call.resets += after == GOES_ON
         return 0.0, state, after
 
     def reset_anywhere(self, rng: Record) -> tuple[int, int, int]:
         """A real reset comes first, or no other start would ever be found."""
-        call, key = self.call, self.key
         _, state, after = self.reset(rng)
         if after == GOES_ON:
-            call.state = state = int(uniform(random_bits(rng)) * call.states)
-            if len(key):
-                for word in range(len(key)):
-                    key[word] = self.known[state, word]
-                call.actions = self.known[state, len(key)]
-            else:
-                _, state, after = self.step(PLACE, rng)
+            self.call.state = int(uniform(random_bits(rng)) * self.call.states)
+            _, state, after = self.step(PLACE, rng)
         return state, NONE, after
 
     def step(self, pair: int, rng: Record) -> tuple[float, int, int]:
-        call, key, known = self.call, self.key, self.known
-        if call.answered != pair:
-            call.request = pair
-            if not (self.serve(call.address) or (len(key) and self.help(REPEAT))):
+        call = self.call
+        if call.answered == pair:
+            call.answered = NOTHING
+        else:
+            call.request, call.answered = pair, NOTHING
+            if not (self.serve(call.address) or (call.words and self.help(REPEAT))):
                 return 0.0, NO_STATE, PAUSED
-        call.answered, state = NOTHING, call.state
-        if len(key) and call.after == GOES_ON:
-            slot = _slot(self.slots, known, key)
-            state = self.slots[slot]
-            if state == NONE:
-                if not self.help(FIND):
-                    return 0.0, NO_STATE, PAUSED
-                self.slots[slot] = state = call.state
-            else:
-                call.actions = known[np.uint64(state), len(key)]
-        elif len(key):
-            state = NO_STATE
-        if call.moved:
-            call.moved, call.answered = False, pair
-            return 0.0, NO_STATE, PAUSED
-        return call.reward, np.int64(state), call.after  # type: ignore[return-value]
-
-
-@inline
-def _slot(slots: Records, known: Ints, key: Ints) -> Any:
-    """The one that holds the key's state, or else the free one where it belongs."""
-    mixed, last = np.uint64(0), np.uint64(len(slots) - 1)
-    for word in key:
-        mixed = ((mixed >> np.uint64(29) | mixed << np.uint64(35)) ^ np.uint64(word)) * STRIDE
-    slot = (mixed >> np.uint64(32)) * np.uint64(len(slots)) >> np.uint64(32)
-    while slots[slot] != NONE:
-        state, word = np.uint64(slots[slot]), np.uint64(0)
-        while word < np.uint64(len(key)) and known[state, word] == key[word]:
-            word += np.uint64(1)
-        if word == np.uint64(len(key)):
-            break
-        slot = (slot + np.uint64(1)) & last
-    return slot
-
-
-@kernel
-def fill_slots(slots: Records, known: Ints) -> None:
-    for state in range(len(known)):
-        slots[_slot(slots, known, known[state, :-1])] = state
+            if call.state == NONE and not self.help(FIND):
+                return 0.0, NO_STATE, PAUSED
+            if call.moved:
+                call.moved, call.answered = False, pair
+                return 0.0, NO_STATE, PAUSED
+        return call.reward, call.state, call.after
 
 
 class Stepper:
@@ -137,8 +97,7 @@ class Stepper:
         # Views read and write plain Python numbers, without NumPy's cost.
         self._views: Any = call.base.view(np.int64).data, call.base.view(np.float64).data
         serve, starts = callback(self._serve), np.empty(STARTS, np.int64)
-        keyless = np.zeros(0, np.int64), np.zeros((0, 1), np.int64), np.zeros(0, np.int32)
-        self.source = Stepped(serve, serve, call, starts, *keyless)
+        self.source = Stepped(serve, serve, call, starts)
         self._actions: list[Any] = []  # by pair, as the simulator takes them
 
     def _serve(self, _: int) -> None:
@@ -155,7 +114,8 @@ class Stepper:
         found = self.found
         assert found
         state = found.add(Entry(cells, actions.labels, *self.acting(seen, cells, actions)))
-        self.call["states"], self.call["moved"], found.moved = state + 1, found.moved, False
+        call = self._views[0]
+        call[STATES], call[MOVED], found.moved = state + 1, found.moved, False
         return state
 
     def forget_episode(self) -> None:

@@ -21,6 +21,7 @@ TRUNCATED = 4  # in control, a simulator's own time limit: it is part of the tas
 PAUSED = 5  # no step was made: the source met an exception or Ctrl-C, or needs larger tables
 
 NONE = -1  # in place of a state or a pair
+EVEN = -2  # in place of a policy's only pair: all are equally likely
 NO_STATE = 2**31 - 1  # as a next state, it is past the last one however many are found
 STATE_COUNTS, PAIR_COUNTS = 1, 2  # the bits of a step's `visit`
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from mcrun.episodes.acting import policy_pair, random_pair
 from mcrun.episodes.rng import random_bits, uniform
-from mcrun.episodes.steps import NONE
 from mcrun.exploration.way import Exploration
 from mcrun.jit import inline
 from mcrun.learning.schedule import epsilon_in
@@ -20,7 +19,7 @@ def epsilon_greedy(tables: Tables, state: int) -> tuple[int, float]:
     """The pair, and its probability."""
     policy, epsilon, word = tables.behavior, epsilon_in(tables, state), random_bits(tables.rng)
     row = policy.rows[np.uint64(state)]
-    if epsilon == 0 and row.only_pair != NONE:
+    if epsilon == 0 and row.only_pair >= 0:
         return row.only_pair, 1.0
     u = uniform(word)
     if u < epsilon:

@@ -9,12 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mcrun.arrays import Floats, Ints, Records
-from mcrun.episodes.steps import GOES_ON, PAIR_COUNTS, STATE_COUNTS
+from mcrun.episodes.steps import GOES_ON, PAIR_COUNTS, PAUSED, STATE_COUNTS
 from mcrun.jit import Kernel, by_name, inline, kernel, lowest_bit
 from mcrun.learning.value_averages import (
     FIRST_STATE,
-    SPARE_PAIR,
-    SPARE_STATE,
     START,
     PairAverages,
     Recorder,
@@ -23,6 +21,9 @@ from mcrun.learning.value_averages import (
 )
 
 NO_BITS, BIT, WINDOW = np.uint64(0), np.uint64(1), 64  # steps, one for each bit of a word
+# To look these up is quicker than a branch, which would often be mispredicted.
+UNLESS_COUNTED = np.array([np.nan, 0.0, 0.0])
+IF_IT_GOES_ON = 1.0 * (np.arange(PAUSED) == GOES_ON)
 
 
 class BlockTables(NamedTuple):
@@ -53,18 +54,21 @@ def note_extremes(
 ) -> None:
     """`seen` has the lowest and the highest return of each average, and last of all a reward's."""
     G = 0.0
-    for step in steps[::-1]:
-        G = step.reward + gamma * G * (step.after == GOES_ON)
+    for t in range(len(steps) - 1, -1, -1):
+        step = steps[np.uint64(t)]
+        G = step.reward + G * (gamma * IF_IT_GOES_ON[step.after])
         counts = step.visit if marked else STATE_COUNTS + PAIR_COUNTS
-        _widen(seen[FIRST_STATE + step.state if counts & STATE_COUNTS else SPARE_STATE], G)
-        _widen(seen[first_pair + step.pair if counts & PAIR_COUNTS else SPARE_PAIR], G)
-        _widen(seen[START if step.opens else SPARE_STATE], G)
-        _widen(seen[-1], step.reward)
+        _widen(seen, np.uint64(FIRST_STATE + step.state), G, counts & STATE_COUNTS)
+        _widen(seen, np.uint64(first_pair + step.pair), G, counts & PAIR_COUNTS)
+        _widen(seen, np.uint64(START), G, step.opens)
+        _widen(seen, np.uint64(len(seen) - 1), step.reward, 1)
 
 
 @inline
-def _widen(extremes: Floats, number: float) -> None:
-    extremes[0], extremes[1] = min(extremes[0], number), max(extremes[1], number)
+def _widen(seen: Floats, place: Any, number: float, counts: int) -> None:
+    number += UNLESS_COUNTED[np.uint64(counts)]
+    if number < seen[place, 0] or number > seen[place, 1]:
+        seen[place, 0], seen[place, 1] = min(seen[place, 0], number), max(seen[place, 1], number)
 
 
 @inline

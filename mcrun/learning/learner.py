@@ -139,7 +139,7 @@ class Learner:
             wider = max(actions, width + width // 4) if actions > width else width
             self.tables = grown(old, self.setup, *room, wider)
         tables = self.tables
-        write_row(tables.target, state, first, entry.target)
+        write_row(tables.target, state, first, entry.behavior if self.form.keeps else entry.target)
         if tables.behavior is not tables.target:
             write_row(tables.behavior, state, first, entry.behavior)
         tables.actions[state] = actions

@@ -99,7 +99,8 @@ def player(form: Form, begin: Any, choose: Any, kind_of_source: Any) -> Kernel[.
                 pair = NONE
             if after != GOES_ON:
                 count_episode(now, t, G, after)
-                adapt_schedules(now)
+                if not keeps:
+                    adapt_schedules(now)
                 state, t = NONE, 0
         now.state, now.pair, now.probability = state, pair, probability
         now.length, now.G, now.discount = t, G, discount

@@ -112,7 +112,7 @@ class PredictionRun:
             len(self.curve) : bisect_right(self.checkpoints, self.played + episodes.count - 1)
         ]
         if inside:
-            so_far = self.learned.blank().merge(self.learned)
+            so_far = self.learned.for_curve()
             for earlier, checkpoint in itertools.pairwise([self.played, *inside]):
                 self._learn(so_far, episodes.part(earlier - self.played, checkpoint - self.played))
                 self._mark(so_far, checkpoint)

@@ -9,7 +9,7 @@ from mcrun.arrays import Bools, Floats, Ints, Records
 from mcrun.episodes.acting import Actor, actor_for, grown_actor, room_for, write_row
 from mcrun.episodes.found import Entry
 from mcrun.episodes.masks import restrict
-from mcrun.episodes.steps import Episodes
+from mcrun.episodes.steps import STATE_COUNTS, Episodes
 from mcrun.learning import averages, block_driver
 from mcrun.learning.block_driver import BlockTables
 from mcrun.learning.setup import Setup
@@ -43,6 +43,13 @@ class Predictor:
             averages.complete(self._values)
             self._incomplete = False
         return self._values
+
+    @property
+    def of_states(self) -> Records:
+        """Those before the pairs', which are all that a curve needs."""
+        if self._incomplete:
+            averages.complete(self._values[: self._first_pair])
+        return self._values[: self._first_pair]
 
     @property
     def weights(self) -> Records:
@@ -88,7 +95,7 @@ class Predictor:
 
     def state_values(self) -> tuple[Floats, Ints, int]:
         """With their visits, and how many estimates aren't finite."""
-        kept = self.values[self.states]
+        kept = self.of_states[self.states]
         values = averages.means(kept)
         return values, kept["visits"], int((np.isnan(values) & (kept["w"] != 0)).sum())
 
@@ -102,6 +109,16 @@ class Predictor:
         """The same method, with nothing learned."""
         twin = copy.copy(self)
         twin._clear()
+        return twin
+
+    def for_curve(self) -> Self:
+        """A copy that goes on without the pairs' averages, which may be very many."""
+        twin = copy.copy(self)
+        twin._values, twin._weights = (
+            np.frombuffer(bytearray(table[: self._first_pair].tobytes()), table.dtype)
+            for table in (self._values, self._weights)
+        )
+        twin._seen, twin.watches_returns = np.zeros(len(self._seen), np.int64), False
         return twin
 
     def learn(self, episodes: Episodes, clusters: Ints | None = None) -> Self:
@@ -131,11 +148,15 @@ class Predictor:
 
     def watch(self, episodes: Episodes) -> bool:
         """Note the extreme returns. Returns whether the visits that count had to be marked."""
-        steps, first_pair, marked = episodes.steps, self.pairs.start, not episodes.all_count
+        steps, first_pair = episodes.steps, self.pairs.start
+        has_pairs = len(self._values) > first_pair
+        marked = not (episodes.all_count and has_pairs)
         if marked:
             every = self.setup.every_visit
             block_driver.mark_visits(steps, self._seen, self._watched, first_pair, every)
             self._watched += episodes.count
+        if not has_pairs:
+            steps["visit"] &= STATE_COUNTS
         if self.watches_returns:
             block_driver.note_extremes(
                 steps, float(self.setup.gamma), first_pair, marked, self.extremes

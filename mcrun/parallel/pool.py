@@ -5,7 +5,7 @@ It may do the work itself, or wait for another process or a cluster. Workers can
 
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, wait
 from typing import Any, Generic, TypeVar
 
@@ -110,7 +110,7 @@ class Pool(Generic[Item, Output]):
 
 def on_threads(
     work: Callable[[Item], Output], items: Iterable[Item], threads: int, stop: Stop
-) -> Iterator[Output]:
+) -> Generator[Output, None, None]:
     """For compiled work. After a stop, it gives what was under way."""
     pool = Pool[Item, Output](items, stop, ahead=2)
     for _ in range(threads - 1):

@@ -134,7 +134,7 @@ class SimulatorSource(PlayedSource, ABC):
         learned: Predictor | None = None,
         helpers: Helpers = ALONE,
     ) -> Iterator[Blocks]:
-        run = SteppedBlocks(self.simulator, learned, progress)
+        run = SteppedBlocks(self.simulator, learned, progress, self.exploring)
         with self.shared_out(run, seed, helpers) as blocks, closing(blocks):
             yield Blocks(lambda _, most: run.next(blocks, most), run.starts.start, run.found)
 

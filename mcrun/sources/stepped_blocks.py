@@ -9,11 +9,12 @@ import itertools
 import logging
 import threading
 from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
 
-from mcrun.arrays import Bools, Ints, Records
+from mcrun.arrays import Bools, Floats, Ints, Records
 from mcrun.episodes.found import Entry, FoundStates, Full
 from mcrun.episodes.gym_stepper import GymStepper
 from mcrun.episodes.simulator import Simulator
@@ -29,6 +30,7 @@ from mcrun.sources.player import Player
 
 BLOCKS_ALONE = 40  # threads would spend more on these small ones than they save
 NUMBER = np.dtype([("state", np.int32), ("shift", np.int32)])  # of a state, and of its pairs
+ENDING = np.array([(NO_STATE, 0)], NUMBER)  # the last of them
 
 
 class Block(NamedTuple):
@@ -62,11 +64,11 @@ class BlockPlayer(NamedTuple):
     seed: int
     steps_in: Callable[[int], int]  # a block, by its number
 
-    def play(self, number: int, most: int) -> Block:
+    def play(self, number: int, most: int, spare: Records = ()) -> Block:
         player, stepper = self.player, self.player.stepper
         player.seed(self.seed, number)
         with stepper.seeded(self.seed, number):
-            played = player.play(most, self.steps_in(number))
+            played = player.play(most, self.steps_in(number), spare)
         if found := stepper.found:
             return Block(played, player.starts, {}, found.entries, found.first_pair, found.full)
         masks = {}
@@ -83,11 +85,11 @@ class StartCounts:
     def __init__(self, simulator: Simulator) -> None:
         self._given, self._counts = simulator.start, np.zeros(simulator.space.states)
 
-    def add(self, starts: Ints, states: int) -> None:
+    def add(self, starts: Ints, states: int, numbers: Records = ENDING[:0]) -> None:
+        """Any `numbers` turn a player's states into the run's."""
         if states > len(self._counts):
             self._counts = np.append(self._counts, np.zeros(states - len(self._counts)))
-        counts = np.bincount(starts)
-        self._counts[: len(counts)] += counts
+        _count.quickly(starts, numbers, self._counts)
 
     def start(self) -> Start:
         return self._given or Start(self._counts / max(self._counts.sum(), 1))
@@ -96,7 +98,10 @@ class StartCounts:
 class SteppedBlocks:
     """One run's blocks, in order. Others may play them ahead."""
 
-    def __init__(self, simulator: Simulator, learned: Predictor | None, progress: Progress) -> None:
+    def __init__(
+        self, simulator: Simulator, learned: Predictor | None, progress: Progress, exploring: bool
+    ) -> None:
+        self._exploring = exploring
         self.simulator, self.learned, self.progress = simulator, learned, progress
         self.found = FoundStates(list(simulator.space.columns)) if simulator.finds_states else None
         if self.found and learned:
@@ -110,15 +115,20 @@ class SteppedBlocks:
     def by_threads(
         self, new: Callable[[], BlockPlayer], threads: int
     ) -> Generator[Block, None, None]:
-        players: dict[int, BlockPlayer] = {}
+        players, spare = dict[int, BlockPlayer](), dict[int, Records]()
 
         def play(number: int) -> Block:
             if (thread := threading.get_ident()) not in players:
                 players[thread] = new()
-            return players[thread].play(number, self.most)
+            return players[thread].play(number, self.most, spare.pop(number, ()))
 
         yield from map(play, range(BLOCKS_ALONE))
-        yield from on_threads(play, itertools.count(BLOCKS_ALONE), threads, self.progress.stop)
+        later = on_threads(play, itertools.count(BLOCKS_ALONE), threads, self.progress.stop)
+        with closing(later):
+            for number, block in enumerate(later, BLOCKS_ALONE):
+                yield block
+                # Fresh memory would cost a twentieth of the time.
+                spare[number + 2 * threads] = block.episodes.steps.base
 
     def by_processes(
         self,
@@ -174,10 +184,11 @@ class SteppedBlocks:
             block.starts[:most],
             self.simulator.space,
         )
+        numbers = ENDING[:0]
         if self.found:
-            episodes, starts = self._renumbered(block, episodes, starts, self.found)
+            episodes, numbers = self._renumbered(block, episodes, starts, self.found)
             space = self.found.space()
-        self.starts.add(starts, space.states)
+        self.starts.add(starts[: episodes.count], space.states, numbers)
         if self.learned:
             self.learned.space = space
             if new := block.masks.keys() - self._announced:
@@ -188,13 +199,13 @@ class SteppedBlocks:
 
     def _renumbered(
         self, block: Block, episodes: Episodes, starts: Ints, found: FoundStates
-    ) -> tuple[Episodes, Ints]:
+    ) -> tuple[Episodes, Records]:
         """As far as the limit on pairs allows."""
         kept = self._numbers if isinstance(block.entries, list) else {}
-        numbers = kept.get(id(block.entries), np.zeros(0, NUMBER))
+        numbers = kept.get(id(block.entries), ENDING)
         if (missing := len(block.first_pair) - len(numbers)) > 0:
             more = np.full(2 * (missing + len(numbers) // 2), NONE, np.int32).view(NUMBER)
-            numbers = kept[id(block.entries)] = np.concatenate((numbers, more))
+            numbers = kept[id(block.entries)] = np.concatenate((numbers[:-1], more, ENDING))
 
         def number(own: int) -> None:
             entry = block.entries[own]
@@ -213,15 +224,25 @@ class SteppedBlocks:
                 done, own = _renumber.quickly(steps, numbers, done)
                 if own != NONE:
                     number(own)
-            for own in dict.fromkeys(starts[numbers["state"][starts] == NONE].tolist()):
+            unseen = (
+                starts[numbers["state"].take(starts) == NONE] if self._exploring else starts[:0]
+            )
+            for own in dict.fromkeys(unseen.tolist()):
                 number(own)
             found.full = block.full and episodes.count == block.episodes.count
         except Full:
             episodes = episodes.part(0, int(np.searchsorted(episodes.offsets, done, "right")) - 1)
             used = np.append(episodes.steps["state"], episodes.steps["next_state"])
             found.keep(max(before, int(used[used != NO_STATE].max(initial=0)) + 1))
-        starts = numbers["state"][starts[: episodes.count]]
-        return episodes, starts[(starts != NONE) & (starts < len(found.entries))] if found.full else starts
+        return episodes, numbers
+
+
+@kernel
+def _count(starts: Ints, numbers: Records, counts: Floats) -> None:
+    for own in starts:
+        state = np.uint64(numbers[np.uint64(own)].state if len(numbers) else own)
+        if state < len(counts):  # otherwise the limit on pairs has left it out
+            counts[state] += 1
 
 
 @kernel
@@ -229,10 +250,9 @@ def _renumber(steps: Records, numbers: Records, begin: int) -> tuple[int, int]:
     """Returns how far it has come, and any state that has no number yet."""
     for t in range(begin, len(steps)):
         step = steps[np.uint64(t)]
-        ends = step.next_state == NO_STATE
-        own, then = numbers[step.state], numbers[step.state if ends else step.next_state]
-        if own.state == NONE or then.state == NONE:
+        own, then = numbers[step.state], numbers[min(step.next_state, np.uint32(len(numbers) - 1))]
+        if own.state | then.state < 0:
             return t, np.int64(step.state if own.state == NONE else step.next_state)  # type: ignore[return-value]
         step.state, step.pair = own.state, step.pair + own.shift
-        step.next_state = NO_STATE if ends else then.state
+        step.next_state = then.state
     return len(steps), NONE
