@@ -7,7 +7,7 @@ import argparse
 import contextlib
 import tempfile
 
-PARTS = ("scale", "speed", "functions", "start-up", "corners", "control", "logs")
+PARTS = ("scale", "speed", "functions", "policies", "start-up", "corners", "control", "logs")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -32,6 +32,10 @@ if __name__ == "__main__":
             import functions
 
             functions.main(arguments.repeats, arguments.size)
+        if "policies" in parts:
+            import policies
+
+            policies.main(arguments.repeats, arguments.size)
         if "start-up" in parts:
             import speed
 

@@ -6,6 +6,7 @@
 """
 
 from mcrun.api import (
+    compare,
     control,
     evaluate,
     load,
@@ -30,6 +31,7 @@ __all__ = [
     "SimulatorError",
     "UserCodeError",
     "__version__",
+    "compare",
     "control",
     "evaluate",
     "load",

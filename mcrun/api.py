@@ -9,6 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mcrun.config.keys import WITH_CANDIDATES
 from mcrun.config.objects import wrapped
 from mcrun.config.options import OPTION_NAMES, Options, parse_options
 from mcrun.config.request import Request
@@ -35,6 +36,11 @@ def predict(config: File | None = None, **keys: Any) -> "DrawableResult":
 def control(config: File | None = None, **keys: Any) -> "DrawableResult":
     """Learn a policy."""
     return _call("control", config, keys)
+
+
+def compare(config: File | None = None, **keys: Any) -> "DrawableResult":
+    """Play each `policy` of a list on the same random numbers, and say which is best."""
+    return _call("compare", config, keys)
 
 
 def solve(config: File | None = None, **keys: Any) -> "DrawableResult":
@@ -139,7 +145,7 @@ def _call(command: str, config: File | None, keys: dict[str, Any]) -> "DrawableR
     options = parse_options(**{key: keys.pop(key) for key in OPTION_NAMES if key in keys})
     request = Request() if config is None else Request.from_file(config)
     for key, value in keys.items():
-        several = (command, key) == ("evaluate", "policy") and isinstance(value, list | tuple)
+        several = command in WITH_CANDIDATES and key == "policy" and isinstance(value, list | tuple)
         value = [wrapped(key, one) for one in value] if several else wrapped(key, value)
         request = request.override(key, value, "")
     with shown_in_notebook(progress := Progress()):
@@ -167,4 +173,9 @@ def run(command: str, request: Request, options: Options, progress: Progress) ->
     config = configure(command, request)
     from mcrun.commands.execute import execute
 
-    return execute(config, options, progress)
+    if not (command == "compare" and options.scheduler):
+        return execute(config, options, progress)
+    from mcrun.sweeps.workers import paired_on
+
+    with paired_on(options.scheduler) as elsewhere:
+        return execute(config, options, progress, elsewhere)

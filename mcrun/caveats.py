@@ -13,6 +13,7 @@ Kind = Literal[
     "unestimated",
     "coverage",  # a log lacks actions that a policy takes
     "weights",
+    "worse",  # than the policy that control was given
     "stopped",
     "folder",
 ]

@@ -278,7 +278,7 @@ UNCOMPILED = {
     "text": (lambda s, a, rng: (s + a, 1, len(s) == 2), "", ["c", "r"], 7),
     "blanks": (lambda s, a, rng: (s + a, 1, len(s) == 3), " ", [" ", "x"], 7),
     "an object": (
-        lambda s, a, rng: (Room(a, s.keys | {len(s.keys), a}), 1, 1 in s.keys),
+        lambda s, a, rng: (Room(s.name + a, s.keys | {a}), 1, len(s.name) == 6),
         Room("hall", frozenset()),
         ["x", "y"],
         7,

@@ -1,5 +1,6 @@
 """95% intervals, and the reasons to withhold one."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
@@ -15,6 +16,8 @@ FEWEST_EPISODES = 30
 UNEVENNESS_COST = 8  # chosen for coverage in small samples of Example 4.1 and blackjack
 ROUNDED_PROBABILITIES = 0.01  # how far they may move a mean weight
 CLEARLY = 4  # standard errors
+ROUNDING = 1e-11  # figures that differ by this share of their size are the same
+FIRST_LOOK, FEWEST_STEPS = 1000, 100_000  # of a run that `precision` may stop
 
 # In order of precedence. Each completes the sentence "There is no interval, since ...".
 REASONS = {
@@ -99,6 +102,38 @@ def ends(
     """
     low = value - down - margin_of(np.hypot(stderr, down), size, among)
     return low, value + up + margin_of(np.hypot(stderr, up), size, among)
+
+
+def mean_interval(
+    count: int, origin: float, x: float, xx: float, lowest: float, highest: float, among: float = 1
+) -> tuple[float, float, float, float]:
+    """The mean, its standard error and its interval, from the sums of distances from `origin`."""
+    mean = origin + x / count
+    if count < 2 or lowest == highest:
+        return mean, math.nan, math.nan, math.nan
+    stderr = math.sqrt(max(xx - x**2 / count, 0.0) / (count - 1) / count)
+    down, up = (abs(extreme - mean) / (count + 1) for extreme in (lowest, highest))
+    low, high = ends(mean, stderr, count, down, up, among)
+    return mean, stderr, float(low), float(high)
+
+
+def verdict_of(is_best: bool, gap: float, is_clear: bool, is_certain: bool) -> str:
+    """Of a difference from the best."""
+    if is_best:
+        return "best"
+    return "worse" if is_clear or (is_certain and gap) else "tied" if is_certain else "unclear"
+
+
+def next_look(episodes: int, steps: float, width: float, precision: float) -> int | None:
+    """After how many episodes to look at an interval again. None once it is sharp enough.
+
+    A rare event may not have come yet, so no run stops before it has had a fair chance to.
+    """
+    fewest = min(max(FEWEST_STEPS * episodes / max(steps, 1), FIRST_LOOK), 10 * FIRST_LOOK)
+    if width <= precision and episodes >= fewest:
+        return None
+    needed = 1.02 * (width / precision) ** 2 if width < 2 * precision else 4
+    return math.ceil(max(fewest, episodes * max(needed, 1.05)))
 
 
 def _shifts(values: Records, weights: Records, value: Floats, reach: Floats) -> Floats:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mcrun.arrays import Bools
-from mcrun.assessment.intervals import ends
+from mcrun.assessment.intervals import mean_interval
 from mcrun.episodes.steps import CUT, Episodes
 
 
@@ -58,10 +58,6 @@ def _mean_return(play: Callable[[int], Episodes], wanted: int, gamma: float) -> 
         extremes = [min(*extremes, returns.min(), origin), max(*extremes, returns.max(), origin)]
     if not count:
         return PolicyValue()
-    mean, spread = origin + total / count, max(squares - total**2 / count, 0.0)
-    if count < 2 or extremes[0] == extremes[1]:
-        return PolicyValue(mean, episodes=count)
-    stderr = math.sqrt(spread / (count - 1) / count)
-    down, up = (abs(extreme - mean) / (count + 1) for extreme in extremes)
-    low, high = ends(mean, stderr, count, down, up)
-    return PolicyValue(mean, stderr, low, high, count)
+    return PolicyValue(
+        *mean_interval(count, origin, total, squares, min(extremes), max(extremes)), count
+    )

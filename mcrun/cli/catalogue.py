@@ -17,7 +17,7 @@ def catalogue() -> str:
     lines += [f"  {name:<20}{summary}" for name, summary in OWN_PROBLEMS.items()]
     lines += [
         "",
-        "Policies anywhere: uniform, optimal, always:ACTION, a file, "
+        "Policies anywhere: uniform, optimal, always:ACTION, a file, rules.py:name, "
         "or {base: optimal, epsilon: 0.2}",
     ]
     for command, methods in METHODS.items():

@@ -6,7 +6,7 @@ from typer.core import TyperCommand
 
 TOPICS = {
     "The problem": ("env", "gamma", "start", "horizon", "bins", "max_steps", "cut"),
-    "Policies": ("policy", "behavior"),
+    "Policies": ("policy", "behavior", "warmup", "measures"),
     "Logs and other tables": ("log", "columns", "bandit", "trace"),
     "The algorithm": (
         "algo",
@@ -19,7 +19,7 @@ TOPICS = {
         "recency",
         "rounds",
     ),
-    "The run": ("episodes", "seed", "runs", "test_episodes", "checkpoints", "jobs"),
+    "The run": ("episodes", "precision", "seed", "runs", "test_episodes", "checkpoints", "jobs"),
     "The sweep": ("sweep", "command", "rank_by", "dry_run", "resume", "scheduler"),
     "Output": ("out", "force", "format", "plot", "linear", "json", "quiet"),
     "Gates, for CI": ("max_rmse", "max_regret"),
@@ -27,6 +27,7 @@ TOPICS = {
 EXAMPLES = {
     "predict": "--env blackjack --policy stick-17 --episodes 100000",
     "control": "--env gym:FrozenLake-v1 --gamma 0.99 --episodes 50000 --plot",
+    "compare": "--env blackjack --policy stick-15 --policy stick-17 --precision 0.005",
     "solve": "--env gridworld --set env.slip=0.2",
     "sweep": "--episodes 1000 --runs 20 --sweep '{algo: [first-visit, td0]}'",
     "sample": "--env blackjack --policy uniform --episodes 50000 --out log",

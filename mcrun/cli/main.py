@@ -14,7 +14,7 @@ from mcrun import parsers
 from mcrun.cli import session
 from mcrun.cli.help_page import Command
 from mcrun.cli.streams import guard_streams
-from mcrun.config.keys import COMMAND_KEYS, KEYS
+from mcrun.config.keys import COMMAND_KEYS, KEYS, WITH_CANDIDATES
 from mcrun.methods import keys_of
 from mcrun.version import __version__
 
@@ -81,6 +81,7 @@ def _experiment_command(command: str, help: str, flags: Iterable[str]) -> None:
     if command == "evaluate":
         argument, meaning = "log", "The logged episodes."
         del keys["log"]
+    if command in WITH_CANDIDATES:
         keys["policy"] = (list[str] | None, None, "A candidate; give one or more.", False)
     info = typer.Argument(help=meaning, metavar=argument.upper(), show_default=False)
     run.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
@@ -95,6 +96,9 @@ def _experiment_command(command: str, help: str, flags: Iterable[str]) -> None:
 
 _experiment_command("predict", "Estimate a policy's state and action values.", ("trace", *GATES))
 _experiment_command("control", "Learn a policy.", ("trace", *GATES))
+_experiment_command(
+    "compare", "Play several policies on the same luck, and find the best.", ("scheduler",)
+)
 _experiment_command("solve", "Exact values of a policy, or an optimal policy.", ("max_regret",))
 _experiment_command(
     "sweep",

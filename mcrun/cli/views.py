@@ -34,7 +34,9 @@ def show(result: Result, trace_only: bool, to_stderr: bool) -> None:
         _states(console, result)
     if summary["command"] == "play":
         playback.show_episodes(console, result, lambda steps: print_table(console, steps, 1))
-    if "estimates" in result:
+    if "quantiles" in result:
+        _candidates(console, result)
+    elif "estimates" in result:
         _evaluation(console, result)
     if verdicts := facts.verdicts(summary):
         console.print()
@@ -118,6 +120,13 @@ def _states(console: Console, result: Result) -> None:
         note = f"{table.height} of {values.height:,} states. {note}"
     if note := (facts.seed_note(result) + note).strip():
         _line(console, note, "dim")
+
+
+def _candidates(console: Console, result: Result) -> None:
+    for table in facts.candidates(result):
+        print_table(console, table.head(MOST_STATES), 1)
+    if table.height > MOST_STATES:
+        _line(console, f"The best {MOST_STATES} of {table.height:,} policies.", "dim")
 
 
 def _evaluation(console: Console, result: Result) -> None:

@@ -112,9 +112,9 @@ def _with_parameters(config: Config, key: str, named: Algo, function: Any) -> Co
 def _as_in_the_book(config: Config, method: Method) -> Config:
     """It is only a short form, and isn't saved. A number that is given wins, unless that is in a
     file and `book` is a flag."""
-    if config.book and method.is_fitted:
+    if config.book and (method.is_fitted or method.loop):
         config = replace(config, unused=(*config.unused, "book"))
-    if not (config.book and "recency" in method.parameters):
+    if not (config.book and "recency" in method.parameters and not method.loop):
         return config.having(book=None)
     flags = config.request.overrides
     kept = {
@@ -181,7 +181,7 @@ def _check_exploring_function(name: str, function: Any) -> None:
 
 def _departures(config: Config, method: Method, exploration: Exploration) -> list[str]:
     """What the key `book` would undo."""
-    if "recency" not in method.parameters:
+    if "recency" not in method.parameters or method.loop:
         return []
     found = {
         "later episodes weigh more": config.recency,

@@ -10,13 +10,14 @@ import polars.selectors as select
 
 from mcrun.arrays import Floats
 from mcrun.assessment.grading import Regret
-from mcrun.assessment.intervals import interval, over_seeds
+from mcrun.assessment.intervals import Interval, interval, over_seeds
 from mcrun.assessment.policy_value import PolicyValue
 from mcrun.commands.cross_fit import cross_fit
+from mcrun.commands.given_policy import Beside, on_paired_episodes
 from mcrun.commands.learned_here import mark_as_learned
 from mcrun.commands.plan import Plan
 from mcrun.commands.seeded import SeededJob, found_counts, without_intervals
-from mcrun.episodes.found import too_many_states
+from mcrun.episodes.found import FoundStates, too_many_states
 from mcrun.errors import counted
 from mcrun.estimators.sample import Sample
 from mcrun.learning.learner import Conclusion, Learner
@@ -27,7 +28,10 @@ from mcrun.progress import Progress
 from mcrun.results.summary import Summary
 from mcrun.results.tables import Labels, Tables
 from mcrun.sources.log import LogSource
+from mcrun.sources.paired import terms_of
+from mcrun.sources.played import PlayedSource
 from mcrun.sources.policies import policy_name
+from mcrun.sources.source import fitting
 
 
 class Control(SeededJob):
@@ -70,9 +74,18 @@ class Control(SeededJob):
             if not curve:
                 return None
             worth, more = self._worth(conclusion.policy, test, progress)
-            more |= found_counts(found, learner.space.states, played == checkpoints[-1])
-            labels = self.labels_of(found, learner.space.states)
-            return self._tables(seed, learner, labels, curve, conclusion, worth, more)
+        if self.config.policy and isinstance(self.source, PlayedSource):
+            beside, kept = self._beside_given(self.source, learner, policy, found, seed, progress)
+            if beside.learned.episodes or (self.regret and kept):
+                worth = beside.learned._replace(unseen_share=worth.unseen_share)
+            if kept:
+                conclusion = conclusion._replace(policy=learner.first_policy())
+                regret = self.regret.of(conclusion.policy) if self.regret else math.nan
+                curve[-1] = (*curve[-1][:-1], regret)
+            more |= beside.columns() | {"kept_initial": int(kept)}
+        more |= found_counts(found, learner.space.states, played == checkpoints[-1])
+        labels = self.labels_of(found, learner.space.states)
+        return self._tables(seed, learner, labels, curve, conclusion, worth, more)
 
     def _worth(
         self, policy: Floats, test: Callable[[Floats], PolicyValue], progress: Progress
@@ -82,8 +95,41 @@ class Control(SeededJob):
         if isinstance(source, LogSource) and not progress.stop.requested:
             mark_as_learned(policy, source.log)
             known = source.log.has_probabilities or source.behavior is not None
-            return cross_fit(source.sample(), self.policy_without, exact, known)
+            given = self.learners.setup.target if self.config.policy else None
+            worth, more = cross_fit(source.sample(), self.policy_without, exact, known, given)
+            if given is not None and self.regret and exact is not None:
+                more |= Beside.exactly(
+                    math.nan if (first := self.regret.value_of(given)) is None else first, exact
+                ).columns()
+            return worth, more
         return test(policy) if exact is None else PolicyValue(exact), {}
+
+    def _beside_given(
+        self,
+        source: PlayedSource,
+        learner: Learner,
+        policy: Floats,
+        found: FoundStates | None,
+        seed: int,
+        progress: Progress,
+    ) -> tuple[Beside, bool]:
+        """And whether the given policy is kept. A method with caution keeps it if it is better."""
+        first, cautious = learner.first_policy(), self.method.loop is not None
+        exact = [self.regret.value_of(p) if self.regret else None for p in (first, policy)]
+        if exact[0] is not None and exact[1] is not None:
+            # A policy that has no value loops for ever.
+            kept = cautious and not math.isnan(exact[0]) and not exact[1] >= exact[0]
+            return Beside.exactly(exact[0], exact[0] if kept else exact[1]), kept
+        given = source.candidate(self.config.policy, first)
+        terms = terms_of(self.config, seed, source.test_limits(learner).limit)
+        count, learned = source.test_episodes(learner), source.learned_candidate(policy, found)
+        beside = on_paired_episodes(source, given, learned, terms, range(count), progress)
+        if not cautious or beside.gain[1] > 0:
+            return beside, False
+        # These episodes have chosen between the two, so fresh ones measure the choice.
+        kept = beside.gain[0] < 0
+        fresh, chosen = range(count, 2 * count), given if kept else learned
+        return on_paired_episodes(source, given, chosen, terms, fresh, progress), kept
 
     def policy_without(self, fold: int, sample: Sample) -> Floats:
         """The policy that the method learns from a log's other folds."""
@@ -153,16 +199,21 @@ class Control(SeededJob):
         return bool((graph.trapped & np.isfinite(graph.steps_from(model.start.states))).any())
 
     def summary(self, runs: pl.DataFrame) -> Summary:
-        value = over_seeds(runs["policy_value"].to_numpy())
-        if runs.height == 1:
-            value = interval(
-                *runs["policy_value", "policy_stderr", "policy_ci_low", "policy_ci_high"].row(0)
-            )
+        value = _over_runs(runs, "policy_value", "policy_stderr", "policy_ci_low", "policy_ci_high")
         tests = int(runs["test_episodes"].to_numpy().max())
         measured = tests or ("estimator" in runs and runs["estimator"].count())
         exact = value["estimate"] if self.regret and not measured else None
         summary = super().summary(runs)
         summary |= {"policy_value": {**value, "exact": exact}, "test_episodes": tests}
+        if "initial_value" in runs:
+            given = _over_runs(
+                runs, "initial_value", "initial_stderr", "initial_ci_low", "initial_ci_high"
+            )
+            known = (
+                given["estimate"] if self.regret and not runs["initial_stderr"].count() else None
+            )
+            summary["initial_policy_value"] = {**given, "exact": known}
+            summary["improvement"] = _over_runs(runs, "gain", None, "gain_low", "gain_high")
         if "unseen_share" in runs:
             otherwise = policy_name(self.config.policy or "uniform")
             summary |= {"otherwise": otherwise, "unseen_share": finite(runs["unseen_share"].mean())}
@@ -194,6 +245,8 @@ class Control(SeededJob):
                 f"{f' in {unfinished:,} of the seeds' if runs.height > 1 else ''}, so its value is "
                 f"unknown. {'Raise or remove `max_steps`.' if self.config.max_steps else advice}",
             )
+        if "gain" in runs:
+            self._add_given_caveats(runs)
         if "episode" in self.method.signature.names:  # the others need no whole return
             self._add_cut_caveats(runs)
         seeds = "" if runs.height == 1 else " in some seeds"
@@ -215,6 +268,23 @@ class Control(SeededJob):
                 "favour the worst actions. A `recency` above 0 avoids that.",
             )
 
+    def _add_given_caveats(self, runs: pl.DataFrame) -> None:
+        def seeds(count: Any) -> str:
+            return f" in {count:,} of the seeds" * (runs.height > 1)
+
+        name, advice = policy_name(self.config.policy), "Try more episodes"
+        if kept := "kept_initial" in runs and runs["kept_initial"].sum():
+            text = f"The learned policy did worse than {name}{seeds(kept)}, so {name} was kept."
+            self.warn("worse", f"{text} {advice}.")
+        if worse := (runs["gain"] < 0).sum():
+            able = fitting(self.config, self.source.lacks(self.config, self.plan.problem))
+            for other in (m.name for m in able if m.loop and not self.method.loop):
+                advice += f", or `algo: {other}`, which leaves a given policy only for a better one"
+            how = "is" if (runs["gain_high"] < 0).any() else "may be"
+            self.warn(
+                "worse", f"The learned policy {how} worse than {name}{seeds(worse)}. {advice}."
+            )
+
     def _add_cut_caveats(self, runs: pl.DataFrame) -> None:
         cut, where = runs["cut_episodes"] - runs["truncated_episodes"], self.in_worst_seed(runs)
         if runs["late_cut_episodes"].sum():
@@ -231,3 +301,10 @@ class Control(SeededJob):
                 f"The simulator truncated {counted(truncated, 'episode')}{where}, so the values "
                 "count the rewards up to its limit.",
             )
+
+
+def _over_runs(runs: pl.DataFrame, *columns: str | None) -> Interval:
+    """From an estimate, its standard error and its ends: one seed's own, or else over the seeds."""
+    if runs.height > 1:
+        return over_seeds(runs[str(columns[0])].cast(pl.Float64).to_numpy())
+    return interval(*(column and runs[column][0] for column in columns))

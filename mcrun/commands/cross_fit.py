@@ -9,6 +9,7 @@ from typing import Any
 
 from mcrun.arrays import Floats
 from mcrun.assessment.policy_value import PolicyValue
+from mcrun.commands.given_policy import Beside
 from mcrun.estimators.candidate import Candidate
 from mcrun.estimators.estimate import Estimate
 from mcrun.estimators.sample import FOLDS, Sample
@@ -23,9 +24,10 @@ def cross_fit(
     learn_without: Callable[[int, Sample], Floats],
     exact: float | None,
     has_probabilities: bool,
+    given: Floats | None,
 ) -> tuple[PolicyValue, dict[str, Any]]:
     """With the columns for `runs`. Where the policy's value is `exact`, only the logger's isn't."""
-    logger = score_logged(sample)
+    logger, beside = score_logged(sample), Beside()
     if exact is not None and math.isfinite(exact):
         mean = logger.deciding[ANY]
         known = Estimate(exact, 0 * mean.influence, math.inf)
@@ -38,6 +40,11 @@ def cross_fit(
         comparison = compare(scored, logger)
         chosen = scored.deciding.get(comparison["estimator"], Estimate()).columns()
         worth = PolicyValue(chosen["value"], chosen["stderr"], chosen["ci_low"], chosen["ci_high"])
+        if given is not None:
+            gain = compare(scored, first := score(Candidate.of_tables(sample, [given])))
+            own = first.deciding.get(gain["estimator"], Estimate()).columns()
+            value = PolicyValue(own["value"], own["stderr"], own["ci_low"], own["ci_high"])
+            beside = Beside(value, worth, (gain["difference"], gain["ci_low"], gain["ci_high"]))
     else:
         worth, comparison = PolicyValue(), {"verdict": "unclear", "reason": NO_PROBABILITIES}
     logged = logger.rows[ANY]
@@ -47,4 +54,5 @@ def cross_fit(
         "difference_low": comparison.get("ci_low", math.nan),
         "difference_high": comparison.get("ci_high", math.nan),
         **{name: comparison.get(name) for name in ("verdict", "estimator", "reason")},
+        **({} if given is None else beside.columns()),
     }

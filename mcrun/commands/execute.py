@@ -16,6 +16,7 @@ import scipy
 from mcrun.caveats import Caveat
 from mcrun.commands import trace
 from mcrun.commands.choice import refuse_unknown_parameters
+from mcrun.commands.compare import Comparison, Elsewhere
 from mcrun.commands.control import Control
 from mcrun.commands.control_fitted import FittedControl
 from mcrun.commands.evaluate import Evaluation
@@ -49,6 +50,7 @@ from mcrun.version import __version__
 JOBS: dict[str, Callable[[Plan], Job]] = {
     "predict": Prediction,
     "control": Control,
+    "compare": Comparison,
     "solve": Solve,
     "sample": Sampling,
     "play": Play,
@@ -66,7 +68,9 @@ def make_job(plan: Plan) -> Job:
     )
 
 
-def execute(config: Config, options: Options, progress: Progress) -> Result:
+def execute(
+    config: Config, options: Options, progress: Progress, elsewhere: Elsewhere | None = None
+) -> Result:
     began = time.perf_counter()
     plan = make_plan(config, Inputs(), progress)
     refuse_unknown_parameters([plan.choice])
@@ -81,6 +85,8 @@ def execute(config: Config, options: Options, progress: Progress) -> Result:
     def work() -> Result:
         job = make_job(plan)
         job.caveats += changes
+        if isinstance(job, Comparison):
+            job.elsewhere = elsewhere
         with progress.keeping_results():
             result = collect(job, job.pieces(progress, options.jobs), folder, options.format, began)
         if options.trace:

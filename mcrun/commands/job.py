@@ -7,6 +7,7 @@ from functools import cached_property
 import polars as pl
 
 from mcrun.arrays import Floats
+from mcrun.assessment.intervals import rounded_up
 from mcrun.caveats import Caveat, Kind
 from mcrun.commands.plan import Plan
 from mcrun.episodes.found import FoundStates
@@ -26,6 +27,16 @@ class Job(ABC):
 
     def warn(self, kind: Kind, text: str) -> None:
         self.caveats.append(Caveat(kind, text))
+
+    def miss_precision(self, episodes: int, width: float) -> None:
+        wanted = self.config.precision
+        advice = "There is no interval."
+        if width > 0:
+            needed = rounded_up(episodes * (width / wanted) ** 2)
+            advice = f"They give {width:.3g}, and it takes about {needed:,} `episodes`."
+        self.warn(
+            "intervals", f"{episodes:,} episodes don't reach a precision of {wanted:g}. {advice}"
+        )
 
     @cached_property
     def labels(self) -> Labels:

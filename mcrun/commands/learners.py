@@ -54,7 +54,7 @@ class Learners:
         self.runs_python = any(not callee.pointer for callee in users)
         for callee in users if self.runs_python else ():
             callee.pointer = None  # compiled, it would miss what the other writes into a global
-        ours = setup.control and not (method.is_fitted or "rule" in self.callees)
+        ours = setup.control and not (method.is_fitted or method.loop or "rule" in self.callees)
         inlined = method.rule if ours else None
         self._form = form_of(setup, inlined, "explore" in self.callees)
         self._explore = way.begin, way.choose
@@ -137,6 +137,7 @@ def setup_of(plan: Plan) -> Setup:
         highest_limit=source.highest_limit,
         signature=method.signature,
         control=control,
+        loop=method.loop,
         has_policy=control and bool(config.policy),
         from_log=bool(config.log),
         off_policy=method.off_policy,

@@ -9,6 +9,7 @@ from mcrun.commands.choice import Choice, choose
 from mcrun.commands.problem import problem_of
 from mcrun.config.algo import Algo
 from mcrun.config.identity import fingerprint, parts_of
+from mcrun.config.keys import WITH_CANDIDATES
 from mcrun.config.request import Request
 from mcrun.config.settings import Config
 from mcrun.envs.problem import Problem
@@ -89,7 +90,7 @@ class Plan:
         config = self.config
         stated = {key: value for key, value in config.stated.items() if key not in without}
         # These come from file names, which otherwise don't count.
-        names = policy_names(config) if config.command == "evaluate" else []
+        names = policy_names(config) if config.command in WITH_CANDIDATES else []
         code = [*(() if "env" in self.finished else self.problem.sources), *self._rule_sources]
         return fingerprint([config.command, stated | self.finished, names, code], self.inputs)
 

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import numpy as np
 import polars as pl
 
+from mcrun.assessment.intervals import FIRST_LOOK, next_look
 from mcrun.assessment.moments import Transitions
 from mcrun.commands.plan import Plan
 from mcrun.commands.predict_intervals import Intervals, doubt_over_seeds, interval_caveats
@@ -19,6 +21,7 @@ from mcrun.learning.prediction_run import PredictionRun
 from mcrun.learning.predictor import Predictor
 from mcrun.mdp.solver import Solver
 from mcrun.progress import Progress, Stop
+from mcrun.results.summary import Summary
 from mcrun.results.tables import Tables
 from mcrun.sources.source import Blocks, cut_caveats
 
@@ -43,6 +46,13 @@ class Prediction(SeededJob):
                 "policy. Give it as `behavior`.",
             )
         self.intervals = Intervals(plan, self.target, self.exact) if self.averaged else None
+        if self.config.precision and (self.config.runs > 1 or not self.intervals):
+            why = (
+                "one run's interval. Remove `runs`"
+                if self.intervals
+                else f"an interval, and {self.method.name} gives none. Use another `algo`"
+            )
+            self.config.refuse("precision", f"it is the width of {why}, or remove `precision`.")
         self._watches_returns = bool(self.intervals and not self.intervals.reach)
 
     def blank(self) -> Predictor:
@@ -78,11 +88,21 @@ class Prediction(SeededJob):
                 diverged += math.isnan(own) and so_far.of_states["w"][index] != 0
             return self.measured(values, start, bool(diverged), own)
 
+        def go_on() -> int | None:
+            assert self.intervals
+            start, row = blocks.start(), {"start_value": run.curve[-1][2], "episodes": run.played}
+            index = learned.start_index(start.only_state, self.method.exploring)
+            row |= self.intervals.assess(learned, start, seen, index, row)[1]
+            return next_look(run.played, run.steps, _width(row), self.config.precision)
+
         helpers = self.plan.helpers(jobs)
         with self.source.blocks(seed, progress, learned, helpers) as blocks:
             run = PredictionRun(
                 learned, blocks.play, self.plan.checkpoints, self.config.cut, inspect, measure
             )
+            if self.config.precision:
+                run.end_at(FIRST_LOOK)
+                run.go_on = go_on
             run.finish(progress, jobs if self.source.any_order else None)
         if not run.played and blocks.found and blocks.found.full:
             raise too_many_states()
@@ -90,7 +110,7 @@ class Prediction(SeededJob):
             return None
         if self.intervals and (clustered := self.source.by_cluster()):
             learned = self._with_predictor(seed, progress.stop, lambda new: new.learn(*clustered))
-        return self._tables(seed, run, learned, blocks, seen)
+        return self._tables(seed, run, learned, blocks, seen, progress.stop.requested)
 
     def _tables(
         self,
@@ -99,6 +119,7 @@ class Prediction(SeededJob):
         learned: Predictor,
         blocks: Blocks,
         seen: Transitions | None,
+        stopped: bool,
     ) -> Tables:
         (values, visits, diverged), exact = learned.state_values(), self.exact
         start, space = blocks.start(), learned.space
@@ -112,7 +133,7 @@ class Prediction(SeededJob):
             "rmse": run.curve[-1][3],
             "start_value": run.curve[-1][2],
             **dict.fromkeys(INTERVAL, math.nan),
-            **found_counts(blocks.found, space.states, run.played == self.config.episodes),
+            **found_counts(blocks.found, space.states, run.played == run.checkpoints[-1]),
         }
         columns = {"V": without_intervals(values, visits)}
         if isinstance(learned, OrderedPredictor):
@@ -124,6 +145,8 @@ class Prediction(SeededJob):
             index = learned.start_index(start.only_state, self.method.exploring)
             found, more = self.intervals.assess(learned, start, seen, index, row)
             columns, row = columns | {name: found[name] for name in self.averaged}, row | more
+        if self.config.precision:
+            row["finished"] = int(run.played == run.checkpoints[-1] and not stopped)
         by_state = columns["V"] | {"exact": exact and exact.values}
         by_pair = columns["Q"] | {"exact": exact and exact.action_values}
         kinds = {"withheld": pl.String} if self.intervals else None
@@ -133,6 +156,18 @@ class Prediction(SeededJob):
             **self.curves(seed, run.curve),
             "runs": pl.DataFrame([row], schema_overrides=kinds),
         }
+
+    def summary(self, runs: pl.DataFrame) -> Summary:
+        summary = super().summary(runs)
+        summary["precision_met"] = None
+        if precision := self.config.precision:
+            width = _width(
+                {key: math.nan if v is None else v for key, v in runs.row(0, named=True).items()}
+            )
+            summary |= {"complete": bool(runs["finished"][0]), "precision_met": width <= precision}
+            if summary["complete"] and not summary["precision_met"]:
+                self.miss_precision(summary["episodes_played"], width)
+        return summary
 
     def doubt_over_seeds(self, runs: pl.DataFrame) -> str:
         return doubt_over_seeds(runs) if self.intervals else ""
@@ -148,3 +183,9 @@ class Prediction(SeededJob):
         self.caveats += cut_caveats(int(runs["cut_episodes"].sum()), self.config.cut)
         if self.method.off_policy:
             self.caveats += self.source.coverage_caveats(self.target, "The target")
+
+
+def _width(row: dict[str, Any]) -> float:
+    """Of the start value's interval, to its wider side."""
+    value = row["start_value"]
+    return float(np.max([row["ci_high"] - value, value - row["ci_low"]]))

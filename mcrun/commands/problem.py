@@ -10,6 +10,7 @@ from mcrun.config.settings import Config
 from mcrun.envs.build import build_problem
 from mcrun.envs.horizon import with_horizon
 from mcrun.envs.problem import Problem
+from mcrun.envs.registry import AS_THEY_ARE
 from mcrun.episodes import lookup
 from mcrun.episodes.simulator import Given, GymSimulator
 from mcrun.errors import InputError
@@ -17,7 +18,7 @@ from mcrun.files.inputs import Inputs
 from mcrun.mdp.model import Start
 from mcrun.mdp.space import MAX_PAIRS, Space
 from mcrun.sources.found_policies import typed_cells
-from mcrun.sources.policies import read_starts
+from mcrun.sources.policies import bases_of, is_function_spec, policy_file, read_starts
 from mcrun.user_code.objects import UserObject
 
 MOST_LISTED = 100_000  # states of a simulator that each get a row, whether visited or not
@@ -25,10 +26,14 @@ MOST_LISTED = 100_000  # states of a simulator that each get a row, whether visi
 
 def problem_of(config: Config, inputs: Inputs) -> Problem:
     with config.about("env"):
-        key = repr((config.env, config.columns, config.bins))
+        # `compare` keeps no table of states, so an observation may be anything.
+        bins = config.bins or (AS_THEY_ARE if config.command == "compare" else None)
+        key = repr((config.env, config.columns, bins))
         if key not in inputs.built:  # a sweep asks for the same problem many times
-            inputs.built = {key: build_problem(config.env, inputs, config.columns, config.bins)}
+            inputs.built = {key: build_problem(config.env, inputs, config.columns, bins)}
         problem: Problem = inputs.built[key]
+    if config.measures and problem.original:  # only its own steps have an `info`
+        problem = Problem(problem.original.space, simulator=problem.original, notes=problem.notes)
     if config.bins and not problem.simulator:
         config.refuse(
             "bins", "they divide a simulator's observations, and this is a model. Remove them."
@@ -40,7 +45,7 @@ def problem_of(config: Config, inputs: Inputs) -> Problem:
     if config.start:
         with config.about("start"):
             problem = _with_start(problem, config, inputs)
-    if config.horizon:
+    if config.horizon and _has_time(problem, config):
         with config.about("horizon"):
             problem = with_horizon(problem, config.horizon)
     # Only the simulator itself can draw what happens in it.
@@ -49,12 +54,26 @@ def problem_of(config: Config, inputs: Inputs) -> Problem:
     return problem
 
 
+def _has_time(problem: Problem, config: Config) -> bool:
+    """`compare` counts the steps itself, so there only a policy may need the time in the state."""
+    if config.command != "compare":
+        return True
+    bases = [base for policy in config.policy for base in bases_of(policy)]
+    tables = [file for file in map(policy_file, bases) if file and not is_function_spec(file[0])]
+    fits = problem.space.pairs * config.horizon <= MAX_PAIRS
+    return "optimal" in bases or (bool(tables) and fits)
+
+
 def _is_listed(simulator: GymSimulator, config: Config) -> bool:
     """A log is checked against all states, and a policy's array is indexed by them."""
     states = simulator.declared_states * (config.horizon or 1)
     objects = [p.value for p in parts_of([config.policy, config.behavior]) if type(p) is UserObject]
     wanted = config.log or any(isinstance(value, np.ndarray | list | tuple) for value in objects)
-    return states * len(simulator.actions) <= MAX_PAIRS and bool(states <= MOST_LISTED or wanted)
+    return (
+        bool(simulator.axes)
+        and states * len(simulator.actions) <= MAX_PAIRS
+        and bool(wanted or (states <= MOST_LISTED and config.command != "compare"))
+    )
 
 
 def _with_start(problem: Problem, config: Config, inputs: Inputs) -> Problem:

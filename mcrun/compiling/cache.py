@@ -25,6 +25,7 @@ KERNEL_PACKAGES = (
     "exploration",
     "methods",
     "estimators",
+    "assessment",
     "sources",
 )
 CHECKSUM_BYTES = 32

@@ -14,6 +14,7 @@ MAX_EPISODES = 10**12
 MAX_RUNS = 1_000_000
 MAX_CHECKPOINTS = 100_000
 COMMANDS = ("predict", "control", "solve")
+WITH_CANDIDATES = ("evaluate", "compare")  # the commands whose `policy` is a list
 MEASURES = ("regret", "policy_value", "rmse", "mse", "start_value")
 COLUMN = "column:"  # begins a policy that a log has in one of its columns
 ALWAYS = "always:"
@@ -194,6 +195,9 @@ KEYS = {
     "initial_value": Key(number(), "What an untried action counts as."),
     "rounds": Key(whole_number(1, 1_000_000), "Rounds of policy-iteration (default up to 5000)."),
     "test_episodes": Key(whole_number(0, MAX_EPISODES), "Fresh episodes that measure the policy."),
+    "precision": Key(number(1e-300), "Play until the 95% intervals are at most this to each side."),
+    "warmup": Key(whole_number(0, 1_000_000), "The rewards of so many first steps don't count."),
+    "measures": Key(labels, "Numbers in a Gymnasium step's `info` to sum too: '[sales, waste]'."),
     "start": Key(_start, "A start state, a list of them, or '{file: starts.csv}'."),
     "max_steps": Key(whole_number(1, 5_000_000), "The steps of an episode whose visits count."),
     "checkpoints": Key(_checkpoints, "Points on the curve: a count, or a list of episodes."),
@@ -207,10 +211,14 @@ _RUNS = ("algo", "book", "episodes", "seed", "runs", "max_steps", "checkpoints")
 _LEARNING = (*_PROBLEM, "log", "bandit", *_RUNS)
 # The keys that a command always uses. A method adds its own.
 COMMAND_KEYS = {
-    "predict": _LEARNING,
+    "predict": (*_LEARNING, "precision"),
     "control": (*_LEARNING, "test_episodes", "cut"),
     "solve": _PROBLEM,
     "sample": (*_PROBLEM, "episodes", "seed", "max_steps"),
     "play": (*_PROBLEM, "episodes", "seed", "max_steps"),
+    "compare": (
+        *(*_PROBLEM, "episodes", "seed", "max_steps", "cut"),
+        *("precision", "warmup", "measures", "sweep"),
+    ),
     "evaluate": (*_PROBLEM, "log", "bandit", "episodes", "behavior", "cut"),
 }

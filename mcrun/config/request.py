@@ -1,6 +1,6 @@
 """What the user asked for: keys from a file and from flags, merged, with where each was given."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -63,7 +63,10 @@ class Request:
                 f"Give it as the flag --{key.replace('_', '-')}." if flag else suggest(key, KEYS)
             )
             raise InputError(f"{origin or 'the call'}: unknown key {shown(key)}. {advice}")
-        if rest:
+        if rest and key == "policy" and isinstance(several := self.given.get(key), list | tuple):
+            value = _within_candidates(several, rest.split("."), value)
+            origin = " and ".join(dict.fromkeys(filter(None, (self.origins.get(key), origin))))
+        elif rest:
             value = _nested(
                 key, self.given.get(key), [rest] if key == "sweep" else rest.split("."), value
             )
@@ -109,6 +112,17 @@ def _leaves(dotted: str, value: Any) -> set[str]:
     """A dotted key, with those of everything inside its value."""
     inner = value.items() if isinstance(value, Mapping) else ()
     return {dotted}.union(*(_leaves(f"{dotted}.{key}", item) for key, item in inner))
+
+
+def _within_candidates(policies: Sequence[Any], path: list[str], value: Any) -> list[Any]:
+    """A function's parameter leaves the policies that are no functions as they are."""
+
+    def takes_it(policy: Any) -> bool:
+        named = policy.get("name", policy.get("base")) if isinstance(policy, Mapping) else policy
+        return path[0] in ("epsilon", "otherwise", "seed") or is_function(named)
+
+    some = any(map(takes_it, policies))
+    return [_nested("policy", p, path, value) if takes_it(p) or not some else p for p in policies]
 
 
 def _nested(key: str, current: Any, path: list[str], value: Any) -> dict[str, Any]:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 from mcrun.config.algo import Algo
-from mcrun.config.keys import COMMAND_KEYS, COMMANDS, KEYS, parse_policy
+from mcrun.config.candidates import candidates_in
+from mcrun.config.keys import COMMAND_KEYS, COMMANDS, KEYS, WITH_CANDIDATES
 from mcrun.config.request import Request
 from mcrun.errors import InputError
 from mcrun.files.frames import File
@@ -23,7 +24,7 @@ DEFAULTS = {
     "gamma": 1.0,
     "checkpoints": 50,
 }
-NOT_WITH_LOG = ("runs", "max_steps", "explore", "epsilon", "test_episodes")
+NOT_WITH_LOG = ("runs", "max_steps", "explore", "epsilon", "test_episodes", "precision")
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Config:
     seed: int = 0
     runs: int = 1
     gamma: float = 1.0
-    policy: Any = None  # in `evaluate`, a list
+    policy: Any = None  # in `evaluate` and `compare`, a list
     behavior: Any = None
     visit: str | None = None
     explore: Algo | None = None
@@ -57,6 +58,9 @@ class Config:
     initial_value: float | None = None
     rounds: int = 0
     test_episodes: int | None = None
+    precision: float = 0.0
+    warmup: int = 0
+    measures: list[str] = field(default_factory=list)
     start: Any = None
     max_steps: int = 0
     checkpoints: int | list[int] = 1
@@ -79,8 +83,6 @@ class Config:
         if self.behavior and "behavior" in used:
             used -= {"explore", "epsilon"}
         unused = [key for key in self.stated if key in keys_of(self.command) - used]
-        if self.command == "control" and self.policy and "policy" not in method.signature.names:
-            unused.append("policy")  # it has no policy to begin with
         keys = {key: self.stated.get(key, defaults.get(key)) for key in used}
         config = self.having(**keys, **dict.fromkeys(unused))
         return replace(config, unused=(*self.unused, *unused))
@@ -120,6 +122,8 @@ def configure(command: str, request: Request) -> Config:
     used, defaults = {*COMMAND_KEYS[command], *keys_of(command)}, dict(DEFAULTS)
     if command == "play":
         defaults |= {"episodes": 3, "max_steps": 200}
+    if command == "compare" and "precision" not in given:
+        defaults["episodes"] = 10_000
     if "log" in given and "log" in used:
         used -= {*NOT_WITH_LOG, *(() if "env" in given else ["start", "bins"])}
         del defaults["env"], defaults["episodes"]
@@ -138,17 +142,17 @@ def configure(command: str, request: Request) -> Config:
             )
     if command == "evaluate" and not config.log:
         raise InputError("evaluate needs a log. Give its path.")
-    if command == "evaluate" and not config.policy:
-        raise InputError("evaluate needs a candidate. Give one or more with --policy.")
+    if command in WITH_CANDIDATES and not config.policy:
+        raise InputError(f"{command} needs a candidate. Give one or more with --policy.")
     return config
 
 
 def _parsed(command: str, request: Request) -> dict[str, Any]:
-    candidates = request.given.get("policy") if command == "evaluate" else None
-    plain = request if candidates is None else request.set("policy", None, "")
+    several = command in WITH_CANDIDATES
+    plain = request.set("policy", None, "") if several else request
     given = {key: value for key in KEYS if (value := plain.parsed(key)) is not None}
-    if candidates is not None:
-        with request.about("policy"):
-            several = candidates if isinstance(candidates, list | tuple) else [candidates]
-            given["policy"] = list(map(parse_policy, several))
+    if several and (candidates := candidates_in(request, swept=command == "compare")):
+        given["policy"] = candidates
+    if command == "compare":
+        given.pop("sweep", None)
     return given

@@ -151,7 +151,7 @@ def _stepped(
     advisory &= with_masks_in_info(env) is env
 
     single = is_discrete(env.observation_space)
-    names = ["state"] if single else [f"state_{index}" for index in range(len(axes))]
+    names = ["state"] if single or not axes else [f"state_{index}" for index in range(len(axes))]
     actions = list(product(*choices))
     simulator = GymSimulator(
         name=name,
@@ -161,7 +161,7 @@ def _stepped(
         axes=axes,
         actions=[member_of(env.action_space, list(action)) for action in actions],
         observation=lambda numbers: member_of(env.observation_space, list(numbers)),
-        unplaceable=BINS_UNPLACED if bins else gym_wrappers.why_not_placed(env),
+        unplaceable=BINS_UNPLACED if bins or not axes else gym_wrappers.why_not_placed(env),
         time_limit=gym_wrappers.time_limit(env),
         allowed_by=None if advisory else mask_reader(env, name),
         borders=borders,

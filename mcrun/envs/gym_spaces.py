@@ -1,12 +1,14 @@
 """Gymnasium's spaces as ranges of whole numbers."""
 
 import math
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from mcrun.envs.registry import AS_THEY_ARE
 from mcrun.episodes.masks import MASK
 from mcrun.episodes.simulator import Borders, flatten
 from mcrun.errors import InputError
@@ -18,6 +20,10 @@ Bins = list[list[float]] | None
 
 def observed_axes(space: Any, bins: Bins, name: str) -> tuple[list[range], list[Borders]]:
     """`bins` are for the numbers of the Boxes, wherever those lie in the observation."""
+    if bins is AS_THEY_ARE:
+        with suppress(InputError):
+            return axes_of(space, ""), []
+        return [], []
     if not bins:
         advice = (
             "To predict or control, divide them with `bins`"

@@ -13,6 +13,7 @@ from mcrun.parsers import Function, Parser, function_in, number, whole_number
 from mcrun.user_code.objects import UserObject
 
 GYM = "gym:"
+AS_THEY_ARE: Any = ()  # in place of `bins`: observations that aren't whole numbers are no states
 TRACKS = ("bend", "hook")
 
 

@@ -34,7 +34,8 @@ class CompiledStepper(FunctionStepper):
     ) -> None:
         super().__init__(simulator, acting, progress, seed)
         self._machine, (self._time_at, own, _, end) = machine, machine.places
-        self._words = memory = np.zeros(end, np.int64)
+        self._words = memory = np.zeros(2 * end, np.int64)
+        self.rewards = memory[machine.places[2] : end].view(np.float64)
         self._read_seen = words.reader(machine.seen, memory)
         self._read_state = words.reader(machine.state, memory[own:])
         self._addresses: dict[Actions, tuple[int, Any]] = {}
@@ -98,7 +99,7 @@ class CompiledStepper(FunctionStepper):
         so raises the same exception. If it raises none, its answer stands."""
         assert self.found
         call, memory, machine, simulator = self.call, self._words, self._machine, self.simulator
-        state, time, (_, own, rewards, _) = self._read_state(), 0, machine.places
+        state, time, (_, own, _, _) = self._read_state(), 0, machine.places
         with simulator.scope():
             if call.request != OBSERVE:
                 self._bits.counter[0], ended = call.counter, False
@@ -115,7 +116,7 @@ class CompiledStepper(FunctionStepper):
                 ]
                 result = self._step(state, action, self._rng)
                 state, call.reward, ended = simulator.outcome(result, state, action)
-                memory[rewards:] = self._as_words(machine.reward, result[1], result[1])
+                self.rewards[:] = result[1]
                 time = memory.item(self._time_at) + 1
             if ended or time == self._horizon > 0:
                 call.state, call.after = NO_STATE, ENDED

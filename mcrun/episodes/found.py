@@ -26,6 +26,17 @@ class Row(NamedTuple):
     def of(cls, probability: Floats) -> "Row":
         return cls(probability, int(probability.argmax()) if probability.max() == 1 else NONE)
 
+    def drawn(self, u: float) -> int:
+        """As `policy_pair` draws."""
+        if self.only == EVEN:
+            return min(int(u * len(self.probability)), len(self.probability) - 1)
+        for place, share in enumerate(self.probability.tolist()):
+            if share > 0:
+                chosen, u = place, u - share
+                if u < 0:
+                    break
+        return chosen
+
 
 @cache
 def even_row(actions: int) -> Row:

@@ -1,5 +1,6 @@
 """Stepping a simulator's functions as plain Python."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -7,16 +8,15 @@ from typing import Any
 import numpy as np
 
 from mcrun.episodes.found import Acting, Actions
-from mcrun.episodes.functions import FunctionSimulator, actions_from
+from mcrun.episodes.functions import ActionLists, FunctionSimulator, is_hashable
 from mcrun.episodes.generator import Bits
 from mcrun.episodes.rng import counter_at, stream
-from mcrun.episodes.seeding import block_seed, generators_of, seed_each
-from mcrun.episodes.stepper import AFTER, PLACE, REQUEST, REWARD, STATE, Stepper
+from mcrun.episodes.seeding import block_seed, seed_each
+from mcrun.episodes.stepper import AFTER, MARK, PLACE, REQUEST, RESET, REWARD, STATE, Stepper
 from mcrun.episodes.steps import ENDED, GOES_ON, NO_STATE
 from mcrun.errors import shown
 from mcrun.parsers import MAX_REWARD
 from mcrun.progress import Progress, Stopped
-from mcrun.user_code.function import in_scope
 from mcrun.user_code.running import seeded_globally
 
 FLAGS = (bool, np.bool_)
@@ -28,7 +28,8 @@ class FunctionStepper(Stepper):
     ) -> None:
         super().__init__(simulator, acting, progress)
         self.simulator, self._bits, functions = simulator, Bits(), simulator.functions
-        self._bits.counter[0] = stream(seed, 1)
+        self._bits.counter[0], self.call["hides"] = stream(seed, 1), bool(functions.observe)
+        self.source = self.source._replace(luck=self._bits.counter)
         self._rng, self._step, self._horizon = (
             self._bits.generator(),
             functions.step,
@@ -37,21 +38,14 @@ class FunctionStepper(Stepper):
         self._observe, self._state, self._time = functions.observe, None, 0
         self._numbers: dict[Any, int] = {}  # by what policies see, with any time
         self._places: list[tuple[Any, int, Actions]] = []  # by number
-        self._lists: dict[Any, Actions] = {}
-        self._same = None if callable(functions.actions) else Actions(functions.actions)
-        self._actions_of = in_scope(functions.actions, simulator.scope)
+        self._own_actions = ActionLists(simulator).of
         # Then two states may look alike, and yet have other actions.
-        self._checks_actions = bool(functions.observe and not self._same)
-
-    def generators(self) -> dict[str, Any]:
-        """Any that the functions use in place of `rng`."""
-        functions = filter(callable, vars(self.simulator.functions).values())
-        return {name: found for f in functions for name, found in generators_of(f).items()}
+        self._checks_actions = bool(functions.observe and callable(functions.actions))
 
     @contextmanager
     def seeded(self, seed: int, block: int) -> Iterator[None]:
         self._bits.counter[0] = counter_at(stream(seed, 1), block)
-        seed_each(self.generators(), block_seed(seed, block))
+        seed_each(self.simulator.generators(), block_seed(seed, block))
         with seeded_globally(block_seed(seed, block)):
             yield
 
@@ -77,6 +71,13 @@ class FunctionStepper(Stepper):
         elif pair == PLACE:
             self._state, self._time, _ = self._places[call[STATE]]
             return
+        elif pair != RESET:
+            if pair == MARK:
+                self._marked = self._state, self._time, call[STATE]
+            state, self._time, call[STATE] = self._marked
+            self._state = state if is_hashable(state) else copy.deepcopy(state)
+            call[AFTER] = GOES_ON
+            return
         else:
             state, self._time, call[AFTER] = self.simulator.begin(self._rng), 0, GOES_ON
         self._state, seen = state, self._observe(state) if self._observe else state
@@ -98,20 +99,10 @@ class FunctionStepper(Stepper):
                 f"{shown(seen)} and another state are both written as {self.found.name(cells)}. "
                 "Let them differ in a number or a name."
             )
-        actions = self._same or self._own_actions(state)
+        actions = self._own_actions(state)
         number = self._add(seen, cells, actions)
         self._places.append((None if self._observe else state, time, actions))
         return number
-
-    def _own_actions(self, state: Any) -> Actions:
-        given = self._actions_of(state)
-        try:
-            return self._lists[
-                given if isinstance(given, range) else tuple(given := list_of(given))
-            ]
-        except (KeyError, TypeError):
-            made = actions_from(given, f"{self.simulator.name}: the actions of {shown(state)} are")
-            return self._lists.setdefault(given if isinstance(given, range) else tuple(given), made)
 
     def _check_actions(self, state: Any, number: int) -> None:
         ours, theirs = self._own_actions(state), self._places[number][2]
@@ -122,8 +113,3 @@ class FunctionStepper(Stepper):
                 f"{shown(theirs.values)}, and now has {shown(ours.values)}. Let `observe` show all "
                 "that `actions` depends on."
             )
-
-
-def list_of(given: Any) -> Any:
-    """A generator can be gone through only once."""
-    return list(given) if isinstance(given, Iterator) else given

@@ -3,17 +3,19 @@
 import copy
 import inspect
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from mcrun.episodes.found import Actions
+from mcrun.episodes.seeding import generators_of
 from mcrun.episodes.simulator import Simulator
 from mcrun.errors import InputError, shown
 from mcrun.mdp.labels import NUMBERS, cells_of
 from mcrun.parsers import MAX_REWARD, Text, typed
+from mcrun.user_code.function import in_scope
 
 WHOLE = {int, bool}
 
@@ -86,6 +88,11 @@ class FunctionSimulator(Simulator):
         example = self._seen_example
         return like(example, list(cells) if isinstance(example, tuple) and example else cells[0])
 
+    def generators(self) -> dict[str, Any]:
+        """Any that the functions use in place of `rng`."""
+        functions = filter(callable, vars(self.functions).values())
+        return {name: found for f in functions for name, found in generators_of(f).items()}
+
     def refuse(self, problem: str) -> InputError:
         return InputError(f"{self.name}: {problem}")
 
@@ -122,6 +129,28 @@ class FunctionSimulator(Simulator):
             f"{shown(seen)} can't be a state, since it can change. Use numbers and tuples in place "
             "of lists, arrays and dicts, or let `observe` make those of it."
         )
+
+
+class ActionLists:
+    def __init__(self, simulator: FunctionSimulator) -> None:
+        given, self._name, self._made = (
+            simulator.functions.actions,
+            simulator.name,
+            dict[Any, Actions](),
+        )
+        self._same = None if callable(given) else Actions(given)
+        self._ask = in_scope(given, simulator.scope)
+
+    def of(self, state: Any) -> Actions:
+        if self._same:
+            return self._same
+        given = self._ask(state)
+        given = list(given) if isinstance(given, Iterator) else given
+        try:
+            return self._made[given if isinstance(given, range) else tuple(given)]
+        except (KeyError, TypeError):
+            made = actions_from(given, f"{self._name}: the actions of {shown(state)} are")
+            return self._made.setdefault(given if isinstance(given, range) else tuple(given), made)
 
 
 def _swapped(reward: Any, ended: Any) -> bool:

@@ -78,7 +78,7 @@ class Bits:
 
     def __init__(self) -> None:
         self._memory, self.lock = np.zeros(1, BITS), threading.RLock()
-        self.address, self.counter = self._memory.ctypes.data, self._memory["counter"]
+        self.address, self.counter = self._memory.ctypes.data, self._memory.view(np.uint64)[5:6]
         functions = [ctypes.cast(function, ctypes.c_void_p).value for function in _c_functions()]
         self._memory["bitgen"] = [self.address, *functions, functions[0]]
         kinds = ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p

@@ -1,30 +1,23 @@
 """Stepping a Gymnasium-style environment."""
 
-import copy
-import math
 import random
-from bisect import bisect
-from collections import namedtuple
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import compress, starmap
 from typing import Any
 
 from mcrun.episodes.found import Acting, Actions
-from mcrun.episodes.masks import MASK, Masks, OnMask, allowed_in, unsteady_mask
+from mcrun.episodes.gym_states import GymStates, Numbers, key_of
+from mcrun.episodes.masks import MASK, Masks, OnMask, unsteady_mask
 from mcrun.episodes.seeding import block_seed, seed_simulator
 from mcrun.episodes.simulator import (
-    OLD_GYM,
-    Borders,
     GymSimulator,
     checked_reset,
-    flatten,
     uncovered,
 )
 from mcrun.episodes.stepper import AFTER, PLACE, REQUEST, RESET, REWARD, STATE, Stepper
 from mcrun.episodes.steps import ENDED, GOES_ON, NO_STATE
 from mcrun.episodes.wrappers import outermost
-from mcrun.errors import InputError, shown
+from mcrun.errors import InputError
 from mcrun.parsers import MAX_REWARD
 from mcrun.progress import Progress, Stopped
 from mcrun.user_code.running import seeded_globally
@@ -46,16 +39,13 @@ class GymStepper(Stepper):
         self.simulator, self.env, self._truncation = simulator, env, truncation
         self.masks, self._actions = Masks(simulator, on_mask), simulator.actions
         self._seeds, self._random = self._seeds_from(seed), random.Random(f"starts {seed}")
-        self._step, self._has_begun, self._masked = env.step, False, False
-        if any(not isinstance(action, int) for action in simulator.actions):
-            self._step = lambda action: env.step(copy.deepcopy(action))  # it may change them
+        self._step, self._has_begun, self._masked = simulator.step_of(env), False, False
+        self._read = GymStates(simulator)
+        self._mask = self._read.mask
         self._taken, self._ending = self.masks.taken.data, simulator.space.states or NO_STATE
         self._states: dict[Any, int] = {}  # by observation
         if self.found:
             self._actions, self._own = [], list[Actions]()  # by pair, and by state
-            self._by_mask = {(): Actions(simulator.actions, simulator.space.actions)}
-            names = list(simulator.space.columns)[: -1 if simulator.horizon else None]
-            self._kind: Any = namedtuple("State", names)  # type: ignore[misc]
 
     @contextmanager
     def seeded(self, seed: int, block: int) -> Iterator[None]:
@@ -90,11 +80,9 @@ class GymStepper(Stepper):
         try:
             observation, numbers[REWARD], ended, truncated, info = result
         except (TypeError, ValueError):
-            raise self._bad_step(
-                shown(result), isinstance(result, tuple) and len(result) == 4
-            ) from None
+            raise self._read.bad_step(result) from None
         if not -MAX_REWARD <= numbers[REWARD] <= MAX_REWARD:
-            raise self._bad_step(f"a reward of size {abs(numbers[REWARD])}")
+            raise self._read.bad_step(result, numbers[REWARD])
         if ended or truncated:
             call[STATE] = self._ending if ended else self._last_state(observation, info)
             call[AFTER] = ENDED if ended else self._truncation
@@ -112,12 +100,6 @@ class GymStepper(Stepper):
             if not (self.found and self._masked and self._mask(info) is None):
                 return self._state(observation, info)
         return self._ending
-
-    def _bad_step(self, what: str, old: bool = False) -> InputError:
-        return InputError(
-            f"{self.simulator.name}: step() returned {what}. It must return "
-            f"(observation, a finite reward, terminated, truncated, info). {OLD_GYM * old}".strip()
-        )
 
     def _reset(self) -> int:
         self.progress.has_results |= self._has_begun  # the next step may block
@@ -147,83 +129,35 @@ class GymStepper(Stepper):
         self._place(self._numbers_of(self._first))
         return self._first
 
-    def _numbers_of(self, state: int) -> Sequence[int]:
+    def _numbers_of(self, state: int) -> Numbers:
         if self.found:
             return self.found.entries[state].cells
-        return [column.item(state) for column in self.simulator.space.columns.values()]
+        return tuple(column.item(state) for column in self.simulator.space.columns.values())
 
     def _place(self, numbers: Sequence[int]) -> Any:
         return outermost(self.env, "set_state")(self.simulator.observation(numbers))
-
-    def _mask(self, info: Any) -> Any:
-        return info.get(MASK) if self.simulator.allowed_by and isinstance(info, dict) else None
 
     def _note_mask(self, state: int, info: Any) -> None:
         if (mask := self._mask(info)) is None:
             return
         if not self.found:
             self.masks.note(state, mask)
-        elif self._allowed(self._numbers_of(state), mask) is not self._own[state]:
-            raise unsteady_mask(self.simulator, self.found.name(self.found.entries[state].cells))
-
-    def _allowed(self, numbers: Sequence[int], mask: Any) -> Actions:
-        """A state that is found has only the actions that its mask allows."""
-        assert self.found
-        key, every = () if mask is None else tuple(flatten(mask)), self._by_mask[()]
-        if key not in self._by_mask:
-            allowed = allowed_in(self.simulator, self.found.name(tuple(numbers)), mask)
-            own = Actions(*(list(compress(part, allowed)) for part in (every.values, every.labels)))
-            same = (other for other in self._by_mask.values() if other.labels == own.labels)
-            self._by_mask[key] = next(same, own)
-        return self._by_mask[key]
+        elif self._read.actions(numbers := self._numbers_of(state), mask) is not self._own[state]:
+            raise unsteady_mask(self.simulator, self._read.name(numbers))
 
     def _state(self, observation: Any, info: Any) -> int:
-        borders = self.simulator.borders
-        if not borders and (key := _key(observation)) in self._states:
-            return self._states[key]
-        try:
-            numbers = flatten(observation)
-            if borders:
-                numbers = list(starmap(_bin, zip(numbers, borders, strict=True)))
-            if len(numbers) != len(self.simulator.axes):
-                raise ValueError
-            cells = self.simulator.state_of(numbers)
-        except (TypeError, ValueError):
-            raise InputError(
-                f"{self.simulator.name}: the observation {shown(observation)} isn't in its "
-                "observation_space. Correct one of the two."
-            ) from None
-        state = self._number(cells, info)
-        if not borders:
-            self._states[key] = state
-        return state
+        if self.simulator.borders:
+            return self._number(self._read.numbers(observation), info)
+        if (key := key_of(observation)) not in self._states:
+            self._states[key] = self._number(self._read.numbers(observation), info)
+        return self._states[key]
 
-    def _number(self, numbers: tuple[int, ...], info: Any) -> int:
+    def _number(self, numbers: Numbers, info: Any) -> int:
         if not self.found:
-            state = 0
-            for number, axis in zip(numbers, self.simulator.axes, strict=True):
-                state = state * len(axis) + number - axis.start
-            return state
-        if numbers not in self.found.numbers:
-            seen, actions = (
-                numbers[: len(self._kind._fields)],
-                self._allowed(numbers, self._mask(info)),
-            )
-            self._add(self._kind(*seen) if len(seen) > 1 else seen[0], numbers, actions)
+            return self.simulator.row_of(numbers)
+        if numbers not in self.found.numbers:  # it has only the actions that its mask allows
+            actions = self._read.actions(numbers, self._mask(info))
+            self._add(self._read.seen(numbers), numbers, actions)
             self._own.append(actions)
             self._actions += actions.values
         return self.found.numbers[numbers]
-
-
-def _bin(number: Any, borders: Borders) -> Any:
-    """What lies beyond the bins falls into the outermost. NaN falls into none."""
-    return number if borders is None or math.isnan(number) else bisect(borders, number)
-
-
-def _key(observation: Any) -> Any:
-    """The observation itself, wherever it can be a key."""
-    try:
-        hash(observation)
-    except TypeError:
-        return tuple(flatten(observation))
-    return observation

@@ -1,7 +1,7 @@
 """A simulator's functions as one C function, which resets or steps as its `CALL` asks.
 
 The words that it works on are the key, which is what policies see; then the time; then the state,
-unless that is the key; and then the reward's fields. Keys are looked up in a hash table. Each of
+unless that is the key; then the reward's fields; and then a marked copy of all that. Keys are looked up in a hash table. Each of
 its slots has a key, that state's number from 1, and its `actions`.
 """
 
@@ -20,13 +20,13 @@ from mcrun.episodes.compiled_generator import RNG, rng_at
 from mcrun.episodes.functions import FunctionSimulator
 from mcrun.episodes.generator import bits_at
 from mcrun.episodes.rng import STRIDE, bits
-from mcrun.episodes.stepper import CALL, PLACE, RESET
+from mcrun.episodes.stepper import BACK, CALL, MARK, PLACE, RESET
 from mcrun.episodes.steps import ENDED, GOES_ON, NO_STATE
 from mcrun.errors import NotCompiled
 from mcrun.jit import inline, kernel
 from mcrun.parsers import MAX_REWARD
 
-OBSERVE, LOOK_UP = -5, -6  # as requests: the rest is done
+OBSERVE, LOOK_UP = -10, -11  # as requests: the rest is done
 
 call_at = words.record_reader(CALL)
 load_number, store_number = words.loader(int), words.storer(int)
@@ -73,12 +73,12 @@ def move_slots(old: Ints, start: int, slots: int, size: int) -> None:
                 store_number(slot + 8 * word, old[place, word])
 
 
-def machine_for(simulator: FunctionSimulator) -> Machine:
-    """Raises NotCompiled."""
+def machine_for(simulator: FunctionSimulator, looks_up: bool = True) -> Machine:
+    """Unless it `looks_up` its states, all have one number. Raises NotCompiled."""
     functions = simulator.functions
     with simulator.scope():
-        content = [functions, simulator.begin, bool(simulator.horizon)]
-        return built_once(content, lambda key: _build(simulator, key))
+        content = [functions, simulator.begin, bool(simulator.horizon), looks_up]
+        return built_once(content, lambda key: _build(simulator, key, looks_up))
 
 
 def _result(function: Any, *takes: Any) -> Any:
@@ -87,7 +87,7 @@ def _result(function: Any, *takes: Any) -> Any:
     return template(function.typingctx).apply(kinds, named).return_type
 
 
-def _build(simulator: FunctionSimulator, key: str) -> Machine:
+def _build(simulator: FunctionSimulator, key: str, looks_up: bool) -> Machine:
     functions = simulator.functions
     lengths = _lengths_of_tuples(simulator.example)
     builtins = tuples.BUILTINS | (
@@ -118,7 +118,7 @@ def _build(simulator: FunctionSimulator, key: str) -> Machine:
     rewards = max(time + 1, own + len(words.items_of(state)))
     places = time, own, rewards, rewards + len(words.items_of(reward))
     machine = Machine(
-        None, None, state, seen, action, reward, places, time + bool(simulator.horizon)
+        None, None, state, seen, action, reward, places, (time + bool(simulator.horizon)) * looks_up
     )
     actions = made(functions.actions) if observe and callable(functions.actions) else None
     code = c_function(_server(machine, begin, step, observe, actions, key), numba.int64, key, False)
@@ -173,6 +173,10 @@ def _server(machine: Machine, begin: Any, step: Any, observe: Any, actions: Any,
                 store_number(
                     at + 8 * word, load_number(call.keys + 8 * (call.state * width + word))
                 )
+        elif call.request in (MARK, BACK):
+            here, there = (at, at + end) if call.request == MARK else (at + end, at)
+            for word in range(0, rewards, 8):
+                store_number(there + word, load_number(here + word))
         elif call.request >= 0:
             state, place = load_state(at + own), call.actions + call.request * stride
             action = load_action(place + 8)
@@ -194,9 +198,12 @@ def _server(machine: Machine, begin: Any, step: Any, observe: Any, actions: Any,
             if not store_state(at + own, following):
                 return 0
             store_number(at + time, now)
-        if observes and call.request != LOOK_UP:
+        if observes and call.request >= RESET:
             call.request = OBSERVE
             store_seen(at, observe(load_state(at + own)))
+        if not width:
+            call.state, call.after = 0, GOES_ON
+            return 1
         call.slot = slot = slot_for(call.slots, call.size, at, width)
         call.state, call.after = load_number(slot + 8 * width) - 1, GOES_ON
         call.actions = load_number(slot + 8 * width + 8)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mcrun.arrays import Bools
+from mcrun.arrays import Bools, Floats
 from mcrun.episodes.acting import Actor
 from mcrun.episodes.simulator import GymSimulator, flatten
 from mcrun.episodes.steps import NONE
@@ -66,11 +66,15 @@ def refuse_barred(space: Space, chosen: Bools, state: int, allowed: Bools) -> No
         )
 
 
-def restrict(space: Space, actor: Actor, state: int, allowed: Bools) -> None:
+def spread_over(allowed: Bools, share: Floats) -> Floats:
     """What a policy spreads evenly, as `uniform` and an epsilon do, goes to the allowed actions."""
+    even, chosen = share.min() * len(share), share - share.min()
+    return np.asarray(allowed * (1.0 if allowed.sum() == 1 else chosen + even / allowed.sum()))
+
+
+def restrict(space: Space, actor: Actor, state: int, allowed: Bools) -> None:
     pairs = slice(*space.first_pair[state : state + 2])
     share = actor.probability[pairs]
-    even, chosen = share.min() * len(share), share - share.min()
-    share[:] = allowed if allowed.sum() == 1 else allowed * (chosen + even / allowed.sum())
+    share[:] = spread_over(allowed, share)
     actor.allowed[pairs], actor.rows["choices"][state] = allowed, allowed.sum()
     actor.rows["only_pair"][state] = pairs.start + share.argmax() if share.max() == 1 else NONE

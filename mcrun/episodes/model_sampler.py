@@ -3,9 +3,10 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
-from mcrun.arrays import Record, Records, record
-from mcrun.episodes.rng import alias_table, pick, random_bits
+from mcrun.arrays import Floats, Ints, Record, Records, groups_of, record
+from mcrun.episodes.rng import alias_table, bits, pick, random_bits, uniform
 from mcrun.episodes.steps import ENDED, GOES_ON, NONE
 from mcrun.jit import inline
 from mcrun.mdp.model import END, Model
@@ -63,7 +64,8 @@ def for_one_run(sampler: ModelSampler) -> ModelSampler:
     return sampler._replace(ahead=record(AHEAD, opening=NONE, step=NONE))
 
 
-def model_sampler(model: Model, exploring: bool) -> ModelSampler:
+def _outcomes(model: Model) -> tuple[Records, Floats]:
+    """The openings come last, and these are their probabilities."""
     space, start = model.space, model.start
     settled_probability, settled_reward = np.array(start.settled).reshape(-1, 2).T
     played = len(model.reward)
@@ -74,7 +76,11 @@ def model_sampler(model: Model, exploring: bool) -> ModelSampler:
     outcomes["next_state"] = np.where(following == END, space.states, following)
     outcomes["after"] = np.where(following == END, ENDED, GOES_ON)
     outcomes["reward"] = np.r_[model.reward, np.zeros(len(start.states)), settled_reward]
-    openings = np.r_[start.probability[start.states], settled_probability]
+    return outcomes, np.r_[start.probability[start.states], settled_probability]
+
+
+def model_sampler(model: Model, exploring: bool) -> ModelSampler:
+    (outcomes, openings), space, played = _outcomes(model), model.space, len(model.reward)
     if exploring:
         openings = space.uniform()[model.outcome_pair] * model.probability / space.states
     probability = np.concatenate((model.probability, openings))
@@ -82,3 +88,47 @@ def model_sampler(model: Model, exploring: bool) -> ModelSampler:
     if exploring:
         slots["choices"] %= played
     return ModelSampler(rows, slots, outcomes, None)
+
+
+@inline
+class OrderedSampler(NamedTuple):
+    """A model in which the same luck leads to like outcomes, whatever the state and the action.
+
+    It goes through a row's outcomes in the order in which they were listed. An alias table is
+    quicker, but would scramble them.
+    """
+
+    first: Ints  # [pairs + 2]: each pair's first outcome, and then the first opening
+    below: Floats  # for each outcome: the probability of its row's earlier ones
+    outcomes: Records
+    luck: Any
+
+    def seek(self, counter: np.uint64) -> None:
+        self.luck[0] = counter
+
+    def mark(self, rng: Record) -> bool:
+        return True
+
+    def back(self, rng: Record) -> None:
+        pass
+
+    def reset(self, rng: Record) -> tuple[float, Any, Any]:
+        return self.step(len(self.first) - 2, rng)
+
+    def step(self, pair: int, rng: Record) -> tuple[float, Any, Any]:
+        drawn, count = self.first[pair], self.first[pair + 1] - self.first[pair]
+        u = uniform(bits(self.luck[0]))
+        while count > 1:
+            half = count // 2
+            drawn, count = drawn + half * (self.below[np.uint64(drawn + half)] <= u), count - half
+        outcome = self.outcomes[np.uint64(drawn)]
+        return outcome.reward, np.int64(outcome.next_state), np.int64(outcome.after)
+
+
+def ordered_sampler(model: Model) -> OrderedSampler:
+    outcomes, openings = _outcomes(model)
+    probability = np.concatenate((model.probability, openings))
+    first = np.append(model.first_outcome, len(probability))
+    rows = pl.DataFrame({"row": groups_of(first), "p": probability})
+    below = rows.select(pl.col("p").shift(fill_value=0).cum_sum().over("row")).to_series()
+    return OrderedSampler(first, below.to_numpy().copy(), outcomes, np.zeros(1, np.uint64))

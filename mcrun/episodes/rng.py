@@ -12,6 +12,7 @@ from mcrun.jit import inline, kernel
 # wait for one another, and a stream splits into blocks by jumping the counter.
 STRIDE = np.uint64(0x9E3779B97F4A7C15)
 DRAWS_PER_BLOCK = 2**32
+STEP_STRIDE = np.uint64(2**24 * int(STRIDE) % 2**64)  # where each step has draws of its own
 
 RNG = np.dtype([("counter", np.uint64)])
 ROW = np.dtype([("first", np.uint32), ("mask", np.uint32)])

@@ -1,5 +1,6 @@
 """What is known of a simulator before it is played: a Gymnasium-style one, or plain functions."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
@@ -80,6 +81,18 @@ class GymSimulator(Simulator):
     def state_of(self, cells: Sequence[Any]) -> tuple[int, ...]:
         """The cells may lack the time."""
         return tuple(axis[axis.index(cell)] for cell, axis in zip(cells, self.axes, strict=False))
+
+    def row_of(self, numbers: Sequence[int]) -> int:
+        """Among the listed states."""
+        state = 0
+        for number, axis in zip(numbers, self.axes, strict=True):
+            state = state * len(axis) + number - axis.start
+        return state
+
+    def step_of(self, env: Any) -> Callable[[Any], Any]:
+        if all(isinstance(action, int) for action in self.actions):
+            return env.step  # type: ignore[no-any-return]
+        return lambda action: env.step(copy.deepcopy(action))  # it may change them
 
     @contextmanager
     def opened(self, seed: int) -> Iterator[Any]:

@@ -20,7 +20,7 @@ from mcrun.jit import inline
 from mcrun.mdp.labels import Cells
 from mcrun.progress import Progress
 
-RESET, PLACE, NOTHING = -2, -3, -4  # requests, as a pair is
+RESET, PLACE, MARK, BACK, NOTHING = range(-2, -7, -1)  # requests, as a pair is
 REPEAT, FIND = range(2)  # what Python helps machine code with
 STARTS = 1 << 16
 
@@ -34,6 +34,7 @@ CALL = np.dtype(
         ("resets", np.int64),  # in `starts`
         ("moved", np.int64),  # some table has grown, so the loop must be called anew
         ("answered", np.int64),  # the request whose answer waits for that
+        ("hides", np.int64),  # states with one number may differ
         # For machine code: where this record is, and where it finds its other arguments.
         *((name, np.int64) for name in ("address", "rng", "words", "horizon")),
         *((name, np.int64) for name in ("slots", "size", "slot", "keys")),  # see `machine_code`
@@ -52,6 +53,7 @@ class Stepped(NamedTuple):
     help: Any
     call: Record
     starts: Ints  # where episodes were reset to, which an exploring start hides
+    luck: Any  # the counter of a function's `rng`
 
     def reset(self, rng: Record) -> tuple[float, int, int]:
         call = self.call
@@ -69,6 +71,17 @@ class Stepped(NamedTuple):
             self.call.state = int(uniform(random_bits(rng)) * self.call.states)
             _, state, after = self.step(PLACE, rng)
         return state, NONE, after
+
+    def seek(self, counter: np.uint64) -> None:
+        """Let the next call draw from this place in the random stream."""
+        self.luck[0] = counter
+
+    def mark(self, rng: Record) -> bool:
+        """Keep the present state, to come `back` to it. Returns whether its number says all."""
+        return bool(self.step(MARK, rng)[2] == GOES_ON and not self.call.hides)
+
+    def back(self, rng: Record) -> None:
+        self.step(BACK, rng)
 
     def step(self, pair: int, rng: Record) -> tuple[float, int, int]:
         call = self.call
@@ -97,7 +110,7 @@ class Stepper:
         # Views read and write plain Python numbers, without NumPy's cost.
         self._views: Any = call.base.view(np.int64).data, call.base.view(np.float64).data
         serve, starts = callback(self._serve), np.empty(STARTS, np.int64)
-        self.source = Stepped(serve, serve, call, starts)
+        self.source = Stepped(serve, serve, call, starts, np.zeros(1, np.uint64))
         self._actions: list[Any] = []  # by pair, as the simulator takes them
 
     def _serve(self, _: int) -> None:

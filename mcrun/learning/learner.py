@@ -106,7 +106,8 @@ class Learner:
     def play(self, source: Any, stop: Stop, episodes: int, steps: int = 2**62) -> None:
         """Play and learn, toward so many `episodes` or `steps` in all. It may return sooner."""
         kind: Any = type(source)
-        play, began = player(self.form, *self._explore, kind), time.perf_counter()
+        loop, began = self.setup.loop, time.perf_counter()
+        play = loop(kind) if loop else player(self.form, *self._explore, kind)
         stop.abandoning(self._run, play, source, self.tables, episodes, steps, self._work)
         quick = time.perf_counter() - began < CALL_SECONDS
         self._work = min(4 * self._work, 2**20) if quick else max(self._work // 2, 1)
@@ -194,6 +195,10 @@ class Learner:
     def seen_states(self) -> Bools:
         return self.space.per_state(self.visits() + self.pairs["episode"]) > 0
 
+    def first_policy(self) -> Floats:
+        assert self._first_policy is not None
+        return np.array(self._first_policy[: self.space.pairs])
+
     def estimated_states(self) -> Bools:
         return self.space.per_state(~np.isnan(self.action_values())) > 0
 
@@ -233,10 +238,11 @@ class Learner:
         policy = greedy.probability[:pairs]
         if self._first_policy is not None:  # it goes on acting where nothing was learned
             unseen = np.isnan(values)[self.space.pair_state]
-            policy[unseen] = np.frombuffer(self._first_policy)[:pairs][unseen]
+            policy[unseen] = self.first_policy()[unseen]
         if setup.may_idle and mended:
             policy = without_idling(self.space, policy, action_values, tables.successors[:pairs])
-        if 0 < self.now["rounds_done"] < setup.rounds:  # the round's estimates are still young
+        # A round's estimates may still be young, and rollouts leave a given policy with caution.
+        if 0 < self.now["rounds_done"] < setup.rounds or (setup.loop and setup.has_policy):
             policy = tables.target.probability[:pairs].copy()
         return Conclusion(policy, values, action_values)
 

@@ -41,8 +41,21 @@ class PredictionRun:
         self.learned, self.play, self.checkpoints = learned, play, checkpoints
         self._cut_rule, self._inspect, self._measure = cut, inspect, measure
         self.played = self.cut = self.steps = 0
+        self._planned = checkpoints
+        # At the last checkpoint: how far to go on, if at all.
+        self.go_on: Callable[[], int | None] = lambda: None
         self.curve: list[tuple[float, ...]] = []
         self._at_checkpoint = 0, 0.0  # the episodes learned, and the sum of their returns
+
+    def end_at(self, until: int) -> None:
+        """For now. The rest of the block in which that lies is left out."""
+        until = min(until, self._planned[-1])
+        later = [point for point in self._planned if self.played < point < until]
+        self.checkpoints = [*self.checkpoints[: len(self.curve)], *later, until]
+
+    def _block(self, number: int) -> Episodes:
+        episodes = self.play(number, self._planned[-1] - self.played)
+        return episodes.part(0, self.checkpoints[-1] - self.played)
 
     def finish(self, progress: Progress, jobs: int | None) -> None:
         """`jobs` is None where blocks come only in order. No tables are merged then."""
@@ -59,8 +72,12 @@ class PredictionRun:
                     self.learned.merge(block.learned)
                     self._count(block, progress)
                     del block  # on a large model, each set of tables counts
-                if progress.stop.requested or self.played == self.checkpoints[-1]:
+                if progress.stop.requested:
                     break
+                if self.played == self.checkpoints[-1]:
+                    if self.played == self._planned[-1] or not (until := self.go_on()):
+                        break
+                    self.end_at(until)
         if self.played > (self.curve[-1][0] if self.curve else 0):  # after a stop
             self._mark(self.learned, self.played)
 
@@ -81,7 +98,7 @@ class PredictionRun:
         """Blocks from other threads. None leaves a block to be learned in its turn."""
 
         def learn(number: int) -> LearnedBlock | None:
-            episodes = self.play(number, self.checkpoints[-1])
+            episodes = self.play(number, self._planned[-1])
             if episodes.cut and not self._cut_rule:  # an error, if that episode is wanted
                 return None
             return self._learn(self.learned.blank(), episodes)
@@ -95,7 +112,7 @@ class PredictionRun:
         yield from on_threads(learn, itertools.count(number), jobs, progress.stop)
 
     def _learn_in_order(self, number: int, progress: Progress) -> None:
-        episodes, first = self.play(number, self.checkpoints[-1] - self.played), self.played
+        episodes, first = self._block(number), self.played
         self._inspect(episodes)
         while (taken := self.played - first) < episodes.count:
             part = episodes.part(taken, taken + self._until_checkpoint())
@@ -106,7 +123,7 @@ class PredictionRun:
 
     def _learn_in_turn(self, number: int, into: Callable[[], Predictor]) -> LearnedBlock:
         """The curve gets its own copy of the tables, so checkpoints can't change their rounding."""
-        episodes = self.play(number, self.checkpoints[-1] - self.played)
+        episodes = self._block(number)
         self._inspect(episodes)
         inside = self.checkpoints[
             len(self.curve) : bisect_right(self.checkpoints, self.played + episodes.count - 1)

@@ -1,5 +1,6 @@
 """The settings of a learner, and the tables that it begins with."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,6 +35,7 @@ class Setup:
     signature: Signature = field(default_factory=lambda: Signature((), ()))
     control: bool = False
     has_policy: bool = False  # whether the user gave control that policy
+    loop: Callable[[type], Any] | None = None  # the method's own, which keeps the policy itself
     keeps: bool = False  # it learns nothing, and only keeps the steps
     from_log: bool = False
     off_policy: bool = False  # otherwise the values include the random actions

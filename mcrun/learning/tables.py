@@ -74,6 +74,9 @@ NOW = np.dtype(
         # Between two, `state` is NONE.
         *_fields(np.int64, "state pair first length after choices choosing_in"),
         *_fields(np.float64, "probability G discount"),
+        # Of rollouts: the walks, this one's steps, and the actions that are counted in its state so far.
+        *_fields(np.int64, "walks depth tried"),
+        ("shows_all", np.bool_),  # whether a state's number says all about it
         # The counts.
         *_fields(np.int64, "episodes steps cut truncated discounted_away"),
         *_fields(np.int64, "unended_steps uncounted_steps squared_lengths"),

@@ -76,6 +76,21 @@ class Solver:
         )
         return values
 
+    def value_between(self, policy: Floats, first: int, stop: int, budget: Budget) -> float:
+        """Of the rewards from step `first` on: up to step `stop`, or with 0 to the end."""
+        model, everywhere = self.model, np.ones(self.space.states, np.bool_)
+        chance = policy[model.outcome_pair] * model.probability
+        budget.spend((stop or first) * (np.count_nonzero(chance) + 10_000))
+        rewards = self.space.per_state(model.per_pair(chance * model.reward))
+        onward = (eye_array(self.space.states) - self._matrix(chance, everywhere)).T.tocsr()
+        share = model.start.probability
+        value = 0.0 if first else model.start.value(np.zeros(len(share)))
+        for step in range(stop or first):
+            value, share = value + (step >= first) * (share * rewards).sum(), onward @ share
+        return float(
+            value + (0 if stop else (share * self.values(policy, budget))[share > 0].sum())
+        )
+
     def visits(self, policy: Floats, budget: Budget) -> Floats:
         """An episode's discounted visits to each state. Without a discount, 0 in a closed loop."""
         model, visits = self.model, np.zeros(self.space.states)

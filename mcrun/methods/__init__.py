@@ -14,6 +14,7 @@ from mcrun.methods import (
     per_decision,
     policy_iteration,
     q_learning,
+    rollout,
     sarsa,
     td0,
 )
@@ -40,6 +41,7 @@ METHODS = {
         fitted_model.METHOD,
         off_policy_control.WEIGHTED,
         off_policy_control.ORDINARY,
+        rollout.METHOD,
         sarsa.METHOD,
         expected_sarsa.METHOD,
         q_learning.METHOD,

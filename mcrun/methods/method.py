@@ -16,6 +16,7 @@ class Need(Enum):
     LOG = auto()  # all episodes at once
     ON_POLICY = auto()  # episodes of the very policy that it values
     PLACING = auto()  # to begin episodes with any state and action
+    BRANCHING = auto()  # to go back to a state, and try another action on the same luck
     ENDINGS = auto()  # episodes that end, since it multiplies all of their ratios
     PROBABILITIES = auto()  # of the actions taken
 
@@ -44,6 +45,8 @@ class Method:
     aliases: tuple[str, ...] = ()
     # Another form of the method, for some settings of the config's keys.
     variant: Callable[[Mapping[str, Any]], "Method | None"] = lambda keys: None
+    # For a kind of source: a loop of its own, in place of `learning/loop.py`.
+    loop: Callable[[type], Any] | None = None
     origin: UserFunction | None = None  # of a user's rule
 
     @property

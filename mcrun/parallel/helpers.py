@@ -18,7 +18,7 @@ from mcrun.parallel.worker import Worker
 from mcrun.progress import Progress
 
 Output = TypeVar("Output")
-Work = Callable[[int], Output]
+Work = Callable[[Any], Output]  # of a number, or a range of them
 Prepare = Callable[[Progress], AbstractContextManager[Work[Output]]]  # gives a helper its `work`
 
 JOIN_SECONDS = 0.25  # between the starts of two helpers
@@ -30,7 +30,7 @@ _opened, _work = ExitStack(), list[Work[Any]]()  # in a helper
 
 def with_helpers(
     work: Work[Output],
-    numbers: Iterable[int],
+    numbers: Iterable[Any],
     count: int,
     prepare: Prepare[Output],
     progress: Progress,
@@ -38,11 +38,11 @@ def with_helpers(
     depth: int = 1,
 ) -> Generator[Output, None, None]:
     """In order. `trusts` may try a helper's work first. A helper gets `depth` numbers at a time."""
-    pool, lock = Pool[int, Output](numbers, progress.stop, ahead=8), threading.Lock()
+    pool, lock = Pool[Any, Output](numbers, progress.stop, ahead=8), threading.Lock()
     helpers: dict[Worker, bool] = {}  # and whether it is prepared
 
     def join(place: int, pickled: bytes) -> None:
-        def remote(number: int) -> Output:
+        def remote(number: Any) -> Output:
             future, waiting = helper.submit(_do, number), True
             while waiting:
                 waiting = bool(wait([future], POLL_SECONDS).not_done)
@@ -97,7 +97,7 @@ def _prepare(pickled: bytes) -> None:
     _work.append(_opened.enter_context(pickle.loads(pickled)(worker.progress)))
 
 
-def _do(number: int) -> bytes:
+def _do(number: Any) -> bytes:
     """A result that fits the pipe lets the helper go on before the busy parent has read it."""
     return zlib.compress(pickle.dumps(_work[0](number)), 1)
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 from matplotlib import colormaps
+from matplotlib.figure import Figure
 
 from mcrun.arrays import Floats
 from mcrun.reports import facts
@@ -111,18 +112,26 @@ def sweep_ranking(result: Result) -> Picture:
     if table.height > MOST_ROWS:
         table = table.sort(pl.col("difference").abs(), nulls_last=True).head(MOST_ROWS)
         caption += f" These are the best {MOST_ROWS}."
-    names = titles(table, keys)
+    figure = ranked_rows(
+        titles(table, keys), table, facts.mean_of(measure), measure.replace("_", " ")
+    )
+    figure.axes[0].set_ylabel(literal(", ".join(keys)))
+    return Picture("ranking", caption, figure)
+
+
+def ranked_rows(names: list[str], table: pl.DataFrame, mean: str, measure: str) -> Figure:
+    """Each row's `mean` on the left, and its difference from the best on the right."""
     figure, [[left, right]] = canvas(1, 2, 4.2 + room_for(names) / 2, 1.2 + 0.26 * table.height)
     interval_rows(left, names, table, "mean", "ci_low", "ci_high")
-    left.set(xlabel=facts.mean_of(measure), ylabel=literal(", ".join(keys)))
+    left.set_xlabel(mean)
     interval_rows(
         right, table["verdict"].to_list(), table, "difference", "difference_low", "difference_high"
     )
     right.axvline(0, color=GREY, linewidth=1)
-    right.set_xlabel(f"{measure.replace('_', ' ')}, less that of the best")
+    right.set_xlabel(f"{measure}, less that of the best")
     for axes in (left, right):
         axes.locator_params(axis="x", nbins=5)
-    return Picture("ranking", caption, figure)
+    return figure
 
 
 def evaluation(result: Result) -> list[Picture]:

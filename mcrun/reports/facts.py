@@ -1,12 +1,13 @@
 """What a result says, in words and short numbers, for the terminal and the page alike."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, Literal
 
 import polars as pl
 
-from mcrun.errors import counted
+from mcrun.errors import counted, listed
 from mcrun.estimators import RESTS_ON
 from mcrun.results.result import Result
 from mcrun.results.summary import Summary
@@ -52,6 +53,9 @@ def headline(summary: Summary) -> str:
         combinations = counted(summary["combinations"], "combination")
         return f"sweep of {summary['swept_command']}: {combinations}{seeds}"
     what = summary["algo"] or command
+    if command == "compare":
+        count = len(summary["comparisons"])
+        what = f"compare {count:,} {'policy' if count == 1 else 'policies'}"
     parts = [f"{what} on {summary['log'] or summary['env']}"]
     if (
         policy := summary["policy"]
@@ -59,10 +63,9 @@ def headline(summary: Summary) -> str:
         else summary.get("policy_name")
     ):
         parts.append(f"{'from' if command == 'control' else 'policy'} {policy}")
-    if summary["episodes"]:
-        parts.append(
-            counted(summary["episodes"], "episode") + (f" × {runs:,} seeds" if runs > 1 else "")
-        )
+    stops = command == "compare" or summary.get("precision_met") is not None
+    if episodes := summary["episodes_played"] if stops else summary["episodes"]:
+        parts.append(counted(episodes, "episode") + (f" × {runs:,} seeds" if runs > 1 else ""))
     if summary["gamma"] != 1:
         parts.append(f"gamma {summary['gamma']}")
     return ", ".join(parts)
@@ -120,6 +123,7 @@ def _policy_value(summary: Summary) -> list[tuple[str, str]]:
     how_often = f": {short(100 * unseen)}% of the test's steps" if unseen else ": none in the test"
     return [
         ("policy value", text),
+        *_given_policy(summary),
         *(
             [
                 (
@@ -131,6 +135,20 @@ def _policy_value(summary: Summary) -> list[tuple[str, str]]:
             else []
         ),
         *([("the logger's", _with_interval(summary, logged))] if logged else []),
+    ]
+
+
+def _given_policy(summary: Summary) -> list[tuple[str, str]]:
+    if not (given := summary.get("initial_policy_value")):
+        return []
+    exact, gain = given["exact"] is not None, summary["improvement"]
+    worth = f"{short(given['exact'])} (exact)" if exact else _with_interval(summary, given)
+    if exact and summary["runs"] == 1:
+        gain = gain | {"ci_low": None}
+    paired = "  on the same test episodes" * bool(summary["test_episodes"] and gain["estimate"])
+    return [
+        ("given policy", f"{worth}  {summary['policy_name']}"),
+        ("improvement", _with_interval(summary, gain) + paired),
     ]
 
 
@@ -152,6 +170,8 @@ def _with_interval(summary: Summary, number: Mapping[str, Any]) -> str:
 
 def verdicts(summary: Summary) -> list[tuple[str, str]]:
     """Each as a sentence, and what it rests on or why there is none."""
+    if summary["command"] == "compare":
+        return _verdict_of_play(summary["comparisons"])
     found = []
     for row in summary.get("comparisons", ()):
         ours, theirs, span = row["policy"], row["against"], interval(row["ci_low"], row["ci_high"])
@@ -171,6 +191,62 @@ def verdicts(summary: Summary) -> list[tuple[str, str]]:
                 why += " It holds only for a candidate that wasn't chosen from this log."
         found.append((text[0].upper() + text[1:] if text.startswith("the learned") else text, why))
     return found
+
+
+def _verdict_of_play(rows: list[dict[str, Any]]) -> list[tuple[str, str]]:
+    by_verdict = defaultdict(list)
+    for row in sorted(rows, key=lambda row: -row["difference"]):
+        by_verdict[row["verdict"]].append(row)
+    best, (worse, tied, unclear) = (
+        rows[0]["against"],
+        map(by_verdict.get, ("worse", "tied", "unclear")),
+    )
+    if len(rows) == 1:
+        return []
+    text, why = f"{best} is best.", []
+    if unclear:
+        text = f"{best} did best, but these episodes can't tell it from {_policies(unclear)}."
+        if None not in (ends := [row["ci_high"] for row in unclear]):
+            why.append(f"Another could be better by up to {short(max(ends))}.")
+        why.append("More `episodes`, or a smaller `precision`, would tell more.")
+    elif tied and not worse:
+        text = f"{best} is no different."
+    if tied:
+        why.append(f"It came out just as {_policies(tied)} in every episode.")
+    if worse:
+        nearest = worse[0]
+        span = interval(*(-nearest[end] for end in ("ci_high", "ci_low")))
+        more = f" and the {len(worse) - 1:,} below that" * (len(worse) > 1)
+        why.insert(
+            0,
+            f"It beats {nearest['policy']} by {short(-nearest['difference'])} (95%: {span}){more and ','}{more}.",
+        )
+    return [(text, " ".join(why))]
+
+
+def _policies(rows: list[dict[str, Any]]) -> str:
+    return listed((row["policy"] for row in rows), 3)
+
+
+def candidates(result: Result) -> list[pl.DataFrame]:
+    """Of `compare`, with the best first: their returns, and then any other measures."""
+    gaps = result["comparisons"].select(
+        "policy", "difference", "verdict", difference_low="ci_low", difference_high="ci_high"
+    )
+    worst = (
+        result["quantiles"]
+        .filter(level=0.05)
+        .select("policy", "measure", pl.col("value").alias("5% are below"))
+    )
+    table = result["estimates"].join(gaps, "policy", maintain_order="left")
+    table = table.join(worst, ["policy", "measure"], maintain_order="left")
+    table = table.sort("difference", descending=True, maintain_order=True)
+    own = ["value", "ci_low", "ci_high", "per_step", "5% are below"]
+    gap = ["difference", "difference_low", "difference_high", "verdict"] * (gaps.height > 1)
+    is_reward = pl.col("measure") == "reward"
+    returns = table.filter(is_reward).select("policy", *own, "exact", *gap)
+    others = table.filter(~is_reward).pivot("measure", index="policy", values="value")
+    return [returns, others] if others.height else [returns]
 
 
 def estimates(result: Result) -> pl.DataFrame:

@@ -34,7 +34,9 @@ def findings(result: Result, pictures: list[tuple[str, bytes]], heading: str = "
         parts.append(f'<div class="table"><table>{rows}</table></div>')
     for verdict, why in facts.verdicts(summary):
         parts.append(f"<p><strong>{escape(verdict)}</strong> {escape(why)}</p>")
-    if "estimates" in result:
+    if "quantiles" in result:
+        parts += map(_table, facts.candidates(result))
+    elif "estimates" in result:
         parts += [_table(facts.estimates(result)), _table(result["diagnostics"])]
     if "ranking" in result:
         table, note = facts.ranking(result)

@@ -17,7 +17,7 @@ from mcrun import parsers
 from mcrun.errors import InputError, suggest
 from mcrun.files.inputs import name_of
 from mcrun.parsers import normalise_name
-from mcrun.reports import comparisons, curves, grids, lines, places, states
+from mcrun.reports import candidates, comparisons, curves, grids, lines, places, states
 from mcrun.reports.animation import animation
 from mcrun.reports.facts import seed_note
 from mcrun.reports.page import findings, page
@@ -101,7 +101,9 @@ def _pictures(result: Result, linear: bool) -> Iterator[Picture]:
         yield from comparisons.sweep_curves(result, linear)
     if "ranking" in result:
         yield from _of_combinations(result)
-    if "estimates" in result:
+    if "quantiles" in result:
+        yield from candidates.pictures(result)
+    elif "estimates" in result:
         yield from comparisons.evaluation(result)
     if "episodes" in result:
         yield comparisons.logged_episodes(result)

@@ -38,6 +38,7 @@ class Summary(TypedDict, total=False):
     # What came of it
     complete: bool
     episodes_played: int
+    precision_met: bool | None
     steps: float
     rows: int
     cut_episodes: float
@@ -46,6 +47,8 @@ class Summary(TypedDict, total=False):
     regret: float | None
     start_value: Graded
     policy_value: Graded
+    initial_policy_value: Graded
+    improvement: Interval
     test_episodes: int
     otherwise: str
     unseen_share: float | None
@@ -54,7 +57,9 @@ class Summary(TypedDict, total=False):
     over_seeds: dict[str, Interval] | None
     worst: Worst
 
-    # Of `evaluate`. Control from a log has one comparison too
+    # Of `evaluate` and `compare`. Control from a log has one comparison too
+    best: str
+    parameters: list[Row]
     estimates: list[Row]
     comparisons: list[Row]
     diagnostics: list[Row]

@@ -72,10 +72,13 @@ def _plain(spec: Any, policies: Policies, problem: Problem) -> Policy:
 
     def policy(seen: Any, cells: Cells, actions: Actions) -> Row | None:
         choice = choose(seen, cells)
+        if type(choice) in (int, str) and (row := actions.rows.get(choice)):
+            return row
         if choice is None or len(actions.labels) == 1:
             return even_row(1) if len(actions.labels) == 1 else None
         try:
-            return row_of(choice, actions)
+            row = row_of(choice, actions)
+            return actions.rows.setdefault(choice, row) if type(choice) in (int, str) else row
         except InputError as error:
             state = name_of_state(problem.space.columns, cells)
             raise InputError(f"in {state}, {policy_name(spec)} {error}") from None

@@ -1,13 +1,20 @@
 """A simulator of plain functions: machine code steps it where Numba can, and otherwise Python."""
 
-from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
+from typing import Any
 
+from mcrun.arrays import Floats
 from mcrun.compiling.fallback import DISABLED
+from mcrun.config.algo import Algo
+from mcrun.episodes.acted import acted_machine
 from mcrun.episodes.compiled_stepper import CompiledStepper
 from mcrun.episodes.function_stepper import FunctionStepper
-from mcrun.episodes.functions import FunctionSimulator
+from mcrun.episodes.functions import ActionLists, FunctionSimulator
+from mcrun.episodes.generator import Bits
 from mcrun.episodes.machine_code import Machine, machine_for
 from mcrun.episodes.seeding import generators_restored
 from mcrun.episodes.stepper import Stepper
@@ -15,7 +22,11 @@ from mcrun.episodes.steps import BLOCK_STEPS
 from mcrun.errors import NotCompiled, SimulatorError
 from mcrun.learning.learner import Learner
 from mcrun.progress import Progress
-from mcrun.sources.simulator import SimulatorSource
+from mcrun.sources.paired import Paired, Terms
+from mcrun.sources.paired_functions import CompiledPlayer, Group
+from mcrun.sources.paired_python import FunctionWorld, PythonPlayer
+from mcrun.sources.policies import is_function_spec
+from mcrun.sources.simulator import Candidate, SimulatorSource
 from mcrun.sources.source import Helpers, Outcome
 from mcrun.sources.stepped_blocks import Block, BlockPlayer, SteppedBlocks
 from mcrun.user_code.origin import reported
@@ -69,7 +80,7 @@ class FunctionSource(SimulatorSource):
         stepper = FunctionStepper(simulator, self.rows, progress, seed)
         with (
             running(simulator.name, SimulatorError, simulator.scope, seed),
-            generators_restored(stepper.generators()),
+            generators_restored(simulator.generators()),
             stepper.seeded(seed, 0),
         ):
             yield stepper
@@ -93,3 +104,75 @@ class FunctionSource(SimulatorSource):
 
         with reported(self.simulator.name, SimulatorError):
             yield run.by_threads(new_player, 1 if self.exploring else 1 + helpers.processes)
+
+    @cached_property
+    def _fields(self) -> tuple[str, ...]:
+        """Of its reward. A first step shows them."""
+        simulator, rng = self.simulator, Bits().generator()
+        with running(simulator.name, SimulatorError, simulator.scope, 0):
+            state = simulator.begin(rng)
+            action = ActionLists(simulator).of(state).values[0]
+            result = simulator.functions.step(state, action, rng)
+        simulator.outcome(result, state, action)
+        return tuple(getattr(result[1], "_fields", ()))
+
+    def measures(self) -> list[str]:
+        if "reward" in self._fields[1:]:
+            raise self.simulator.refuse("a reward's first field is the reward. Put `reward` first.")
+        if not set(self.config.measures) <= {"reward", *self._fields}:
+            super().measures()
+        return [name for name in self._fields if name != "reward"]
+
+    @contextmanager
+    def paired(
+        self, candidates: Sequence[Candidate], terms: Terms, progress: Progress
+    ) -> Iterator[Paired]:
+        simulator, policies = self.simulator, [candidate.policy for candidate in candidates]
+        fields, groups = 0 if self.control else len(self.measures()), self._groups(candidates)
+        if (
+            groups
+            and "machine" not in vars(self)
+            and sum(len(g.policies) for g in groups) == len(policies)
+        ):
+            self.machine = groups[0].machine  # the step compiles, and no other machine is needed
+        if isinstance(self.machine, str):
+            with (
+                running(simulator.name, SimulatorError, simulator.scope, 0),
+                generators_restored(simulator.generators()),
+            ):
+                player = PythonPlayer(
+                    FunctionWorld(simulator, fields, True), policies, terms, progress.stop
+                )
+                where: Any = "processes" if player.repeats(fields) else "here"
+                yield Paired(
+                    lambda first, scores: player.play(first, scores, range(len(policies))), where
+                )
+            return
+        machine, own = self.machine, threading.local()
+
+        def play(first: int, scores: Floats) -> None:
+            if not hasattr(own, "player"):
+                own.player = CompiledPlayer(
+                    simulator, policies, groups, machine, terms, fields, progress
+                )
+            with reported(simulator.name, SimulatorError):
+                own.player.play(first, scores)
+
+        yield Paired(play)
+
+    def _groups(self, candidates: Sequence[Candidate]) -> list[Group]:
+        """The candidates that are a plain function, which can be compiled into the step."""
+        alike: dict[Any, dict[int, Any]] = defaultdict(dict)
+        for number, (_, spec) in enumerate(candidates):
+            while isinstance(spec, Mapping) and set(spec) == {"base", "label"}:
+                spec = spec["base"]
+            if is_function_spec(spec) and not self.policies.epsilon(spec):
+                spec = spec if isinstance(spec, Algo) else Algo(spec, {})
+                given = self.policies.parameters(spec)
+                alike[self.policies.function(spec).plain, *sorted(given)][number] = given
+        groups = []
+        for (function, *_), parameters in alike.items() if not DISABLED else ():
+            with suppress(NotCompiled):
+                compiled = acted_machine(self.simulator, function, list(parameters.values()))
+                groups.append(Group(list(parameters), *compiled))
+        return groups

@@ -1,10 +1,11 @@
 """A model: kernels draw its episodes, and its graph shows beforehand what can go wrong."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +14,17 @@ from mcrun.assessment.moments import Transitions
 from mcrun.assessment.policy_value import PolicyValue, measure
 from mcrun.config.settings import Config
 from mcrun.envs.problem import Problem
+from mcrun.episodes.acting import actor_for
 from mcrun.episodes.block_sampler import BlockSampler
+from mcrun.episodes.found import FoundStates
 from mcrun.episodes.limits import has_tail
-from mcrun.episodes.model_sampler import ModelSampler, for_one_run, model_sampler
+from mcrun.episodes.model_sampler import (
+    ModelSampler,
+    OrderedSampler,
+    for_one_run,
+    model_sampler,
+    ordered_sampler,
+)
 from mcrun.episodes.rng import stream
 from mcrun.episodes.simulator import uncovered
 from mcrun.files.inputs import Inputs, name_of
@@ -23,10 +32,11 @@ from mcrun.learning.learner import Learner
 from mcrun.learning.predictor import Predictor
 from mcrun.mdp.graph import Graph
 from mcrun.mdp.model import END
-from mcrun.methods.method import Method
+from mcrun.methods.method import Method, Need
 from mcrun.progress import Progress
+from mcrun.sources.paired import Paired, Terms, play_compiled
 from mcrun.sources.played import LONGEST_COUNTED, PlayedSource
-from mcrun.sources.policies import policy_file
+from mcrun.sources.policies import policy_file, policy_name
 from mcrun.sources.source import ALONE, Blocks, Helpers, Training
 
 FIRST_TEST_BLOCK = 2**31  # far along the seed's stream, where learning never comes
@@ -113,6 +123,12 @@ class ModelSource(PlayedSource):
     def _sampler(self) -> ModelSampler:
         return model_sampler(self.simulated_model, self.exploring)
 
+    @cached_property
+    def _ordered(self) -> OrderedSampler:
+        # `compare` counts an idle loop's steps too.
+        assert self.problem.model
+        return ordered_sampler(self.problem.model if self.config.horizon else self.simulated_model)
+
     @contextmanager
     def blocks(
         self,
@@ -137,8 +153,34 @@ class ModelSource(PlayedSource):
                 self.config.gamma,
             )
 
-        play = partial(learner.play, for_one_run(self._sampler), progress.stop)
+        sampler: Any = for_one_run(self._sampler)
+        if self.needs(Need.BRANCHING):
+            sampler = self._ordered._replace(luck=np.zeros(1, np.uint64))
+        play = partial(learner.play, sampler, progress.stop)
         yield Training(play, lambda: self.simulated_model.start, test)
+
+    def candidate(self, spec: Any, table: Floats) -> Floats:
+        model = self.simulated_model
+        reached = np.isfinite(Graph(model, table > 0).steps_from(model.start.states))
+        if (omitted := reached & (model.space.per_state(table) == 0)).any():
+            raise uncovered(model.space.name_state(int(omitted.argmax())), policy_name(spec))
+        return table
+
+    def learned_candidate(self, policy: Floats, found: FoundStates | None) -> Floats:
+        return policy
+
+    @contextmanager
+    def paired(
+        self, candidates: Sequence[Floats], terms: Terms, progress: Progress
+    ) -> Iterator[Paired]:
+        actors = [actor_for(self.problem.space, policy) for policy in candidates]
+
+        def play(first: int, scores: Floats) -> None:
+            sampler = self._ordered._replace(luck=np.zeros(1, np.uint64))
+            for number, actor in enumerate(actors):
+                play_compiled(sampler, actor, terms, np.zeros(0), first, scores, [number])
+
+        yield Paired(play)
 
     def transitions(self) -> Transitions:
         return Transitions.of_model(self.simulated_model, self.acting)

@@ -1,7 +1,8 @@
 """What a model and a simulator share: mcrun plays the episodes, and so decides how far."""
 
-from abc import ABC
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NoReturn
 
 import numpy as np
@@ -9,12 +10,15 @@ import numpy as np
 from mcrun.arrays import Bools, Floats
 from mcrun.config.settings import Config
 from mcrun.envs.problem import Problem
+from mcrun.episodes.found import FoundStates
 from mcrun.episodes.limits import LONGEST, has_tail, limits_for, tail
 from mcrun.episodes.steps import CUT, Episodes, Limits
 from mcrun.errors import InputError
 from mcrun.files.inputs import Inputs
 from mcrun.learning.learner import Learner
 from mcrun.methods.method import Method, Need
+from mcrun.progress import Progress
+from mcrun.sources.paired import Paired, Terms
 from mcrun.sources.source import Source, ask_for_cut
 
 LONGEST_COUNTED = LONGEST // 2
@@ -40,7 +44,10 @@ class PlayedSource(Source, ABC):
         super().__init__(config, method, inputs)
         self.problem, self.exploring = problem, self.needs(Need.PLACING)
         self.control = config.command == "control"
-        if config.policy:
+        if config.command == "compare":
+            with config.about("policy"):
+                self.targets = list(map(self._resolve, config.policy))
+        elif config.policy:
             with config.about("policy"):
                 self.target = self._resolve(config.policy)
             self.targets = [self.target]
@@ -102,12 +109,36 @@ class PlayedSource(Source, ABC):
         if has_tail(gamma):
             self.config = self.config.having(max_steps=self.limits.counted)
 
+    @abstractmethod
+    def candidate(self, spec: Any, table: Floats) -> Any:
+        """A policy in the form that `paired` takes. `table` is what the `spec` was resolved to."""
+
+    @abstractmethod
+    def learned_candidate(self, policy: Floats, found: FoundStates | None) -> Any: ...
+
+    @abstractmethod
+    def paired(
+        self, candidates: Sequence[Any], terms: Terms, progress: Progress
+    ) -> AbstractContextManager[Paired]:
+        """Their episodes, on common random numbers."""
+
+    def measures(self) -> list[str]:
+        """Those that `compare` sums beside the reward."""
+        if self.config.measures:
+            self.config.refuse(
+                "measures",
+                "they are numbers in a Gymnasium step's `info`. Remove the key: a function gives "
+                "its own by a reward that is a named tuple.",
+            )
+        return []
+
     def test_episodes(self, learner: Learner) -> int:
         """A hundred often miss a rare loss, and their interval can't allow for what never came."""
         if self.config.test_episodes is not None:
             return self.config.test_episodes
         affordable = TEST_STEPS * learner.episodes // max(int(learner.now["steps"]), 1)
-        return max(self.config.episodes // 10, min(USUAL_TESTS, affordable), FEWEST_TESTS)
+        whole = int(learner.now["walks"]) or self.config.episodes  # rollouts are no whole episodes
+        return max(whole // 10, min(USUAL_TESTS, affordable), FEWEST_TESTS)
 
     def test_limits(self, learner: Learner) -> Limits:
         """Only the first return matters. A policy may take longer than the one that explored."""

@@ -28,7 +28,7 @@ from mcrun.mdp.linear import Budget
 from mcrun.mdp.solver import Solver
 from mcrun.mdp.space import Space
 from mcrun.methods.own import parameter_value
-from mcrun.parsers import about, normalise_name, number
+from mcrun.parsers import about, normalise_name, number, typed
 from mcrun.sources.policy_objects import policy_rows
 from mcrun.user_code.function import UserFunction, load_function
 from mcrun.user_code.objects import UserObject
@@ -62,13 +62,24 @@ def bases_of(spec: Any) -> list[Any]:
     return [*bases_of(spec["base"]), *others, *["uniform"] * ("epsilon" in spec)]
 
 
+def is_function_spec(spec: Any) -> bool:
+    return isinstance(spec, Algo) or (isinstance(spec, UserObject) and callable(spec.value))
+
+
+def varied_in(spec: Any) -> dict[str, Any]:
+    """Its parameters, with any epsilon."""
+    if isinstance(spec, Mapping) and "base" in spec:
+        return varied_in(spec["base"]) | {key: spec[key] for key in ("epsilon",) if key in spec}
+    return dict(typed(spec.parameters)) if isinstance(spec, Algo) else {}
+
+
 def policy_column(spec: Any) -> str | None:
     """The column of a log that holds a policy's probabilities."""
     return spec.removeprefix(COLUMN) if isinstance(spec, str) and spec.startswith(COLUMN) else None
 
 
 def policy_names(config: Config) -> list[str]:
-    """Of the candidates of `evaluate`."""
+    """Of the candidates of `evaluate` or `compare`."""
     names = [policy_name(spec) for spec in config.policy]
     # The policies of two runs are both called policy.csv, so their folders tell them apart.
     repeated = {name for name, count in Counter([*names, LOGGED]).items() if count > 1}
@@ -76,13 +87,14 @@ def policy_names(config: Config) -> list[str]:
         _in_full(name, spec, number) if name in repeated else name
         for number, (name, spec) in enumerate(zip(names, config.policy, strict=True), 1)
     ]
-    if len(set(names)) < len(names):
-        config.refuse("policy", f"two candidates have one name: {listed(names)}. Rename a file.")
-    return names
+    counts = Counter(names)
+    return [f"{name} {n}" if counts[name] > 1 else name for n, name in enumerate(names, 1)]
 
 
 def _in_full(name: str, spec: Any, number: int) -> str:
     file = policy_file(spec)
+    if isinstance(spec, Mapping) and "label" in spec and varied_in(spec):
+        return f"{name}({', '.join(f'{key}={value}' for key, value in varied_in(spec).items())})"
     if file and isinstance(file[0], Path):
         return f"{file[0].parent.name}/{name}"
     return f"{name} {number}" if file else name
@@ -105,15 +117,16 @@ class Policies:
     only_state: str | None = None  # if there is one, a file needs no state column
     blank_state: str | None = None  # what an empty cell of a state stands for, if anything
     notes: list[str] = field(default_factory=list)
-    functions: dict[int, UserFunction] = field(default_factory=dict)  # by the id of their `Algo`
+    functions: dict[Any, UserFunction] = field(default_factory=dict)
     _tables: dict[tuple[Any, int | None], Table] = field(default_factory=dict)
 
     def function(self, spec: Algo) -> UserFunction:
         """As the user wrote it. `parameters` has its arguments."""
-        if id(spec) not in self.functions:
-            assert not isinstance(spec.name, str)
-            self.functions[id(spec)] = load_function(spec.name, self.inputs)
-        return self.functions[id(spec)]
+        assert not isinstance(spec.name, str)
+        key = id(spec.name.value) if isinstance(spec.name, UserObject) else spec.name
+        if key not in self.functions:
+            self.functions[key] = load_function(spec.name, self.inputs)
+        return self.functions[key]
 
     def parameters(self, spec: Algo) -> dict[str, Any]:
         function, given = self.function(spec), {}

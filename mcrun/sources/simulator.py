@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from mcrun.arrays import Floats
 from mcrun.assessment.policy_value import PolicyValue, measure
 from mcrun.config.settings import Config
 from mcrun.envs.problem import Problem
-from mcrun.episodes.found import Actions, Row, even_row
+from mcrun.episodes.found import Actions, FoundStates, Row, even_row
 from mcrun.episodes.simulator import uncovered
 from mcrun.episodes.stepper import Stepper
 from mcrun.episodes.steps import CUT, Episodes, Limits
@@ -24,7 +24,7 @@ from mcrun.mdp.labels import Cells, name_of_state
 from mcrun.methods.method import Method, Need
 from mcrun.progress import Progress
 from mcrun.sources.found_policies import Policy, found_policy
-from mcrun.sources.played import PlayedSource
+from mcrun.sources.played import USUAL_TESTS, PlayedSource
 from mcrun.sources.player import Player
 from mcrun.sources.policies import policy_name
 from mcrun.sources.source import ALONE, Blocks, Helpers, Training
@@ -34,6 +34,11 @@ LONGEST_STEPPED = 1_000_000
 TEST_BLOCK = 2**31  # far along the seed's stream, where learning never comes
 TRIAL_SEEDS, TRIAL_EPISODES, TRIAL_STEPS = range(2**30, 2**30 + 4), 10, 20
 UNENDED_EPISODES = 200  # a simulator that ends none of so many is taken never to end
+
+
+class Candidate(NamedTuple):
+    policy: Policy
+    spec: Any
 
 
 class SimulatorSource(PlayedSource, ABC):
@@ -105,6 +110,38 @@ class SimulatorSource(PlayedSource, ABC):
                 self.refuse_behavior(f"action {shown(actions.labels[action])} in {state}")
         return target, behavior or target
 
+    def candidate(self, spec: Any, table: Floats) -> Candidate:
+        policy, columns = (
+            self._by_state.get(id(spec)) or self._of_table(table),
+            self.problem.space.columns,
+        )
+
+        def complete(seen: Any, cells: Cells, actions: Actions) -> Row:
+            if row := policy(seen, cells, actions):
+                return row
+            if self.control:
+                return even_row(len(actions.labels))
+            raise uncovered(name_of_state(columns, cells), policy_name(spec))
+
+        return Candidate(complete, spec)
+
+    def learned_candidate(self, policy: Floats, found: FoundStates | None) -> Candidate:
+        if not found:
+            return Candidate(self._of_table(policy), None)
+
+        def learned(seen: Any, cells: Cells, actions: Actions) -> Row:
+            if (state := found.numbers.get(cells)) is None or found.first_pair[state] >= len(
+                policy
+            ):
+                return self.rows(seen, cells, actions)[0]
+            return Row.of(policy[found.first_pair[state] : found.first_pair[state + 1]])
+
+        return Candidate(learned, None)
+
+    def _of_table(self, table: Floats) -> Policy:
+        """Only Gymnasium's states can be listed."""
+        raise NotImplementedError
+
     def check_seeds(self, progress: Progress) -> None:
         """A generator that mcrun can't find gives every run the same luck."""
 
@@ -167,7 +204,10 @@ class SimulatorSource(PlayedSource, ABC):
             player.seed(seed, TEST_BLOCK)
             seen = np.append(learner.estimated_states(), False)
             play = partial(player.play, steps=self.steps_in(TEST_BLOCK))
-            return measure(play, self.test_episodes(learner), self.config.gamma, seen)
+            # Beside a given policy it is measured again, and these only meet the unseen states.
+            episodes = self.test_episodes(learner)
+            episodes = min(episodes, USUAL_TESTS) if self.config.policy else episodes
+            return measure(play, episodes, self.config.gamma, seen)
 
         def feed(until: int) -> None:
             until = min(until, patience) if learner.episodes < patience else until

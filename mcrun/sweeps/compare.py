@@ -8,11 +8,10 @@ import numpy as np
 import polars as pl
 
 from mcrun.arrays import Floats
-from mcrun.assessment.intervals import Interval, margin_of, over_seeds
+from mcrun.assessment.intervals import ROUNDING, Interval, margin_of, over_seeds, verdict_of
 from mcrun.results.result import Result
 from mcrun.results.tables import Tables
 
-ROUNDING = 1e-11
 FIGURES = ("start_value", "rmse", "regret", "policy_value")
 HIGHER_IS_BETTER = ("start_value", "policy_value")
 
@@ -152,14 +151,9 @@ def ranking(command: str, measure: str, outcomes: list[Outcome]) -> pl.DataFrame
         exact = command == "solve" or (best is not None and outcome.digest == outcomes[best].digest)
         gap, margin = gaps.mean(), margins.of(gaps)
         row |= {"difference": gap, "difference_low": gap - margin, "difference_high": gap + margin}
-        if index == best:
-            row["verdict"] = "best"
-        elif math.isinf(gap) or abs(gap) > margin:
-            row["verdict"] = "worse"
-        elif np.ptp(gaps) == 0 and (exact or margins.no_accident(len(gaps), bool(gap))):
-            row["verdict"] = "worse" if gap else "tied"
-        else:
-            row["verdict"] = "unclear"
+        certain = np.ptp(gaps) == 0 and (exact or margins.no_accident(len(gaps), bool(gap)))
+        clear = math.isinf(gap) or abs(gap) > margin
+        row["verdict"] = verdict_of(index == best, gap, clear, bool(certain))
         rows.append(row)
     return pl.DataFrame(rows, infer_schema_length=None)
 

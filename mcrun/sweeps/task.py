@@ -10,6 +10,7 @@ from pathlib import Path
 
 import polars as pl
 
+from mcrun.commands.compare import Comparison
 from mcrun.commands.execute import make_job
 from mcrun.commands.job import Job
 from mcrun.commands.plan import make_plan
@@ -42,7 +43,7 @@ class Task:
     config: Config
     inputs: Inputs
     finished: dict[str, str]  # the plan's, which a worker must arrive at too
-    seeds: range
+    seeds: range  # in `compare`, the episodes
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,9 @@ def run_task(task: Task, progress: Progress | None = None, jobs: int = 1) -> byt
                 )
             _latest.clear()
             job = _latest[task.key] = make_job(plan)
+        if isinstance(job, Comparison):
+            with job.player(progress) as (_, play):
+                return pickle.dumps(play(task.seeds))
         if isinstance(job, SeededJob):
             job.scored = True
             pieces = job.source.attempt(lambda: list(job.pieces_of(task.seeds, progress, jobs)))

@@ -2,12 +2,17 @@
 
 import pickle
 import threading
-from collections.abc import Callable, Generator, Iterable
+import uuid
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
-from mcrun.errors import InputError
+from mcrun.commands.compare import Block, Elsewhere
+from mcrun.commands.plan import Plan
+from mcrun.errors import InputError, McrunError
 from mcrun.parallel.pool import Pool
 from mcrun.parallel.worker import Worker
 from mcrun.progress import Progress, Stop
@@ -23,23 +28,50 @@ def run_tasks(
     work: Iterable[Work], cluster: Cluster | None, jobs: int, apart: bool, stop: Stop
 ) -> Generator[Done, None, None]:
     """As they finish, so that each is stored at once. `apart` asks for other processes."""
-    pool, recruiting = Pool[Work, Done](work, stop, ahead=2), threading.Lock()
+    pool = Pool[Work, Done](work, stop, ahead=2)
 
     def here(item: Work) -> Done:
         return *item, run_task(item[1], Progress(stop.part()), jobs)
 
-    def keep_cluster_busy() -> None:
-        with recruiting:
-            while cluster and pool.workers < cluster.capacity():
-                pool.add(partial(_elsewhere, partial(cluster.run, meanwhile=keep_cluster_busy)))
-
     with ExitStack() as processes:
-        keep_cluster_busy()
+        if cluster:
+            _keep_busy(cluster, pool)
         for _ in range(jobs if apart and not cluster else 0):
             pool.add(partial(_elsewhere, processes.enter_context(closing(Process())).run))
         # After a stop, a task has only some of its episodes. The pool gives no more then.
         with closing(pool.results(None if pool.workers else here, in_order=False)) as results:
             yield from results
+
+
+@contextmanager
+def paired_on(address: str) -> Iterator[Elsewhere]:
+    """For `compare`, whose tasks are ranges of episodes."""
+
+    def play(
+        plan: Plan, blocks: Iterator[range], progress: Progress
+    ) -> Generator[Block, None, None]:
+        task = Task(uuid.uuid4().hex, *plan.portable(), plan.finished, range(0))
+        pool = Pool[Any, Any](((None, replace(task, seeds=b)) for b in blocks), progress.stop, 1)
+        _keep_busy(cluster, pool)
+        with closing(pool.results()) as results:
+            for *_, answer in results:
+                if isinstance(answer, Failure):
+                    raise McrunError(answer.message)
+                yield pickle.loads(answer)
+
+    with closing(Cluster(address)) as cluster:
+        yield play
+
+
+def _keep_busy(cluster: Cluster, pool: Pool[Work, Done]) -> None:
+    recruiting = threading.Lock()
+
+    def recruit() -> None:
+        with recruiting:
+            while pool.workers < cluster.capacity():
+                pool.add(partial(_elsewhere, partial(cluster.run, meanwhile=recruit)))
+
+    recruit()
 
 
 def _elsewhere(run: Callable[[bytes], bytes | Failure | None], item: Work) -> Done:

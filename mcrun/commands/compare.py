@@ -1,0 +1,240 @@
+"""`compare`: policies played on common random numbers, and which of them is best."""
+
+import math
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from mcrun.arrays import Floats
+from mcrun.assessment.grading import budget_for
+from mcrun.assessment.intervals import FIRST_LOOK, next_look
+from mcrun.assessment.paired import LEVELS, PairedSums
+from mcrun.commands.job import Job
+from mcrun.commands.plan import Plan
+from mcrun.episodes.steps import CUT, TRUNCATED
+from mcrun.errors import InputError, counted, listed
+from mcrun.mdp.linear import TooCostly
+from mcrun.mdp.solver import Solver
+from mcrun.parallel.helpers import with_helpers
+from mcrun.parallel.pool import on_threads
+from mcrun.progress import Progress, Stopped
+from mcrun.results.summary import Summary
+from mcrun.results.tables import Tables
+from mcrun.results.writer import without_nan
+from mcrun.sources.paired import AFTER, Paired, terms_of
+from mcrun.sources.played import PlayedSource
+from mcrun.sources.policies import base_of, policy_name, policy_names, varied_in
+
+BLOCK_SECONDS = {"threads": 0.05, "processes": 0.2, "here": 0.2, "cluster": 1.0}
+MOST_NUMBERS = 500_000  # in the scores of one block
+
+Block = tuple[Floats, float]  # some episodes' scores, and the seconds that they took
+Elsewhere = Callable[[Plan, Iterator[range], Progress], Generator[Block, None, None]]
+
+
+class Comparison(Job):
+    source: PlayedSource
+    elsewhere: Elsewhere | None = None  # plays the blocks on a cluster
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        config, source = self.config, self.source
+        self.names, self.measures = policy_names(config), ["reward", *source.measures()]
+        with config.about("policy"):
+            self.candidates = list(map(source.candidate, config.policy, source.targets))  # type: ignore[arg-type]
+        self.terms = terms_of(config, config.seed)
+        if config.warmup >= self.terms.limit:
+            config.refuse("warmup", f"no step of {self.terms.limit:,} would count. Use fewer.")
+        if config.cut == "drop":
+            config.refuse("cut", "to drop episodes would undo their pairing. Use `keep`.")
+        self.sums = PairedSums(len(self.names), len(self.measures))
+        self.cut = self.truncated = 0
+        self._size, self._look = (
+            1,
+            min(FIRST_LOOK if config.precision else math.inf, config.episodes),
+        )
+
+    @contextmanager
+    def player(self, progress: Progress) -> Iterator[tuple[Paired, Callable[[range], Block]]]:
+        def play(episodes: range) -> Block:
+            began = time.perf_counter()
+            scores = np.zeros((len(episodes), len(self.names), 2 * len(self.measures) + 2))
+            with suppress(Stopped):
+                paired.play(episodes.start, scores)
+            finished = int(np.append(scores[:, :, AFTER].all(axis=1), False).argmin())
+            return scores[:finished], time.perf_counter() - began
+
+        with self.source.paired(self.candidates, self.terms, progress) as paired:
+            yield paired, play
+
+    def pieces(self, progress: Progress, jobs: int) -> Iterator[Tables]:
+        progress.begin("Playing", int(self._look), "episodes")
+        with self.player(progress) as (paired, play):
+            self.notes += paired.notes
+            where = "cluster" if self.elsewhere and paired.where != "here" else paired.where
+            blocks = self._shared_out(play, where, progress, jobs)
+            with closing(blocks):
+                self._take(blocks, BLOCK_SECONDS[where], progress)
+            if not self.sums.episodes:
+                raise KeyboardInterrupt
+            paired.check(
+                [
+                    name
+                    for name, seen in zip(self.measures, self.sums.is_nonzero(), strict=True)
+                    if not seen
+                ]
+            )
+        self.tables = self._tables()
+        yield self.tables
+
+    def _shared_out(
+        self, play: Callable[[range], Block], where: str, progress: Progress, jobs: int
+    ) -> Generator[Block, None, None]:
+        def ranges() -> Iterator[range]:
+            first = 0
+            while first < self.config.episodes:
+                yield (block := range(first, min(first + self._size, self.config.episodes)))
+                first = block.stop
+
+        if where == "cluster" and self.elsewhere:
+            return self.elsewhere(self.plan, ranges(), progress)
+        if where == "threads":
+            return on_threads(play, ranges(), jobs, progress.stop)
+        helpers = self.plan.helpers(jobs if where == "processes" else 1)
+        prepare = partial(_help, helpers.plan)
+        return with_helpers(play, ranges(), helpers.processes, prepare, progress, depth=2)
+
+    def _take(self, blocks: Iterator[Block], seconds: float, progress: Progress) -> None:
+        """Until there are enough."""
+        sums, config = self.sums, self.config
+        for scores, took in blocks:
+            most = min(MOST_NUMBERS // max(scores[:1].size, 1), 4 * len(scores))
+            self._size = max(1, min(int(len(scores) * seconds / (took + 1e-9)), most))
+            while len(scores):
+                part, scores = np.split(scores, [int(self._look - sums.episodes)])
+                self._inspect(part)
+                sums.add(part)
+                progress.advance(len(part))
+                if sums.episodes == self._look:
+                    if not config.precision or sums.episodes == config.episodes:
+                        return
+                    look = next_look(
+                        sums.episodes, sums.steps.min(), sums.widest(), config.precision
+                    )
+                    if look is None:
+                        self._look = sums.episodes
+                        return
+                    progress.total = self._look = min(look, config.episodes)
+            if progress.stop.requested:  # later blocks may have gaps before them
+                return
+
+    def _inspect(self, scores: Floats) -> None:
+        cut = scores[:, :, AFTER] == CUT
+        if cut.any() and not self.config.cut:
+            name = self.names[int(np.argwhere(cut)[0, 1])]
+            raise InputError(
+                f"an episode of {name} was still going after {self.terms.limit:,} steps. If it may "
+                "never end, give a `horizon`, or a `gamma` below 1. Otherwise raise `max_steps`, or "
+                "choose `cut: keep` for the values up to the cut."
+            )
+        self.cut += int(cut.sum())
+        self.truncated += int((scores[:, :, AFTER] == TRUNCATED).sum())
+
+    def _exact(self, policy: Floats | None) -> float:
+        model, terms = self.plan.problem.model, self.terms
+        if model is None or policy is None:
+            return math.nan
+        timed = "time" in self.space.columns and self.plan.problem.extension
+        stop = terms.limit if (self.config.horizon and not timed) or self.cut else 0
+        try:
+            solver = Solver(model, self.config.gamma)
+            return solver.value_between(policy, terms.warmup, stop, budget_for(self.sums.episodes))
+        except TooCostly:
+            return math.nan
+
+    def _tables(self) -> Tables:
+        sums, best, quantiles = self.sums, self.sums.best, self.sums.quantiles()
+        rows = [
+            (number, place, {"policy": name, "measure": measure})
+            for number, name in enumerate(self.names)
+            for place, measure in enumerate(self.measures)
+        ]
+        exact = list(map(self._exact, self.source.targets))
+        return {
+            "estimates": pl.DataFrame(
+                row | sums.estimate(n, m) | {"exact": math.nan if m else exact[n]}
+                for n, m, row in rows
+            ),
+            "comparisons": pl.DataFrame(
+                {"policy": name, "against": self.names[best]} | sums.against(number, best)
+                for number, name in enumerate(self.names)
+            ),
+            "quantiles": pl.DataFrame(
+                row | {"level": level, "value": value}
+                for n, m, row in rows
+                for level, value in zip(LEVELS, quantiles[n, m].tolist(), strict=True)
+            ),
+        }
+
+    def summary(self, runs: pl.DataFrame) -> Summary:
+        sums, config = self.sums, self.config
+        rows = {
+            name: without_nan(self.tables[name]).to_dicts() for name in ("estimates", "comparisons")
+        }
+        complete, met = sums.episodes == self._look, sums.widest() <= config.precision
+        if config.precision and complete and not met:
+            self.miss_precision(sums.episodes, sums.widest())
+        if equal := [
+            r["policy"]
+            for r in rows["estimates"]
+            if r["ci_low"] is None and r["measure"] == "reward"
+        ]:
+            self.warn("intervals", f"No interval for {listed(equal)}: all returns were equal.")
+        if self.cut:
+            self.warn(
+                "cut",
+                f"Kept {counted(self.cut, 'cut episode')}, so the values aren't those of whole episodes.",
+            )
+        if self.truncated:
+            self.warn(
+                "cut",
+                f"The simulator truncated {counted(self.truncated, 'episode')}, so the values count "
+                "the rewards up to its limit.",
+            )
+        return {
+            "complete": complete,
+            "episodes_played": sums.episodes,
+            "precision_met": bool(met) if config.precision else None,
+            "best": self.names[sums.best],
+            "estimates": rows["estimates"],
+            "comparisons": rows["comparisons"],
+            "parameters": self._parameters(),
+        }
+
+    def _parameters(self) -> list[dict[str, Any]]:
+        """Of each candidate that has some, with the policy that they belong to."""
+        return [
+            {"policy": name, "of": policy_name(_bare(spec)), "values": numbers}
+            for name, spec in zip(self.names, self.config.policy, strict=True)
+            if (numbers := {k: v for k, v in varied_in(spec).items() if type(v) in (int, float)})
+        ]
+
+
+def _bare(spec: Any) -> Any:
+    base = base_of(spec)
+    if not hasattr(base, "parameters"):
+        return base
+    return base._replace(
+        parameters={k: v for k, v in varied_in(base).items() if type(v) not in (int, float)}
+    )
+
+
+@contextmanager
+def _help(plan: Callable[[], Plan], progress: Progress) -> Iterator[Callable[[range], Block]]:
+    with Comparison(plan()).player(progress) as (_, play):
+        yield play

@@ -1,0 +1,59 @@
+"""What the policy that `control` was given is worth, beside the one that it has learned."""
+
+import math
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mcrun.assessment.paired import PairedSums
+from mcrun.assessment.policy_value import PolicyValue
+from mcrun.episodes.steps import CUT
+from mcrun.progress import Progress, Stopped
+from mcrun.sources.paired import AFTER, Terms
+from mcrun.sources.played import PlayedSource
+
+LARGEST_BLOCK = 20_000
+
+
+class Beside(NamedTuple):
+    given: PolicyValue = PolicyValue()
+    learned: PolicyValue = PolicyValue()
+    gain: tuple[float, float, float] = (math.nan,) * 3  # with its interval
+
+    @classmethod
+    def exactly(cls, given: float, learned: float) -> "Beside":
+        gain = 0.0 if math.isclose(given, learned, rel_tol=1e-9) else learned - given
+        return cls(PolicyValue(given), PolicyValue(learned), (gain,) * 3)
+
+    def columns(self) -> dict[str, Any]:
+        """For a seed's row of `runs`."""
+        names = ("value", "stderr", "ci_low", "ci_high")
+        given = {f"initial_{name}": getattr(self.given, name) for name in names}
+        return given | dict(zip(("gain", "gain_low", "gain_high"), self.gain, strict=True))
+
+
+def on_paired_episodes(
+    source: PlayedSource,
+    given: Any,
+    learned: Any,
+    terms: Terms,
+    episodes: range,
+    progress: Progress,
+) -> Beside:
+    """All is unknown if either policy doesn't finish an episode."""
+    sums = PairedSums(2, 1)
+    with source.paired([given, learned], terms, progress) as paired, suppress(Stopped):
+        while sums.episodes < len(episodes) and not progress.stop.requested:
+            size = min(1 + sums.episodes, LARGEST_BLOCK, len(episodes) - sums.episodes)
+            paired.play(episodes[sums.episodes], scores := np.zeros((size, 2, 4)))
+            if (scores[:, :, AFTER] == CUT).any():
+                break
+            sums.add(scores)
+    if not sums.episodes or sums.episodes < len(episodes):
+        return Beside()
+    first, second = (
+        PolicyValue(*list(sums.estimate(n).values())[:4], sums.episodes) for n in (0, 1)
+    )
+    gain = sums.against(1, 0)
+    return Beside(first, second, (gain["difference"], gain["ci_low"], gain["ci_high"]))

@@ -1,0 +1,49 @@
+"""The list of policies that `evaluate` and `compare` judge."""
+
+import itertools
+import math
+from typing import Any
+
+from mcrun.config.keys import parse_policy
+from mcrun.config.request import Request
+from mcrun.errors import InputError
+
+MAX_CANDIDATES = 1000  # each is compared with each
+
+
+def candidates_in(request: Request, swept: bool) -> list[Any]:
+    """Where the key `sweep` counts, they are those of all its combinations."""
+    lists = (request.parsed("sweep") if swept else None) or {}
+    with request.about("sweep"):
+        for key in lists:
+            if key.partition(".")[0] != "policy":
+                raise InputError(
+                    f"`{key}` is no part of a policy, and all candidates meet the same problem. "
+                    "Run `mcrun compare` once for each of its values."
+                )
+        _check_count(math.prod(map(len, lists.values())))
+    # `policy` comes before `policy.level`, and a flag for a part holds in every combination.
+    lists |= {
+        k: [v] for k, v in request.overrides.items() if "policy" in lists and k[:7] == "policy."
+    }
+    keys, found = sorted(lists, key=lambda key: key.count(".")), {}
+    for values in itertools.product(*map(lists.get, keys)):  # type: ignore[arg-type, var-annotated]
+        one = request
+        for key, value in zip(keys, values, strict=True):
+            one = one.set(key, value, request.origins["sweep"])
+        given = one.given.get("policy")
+        with one.about("policy"):
+            several = given if isinstance(given, list | tuple) else [given] * (given is not None)
+            for place, policy in enumerate(map(parse_policy, several)):
+                found[place, repr(policy)] = policy  # one without those parameters stands once
+    with request.about("policy"):
+        _check_count(len(found))
+    return [found[key] for key in sorted(found, key=lambda key: key[0])]
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_CANDIDATES:
+        raise InputError(
+            f"that makes {count:,} candidates, and the limit is {MAX_CANDIDATES:,}. Begin with a "
+            "coarser grid."
+        )
