@@ -13,6 +13,7 @@ METHODS = (
     "onpolicy",
     "offpolicy-weighted",
     "offpolicy-ordinary",
+    "rollout",
 )
 SEEDS = 5
 MAZE = """\
@@ -104,7 +105,7 @@ def rows(problems, size):
 
 def against_the_book(size):
     """On blackjack: the mean regret of many seeds, times 10,000."""
-    for algo in METHODS:
+    for algo in METHODS[:-1]:
         keys = {"algo": algo, "runs": max(int(300 * size), 2), "checkpoints": 1}
         ours, book = (mcrun.control(**keys, book=b).runs["regret"] * 1e4 for b in (False, True))
         cells = (f"{one.mean():.1f} ± {one.std() / len(one) ** 0.5:.1f}" for one in (ours, book))

@@ -22,7 +22,14 @@ def speed(repeats, size):
         flags = [f"--env={FILE}:{env}", f"--policy={FILE}:s_S", f"--sweep={grid}", "--json"]
 
         def line(count):
-            return [MCRUN, "compare", *flags, "--horizon=100", f"--episodes={count}", f"--jobs={jobs}"]
+            return [
+                MCRUN,
+                "compare",
+                *flags,
+                "--horizon=100",
+                f"--episodes={count}",
+                f"--jobs={jobs}",
+            ]
 
         def best(output):
             return max(row["value"] for row in json.loads(output)["estimates"])
@@ -33,13 +40,16 @@ def speed(repeats, size):
         return Entry(kind, "script", lambda n: [sys.executable, FILE, kind, n], episodes)
 
     entries = [
-        *(ours("function", "simulator", 4e4 * jobs, jobs) for jobs in (1, 2)),
+        *(ours("function", "simulator", 2e5 * jobs, jobs) for jobs in (1, 2)),
         script("function", 500),
         *(ours("gymnasium", "Backlog", 500 * jobs, jobs) for jobs in (1, 2)),
         script("gymnasium", 500),
     ]
     exact = mcrun.compare(
-        env=inventories.model(), horizon=100, policy={"name": inventories.s_S, "s": 6, "S": 40}, episodes=1
+        env=inventories.model(),
+        horizon=100,
+        policy={"name": inventories.s_S, "s": 6, "S": 40},
+        episodes=1,
     ).estimates["exact"][0]
 
     def check(entry, answer):
@@ -53,7 +63,13 @@ def speed(repeats, size):
     print_table(
         ["simulator", "program", "million steps a second", "against the script", "start-up, s"],
         [
-            [e.workload, e.name, f"{e.rate * 4200 / 1e6:.3g}", f"{e.rate / scripts[e.workload]:.3g}", f"{e.start_up:.2f}"]
+            [
+                e.workload,
+                e.name,
+                f"{e.rate * 4200 / 1e6:.3g}",
+                f"{e.rate / scripts[e.workload]:.3g}",
+                f"{e.start_up:.2f}",
+            ]
             for e in entries
         ],
     )
@@ -116,7 +132,12 @@ def regrets(problem, episodes, seeds, **keys):
     model = {"env": inventories.model(problem), "gamma": 0.99}
     best = mcrun.solve(**model).summary["start_value"]["exact"]
     learned = mcrun.control(
-        env=inventories.simulator(problem), gamma=0.99, episodes=episodes, runs=seeds, checkpoints=1, **keys
+        env=inventories.simulator(problem),
+        gamma=0.99,
+        episodes=episodes,
+        runs=seeds,
+        checkpoints=1,
+        **keys,
     )
     policies = [
         {"file": learned.policy, "seed": seed, "otherwise": keys.get("policy", "uniform")}
@@ -129,7 +150,10 @@ def learning(size):
     for problem, (*_, rule) in list(inventories.PROBLEMS.items())[: 3 if size >= 1 else 1]:
         model = {"env": inventories.model(problem), "gamma": 0.99}
         own = mcrun.solve(**model, policy=rule).summary
-        cells, began = [f"{own['regret'] / -(own['start_value']['exact'] + own['regret']):.1%}"], time.perf_counter()
+        cells, began = (
+            [f"{own['regret'] / -(own['start_value']['exact'] + own['regret']):.1%}"],
+            time.perf_counter(),
+        )
         for keys in ({}, {"policy": rule}):
             found = regrets(problem, int(1e7 * size), 5, algo="rollout", **keys)
             cells.append(f"{np.median(found):.2%}")
@@ -143,4 +167,7 @@ def main(repeats, size):
         ["case", "values covered", "all differences covered", "any false verdict"],
         ([case, *(f"{share:.1%}" for share in honesty(case, seeds))] for case in CASES),
     )
-    print_table(["problem", "rule of thumb", "from nothing", "from that rule", "seconds a seed"], learning(size))
+    print_table(
+        ["problem", "rule of thumb", "from nothing", "from that rule", "seconds a seed"],
+        learning(size),
+    )

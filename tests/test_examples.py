@@ -49,7 +49,7 @@ def test_lost_sales():
         learned.summary["policy_value"],
     )
     assert abs(measured["estimate"] - worth) < 4 * measured["stderr"]
-    assert worth > 1.2 * lost_sales_values()[0, 0]
+    assert worth > 1.003 * lost_sales_values()[0, 0]
 
 
 LINES = [

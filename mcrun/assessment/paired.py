@@ -105,7 +105,7 @@ class PairedSums:
         policies, count, sign = len(self._gaps), self.episodes, 1 if policy > other else -1
         sums = self._gaps[max(policy, other), min(policy, other)]
         among = max(policies * (policies - 1) / 2, 1)
-        gap, _, *ends = mean_interval(count, *sums.item(), among=among)
+        gap, _, *ends = mean_interval(count, *(*sums.item(), among))
         both = self._values[[policy, other], 0]
         # Equal gaps show that the luck cancels only if there was some.
         varied = (both["lowest"] < both["highest"]).all() and count >= FEWEST_EPISODES

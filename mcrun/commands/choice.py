@@ -32,13 +32,17 @@ class Choice(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def choose(config: Config, inputs: Inputs, lacks: Mapping[Need, str]) -> Choice:
-    """`lacks` is the source's."""
+def choose(
+    config: Config, inputs: Inputs, lacks: Mapping[Need, str], suits: Need | None = None
+) -> Choice:
+    """`lacks` and `suits` are the source's."""
     if config.command not in METHODS:
         return Choice(config)
-    algo, notes = config.algo or Algo(_default(config, lacks).name, {}), []
+    algo, notes = config.algo or Algo(_default(config, lacks, suits).name, {}), []
     usual = METHODS[config.command][0]
-    if not (config.algo or config.explore) and Need.PLACING in lacks.keys() & set(usual.needs):
+    if not (config.algo or config.explore or suits) and Need.PLACING in lacks.keys() & set(
+        usual.needs
+    ):
         notes.append(f"{algo} is used, since {usual.name} {lacks[Need.PLACING]}, to use that.")
     with config.about("algo"):
         if isinstance(algo.name, str):
@@ -74,14 +78,17 @@ def choose(config: Config, inputs: Inputs, lacks: Mapping[Need, str]) -> Choice:
     return Choice(config, method, exploration, (*_departures(config, method, exploration), *notes))
 
 
-def _default(config: Config, lacks: Mapping[Need, str]) -> Method:
+def _default(config: Config, lacks: Mapping[Need, str], suits: Need | None) -> Method:
     """The first that fits, and that can explore as it is asked to."""
-    way = config.explore and config.explore.name
-    return next(
+    way, keys = config.explore and config.explore.name, config.stated.keys()
+    able = [
         method
         for method in fitting(config, lacks)
         if way in (None, method.explore) or "explore" in method.parameters
-    )
+    ]
+    wanted = keys & {"book", *keys_of(config.command)}
+    suited = [m for m in able if suits in m.needs and wanted <= m.parameters.keys()]
+    return (suited or able)[0]
 
 
 def _with_parameters(config: Config, key: str, named: Algo, function: Any) -> Config:

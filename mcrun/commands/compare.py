@@ -17,7 +17,7 @@ from mcrun.assessment.paired import LEVELS, PairedSums
 from mcrun.commands.job import Job
 from mcrun.commands.plan import Plan
 from mcrun.episodes.steps import CUT, TRUNCATED
-from mcrun.errors import InputError, counted, listed
+from mcrun.errors import InputError, listed
 from mcrun.mdp.linear import TooCostly
 from mcrun.mdp.solver import Solver
 from mcrun.parallel.helpers import with_helpers
@@ -29,6 +29,7 @@ from mcrun.results.writer import without_nan
 from mcrun.sources.paired import AFTER, Paired, terms_of
 from mcrun.sources.played import PlayedSource
 from mcrun.sources.policies import base_of, policy_name, policy_names, varied_in
+from mcrun.sources.source import cut_caveats, truncation_caveats
 
 BLOCK_SECONDS = {"threads": 0.05, "processes": 0.2, "here": 0.2, "cluster": 1.0}
 MOST_NUMBERS = 500_000  # in the scores of one block
@@ -138,9 +139,9 @@ class Comparison(Job):
         if cut.any() and not self.config.cut:
             name = self.names[int(np.argwhere(cut)[0, 1])]
             raise InputError(
-                f"an episode of {name} was still going after {self.terms.limit:,} steps. If it may "
-                "never end, give a `horizon`, or a `gamma` below 1. Otherwise raise `max_steps`, or "
-                "choose `cut: keep` for the values up to the cut."
+                f"an episode of {name} was still going after {self.terms.limit:,} steps. If it "
+                "may never end, give a `horizon`, or a `gamma` below 1. Otherwise raise "
+                "`max_steps`, or choose `cut: keep` for the values up to the cut."
             )
         self.cut += int(cut.sum())
         self.truncated += int((scores[:, :, AFTER] == TRUNCATED).sum())
@@ -195,17 +196,7 @@ class Comparison(Job):
             if r["ci_low"] is None and r["measure"] == "reward"
         ]:
             self.warn("intervals", f"No interval for {listed(equal)}: all returns were equal.")
-        if self.cut:
-            self.warn(
-                "cut",
-                f"Kept {counted(self.cut, 'cut episode')}, so the values aren't those of whole episodes.",
-            )
-        if self.truncated:
-            self.warn(
-                "cut",
-                f"The simulator truncated {counted(self.truncated, 'episode')}, so the values count "
-                "the rewards up to its limit.",
-            )
+        self.caveats += cut_caveats(self.cut, config.cut) + truncation_caveats(self.truncated)
         return {
             "complete": complete,
             "episodes_played": sums.episodes,

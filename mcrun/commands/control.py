@@ -18,7 +18,6 @@ from mcrun.commands.learned_here import mark_as_learned
 from mcrun.commands.plan import Plan
 from mcrun.commands.seeded import SeededJob, found_counts, without_intervals
 from mcrun.episodes.found import FoundStates, too_many_states
-from mcrun.errors import counted
 from mcrun.estimators.sample import Sample
 from mcrun.learning.learner import Conclusion, Learner
 from mcrun.mdp.graph import Graph
@@ -31,7 +30,7 @@ from mcrun.sources.log import LogSource
 from mcrun.sources.paired import terms_of
 from mcrun.sources.played import PlayedSource
 from mcrun.sources.policies import policy_name
-from mcrun.sources.source import fitting
+from mcrun.sources.source import fitting, truncation_caveats
 
 
 class Control(SeededJob):
@@ -295,12 +294,7 @@ class Control(SeededJob):
                 + " If episodes are long by nature, set a higher `max_steps`."
                 * (not self.config.log),
             )
-        if truncated := runs["truncated_episodes"].to_numpy().max():
-            self.warn(
-                "cut",
-                f"The simulator truncated {counted(truncated, 'episode')}{where}, so the values "
-                "count the rewards up to its limit.",
-            )
+        self.caveats += truncation_caveats(runs["truncated_episodes"].to_numpy().max(), where)
 
 
 def _over_runs(runs: pl.DataFrame, *columns: str | None) -> Interval:

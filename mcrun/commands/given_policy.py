@@ -8,7 +8,7 @@ import numpy as np
 
 from mcrun.assessment.paired import PairedSums
 from mcrun.assessment.policy_value import PolicyValue
-from mcrun.episodes.steps import CUT
+from mcrun.episodes.steps import CUT, GOES_ON
 from mcrun.progress import Progress, Stopped
 from mcrun.sources.paired import AFTER, Terms
 from mcrun.sources.played import PlayedSource
@@ -47,13 +47,14 @@ def on_paired_episodes(
         while sums.episodes < len(episodes) and not progress.stop.requested:
             size = min(1 + sums.episodes, LARGEST_BLOCK, len(episodes) - sums.episodes)
             paired.play(episodes[sums.episodes], scores := np.zeros((size, 2, 4)))
-            if (scores[:, :, AFTER] == CUT).any():
+            if np.isin(scores[:, :, AFTER], (CUT, GOES_ON)).any():  # the second, after a stop
                 break
             sums.add(scores)
     if not sums.episodes or sums.episodes < len(episodes):
         return Beside()
     first, second = (
-        PolicyValue(*list(sums.estimate(n).values())[:4], sums.episodes) for n in (0, 1)
+        PolicyValue(own["value"], own["stderr"], own["ci_low"], own["ci_high"], sums.episodes)
+        for own in map(sums.estimate, (0, 1))
     )
     gain = sums.against(1, 0)
     return Beside(first, second, (gain["difference"], gain["ci_low"], gain["ci_high"]))

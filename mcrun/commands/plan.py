@@ -138,7 +138,7 @@ def make_plan(config: Config, inputs: Inputs, progress: Progress) -> Plan:
         source = LogSource(choice.config, choice.method, inputs, problem, progress)
     else:
         played = _played_source(problem)
-        choice = choose(config, inputs, played.lacks(config, problem))
+        choice = choose(config, inputs, played.lacks(config, problem), played.suits)
         source = played(choice.config, choice.method, inputs, problem)
     _check_columns(config, inputs)
     notes = [*source.problem.notes, *source.policies.notes, *choice.notes]

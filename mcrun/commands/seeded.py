@@ -91,7 +91,7 @@ class SeededJob(Job, ABC):
 
     def _runs(self, seeds: range, progress: Progress, jobs: int) -> Iterator[Tables | None]:
         """Threads share out compiled runs, and processes those that run a user's Python."""
-        if not (self.source.runs_python or self.learners.runs_python):
+        if not (self.source.wants_processes or self.learners.runs_python):
             jobs = jobs if self.config.episodes >= EPISODES_WORTH_A_THREAD else 1
             threads = min(jobs, len(seeds))
             run = partial(self.run_unless_stopped, progress, jobs // threads)

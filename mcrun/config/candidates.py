@@ -27,7 +27,7 @@ def candidates_in(request: Request, swept: bool) -> list[Any]:
         k: [v] for k, v in request.overrides.items() if "policy" in lists and k[:7] == "policy."
     }
     keys, found = sorted(lists, key=lambda key: key.count(".")), {}
-    for values in itertools.product(*map(lists.get, keys)):  # type: ignore[arg-type, var-annotated]
+    for values in itertools.product(*map(lists.get, keys)):  # type: ignore[arg-type]
         one = request
         for key, value in zip(keys, values, strict=True):
             one = one.set(key, value, request.origins["sweep"])

@@ -55,6 +55,7 @@ class Acted:
 
     def __init__(self, machine: Machine, actions: Any) -> None:
         self._bits, self._words = Bits(), np.zeros(2 * machine.places[-1], np.int64)
+        self._bits.remember()
         self.rewards: Floats = self._words[slice(*machine.places[2:])].view(np.float64)
         call = record(CALL, rng=self._bits.address, words=self._words.ctypes.data)
         call["address"], call["actions"] = call.base.ctypes.data, actions.ctypes.data

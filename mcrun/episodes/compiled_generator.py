@@ -12,7 +12,16 @@ from typing import Any
 import numpy as np
 from numba import extending, types
 
-from mcrun.episodes.generator import BITS, next_double, next_uint32
+from mcrun.episodes.generator import (
+    BITS,
+    DRAW,
+    MEMO_BITS,
+    bits_at,
+    draw_at,
+    next_double,
+    next_uint32,
+)
+from mcrun.episodes.rng import STRIDE
 
 NUMPY = ctypes.CDLL(vars(np.random)["_generator"].__file__)  # as in NumPy's example for CFFI
 BINOMIAL = BITS.fields["binomial"][1]  # type: ignore[index]
@@ -124,22 +133,53 @@ def _between(rng: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any
     return _uniform(address_in(rng), low, high - low)
 
 
-def _successes(rng: Any, n: Any, p: Any, size: Any = None) -> Any:
-    if not (n >= 0 and 0 <= p <= 1):
-        raise ValueError
+def _remembering(sampler: Any) -> Any:
+    size, shift = DRAW.itemsize, np.uint64(64 - MEMO_BITS)
+
+    def draw(rng: Any, a: Any, b: Any) -> Any:
+        own = bits_at(address_in(rng))
+        if not own.memo:
+            return sampler(rng, a, b)
+        old = draw_at(own.memo + size * np.int64(own.counter * STRIDE >> shift))
+        if not (old.before == own.counter and old.a == a and old.b == b):
+            old.before, old.a, old.b = own.counter, a, b
+            old.drawn = sampler(rng, a, b)
+            old.after = own.counter
+        own.counter = old.after
+        return old.drawn
+
+    draw.__qualname__ += sampler.__name__
+    return _jitable(draw)
+
+
+@_remembering
+@_jitable  # type: ignore[untyped-decorator]
+def _drawn_binomial(rng: Any, n: Any, p: Any) -> Any:
     return _binomial(address_in(rng), p, n, address_in(rng) + BINOMIAL)
 
 
-def _arrivals(rng: Any, lam: Any = 1.0, size: Any = None) -> Any:
+@_remembering
+@_jitable  # type: ignore[untyped-decorator]
+def _drawn_poisson(rng: Any, lam: Any, _: Any) -> Any:
     """For a small mean it is Knuth's method. Spelled out, that takes half the time."""
-    if not 0 <= lam < 1e18:
-        raise ValueError
     if not 0 < lam < 10:
         return _poisson(address_in(rng), lam)
     count, product, least = 0, next_double(address_in(rng)), math.exp(-lam)
     while product > least:
         count, product = count + 1, product * next_double(address_in(rng))
     return count
+
+
+def _successes(rng: Any, n: Any, p: Any, size: Any = None) -> Any:
+    if not (0 <= n < 2**53 and 0 <= p <= 1):
+        raise ValueError
+    return _drawn_binomial(rng, n, p)
+
+
+def _arrivals(rng: Any, lam: Any = 1.0, size: Any = None) -> Any:
+    if not 0 <= lam < 2**53:
+        raise ValueError
+    return _drawn_poisson(rng, lam, -1.0)  # which is no binomial's probability
 
 
 def _integers(

@@ -42,6 +42,10 @@ class FunctionStepper(Stepper):
         # Then two states may look alike, and yet have other actions.
         self._checks_actions = bool(functions.observe and callable(functions.actions))
 
+    def expect_repeats(self) -> None:
+        """Of the same luck."""
+        self._bits.remember()
+
     @contextmanager
     def seeded(self, seed: int, block: int) -> Iterator[None]:
         self._bits.counter[0] = counter_at(stream(seed, 1), block)

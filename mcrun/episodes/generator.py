@@ -17,8 +17,26 @@ from mcrun.episodes.rng import random_bits, uniform
 from mcrun.jit import inline
 
 # It begins as NumPy's `bitgen_t` does. NumPy's binomial sampler wants room for its notes.
-BITS = np.dtype([("bitgen", np.int64, 5), ("counter", np.uint64), ("binomial", np.int64, 20)])
-bits_at = record_reader(BITS)
+BITS = np.dtype(
+    [
+        ("bitgen", np.int64, 5),
+        ("counter", np.uint64),
+        ("binomial", np.int64, 20),
+        ("memo", np.int64),
+    ]
+)
+# An earlier draw. Where the same luck comes again and again, the slow samplers look it up.
+DRAW = np.dtype(
+    [
+        ("before", np.uint64),
+        ("after", np.uint64),
+        ("a", np.float64),
+        ("b", np.float64),
+        ("drawn", np.int64),
+    ]
+)
+MEMO_BITS = 12
+bits_at, draw_at = record_reader(BITS), record_reader(DRAW)
 
 
 @inline
@@ -61,7 +79,7 @@ def _calling(function: Any) -> Any:
 class Generator(np.random.Generator):
     """Single draws are Python's own values, as in machine code. NumPy's True + True is True."""
 
-    def integers(self, *arguments: Any, **named: Any) -> Any:  # type: ignore[override]
+    def integers(self, *arguments: Any, **named: Any) -> Any:
         drawn = super().integers(*arguments, **named)
         return drawn if drawn.ndim else int(drawn)
 
@@ -84,6 +102,10 @@ class Bits:
         kinds = ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
         new_capsule = ctypes.PYFUNCTYPE(*kinds)(("PyCapsule_New", ctypes.pythonapi))
         self.capsule = new_capsule(self.address, b"BitGenerator", None)
+
+    def remember(self) -> None:
+        self._memo = np.full(5 << MEMO_BITS, np.nan)
+        self._memory["memo"] = self._memo.ctypes.data
 
     def generator(self) -> Any:
         bits: Any = self

@@ -1,8 +1,8 @@
 """A simulator's functions as one C function, which resets or steps as its `CALL` asks.
 
-The words that it works on are the key, which is what policies see; then the time; then the state,
-unless that is the key; then the reward's fields; and then a marked copy of all that. Keys are looked up in a hash table. Each of
-its slots has a key, that state's number from 1, and its `actions`.
+Its words are the key, which is what policies see; the time; the state, unless that is the key; the
+reward's fields; and a marked copy of all that. Keys are looked up in a hash table. Each of its
+slots has a key, that state's number from 1, and its `actions`.
 """
 
 from functools import partial
@@ -41,6 +41,8 @@ class Machine(NamedTuple):
     reward: Shape
     places: tuple[int, int, int, int]  # among the words: the time, the state, the reward, the end
     width: int  # of the key, which holds the time only under a horizon
+    # Threads would then wait for one another in the C library's `realloc`.
+    grows_lists: bool = False
 
 
 @inline
@@ -122,9 +124,10 @@ def _build(simulator: FunctionSimulator, key: str, looks_up: bool) -> Machine:
     )
     actions = made(functions.actions) if observe and callable(functions.actions) else None
     code = c_function(_server(machine, begin, step, observe, actions, key), numba.int64, key, False)
-    if "_random_state" in code.inspect_llvm():  # Numba's, which no Python could repeat
+    calls = code.inspect_llvm()
+    if "_random_state" in calls:  # Numba's, which no Python could repeat
         raise NotCompiled("it draws from `random` or `np.random`, and not only from `rng`")
-    return machine._replace(pointer=pointer_to(code), code=code)
+    return machine._replace(pointer=pointer_to(code), code=code, grows_lists="realloc" in calls)
 
 
 def _lengths_of_tuples(value: Any) -> set[int]:

@@ -115,6 +115,10 @@ class OrderedSampler(NamedTuple):
     def reset(self, rng: Record) -> tuple[float, Any, Any]:
         return self.step(len(self.first) - 2, rng)
 
+    def reset_anywhere(self, rng: Record) -> tuple[Any, Any, Any]:
+        state = int(uniform(random_bits(rng)) * self.outcomes[len(self.outcomes) - 1].state)
+        return state, NONE, np.int64(GOES_ON)
+
     def step(self, pair: int, rng: Record) -> tuple[float, Any, Any]:
         drawn, count = self.first[pair], self.first[pair + 1] - self.first[pair]
         u = uniform(bits(self.luck[0]))

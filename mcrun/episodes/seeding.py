@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import pickle
 import random
 import zlib
 from collections.abc import Iterator, Mapping
@@ -14,6 +15,7 @@ from mcrun.episodes.wrappers import layers
 from mcrun.errors import InputError
 from mcrun.user_code.running import seeded_globally
 
+SPACES = ("observation_space", "action_space")
 GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 
 
@@ -46,13 +48,25 @@ def block_seed(seed: int, number: int) -> int:
 
 def seed_simulator(env: Any, seed: int) -> None:
     """Its spaces and its own generators. One made as `default_rng(42)` would repeat in each run."""
-    names = ("observation_space", "action_space")
-    spaces = [getattr(layer, name, None) for layer in layers(env) for name in names]
+    spaces = [getattr(layer, name, None) for layer in layers(env) for name in SPACES]
     seeds = np.random.SeedSequence(seed, spawn_key=[2]).generate_state(len(spaces))
     # Wrappers share their spaces, and the innermost seed counts.
     for space, own_seed in {id(s): (s, n) for s, n in zip(spaces, seeds, strict=True)}.values():
         getattr(space, "seed", lambda _: None)(int(own_seed))
     seed_each(own_generators(env), seed)
+
+
+def states_of_generators(env: Any) -> bytes:
+    """Of all that `seed_simulator` seeds, and the global ones; but not Gymnasium's own."""
+
+    def of_space(space: Any) -> list[Any]:
+        inner = getattr(space, "spaces", ())
+        parts = inner.values() if isinstance(inner, Mapping) else inner
+        return [getattr(space, "_np_random", None), *map(of_space, parts)]
+
+    spaces = [of_space(getattr(layer, name, None)) for layer in layers(env) for name in SPACES]
+    own = [g for name, g in own_generators(env).items() if not name.endswith(" _np_random")]
+    return pickle.dumps((spaces, own, random.getstate(), np.random.get_state()))
 
 
 def seed_each(generators: Mapping[str, Any], seed: int) -> None:

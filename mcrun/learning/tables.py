@@ -74,8 +74,9 @@ NOW = np.dtype(
         # Between two, `state` is NONE.
         *_fields(np.int64, "state pair first length after choices choosing_in"),
         *_fields(np.float64, "probability G discount"),
-        # Of rollouts: the walks, this one's steps, and the actions that are counted in its state so far.
-        *_fields(np.int64, "walks depth tried"),
+        # Of rollouts. `depth` is the walk's steps, and `tried` the actions counted in its state.
+        *_fields(np.int64, "walks depth tried trials placed_trials"),
+        ("placed", np.bool_),
         ("shows_all", np.bool_),  # whether a state's number says all about it
         # The counts.
         *_fields(np.int64, "episodes steps cut truncated discounted_away"),

@@ -80,7 +80,7 @@ class Solver:
         """Of the rewards from step `first` on: up to step `stop`, or with 0 to the end."""
         model, everywhere = self.model, np.ones(self.space.states, np.bool_)
         chance = policy[model.outcome_pair] * model.probability
-        budget.spend((stop or first) * (np.count_nonzero(chance) + 10_000))
+        budget.spend((stop or first) * (int(np.count_nonzero(chance)) + 10_000))
         rewards = self.space.per_state(model.per_pair(chance * model.reward))
         onward = (eye_array(self.space.states) - self._matrix(chance, everywhere)).T.tocsr()
         share = model.start.probability

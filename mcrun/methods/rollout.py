@@ -12,7 +12,7 @@ import numpy as np
 
 from mcrun.episodes.acting import pairs_of, policy_pair, random_pair
 from mcrun.episodes.rng import STEP_STRIDE, bits, random_bits, uniform
-from mcrun.episodes.steps import ENDED, GOES_ON, NONE, PAUSED
+from mcrun.episodes.steps import GOES_ON, NONE, PAUSED
 from mcrun.jit import Kernel, inline, kernel
 from mcrun.learning.action_values import ActionValues, make_greedy
 from mcrun.learning.idling import observe
@@ -22,6 +22,7 @@ from mcrun.methods.arguments import Averages, Table
 from mcrun.methods.method import Method, Need
 
 CLEARLY = 1.5  # by so many standard errors, an action must beat that of a given policy
+PLACED = 8  # one trial in so many is in a random state
 RETURNS = 0  # the row of `tables.choice` that has the return of each action
 GIVEN = 0  # the column of `tables.counters` that has a state's given pair, from 1
 
@@ -76,7 +77,7 @@ def try_all(source: Any, tables: Tables, state: int, shows_all: bool) -> bool:
     for pair in pairs_of(policy, state):
         if pair != usual and steps > 0:
             returns[pair - first], steps = play_out(source, tables, pair, length, meets)
-    if steps > 0 and not now.depth:
+    if steps > 0 and not (now.depth or now.placed):
         now.G = returns[usual - first]
     return bool(steps > 0)
 
@@ -112,6 +113,13 @@ def rollout(tables: Tables, state: int, Q: Averages, Squares: Table) -> None:
     policy.probability[row.only_pair], policy.probability[best], row.only_pair = 0.0, 1.0, best
 
 
+@inline
+def _arrive(source: Any, tables: Tables, state: int, after: int) -> None:
+    tables.now.state = state if after == GOES_ON else NONE
+    if after == GOES_ON:
+        tables.now.shows_all = source.mark(tables.rng)
+
+
 @cache
 def walker(kind_of_source: Any) -> Kernel[..., None]:
     def walk(source: Any, tables: Tables, episodes: int, steps: int, work: int) -> None:
@@ -121,12 +129,16 @@ def walker(kind_of_source: Any) -> Kernel[..., None]:
         while now.steps < stop and work > 0:
             if now.state == NONE:
                 source.seek(bits(random_bits(rng)))
-                _, state, after = source.reset(rng)
+                # Walks alone never lead far from the policy, so they miss a far, good ending.
+                now.placed = now.shows_all and now.placed_trials < now.trials // PLACED
+                if now.placed:
+                    state, _, after = source.reset_anywhere(rng)
+                else:
+                    __, state, after = source.reset(rng)
                 if after == PAUSED:
                     return
-                now.state, now.depth, work = state if after == GOES_ON else NONE, 0, work - 1
-                now.shows_all = after == GOES_ON and source.mark(rng)
-                now.walks += 1
+                now.walks, now.depth, work = now.walks + (not now.placed), 0, work - 1
+                _arrive(source, tables, state, after)
                 continue
             state = now.state
             while now.tried < policy.rows[state].actions:  # each counts as an episode
@@ -137,10 +149,14 @@ def walker(kind_of_source: Any) -> Kernel[..., None]:
                 adapt_schedules(now)
             if not try_all(source, tables, state, now.shows_all):
                 return
-            Q = ActionValues(tables.pairs, 0.0, now.weight, True)
+            Q: Any = ActionValues(tables.pairs, 0.0, now.weight, True)
             rollout(tables, state, Q, tables.by_pair[0])
             rng.counter, now.tried = bits(rng.counter ^ STEP_STRIDE), 0
 
+            now.trials, now.placed_trials = now.trials + 1, now.placed_trials + now.placed
+            if now.placed or uniform(random_bits(rng)) >= now.gamma or now.depth + 1 >= now.limit:
+                now.state = NONE
+                continue
             explores, u = uniform(random_bits(rng)) < now.epsilon, uniform(random_bits(rng))
             source.back(rng)
             source.seek(bits(random_bits(rng)))
@@ -149,10 +165,7 @@ def walker(kind_of_source: Any) -> Kernel[..., None]:
             if after == PAUSED:
                 return
             now.depth += 1
-            if uniform(random_bits(rng)) >= now.gamma or now.depth >= now.limit:
-                after = ENDED
-            now.state = state if after == GOES_ON else NONE
-            now.shows_all = after == GOES_ON and source.mark(rng)
+            _arrive(source, tables, state, after)
 
     return kernel(walk, f"_{kind_of_source.__name__}")
 

@@ -23,6 +23,7 @@ Prepare = Callable[[Progress], AbstractContextManager[Work[Output]]]  # gives a 
 
 JOIN_SECONDS = 0.25  # between the starts of two helpers
 GRACE_SECONDS = 3  # for a stopped helper to hand in what it has
+MOST_COMPRESSED = 1_000_000  # bytes
 SWITCH_SECONDS = 0.0005  # a busy main thread lets the others talk to the helpers this often
 
 _opened, _work = ExitStack(), list[Work[Any]]()  # in a helper
@@ -99,7 +100,8 @@ def _prepare(pickled: bytes) -> None:
 
 def _do(number: Any) -> bytes:
     """A result that fits the pipe lets the helper go on before the busy parent has read it."""
-    return zlib.compress(pickle.dumps(_work[0](number)), 1)
+    content = pickle.dumps(_work[0](number))
+    return zlib.compress(content, 1 if len(content) < MOST_COMPRESSED else 0)
 
 
 def _close() -> None:

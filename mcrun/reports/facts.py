@@ -216,11 +216,9 @@ def _verdict_of_play(rows: list[dict[str, Any]]) -> list[tuple[str, str]]:
     if worse:
         nearest = worse[0]
         span = interval(*(-nearest[end] for end in ("ci_high", "ci_low")))
-        more = f" and the {len(worse) - 1:,} below that" * (len(worse) > 1)
-        why.insert(
-            0,
-            f"It beats {nearest['policy']} by {short(-nearest['difference'])} (95%: {span}){more and ','}{more}.",
-        )
+        more = f", and the {len(worse) - 1:,} below that" * (len(worse) > 1)
+        gap = short(-nearest["difference"])
+        why.insert(0, f"It beats {nearest['policy']} by {gap} (95%: {span}){more}.")
     return [(text, " ".join(why))]
 
 

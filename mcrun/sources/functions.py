@@ -4,7 +4,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from mcrun.arrays import Floats
@@ -21,6 +21,7 @@ from mcrun.episodes.stepper import Stepper
 from mcrun.episodes.steps import BLOCK_STEPS
 from mcrun.errors import NotCompiled, SimulatorError
 from mcrun.learning.learner import Learner
+from mcrun.methods.method import Need
 from mcrun.progress import Progress
 from mcrun.sources.paired import Paired, Terms
 from mcrun.sources.paired_functions import CompiledPlayer, Group
@@ -37,6 +38,7 @@ FIRST_BLOCK_STEPS, GROWTH = 1024, 1.06
 
 class FunctionSource(SimulatorSource):
     simulator: FunctionSimulator
+    suits = Need.BRANCHING
     how_to_seed = "Draw only from `rng`"
 
     @cached_property
@@ -50,6 +52,10 @@ class FunctionSource(SimulatorSource):
     @property
     def runs_python(self) -> bool:
         return isinstance(self.machine, str)
+
+    @property
+    def wants_processes(self) -> bool:
+        return isinstance(self.machine, str) or self.machine.grows_lists
 
     @property
     def run_notes(self) -> list[str]:
@@ -75,7 +81,10 @@ class FunctionSource(SimulatorSource):
         simulator = self.simulator
         if isinstance(self.machine, Machine):
             with reported(simulator.name, SimulatorError):
-                yield CompiledStepper(simulator, self.rows, progress, seed, self.machine)
+                compiled = CompiledStepper(simulator, self.rows, progress, seed, self.machine)
+                if self.needs(Need.BRANCHING):
+                    compiled.expect_repeats()
+                yield compiled
             return
         stepper = FunctionStepper(simulator, self.rows, progress, seed)
         with (
@@ -93,7 +102,7 @@ class FunctionSource(SimulatorSource):
     def shared_out(
         self, run: SteppedBlocks, seed: int, helpers: Helpers
     ) -> Iterator[Generator[Block, None, None]]:
-        if not isinstance(machine := self.machine, Machine):
+        if isinstance(machine := self.machine, str) or machine.grows_lists:
             with super().shared_out(run, seed, helpers) as blocks:
                 yield blocks
             return
@@ -144,9 +153,7 @@ class FunctionSource(SimulatorSource):
                     FunctionWorld(simulator, fields, True), policies, terms, progress.stop
                 )
                 where: Any = "processes" if player.repeats(fields) else "here"
-                yield Paired(
-                    lambda first, scores: player.play(first, scores, range(len(policies))), where
-                )
+                yield Paired(partial(player.play, policies=range(len(policies))), where)
             return
         machine, own = self.machine, threading.local()
 
@@ -158,7 +165,8 @@ class FunctionSource(SimulatorSource):
             with reported(simulator.name, SimulatorError):
                 own.player.play(first, scores)
 
-        yield Paired(play)
+        grows_lists = machine.grows_lists or any(group.machine.grows_lists for group in groups)
+        yield Paired(play, "processes" if grows_lists else "threads")
 
     def _groups(self, candidates: Sequence[Candidate]) -> list[Group]:
         """The candidates that are a plain function, which can be compiled into the step."""

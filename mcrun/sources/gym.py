@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,6 @@ from mcrun.envs.problem import Problem
 from mcrun.episodes.found import Actions, Row
 from mcrun.episodes.gym_stepper import GymStepper
 from mcrun.episodes.masks import refuse_barred, spread_over
-from mcrun.episodes.seeding import seed_simulator
 from mcrun.episodes.simulator import GymSimulator
 from mcrun.episodes.stepper import Stepper
 from mcrun.episodes.steps import CUT, TRUNCATED
@@ -101,10 +100,6 @@ class GymSource(SimulatorSource):
                     "whole numbers. Give the `bins` that it was made with."
                 )
 
-        def play(first: int, scores: Floats) -> None:
-            seed_simulator(env, first)  # for a rare use of its spaces, which the trial has missed
-            player.play(first, scores, range(len(candidates)))
-
         def check(zeros: list[str]) -> None:
             for name in sorted(world.missing.intersection(zeros)):
                 raise InputError(
@@ -114,14 +109,12 @@ class GymSource(SimulatorSource):
         with simulator.opened(0) as env:
             world = GymWorld(simulator, env, measures, terms)
             player = PythonPlayer(world, [c.policy for c in candidates], terms, progress.stop)
-            if not (repeats := player.repeats(len(measures))) and not world.seeds_all:
-                world.seeds_all = True
-                repeats = player.repeats(len(measures))
+            play = partial(player.play, policies=range(len(candidates)))
             note = (
                 f"The seed of `reset` doesn't decide {simulator.name}'s episodes. So the policies "
                 f"meet different luck, and one core plays them. {self.how_to_seed}."
             )
-            if repeats:
+            if player.repeats(len(measures)):
                 yield Paired(play, "processes", check=check)
             else:
                 yield Paired(play, "here", (note,), check)

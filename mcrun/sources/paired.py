@@ -119,7 +119,8 @@ def play_compiled(
     policies: list[int],
 ) -> int:
     """Fill in these `policies` of the scores. `rewards` has the fields of the latest reward."""
-    play, columns = _player(type(source)), np.array(policies, np.int64)
+    kind: Any = type(source)
+    play, columns = _player(kind), np.array(policies, np.int64)
     played = play.quickly(source, actor, terms, rewards, record(RNG), first, scores, columns)
     raise_pending()
     return played

@@ -1,4 +1,4 @@
-"""Paired episodes of a compiled simulator. Each policy is played in the quickest way that it can."""
+"""Paired episodes of a compiled simulator. Each policy takes the quickest way that it can."""
 
 from collections.abc import Sequence
 from contextlib import suppress

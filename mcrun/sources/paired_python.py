@@ -3,7 +3,8 @@
 import math
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from mcrun.episodes.functions import ActionLists, FunctionSimulator
 from mcrun.episodes.generator import Bits
 from mcrun.episodes.gym_states import GymStates, key_of
 from mcrun.episodes.rng import STEP_STRIDE, uniform
-from mcrun.episodes.seeding import own_generators, seed_each, seed_simulator
+from mcrun.episodes.seeding import seed_each, seed_simulator, states_of_generators
 from mcrun.episodes.simulator import GymSimulator, checked_reset, flatten
 from mcrun.episodes.steps import ENDED, GOES_ON, TRUNCATED
 from mcrun.episodes.wrappers import outermost
@@ -27,6 +28,8 @@ from mcrun.sources.paired import Terms, origin_of
 
 TRIALS, TRIAL_STEPS = 10, 100
 REMEMBERED = 200_000  # choices, of all policies together
+
+Choice = tuple[Any, Row | None]  # a policy's only action; or the state's, with their probabilities
 
 
 class World(ABC):
@@ -43,22 +46,30 @@ class World(ABC):
         """Returns the key, the reward, and what comes after."""
 
     @abstractmethod
-    def state(self) -> tuple[Any, Cells, Actions]: ...
+    def state(self, key: Any) -> tuple[Any, Cells, Actions]: ...
+
+    def attempt(self, play: Callable[[], None]) -> None:
+        play()
 
 
 class PythonPlayer:
     def __init__(self, world: World, policies: Sequence[Policy], terms: Terms, stop: Stop) -> None:
         self.world, self.policies, self.terms, self._stop = world, policies, terms, stop
-        self._chosen = [dict[Any, tuple[Row, list[Any]]]() for _ in policies]
+        self._chosen = [dict[Any, Choice]() for _ in policies]
+
+    def play(self, first: int, scores: Floats, policies: Sequence[int]) -> None:
+        """As `play_compiled` does, and with the same numbers. A stop leaves the rest as it is."""
+        self._stop.abandoning(self.world.attempt, partial(self._play, first, scores, policies))
 
     @np.errstate(over="ignore")
-    def play(self, first: int, scores: Floats, policies: Sequence[int]) -> None:
-        """As `play_compiled` does, and with the same numbers."""
+    def _play(self, first: int, scores: Floats, policies: Sequence[int]) -> None:
         numbers = np.arange(first, first + len(scores), dtype=np.uint64)
         lucks, owns = origin_of(self.terms.luck, numbers), origin_of(self.terms.own_luck, numbers)
         for episode, luck in enumerate(lucks.tolist()):
             draws: list[float] = []
             for policy in policies:
+                if self._stop.requested:
+                    raise Stopped
                 key = self.world.reset(luck, first + episode)
                 scores[episode, policy] = self._score(
                     policy, key, owns[episode], draws, scores.shape[2]
@@ -74,45 +85,41 @@ class PythonPlayer:
         return bool(np.array_equal(*trials))
 
     def _score(self, policy: int, key: Any, own: Any, draws: list[float], size: int) -> list[float]:
-        world, chosen, stop, (gamma, warmup, limit, last, *_) = (
-            self.world,
-            self._chosen[policy],
-            self._stop,
-            self.terms,
-        )
-        G, total, discount, measures = 0.0, 0.0, 1.0, size // 2 - 1
-        others, step = [0.0] * (2 * measures), world.step
+        gamma, warmup, limit, last, *_ = self.terms
+        world, remembered, measures = self.world, self._chosen[policy], size // 2 - 1
+        G, total, discount, step = 0.0, 0.0, 1.0, world.step
+        others, has_others = [0.0] * (2 * measures), measures > 1
         for t in range(limit):
-            if stop.requested:
-                raise Stopped
-            row, actions = chosen.get(key) or self._ask(policy, key)
-            if (place := row.only) < 0:
+            action, row = remembered.get(key) or self._ask(policy, key)
+            if row:
                 if t >= len(draws):
-                    draws[:] = uniform(
-                        origin_of(own, np.arange(2 * t + 32, dtype=np.uint64))
-                    ).tolist()
-                place = row.drawn(draws[t])
-            key, reward, after = step(actions[place])
+                    steps = np.arange(2 * t + 32, dtype=np.uint64)
+                    draws[:] = np.asarray(uniform(origin_of(own, steps))).tolist()
+                action = action[row.drawn(draws[t])]
+            key, reward, after = step(action)
             if t >= warmup:
-                G, total = G + discount * reward, total + reward
-                for measure, field in enumerate(world.others, 1) if measures > 1 else ():
-                    others[measure] += discount * field
-                    others[measures + measure] += field
+                G += discount * reward
+                total += reward
+                if has_others:
+                    for measure, field in enumerate(world.others, 1):
+                        others[measure] += discount * field
+                        others[measures + measure] += field
             if after:
                 break
             discount *= gamma
         others[0], others[measures] = G, total
         return [*others, max(t + 1 - warmup, 0), after or last]
 
-    def _ask(self, policy: int, key: Any) -> tuple[Row, list[Any]]:
-        seen, cells, actions = self.world.state()
-        row, chosen = self.policies[policy](seen, cells, actions), self._chosen[policy]
+    def _ask(self, policy: int, key: Any) -> Choice:
+        seen, cells, actions = self.world.state(key)
+        row, remembered = self.policies[policy](seen, cells, actions), self._chosen[policy]
         assert row
+        choice = (actions.values, row) if row.only < 0 else (actions.values[row.only], None)
         if key is not None:
-            if len(chosen) * len(self._chosen) > REMEMBERED:
-                chosen.clear()
-            chosen[key] = row, actions.values
-        return row, actions.values
+            if len(remembered) * len(self._chosen) > REMEMBERED:
+                remembered.clear()
+            remembered[key] = choice
+        return choice
 
 
 class FunctionWorld(World):
@@ -168,7 +175,7 @@ class FunctionWorld(World):
             return None
         return key
 
-    def state(self) -> tuple[Any, Cells, Actions]:
+    def state(self, key: Any) -> tuple[Any, Cells, Actions]:
         return (
             self._seen,
             self.simulator.cells(self._seen, self._time),
@@ -183,16 +190,13 @@ class GymWorld(World):
         self.simulator, self.env, self._measures = simulator, env, measures
         self._step, self._read = simulator.step_of(env), GymStates(simulator)
         self._first_seed = int(terms.luck)
-        self._generators = {
-            k: g for k, g in own_generators(env).items() if not k.endswith(" _np_random")
-        }
-        self.seeds_all = simulator.seeds_each_episode  # also its spaces, which is slow
-        self.missing = set(measures)
+        self._seeds_all = simulator.seeds_each_episode
+        self.missing, self._mentioned = set(measures), set[str]()
 
     def reset(self, luck: int, episode: int) -> Any:
         seed = (self._first_seed + episode * 0x9E3779B1) % 2**31  # no two episodes share one
-        _seed_others(self._generators, seed)
-        if self.seeds_all:
+        if self._seeds_all:
+            _seed_others({}, seed)
             seed_simulator(self.env, seed)
         observation, info = checked_reset(self.simulator.name, self.env.reset(seed=seed))
         if given := self.simulator.given:
@@ -202,24 +206,36 @@ class GymWorld(World):
         return self._key(observation, info)
 
     def step(self, action: Any) -> tuple[Any, float, int]:
-        result = self._step(action)
+        step = self._step
+        result = step(action)
         try:
             observation, reward, ended, truncated, info = result
-            reward = math.fsum((reward,)) if type(reward) is not float else reward
+            if type(reward) is not float:
+                reward = math.fsum((reward,))  # unlike `float`, it takes no text
         except (TypeError, ValueError):
             raise self._read.bad_step(result) from None
-        if not -MAX_REWARD <= reward <= MAX_REWARD:
+        if not abs(reward) <= MAX_REWARD:
             raise self._read.bad_step(result, reward)
         if self._measures:
             self.others = [self._measured(name, info) for name in self._measures]
         if ended or truncated:
             return None, reward, ENDED if ended else TRUNCATED
+        if type(observation) is int and not info:
+            return observation, reward, GOES_ON
         return self._key(observation, info), reward, GOES_ON
+
+    def attempt(self, play: Callable[[], None]) -> None:
+        """To seed all generators for each episode is slow. It begins once one of them has moved."""
+        before = self._seeds_all or states_of_generators(self.env)
+        play()
+        if not self._seeds_all and before != states_of_generators(self.env):
+            self._seeds_all = True
+            play()
 
     def _measured(self, name: str, info: Any) -> float:
         """A step that doesn't mention it adds nothing."""
         if name not in info:
-            self._mentioned = {*getattr(self, "_mentioned", ()), *map(str, info)}
+            self._mentioned.update(map(str, info))
             return 0.0
         if not (isinstance(value := info[name], NUMBERS) and abs(value) <= MAX_REWARD):
             raise InputError(
@@ -229,17 +245,19 @@ class GymWorld(World):
         return float(value)
 
     def advice(self, name: str) -> str:
-        mentioned = sorted(getattr(self, "_mentioned", ()))
+        mentioned = sorted(self._mentioned)
         return suggest(name, mentioned) if mentioned else "Let step() put it there."
 
     def _key(self, observation: Any, info: Any) -> Any:
         self._observation, self._mask = observation, self._read.mask(info) if info else None
         if not self.simulator.axes or self.simulator.borders:
             return None
-        key = observation if type(observation) is int else key_of(observation)
+        key = key_of(observation)
         return key if self._mask is None else (key, tuple(flatten(self._mask)))
 
-    def state(self) -> tuple[Any, Cells, Actions]:
+    def state(self, key: Any) -> tuple[Any, Cells, Actions]:
+        if type(key) is int:
+            self._observation, self._mask = key, None
         if not self.simulator.axes:  # a policy gets it as it is
             cells = (self._observation,)
             return self._observation, cells, self._read.actions(cells, self._mask)

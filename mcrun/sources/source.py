@@ -53,6 +53,7 @@ class Source(ABC):
     """Making one reads the policies, and refuses what has no right answer."""
 
     any_order = False  # whether blocks can be played in any order, and again
+    suits: Need | None = None  # by default, a method that makes use of this comes first
     is_simulator = False  # then it is the user's code, which may depend on anything
     may_idle = True  # whether a loop may pay nothing
     revisits = True  # whether an episode may come to a state twice
@@ -76,8 +77,13 @@ class Source(ABC):
 
     @property
     def runs_python(self) -> bool:
-        """The user's, at each step: it is slow, and needs the process to itself."""
+        """The user's, at each step."""
         return self.is_simulator
+
+    @property
+    def wants_processes(self) -> bool:
+        """To use more cores, since threads wouldn't help."""
+        return self.runs_python
 
     @property
     def run_notes(self) -> list[str]:
@@ -173,3 +179,11 @@ def cut_caveats(cut: int, rule: str | None) -> list[Caveat]:
     effect = "Kept" if rule == "keep" else "Dropped"
     text = f"{effect} {counted(cut, 'cut episode')}, so the values aren't those of whole episodes."
     return [Caveat("cut", text)] if cut and rule else []
+
+
+def truncation_caveats(truncated: int, where: str = "") -> list[Caveat]:
+    text = (
+        f"The simulator truncated {counted(truncated, 'episode')}{where}, so the values count the "
+        "rewards up to its limit."
+    )
+    return [Caveat("cut", text)] if truncated else []

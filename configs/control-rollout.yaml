@@ -1,0 +1,5 @@
+# Section 8.10: in each state, every action is tried on the same luck.
+#   mcrun control configs/control-rollout.yaml
+env: blackjack
+algo: rollout
+episodes: 500000
