@@ -1,19 +1,28 @@
 """The commands as functions. Each takes a config file, the config's keys, or both.
 
-`out`, `force`, `format` and `jobs` work as the flags do, but nothing is written without `out`.
 The heavy libraries load only once the keys have been checked.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from mcrun.config.keys import WITH_CANDIDATES
 from mcrun.config.objects import wrapped
-from mcrun.config.options import OPTION_NAMES, Options, parse_options
+from mcrun.config.options import OPTIONS, Options, parse_options
 from mcrun.config.request import Request
 from mcrun.config.settings import configure
+from mcrun.config.typed_keys import (
+    CompareKeys,
+    ControlKeys,
+    EvaluateKeys,
+    PlayKeys,
+    PredictKeys,
+    SolveKeys,
+    SweepKeys,
+    with_keys,
+)
 from mcrun.errors import InputError, Interrupted, TooManyStates
 from mcrun.notebook import shown_in_notebook
 from mcrun.parsers import about
@@ -28,33 +37,62 @@ if TYPE_CHECKING:
 File = str | PathLike[str]
 
 
-def predict(config: File | None = None, **keys: Any) -> "DrawableResult":
-    """Estimate a policy's state values and action values."""
+@with_keys
+def predict(config: File | None = None, **keys: Unpack[PredictKeys]) -> "DrawableResult":
+    """Estimate a policy's state values and action values, from a config file, keys, or both.
+
+    >>> result = mcrun.predict(env="blackjack", policy="stick-17", episodes=10_000)
+    >>> start_value, table = result.summary["start_value"], result.values
+    """
     return _call("predict", config, keys)
 
 
-def control(config: File | None = None, **keys: Any) -> "DrawableResult":
-    """Learn a policy."""
+@with_keys
+def control(config: File | None = None, **keys: Unpack[ControlKeys]) -> "DrawableResult":
+    """Learn a policy, and measure what it is worth.
+
+    >>> result = mcrun.control(env="gridworld", algo="onpolicy", episodes=10_000)
+    >>> worth, table = result.summary["policy_value"], result.policy
+    """
     return _call("control", config, keys)
 
 
-def compare(config: File | None = None, **keys: Any) -> "DrawableResult":
-    """Play each `policy` of a list on the same random numbers, and say which is best."""
+@with_keys
+def compare(config: File | None = None, **keys: Unpack[CompareKeys]) -> "DrawableResult":
+    """Play each `policy` of a list on the same random numbers, and say which is best.
+
+    >>> result = mcrun.compare(env="blackjack", policy=["stick-17", "stick-20"], precision=0.01)
+    >>> result.summary["best"]
+    'stick-17'
+    """
     return _call("compare", config, keys)
 
 
-def solve(config: File | None = None, **keys: Any) -> "DrawableResult":
-    """The exact values of `policy`; with none, the optimal values and an optimal policy."""
+@with_keys
+def solve(config: File | None = None, **keys: Unpack[SolveKeys]) -> "DrawableResult":
+    """The exact values of `policy`; with none, the optimal values and an optimal policy.
+
+    >>> mcrun.solve(env="gym:CliffWalking").summary["start_value"]["exact"]
+    -13.0
+    """
     return _call("solve", config, keys)
 
 
-def sample(config: File | None = None, **keys: Any) -> "DrawableResult":
-    """Play `policy`, and give its episodes as a log."""
+@with_keys
+def sample(config: File | None = None, **keys: Unpack[PlayKeys]) -> "DrawableResult":
+    """Play `policy`, and give its episodes as a log.
+
+    >>> log = mcrun.sample(env="blackjack", policy="uniform", episodes=1000).episodes
+    """
     return _call("sample", config, keys)
 
 
-def play(config: File | None = None, **keys: Any) -> "DrawableResult":
-    """A few episodes of `policy`, step by step."""
+@with_keys
+def play(config: File | None = None, **keys: Unpack[PlayKeys]) -> "DrawableResult":
+    """A few episodes of `policy`, step by step. A notebook shows them.
+
+    >>> steps = mcrun.play(env="gridworld", policy="optimal").episodes
+    """
     return _call("play", config, keys)
 
 
@@ -74,6 +112,11 @@ def model(
     With `layout="action-first"`, P is `P[action, state, next]`; say which where both fit.
     `outcomes(state, action)` yields (probability, next state or None, reward), and `actions` is a
     list or a function of the state. Its states are those that `start` leads to.
+
+    >>> def outcomes(capital, stake):
+    ...     for chance, after in ((0.4, capital + stake), (0.6, capital - stake)):
+    ...         yield chance, after if 0 < after < 4 else None, after >= 4
+    >>> gambler = mcrun.model(outcomes=outcomes, actions=[1, 2], start=2)
     """
     if (outcomes is None) == (P is None and R is None):
         raise InputError(
@@ -106,7 +149,7 @@ def simulator(
     ...         return total, total, True
     ...     roll = rng.integers(1, 7)
     ...     return total + roll, 0, roll == 1
-    >>> pig = simulator(step=step, start=0, actions=["stop", "roll"])
+    >>> pig = mcrun.simulator(step=step, start=0, actions=["stop", "roll"])
     """
     from mcrun.episodes.functions import checked_functions
 
@@ -114,13 +157,26 @@ def simulator(
         return checked_functions(step, start, actions, observe)
 
 
-def evaluate(log: Any = None, config: File | None = None, **keys: Any) -> "DrawableResult":
-    """Score `policy`, one candidate or a list of them, from a log."""
-    return _call("evaluate", config, keys | ({} if log is None else {"log": log}))
+@with_keys
+def evaluate(
+    log: Any = None, config: File | None = None, **keys: Unpack[EvaluateKeys]
+) -> "DrawableResult":
+    """Score `policy`, one candidate or a list of them, from a `log`: a file or a DataFrame.
+
+    >>> log = mcrun.sample(env="blackjack", policy="uniform", episodes=1000).episodes
+    >>> verdicts = mcrun.evaluate(log, env="blackjack", policy="stick-17").comparisons
+    """
+    return _call("evaluate", config, {**keys, **({} if log is None else {"log": log})})
 
 
-def sweep(config: File | None = None, **keys: Any) -> "DrawableResult":
-    """Run a grid of experiments and compare them. A sweep always writes a folder."""
+@with_keys
+def sweep(config: File | None = None, **keys: Unpack[SweepKeys]) -> "DrawableResult":
+    """Run a grid of experiments and compare them. A sweep always writes a folder.
+
+    >>> grid = {"step_size": [0.01, 0.1]}
+    >>> result = mcrun.sweep(env="random-walk", algo="td0", episodes=100, runs=5, sweep=grid)
+    >>> table = result.ranking
+    """
     return _call("sweep", config, keys)
 
 
@@ -141,8 +197,9 @@ def report(folder: File, linear: bool = False) -> Path:
     return write_report(load(folder), linear)
 
 
-def _call(command: str, config: File | None, keys: dict[str, Any]) -> "DrawableResult":
-    options = parse_options(**{key: keys.pop(key) for key in OPTION_NAMES if key in keys})
+def _call(command: str, config: File | None, given: Mapping[str, Any]) -> "DrawableResult":
+    keys = dict(given)
+    options = parse_options(**{key: keys.pop(key) for key in OPTIONS if key in keys})
     request = Request() if config is None else Request.from_file(config)
     for key, value in keys.items():
         several = command in WITH_CANDIDATES and key == "policy" and isinstance(value, list | tuple)

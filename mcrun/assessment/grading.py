@@ -19,10 +19,8 @@ def budget_for(episodes: int) -> Budget:
     return Budget(LEAST_WORK + WORK_PER_EPISODE * episodes)
 
 
-def rmse(values: Floats, exact: Floats | None) -> float:
-    """Over the states that have both an estimate and an exact value."""
-    if exact is None:
-        return math.nan
+def rmse(values: Floats, exact: Floats) -> float:
+    """Over those that have both an estimate and an exact value."""
     errors = values - exact
     errors = errors[~np.isnan(errors)]
     # hypot doesn't overflow where an ordinary importance sampling estimate is huge.
@@ -54,6 +52,11 @@ class Regret:
                 latest["value"] = self.solver.model.start.value(values)
         value: float | None = latest["value"]
         return value
+
+    def score(self, policy: Floats) -> float:
+        """Infinite for a policy that may pay for ever."""
+        value = self.value_of(policy)
+        return math.inf if value is not None and math.isnan(value) else self.of(policy)
 
     def of(self, policy: Floats) -> float:
         return regret(self.best, math.nan if (value := self.value_of(policy)) is None else value)

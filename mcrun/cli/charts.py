@@ -9,9 +9,9 @@ from rich.console import Console
 from rich.text import Text
 
 from mcrun.cli import plots
-from mcrun.cli.text import printable
 from mcrun.reports import places
 from mcrun.reports.facts import seed_note
+from mcrun.reports.text import printable
 from mcrun.results.result import Result
 
 MOST_ROWS = 40

@@ -15,6 +15,7 @@ from mcrun.cli import session
 from mcrun.cli.help_page import Command
 from mcrun.cli.streams import guard_streams
 from mcrun.config.keys import COMMAND_KEYS, KEYS, WITH_CANDIDATES
+from mcrun.config.options import OPTIONS
 from mcrun.methods import keys_of
 from mcrun.version import __version__
 
@@ -32,20 +33,20 @@ app = typer.Typer(
 FLAGS: dict[str, tuple[Any, Any, str]] = {
     "set": (list[str] | None, None, "KEY=VALUE, also for nested keys: env.slip=0.2."),
     "config": (str | None, None, "A YAML file of keys."),
-    "out": (str | None, None, "The results folder (default results/NAME-HASH)."),
-    "force": (bool, False, "Replace another experiment's files in --out."),
-    "format": (str, "csv", "Of the tables: csv or json."),
+    "out": (str | None, None, OPTIONS["out"]),
+    "force": (bool, False, OPTIONS["force"]),
+    "format": (str, "csv", OPTIONS["format"]),
     "json": (bool, False, "Print the summary, alone, as JSON."),
     "quiet": (bool, False, "Print only warnings and errors."),
     "plot": (bool, False, "Also draw the figures and report.html."),
     "linear": (bool, False, "Draw curves on linear axes."),
-    "jobs": (str | None, None, "How many cores to use (default all)."),
-    "trace": (bool, False, "Print each update of a short log."),
+    "jobs": (str | None, None, OPTIONS["jobs"]),
+    "trace": (bool, False, OPTIONS["trace"]),
     "max_rmse": (str | None, None, "Exit with 3 if the worst seed's rmse is higher or unknown."),
     "max_regret": (str | None, None, "Exit with 3 if its regret is higher or unknown."),
-    "dry_run": (bool, False, "Check and list the combinations, and run nothing."),
-    "resume": (bool, False, "Reuse the stored seeds of your simulator or rule: nothing changed."),
-    "scheduler": (str | None, None, "The address of a Dask scheduler to run on."),
+    "dry_run": (bool, False, OPTIONS["dry_run"]),
+    "resume": (bool, False, OPTIONS["resume"]),
+    "scheduler": (str | None, None, OPTIONS["scheduler"]),
 }
 COMMON = ("set", "out", "force", "format", "json", "quiet", "plot", "linear", "jobs")
 GATES = ("max_rmse", "max_regret")

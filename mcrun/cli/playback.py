@@ -1,6 +1,5 @@
 """The episodes of `play`: on the map, as the simulator draws them, or as a table."""
 
-import re
 from collections.abc import Callable
 
 import polars as pl
@@ -9,10 +8,10 @@ from rich.console import Console
 from rich.text import Text
 
 from mcrun.cli import charts
-from mcrun.cli.text import printable
 from mcrun.errors import counted
 from mcrun.reports import places
 from mcrun.reports.facts import short
+from mcrun.reports.text import frame
 from mcrun.results.result import Result
 
 
@@ -42,7 +41,7 @@ def show_episodes(
             captions = [*said, "end"]
             console.print(
                 Columns(
-                    [_frame(text, captions[step]) for step, text in frames["step", "text"].rows()],
+                    [frame(text, captions[step]) for step, text in frames["step", "text"].rows()],
                     padding=(1, 3),
                 )
             )
@@ -65,10 +64,3 @@ def _on_map(console: Console, result: Result, steps: pl.DataFrame) -> None:
     if cells:
         console.print(charts.grid(cells, layout))
     console.print(Text(" ".join(signs if "symbols" in layout else placed["action"]), "dim"))
-
-
-def _frame(text: str, caption: str) -> Text:
-    """Its colours are kept, since a rendering may need them. No other control code is."""
-    parts = re.split(r"(\x1b\[[\d;]*m)", text.strip("\n"))
-    safe = "".join(part if index % 2 else printable(part, "\n") for index, part in enumerate(parts))
-    return Text.from_ansi(safe) + Text(f"\n{printable(caption)}", "dim")

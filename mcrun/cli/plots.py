@@ -5,9 +5,9 @@ import polars as pl
 from rich.console import Console
 from rich.text import Text
 
-from mcrun.cli.text import printable
 from mcrun.reports import places
 from mcrun.reports.facts import short
+from mcrun.reports.text import printable
 from mcrun.results.result import Result
 
 WIDTH, HEIGHT = 64, 9

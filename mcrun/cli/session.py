@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from mcrun import api, parsers
-from mcrun.cli.text import printable
 from mcrun.config import yaml_io
 from mcrun.config.keys import KEYS
-from mcrun.config.options import OPTION_NAMES, parse_options
+from mcrun.config.options import OPTIONS, parse_options
 from mcrun.config.request import Request
 from mcrun.errors import RESUME, InputError, Interrupted, McrunError, TooManyStates, counted, shown
 from mcrun.progress import Progress
+from mcrun.reports.text import printable
 
 FAILED, BAD_INPUT, GATE_FAILED, INTERRUPTED = 1, 2, 3, 130
 MOST_WARNINGS = 12
@@ -66,7 +66,7 @@ def run_command(command: str, flags: dict[str, Any]) -> int:
 
 def _run(command: str, flags: dict[str, Any]) -> int:
     request = _request(flags)
-    chosen = {name: flags[name] for name in OPTION_NAMES if name in flags}
+    chosen = {name: flags[name] for name in OPTIONS if name in flags}
     options = parse_options(write=True, **chosen)
     gates = _gates(flags)
 

@@ -7,8 +7,8 @@ from rich.table import Table
 from rich.text import Text
 
 from mcrun.cli import charts, playback
-from mcrun.cli.text import printable
 from mcrun.reports import facts, places
+from mcrun.reports.text import printable
 from mcrun.results.result import Result
 
 MOST_STATES = 12

@@ -64,10 +64,11 @@ class Control(SeededJob):
                     progress.stop.requested or played == checkpoints[-1] or (found and found.full)
                 )
                 graded = self.regret and (last or len(curve) % self.regret.stride == 0)
-                policy, values, _ = conclusion = learner.conclude(bool(last or graded))
-                regret = self.regret.of(policy) if self.regret and graded else math.nan
-                figures = self.measured(values, start(), bool(learner.diverged()))
-                curve.append((played, mean_return, *figures, regret))
+                policy, values, Q = conclusion = learner.conclude(bool(last or graded))
+                score = self.regret.score(policy) if self.regret and graded else math.nan
+                regret = score if math.isfinite(score) else math.nan
+                figures = self.measured(values, Q, start(), bool(learner.diverged()))
+                curve.append((played, mean_return, *figures, score, regret))
             if not curve and found and found.full:
                 raise too_many_states()
             if not curve:
@@ -174,6 +175,7 @@ class Control(SeededJob):
             **({"unseen_share": worth.unseen_share} if self.source.is_simulator else {}),
             **more,
             **self.learners.counts(learner, learner.diverged()),
+            "q_rmse": curve[-1][4],
         }
         by_state = without_intervals(values, state_visits, state_sizes)
         by_pair = without_intervals(action_values, visits, sizes)
@@ -182,7 +184,7 @@ class Control(SeededJob):
             "values": labels.by_state(seed, by_state),
             "action_values": labels.by_pair(seed, by_pair).filter(learner.allowed),
             "policy": labels.policy(seed, policy),
-            **self.curves(seed, curve, "regret"),
+            **self.curves(seed, curve, "#regret", "regret"),
             "runs": pl.DataFrame([row]).with_columns(select.by_dtype(pl.Null).cast(pl.String)),
             **self.trajectories(seed, policy),
         }

@@ -86,7 +86,8 @@ class Prediction(SeededJob):
             if index := so_far.start_index(start.only_state, self.method.exploring):
                 own = averages.means(so_far.of_states[index : index + 1])[0]
                 diverged += math.isnan(own) and so_far.of_states["w"][index] != 0
-            return self.measured(values, start, bool(diverged), own)
+            Q = so_far.action_values() if self.exact else None
+            return self.measured(values, Q, start, bool(diverged), own)
 
         def go_on() -> int | None:
             assert self.intervals
@@ -147,6 +148,7 @@ class Prediction(SeededJob):
             columns, row = columns | {name: found[name] for name in self.averaged}, row | more
         if self.config.precision:
             row["finished"] = int(run.played == run.checkpoints[-1] and not stopped)
+        row["q_rmse"] = run.curve[-1][4]
         by_state = columns["V"] | {"exact": exact and exact.values}
         by_pair = columns["Q"] | {"exact": exact and exact.action_values}
         kinds = {"withheld": pl.String} if self.intervals else None

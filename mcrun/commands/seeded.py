@@ -31,7 +31,7 @@ from mcrun.results.tables import Tables, curve_table, stacked
 
 ROWS_PER_PIECE = 50_000
 EPISODES_WORTH_A_THREAD = 20_000  # shorter runs spend their time in Python, where threads queue
-SCORES = {"#start_value": "start_value", "#rmse": "rmse"}
+FIGURES = ("start_value", "rmse", "q_rmse")
 INTERVAL = ("stderr", "ci_low", "ci_high")
 
 
@@ -115,37 +115,58 @@ class SeededJob(Job, ABC):
         return ""
 
     def measured(
-        self, values: Floats, start: Start, diverged: bool, start_value: float | None = None
+        self,
+        values: Floats,
+        Q: Floats | None,
+        start: Start,
+        diverged: bool,
+        start_value: float | None = None,
     ) -> tuple[float, ...]:
-        """The start value and the rmse; and both again as a sweep scores them.
+        """The FIGURES; and all again as a sweep scores them.
 
         Scores compare like with like: they cover the same states whatever was visited. A state
         with no estimate counts as its initial value, and one that diverged as infinitely wrong.
         """
-        exact = self.exact.values if self.exact else None
         own = start.value(values) if start_value is None else start_value
+        figures = own, *self._errors(values, Q)
         if not self.scored or diverged:
-            return own, rmse(values, exact), math.inf if math.isnan(own) else own, math.inf
+            return *figures, math.inf if math.isnan(own) else own, math.inf, math.inf
         initial = self.config.initial_value or 0.0
-        filled = np.where(np.isnan(values), initial, values)
-        missing = start.value(filled) if start_value is None else initial
-        error = rmse(np.where(self._scored_states, filled, np.nan), exact)
-        return own, rmse(values, exact), missing if math.isnan(own) else own, error
+        values = np.where(np.isnan(values), initial, values)
+        if math.isnan(own):
+            own = start.value(values) if start_value is None else initial
+        states, pairs = self._scored
+        if Q is not None:
+            Q = np.where(pairs, np.where(np.isnan(Q), initial, Q), np.nan)
+        return *figures, own, *self._errors(np.where(states, values, np.nan), Q)
+
+    def _errors(self, values: Floats, Q: Floats | None) -> tuple[float, float]:
+        if not self.exact:
+            return math.nan, math.nan
+        q_rmse = math.nan if Q is None else rmse(Q, self.exact.action_values)
+        return rmse(values, self.exact.values), q_rmse
 
     @cached_property
-    def _scored_states(self) -> Bools:
-        """Those that the graded policy can reach; in control, any policy."""
+    def _scored(self) -> tuple[Bools, Bools]:
+        """The states and pairs that the graded policy can reach; in control, any policy."""
         if not (self.exact and (model := self.plan.problem.model)):
-            return np.zeros(1, np.bool_)
-        graph = Graph(model, self.exact.policy > 0 if self.config.command == "predict" else None)
-        return np.asarray(np.isfinite(graph.steps_from(model.start.states)))
+            return np.zeros(1, np.bool_), np.zeros(1, np.bool_)
+        taken = self.exact.policy > 0 if self.config.command == "predict" else None
+        states = np.asarray(np.isfinite(Graph(model, taken).steps_from(model.start.states)))
+        return states, states[model.space.pair_state] & (True if taken is None else taken)
 
     def curves(self, seed: int, rows: list[tuple[float, ...]], *more: str) -> Tables:
-        """Each row has its episode, its mean return, what was `measured`, and any `more`."""
-        names = ("mean_return", "start_value", "rmse", *SCORES, *more)
-        table = curve_table(seed, names, rows)
-        scores = table.select("seed", "episode", *SCORES).rename(SCORES)
-        return {"curve": table.drop(*SCORES), **({"scores": scores} if self.scored else {})}
+        """Each row has its episode, its mean return, what was `measured`, and any `more`.
+
+        A name that begins with # is a score.
+        """
+        names = ("mean_return", *FIGURES, *(f"#{name}" for name in FIGURES), *more)
+        table, scored = curve_table(seed, names, rows), [name for name in names if name[0] == "#"]
+        curve = table.drop(*scored, "q_rmse").with_columns(table["q_rmse"])
+        if not self.scored:
+            return {"curve": curve}
+        scores = table.select("seed", "episode", *scored).rename(lambda name: name.lstrip("#"))
+        return {"curve": curve, "scores": scores}
 
     def unestimated(self, values: Floats, seen: Bools) -> int:
         reachable = seen if self.source.reachable is None else self.source.reachable
@@ -171,7 +192,7 @@ class SeededJob(Job, ABC):
         if unestimated := int(column("unestimated_states").max()):
             states = counted(unestimated, "reachable state") + self.in_worst_seed(runs)
             self.warn("unestimated", f"No estimate for {states}. More episodes may help.")
-        spread = {name: over_seeds(column(name), lowest=0) for name in ("rmse", "regret")}
+        spread = {name: over_seeds(column(name), lowest=0) for name in ("rmse", "q_rmse", "regret")}
         played = int(runs["episodes"].sum())
         return {
             "complete": played == len(self.plan.seeds) * self.config.episodes,
@@ -180,6 +201,7 @@ class SeededJob(Job, ABC):
             "cut_episodes": _mean_count(runs["cut_episodes"]),
             "unestimated_states": _mean_count(runs["unestimated_states"]),
             "rmse": spread["rmse"]["estimate"],
+            "q_rmse": spread["q_rmse"]["estimate"],
             "regret": spread["regret"]["estimate"],
             "start_value": {**start, "exact": self.exact_start},
             "over_seeds": spread if runs.height > 1 else None,

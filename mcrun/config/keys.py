@@ -15,7 +15,10 @@ MAX_RUNS = 1_000_000
 MAX_CHECKPOINTS = 100_000
 COMMANDS = ("predict", "control", "solve")
 WITH_CANDIDATES = ("evaluate", "compare")  # the commands whose `policy` is a list
-MEASURES = ("regret", "policy_value", "rmse", "mse", "start_value")
+MEASURES = (
+    *("regret", "policy_value", "rmse", "q_rmse", "mse", "start_value"),
+    *("mean_rmse", "mean_regret", "mean_return"),
+)
 COLUMN = "column:"  # begins a policy that a log has in one of its columns
 ALWAYS = "always:"
 FILE_COLUMNS = (

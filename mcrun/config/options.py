@@ -8,7 +8,16 @@ from typing import Any
 from mcrun import parsers
 from mcrun.errors import InputError, shown
 
-OPTION_NAMES = ("out", "force", "format", "jobs", "trace", "dry_run", "resume", "scheduler")
+OPTIONS = {
+    "out": "The results folder. The command's default is results/NAME-HASH.",
+    "force": "Replace another experiment's files in `out`.",
+    "format": "Of the tables: csv or json.",
+    "jobs": "How many cores to use (default all).",
+    "trace": "Print each update of a short log.",
+    "dry_run": "Check and list the combinations, and run nothing.",
+    "resume": "Reuse the stored seeds of your simulator or rule: nothing changed.",
+    "scheduler": "The address of a Dask scheduler to run on.",
+}
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from mcrun import parsers
 from mcrun.config import yaml_io
 from mcrun.config.algo import is_function
 from mcrun.config.keys import KEYS, spelled
-from mcrun.config.options import OPTION_NAMES
+from mcrun.config.options import OPTIONS
 from mcrun.errors import InputError, shown, suggest
 from mcrun.files.inputs import Inputs, name_of
 from mcrun.user_code.objects import refuse_placeholder
@@ -58,7 +58,7 @@ class Request:
         """The request with one key changed. A dotted key reaches inside a mapping."""
         key, _, rest = spelled(dotted).partition(".")
         if key not in KEYS:
-            flag = origin and key in (*OPTION_NAMES, *FLAGS)  # a call in Python has no origin
+            flag = origin and key in (*OPTIONS, *FLAGS)  # a call in Python has no origin
             advice = (
                 f"Give it as the flag --{key.replace('_', '-')}." if flag else suggest(key, KEYS)
             )

@@ -48,6 +48,9 @@ def layout_of(env: Any) -> dict[str, Any]:
     elif type(env) is CliffWalkingEnv:
         rows = ["." * 12] * 3 + ["S" + "C" * 10 + "G"]
         arrows, legend = "↑→↓←", {"C": "cliff"}
+    elif isinstance(env, TaxiEnv):  # its numbers encode four things, so they lie on no line
+        actions = ("south", "north", "east", "west", "pick up", "drop off")
+        return {"shapeless": True, "titles": {str(n): name for n, name in enumerate(actions)}}
     else:
         return {}
     return {

@@ -159,7 +159,5 @@ def env_title(env: Mapping[str, Any]) -> str:
     if isinstance(name, Function):
         return f"{name.file.name}:{name.name}"
     if isinstance(name, UserObject):
-        core = name.value if callable(name.value) else getattr(name.value, "unwrapped", name.value)
-        ours = {"Problem": "model", "Functions": "simulator"}
-        return ours.get(name.name, UserObject(core, "").name)
+        return name.name
     return str(name or (env["file"].name if "file" in env else "transitions"))

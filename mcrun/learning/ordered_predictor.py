@@ -66,14 +66,18 @@ class OrderedPredictor(Predictor):
             values = known(learner.arrays()["V"][: space.states], visits)
             diverged = int((np.isnan(values) & (visits > 0)).sum())
         else:
-            Q = (
-                averages.means(self.values[self.pairs])
-                if signature.averages
-                else learner.action_values()
-            )
+            Q = self._Q()
             policy, diverged = self.target.probability[: space.pairs], 0
             values = known(space.per_state(np.where(policy > 0, policy * Q, 0)), visits)
         return values, visits, diverged + learner.diverged()
+
+    def _Q(self) -> Floats:
+        if "Q" in self.setup.signature.averages:
+            return averages.means(self.values[self.pairs])
+        return self.learner.action_values()
+
+    def action_values(self) -> Floats | None:
+        return self._Q() if "Q" in self.setup.signature.names else None
 
     def start_index(self, only_state: int | None, exploring: bool) -> int | None:
         if "V" not in self.setup.signature.averages:

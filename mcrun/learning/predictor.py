@@ -15,6 +15,8 @@ from mcrun.learning.block_driver import BlockTables
 from mcrun.learning.setup import Setup
 from mcrun.learning.value_averages import FIRST_STATE, START
 
+MOST_PAIRS_IN_A_CURVE = 100_000
+
 
 class Predictor:
     """One average for whole episodes, one for each state and one for each pair."""
@@ -46,7 +48,7 @@ class Predictor:
 
     @property
     def of_states(self) -> Records:
-        """Those before the pairs', which are all that a curve needs."""
+        """Those before the pairs'."""
         if self._incomplete:
             averages.complete(self._values[: self._first_pair])
         return self._values[: self._first_pair]
@@ -99,6 +101,11 @@ class Predictor:
         values = averages.means(kept)
         return values, kept["visits"], int((np.isnan(values) & (kept["w"] != 0)).sum())
 
+    def action_values(self) -> Floats | None:
+        """None where it keeps none."""
+        kept = self.values[self.pairs]
+        return averages.means(kept) if len(kept) else None
+
     def start_index(self, only_state: int | None, exploring: bool) -> int | None:
         """The average that holds the start value, unless that must be weighted together."""
         if only_state is not None:
@@ -112,10 +119,11 @@ class Predictor:
         return twin
 
     def for_curve(self) -> Self:
-        """A copy that goes on without the pairs' averages, which may be very many."""
+        """A copy that goes on alone, and without the pairs' averages if they are very many."""
         twin = copy.copy(self)
+        kept = None if self.space.pairs <= MOST_PAIRS_IN_A_CURVE else self._first_pair
         twin._values, twin._weights = (
-            np.frombuffer(bytearray(table[: self._first_pair].tobytes()), table.dtype)
+            np.frombuffer(bytearray(table[:kept].tobytes()), table.dtype)
             for table in (self._values, self._weights)
         )
         twin._seen, twin.watches_returns = np.zeros(len(self._seen), np.int64), False

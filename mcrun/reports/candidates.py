@@ -9,7 +9,7 @@ import polars as pl
 
 from mcrun.reports import facts
 from mcrun.reports.comparisons import ranked_rows
-from mcrun.reports.style import BLUE, VERMILION, Picture, canvas, literal, room_for
+from mcrun.reports.style import BLUE, VERMILION, Picture, canvas, literal, mark_best, room_for
 from mcrun.results.result import Result
 
 MOST_ROWS = 20
@@ -114,15 +114,5 @@ def _heat_map(axes: Any, grid: pl.DataFrame, varied: list[str]) -> str:
 
 
 def _mark_best(axes: Any, x: Any, y: Any, grid: pl.DataFrame) -> None:
-    for verdicts, style, label in (
-        (["best"], {"marker": "*", "ms": 14, "mfc": VERMILION}, "best"),
-        (
-            ["unclear", "tied"],
-            {"marker": "o", "ms": 7, "mfc": "none"},
-            "can't be told from the best",
-        ),
-    ):
-        if (chosen := grid["verdict"].is_in(verdicts).to_numpy()).any():
-            axes.plot(x[chosen], y[chosen], ls="", mec="black", label=label, **style)
-    if axes.get_legend_handles_labels()[0]:
-        axes.figure.legend(loc="outside upper center", ncols=2)
+    if marks := mark_best(axes, x, y, grid["verdict"]):
+        axes.figure.legend(marks.values(), marks, loc="outside upper center", ncols=2)

@@ -13,6 +13,7 @@ MOST_LINES = 10  # up to so many runs, each has its own line
 TITLES = {
     "start_value": "the learner's estimate of the start value",
     "rmse": "root mean squared error of the state values",
+    "q_rmse": "root mean squared error of the action values",
     "regret": "regret of the greedy policy",
     "mean_return": "mean return since the last checkpoint",
 }
@@ -27,9 +28,10 @@ def learning_curves(result: Result, linear: bool) -> list[Picture]:
         figure, [[axes]] = canvas(1, 1, 6.4, 3.8)
         episodes, runs = by_seed(curve, name)
         band = name != "start_value" or result.summary["start_value"]["ci_low"] is not None
-        how = _draw_runs(axes, episodes, runs, band, lowest_of(name))
+        log = lowest_of(name) == 0 and not linear
+        how = _draw_runs(axes, episodes, runs, band, lowest_of(name), log)
         axes.set(xscale="linear" if linear else "log", xlabel="episodes", ylabel=title)
-        if name in ("rmse", "regret") and not linear:
+        if log:
             log_scale(axes, runs)
         if name == "start_value" and exact is not None:
             axes.axhline(
@@ -46,7 +48,7 @@ def learning_curves(result: Result, linear: bool) -> list[Picture]:
 
 
 def lowest_of(name: str) -> float:
-    return 0 if name in ("rmse", "regret", "mse") else -np.inf
+    return 0 if name.endswith(("mse", "regret", "error")) else -np.inf
 
 
 def by_seed(curve: pl.DataFrame, name: str) -> tuple[Floats, Floats]:
@@ -58,7 +60,9 @@ def by_seed(curve: pl.DataFrame, name: str) -> tuple[Floats, Floats]:
     return episodes, runs
 
 
-def _draw_runs(axes: Any, episodes: Floats, runs: Floats, band: bool, lowest: float) -> str:
+def _draw_runs(
+    axes: Any, episodes: Floats, runs: Floats, band: bool, lowest: float, log: bool
+) -> str:
     """Returns what was drawn, for the caption."""
     few = len(runs) <= MOST_LINES
     for index, run in enumerate(runs if few else ()):
@@ -68,20 +72,12 @@ def _draw_runs(axes: Any, episodes: Floats, runs: Floats, band: bool, lowest: fl
         axes.plot(episodes[known], run[known], "-", color=PALETTE[index % len(PALETTE)], **style)
     if len(runs) == 1:
         return "one run"
-    line_with_band(
-        axes,
-        episodes,
-        runs,
-        band,
-        lowest,
-        color="black" if few else BLUE,
-        linestyle="-",
-        label="mean",
-    )
+    colour = "black" if few else BLUE
+    line_with_band(axes, episodes, runs, band, lowest, log, color=colour, label="mean")
     drawn = (
         f"each of {len(runs)} runs, and their mean" if few else f"the mean of {len(runs):,} runs"
     )
-    return drawn + (" with its 95% interval" if band else "")
+    return drawn + (" with its 95% interval" + " where that is clear of 0" * log) * band
 
 
 def log_scale(axes: Any, figures: Floats) -> None:

@@ -19,6 +19,10 @@ MEASURES = {
     "start_value": "the highest start value",
     "policy_value": "the policy that is worth most",
     "rmse": "the lowest rmse",
+    "q_rmse": "the lowest rmse of the action values",
+    "mean_rmse": "the lowest rmse, as a mean over all episodes",
+    "mean_regret": "the lowest regret, as a mean over all episodes",
+    "mean_return": "the highest mean return, over all episodes",
 }
 
 
@@ -297,12 +301,13 @@ def ranking(result: Result) -> tuple[pl.DataFrame, str]:
         note += " Differences from it are paired by seed; `unclear` may be only noise."
     elif result.summary["swept_command"] != "solve":
         note += " One seed can't separate a difference from noise."
-    across = [] if result.summary["runs"] > 1 else ["variance", "mse"]
+    across = ["variance", "mse"] * (result.summary["runs"] == 1)
+    across += ["bias", "variance", "mse"] * (mean != "start value")  # which these belong to
     # Swept values name their rows, so they are never rounded.
     table = result["ranking"].with_columns(
         pl.Series(key, list(map(in_full, result["ranking"][key]))) for key in result.summary["keys"]
     )
-    return table.rename({"mean": mean}).drop(across, strict=False), note
+    return table.rename({"mean": mean}).drop(set(across), strict=False), note
 
 
 def seed_note(result: Result) -> str:

@@ -1,11 +1,14 @@
 """report.html: one file that opens offline, with no script and nothing fetched."""
 
 import base64
+import io
 from html import escape
 
 import polars as pl
+from rich.console import Console
 
 from mcrun.reports import facts
+from mcrun.reports.text import frame
 from mcrun.results.result import Result
 
 MOST_ROWS = 200
@@ -41,6 +44,8 @@ def findings(result: Result, pictures: list[tuple[str, bytes]], heading: str = "
     if "ranking" in result:
         table, note = facts.ranking(result)
         parts += [_table(table), f"<p>{escape(note)}</p>"]
+    if summary["command"] == "play" and not pictures:
+        parts.append(_steps(result))
     failures = [f"{f['combination']} failed: {f['error']}" for f in summary.get("failed", ())]
     if warnings := [*failures, *summary["warnings"]]:
         items = "".join(f"<li>{escape(warning)}</li>" for warning in warnings[:MOST_ROWS])
@@ -81,6 +86,30 @@ def page(result: Result, config: str, pictures: list[tuple[str, bytes]]) -> str:
 {body}
 </html>
 """
+
+
+def _steps(result: Result) -> str:
+    """Of `play`: as the simulator writes them, or else as a table."""
+    steps = result["episodes"].drop("truncated", "counted")
+    if "frames" not in result or not result["frames"]["text"].count():
+        return _table(steps)
+    frames = result["frames"].drop_nulls("text").head(MOST_ROWS)
+    frames = frames.join(
+        steps.select("episode", "step", "action", "reward"),
+        ["episode", "step"],
+        "left",
+        maintain_order="left",
+    )
+    console = Console(record=True, file=io.StringIO(), width=1000)
+    parts = []
+    for episode, step, text, action, reward in frames[
+        "episode", "step", "text", "action", "reward"
+    ].rows():
+        then = "end" if action is None else f"{action}: {facts.short(reward)}"
+        console.print(frame(text, f"{episode}.{step} {then}"))
+        inside = console.export_html(inline_styles=True, code_format="{code}")
+        parts.append(f'<pre style="display: inline-block; margin: .3em">{inside}</pre>')
+    return f"<div>{''.join(parts)}</div>"
 
 
 def _table(frame: pl.DataFrame) -> str:

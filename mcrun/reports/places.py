@@ -25,7 +25,7 @@ def layout_of(result: Result) -> Layout:
     One column of numbers gives a line, and two a grid. One more with few values gives panels.
     """
     layout = result.layout
-    if "x" in layout or "values" not in result:
+    if "x" in layout or "shapeless" in layout or "values" not in result:
         return layout
     states = drawn(result.first_seed("values"), result).select(layout["state_columns"])
     sizes = {name: size for name in states.columns if (size := states[name].n_unique()) > 1}

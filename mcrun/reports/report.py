@@ -17,7 +17,7 @@ from mcrun import parsers
 from mcrun.errors import InputError, suggest
 from mcrun.files.inputs import name_of
 from mcrun.parsers import normalise_name
-from mcrun.reports import candidates, comparisons, curves, grids, lines, places, states
+from mcrun.reports import candidates, comparisons, curves, grids, lines, places, states, studies
 from mcrun.reports.animation import animation
 from mcrun.reports.facts import seed_note
 from mcrun.reports.page import findings, page
@@ -96,16 +96,13 @@ def _pictures(result: Result, linear: bool) -> Iterator[Picture]:
     if "curve" in result:
         yield from curves.learning_curves(result, linear)
     if "ranking" in result:
-        yield comparisons.sweep_ranking(result)
-    if "curves" in result:
-        yield from comparisons.sweep_curves(result, linear)
-    if "ranking" in result:
+        yield from studies.pictures(result, linear)
         yield from _of_combinations(result)
     if "quantiles" in result:
         yield from candidates.pictures(result)
     elif "estimates" in result:
         yield from comparisons.evaluation(result)
-    if "episodes" in result:
+    if result.summary["command"] == "sample":
         yield comparisons.logged_episodes(result)
 
 
@@ -138,9 +135,8 @@ def _of_combinations(result: Result) -> Iterator[Picture]:
     """A few combinations are drawn here too, unless many seeds make one seed's maps moot."""
     if result.summary["combinations"] > MOST_DRAWN_COMBINATIONS or result.summary["runs"] > 1:
         return
-    keys = ", ".join(result.summary["keys"])
-    for number, (values, member) in enumerate(comparisons.combinations(result), 1):
-        title = f"{keys}: {values}" if keys else values
+    for number, (values, member) in enumerate(studies.combinations(result), 1):
+        title = studies.title_of(result.summary["keys"], values) or "the config"
         for picture in _of_states(member):
             picture.figure.suptitle(literal(title))
             yield Picture(f"{picture.name}-{number}", f"{title}. {picture.caption}", picture.figure)

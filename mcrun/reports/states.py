@@ -141,7 +141,7 @@ def policy_plot(result: Result) -> Picture:
             rows, counts["#wrong"], left=right, color=VERMILION, hatch="//", label="not optimal"
         )
         figure.legend(loc="outside upper center", ncols=2)
-    axes.set_yticks(rows, map(literal, counts["action"]))
+    axes.set_yticks(rows, [literal(places.action_name(layout, a)) for a in counts["action"]])
     axes.invert_yaxis()
     axes.set(xlabel="states", ylabel="action")
     return Picture("policy", "In how many states the policy takes each action." + rest, figure)

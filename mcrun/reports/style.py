@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.rcsetup import cycler
 
 from mcrun.arrays import Floats
 from mcrun.assessment.intervals import margin_of
@@ -21,13 +20,14 @@ BLUE, VERMILION, GREEN, PINK, SKY, ORANGE = PALETTE = (
     "#56B4E9",
     "#E69F00",
 )
+DASHES = ("-", "--", ":")
+MOST_STYLES = len(PALETTE) * len(DASHES)
 GREY = "#666666"
 DPI = 130
 LABEL_LENGTH = 70
 CHARACTER_INCHES = 0.07
 
 RC: dict[Any, Any] = {
-    "axes.prop_cycle": cycler(linestyle=["-", "--", ":"]) * cycler(color=PALETTE),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titlesize": 10,
@@ -79,29 +79,42 @@ def room_for(labels: Iterable[object]) -> float:
     return CHARACTER_INCHES * max((len(literal(label)) for label in labels), default=0)
 
 
+def line_style(index: int) -> dict[str, Any]:
+    return {"color": PALETTE[index % len(PALETTE)], "ls": DASHES[index // len(PALETTE)]}
+
+
 def line_with_band(
-    axes: Any,
-    episodes: Floats,
-    runs: Floats,
-    band: bool = True,
-    lowest: float = -np.inf,
-    **style: Any,
+    axes: Any, x: Floats, runs: Floats, band: bool, lowest: float, log: bool, **style: Any
 ) -> None:
     """The mean of `runs` wherever all of them have a figure, with its 95% interval."""
     known = np.isfinite(runs).all(axis=0)
-    episodes, runs = episodes[known], runs[:, known]
+    x, runs = x[known], runs[:, known]
     mean = runs.mean(axis=0)
-    (line,) = axes.plot(episodes, mean, marker="." if len(episodes) <= 12 else "", **style)
+    (line,) = axes.plot(x, mean, marker="." if len(x) <= 12 else "", **style)
     if band and len(runs) > 1:
         margin = margin_of(runs.std(axis=0, ddof=1) / np.sqrt(len(runs)), len(runs))
-        axes.fill_between(
-            episodes,
-            np.maximum(mean - margin, lowest),
-            mean + margin,
-            color=line.get_color(),
-            alpha=0.15,
-            lw=0,
-        )
+        low = np.maximum(mean - margin, lowest)
+        drawn = low > mean / 5 if log else None  # it would flood all below
+        axes.fill_between(x, low, mean + margin, drawn, color=line.get_color(), alpha=0.15, lw=0)
+
+
+def about_bands(runs: int, log: bool) -> str:
+    """The end of a caption's first sentence."""
+    if runs == 1:
+        return "."
+    return f": the mean of {runs:,} seeds, with 95% intervals{' where they are clear of 0' * log}."
+
+
+def mark_best(axes: Any, x: Any, y: Any, verdicts: Any) -> dict[str, Any]:
+    """Returns what a legend should show."""
+    marks = {}
+    for kinds, style, label in (
+        (["best"], {"marker": "*", "ms": 14, "mfc": VERMILION}, "best"),
+        (["unclear", "tied"], {"marker": "o", "mfc": "none"}, "can't be told from the best"),
+    ):
+        if (chosen := verdicts.is_in(kinds).to_numpy()).any():
+            marks[label] = axes.plot(x[chosen], y[chosen], ls="", mec="black", zorder=3, **style)[0]
+    return marks
 
 
 def interval_rows(

@@ -44,6 +44,7 @@ class Summary(TypedDict, total=False):
     cut_episodes: float
     unestimated_states: float
     rmse: float | None
+    q_rmse: float | None
     regret: float | None
     start_value: Graded
     policy_value: Graded

@@ -13,7 +13,8 @@ from mcrun.results.result import Result
 from mcrun.results.tables import Tables
 
 FIGURES = ("start_value", "rmse", "regret", "policy_value")
-HIGHER_IS_BETTER = ("start_value", "policy_value")
+MORE_FIGURES = ("q_rmse", "squared_error", "mean_rmse", "mean_regret", "mean_return")
+HIGHER_IS_BETTER = ("start_value", "policy_value", "mean_return")
 
 
 @dataclass(frozen=True)
@@ -21,19 +22,15 @@ class Outcome:
     """What a comparison needs of one combination."""
 
     values: dict[str, Any]
-    folder: str
     exact: float
     start: Interval  # the summary's
-    runs: pl.DataFrame  # seed and FIGURES
+    runs: pl.DataFrame  # seed, FIGURES, folder and MORE_FIGURES
     curve: pl.DataFrame | None
-    estimates: Floats  # each seed's start value, as it is scored
     changed_states: int | None
     digest: int  # equal for combinations that come to the very same
 
     def score(self, measure: str) -> Floats:
         """For each seed."""
-        if measure == "squared_error":
-            return (self.estimates - self.exact) ** 2
         return self.runs[measure].to_numpy()
 
 
@@ -44,21 +41,40 @@ def read_outcome(values: dict[str, Any], result: Result, first: Result) -> Outco
     if "runs" in result:
         scores = result.scores()
         last = scores.filter(pl.col("episode") == pl.col("episode").max())
-        runs = result["runs"].with_columns(rmse=last["rmse"] if math.isfinite(exact) else math.nan)
+        runs = result["runs"].with_columns(mean_return=_mean_returns(result["curve"]))
+        if math.isfinite(exact):
+            means = {f"mean_{n}": _means(scores, n) for n in ("rmse", "regret") if n in scores}
+            error = (last["start_value"] - exact) ** 2
+            runs = runs.with_columns(last["rmse"], last["q_rmse"], squared_error=error, **means)
         curve, changed = _over_seeds(result["curve"], scores, exact), None
-        estimates = last["start_value"].to_numpy()
     else:
         runs = pl.DataFrame(
             {"seed": [None], "start_value": [exact]}, {"seed": pl.Int64, "start_value": pl.Float64}
         )
-        curve, changed, estimates = None, _changed_states(result, first), np.array([exact])
+        curve, changed = None, _changed_states(result, first)
     unknown = pl.lit(None, pl.Float64)
-    runs = runs.select("seed", *(pl.col(n) if n in runs else unknown.alias(n) for n in FIGURES))
+    runs = runs.with_columns(unknown.alias(n) for n in (*FIGURES, *MORE_FIGURES) if n not in runs)
+    runs = runs.select("seed", *FIGURES, *MORE_FIGURES)
     digest = hash((runs.hash_rows().sum(), "curve" in result and result["curve"].hash_rows().sum()))
-    start = result.summary["start_value"]
-    return Outcome(
-        values, result.folder.name, exact, start, runs, curve, estimates, changed, digest
+    runs.insert_column(1 + len(FIGURES), pl.lit(result.folder.name).alias("folder"))
+    return Outcome(values, exact, result.summary["start_value"], runs, curve, changed, digest)
+
+
+def _means(scores: pl.DataFrame, name: str) -> pl.Series:
+    """Each seed's, over all episodes. Those between two checkpoints lie on a straight line."""
+    figure, gap = pl.col(name), pl.col("episode").diff()
+    between = pl.when(gap > 1).then((figure + figure.shift()) / 2 * (gap - 1)).otherwise(0)
+    mean = (figure.sum() + between.sum()) / pl.col("episode").max()
+    known = scores.filter(figure.is_not_nan() | (pl.col("episode") == pl.col("episode").max()))
+    return known.group_by("seed", maintain_order=True).agg(mean)[name]
+
+
+def _mean_returns(curve: pl.DataFrame) -> pl.Series:
+    gap = (
+        pl.col("episode").diff().fill_null(pl.col("episode")) * pl.col("mean_return").is_not_null()
     )
+    mean = (pl.col("mean_return") * gap).sum() / gap.sum()
+    return curve.group_by("seed", maintain_order=True).agg(mean)["mean_return"]
 
 
 def _over_seeds(curve: pl.DataFrame, scores: pl.DataFrame, exact: float) -> pl.DataFrame:
@@ -80,6 +96,7 @@ def _over_seeds(curve: pl.DataFrame, scores: pl.DataFrame, exact: float) -> pl.D
                 "rmse": by_seed("rmse", scores).mean(axis=0),
                 "regret": by_seed("regret").mean(axis=0),
                 "mean_return": by_seed("mean_return").mean(axis=0),
+                "q_rmse": by_seed("q_rmse", scores).mean(axis=0),
             }
         )
 
@@ -111,9 +128,7 @@ def sweep_tables(command: str, measure: str, outcomes: list[Outcome]) -> Tables:
         return pl.DataFrame([outcome.values]).join(table, how="cross", maintain_order="left_right")
 
     tables = {
-        "sweep": pl.concat(
-            labelled(o, o.runs.with_columns(folder=pl.lit(o.folder))) for o in outcomes
-        ),
+        "sweep": pl.concat(labelled(o, o.runs) for o in outcomes),
         "ranking": ranking(command, measure, outcomes),
     }
     if curves := [labelled(o, o.curve) for o in outcomes if o.curve is not None]:

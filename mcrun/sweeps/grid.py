@@ -16,11 +16,11 @@ from mcrun.config.request import Request
 from mcrun.config.settings import DEFAULTS, Config, configure
 from mcrun.errors import InputError
 from mcrun.files.inputs import Inputs
-from mcrun.user_code.objects import UserObject
+from mcrun.user_code.objects import UserObject, title_of
 
 MAX_COMBINATIONS = 10_000
 RANKED_BY = {
-    "predict": ("mse", "rmse", "start_value"),
+    "predict": ("mse", "rmse", "q_rmse", "start_value", "mean_rmse", "mean_return"),
     "control": MEASURES,
     "solve": ("start_value",),
 }
@@ -77,7 +77,7 @@ def expand(request: Request) -> Grid:
     command, lists = request.parsed("command") or "predict", request.parsed("sweep") or {}
     if (rank_by := request.parsed("rank_by")) and rank_by not in RANKED_BY[command]:
         with request.about("rank_by"):
-            raise InputError(f"{command} has no {rank_by}. Use {' or '.join(RANKED_BY[command])}.")
+            raise InputError(f"{command} has no {rank_by}. Use {', '.join(RANKED_BY[command])}.")
     with request.about("sweep"):
         for key in lists.keys() & NOT_SWEPT:
             raise InputError(f"`{key}` can't be swept. {NOT_SWEPT[key]}")
@@ -113,14 +113,13 @@ def _labels(key: str, options: list[Any]) -> list[Any]:
         shown: list[Any] = list(map(int if whole else float, typed))
     else:
         shown = [
-            json.dumps(with_paths(value, str), ensure_ascii=False).replace('"', "")
+            json.dumps(with_paths(_titled(value), str), ensure_ascii=False).replace('"', "")
             if isinstance(option, Mapping | list | tuple | bool | None) and not _label_of(option)
-            else _label_of(option) or _title(option)
+            else _label_of(option) or str(_titled(option))
             for option, value in zip(options, typed, strict=True)
         ]
     contents = [
-        with_paths(option, str) if callable(option) or isinstance(option, UserObject) else None
-        for option in options
+        str(with_paths(option, str)) if _titled(option) != option else None for option in options
     ]
     if len(set(zip(shown, contents, strict=True))) < len(shown):
         raise InputError(f"{key} lists a value twice. Keep one.")
@@ -133,10 +132,13 @@ def _label_of(option: Any) -> str:
     return str(option.get("label") or "") if isinstance(option, Mapping) else ""
 
 
-def _title(option: Any) -> str:
-    return (
-        option.name if isinstance(option, UserObject) else str(getattr(option, "__name__", option))
-    )
+def _titled(value: Any) -> Any:
+    """With each object's name in its place."""
+    if isinstance(value, Mapping):
+        return {key: _titled(item) for key, item in value.items()}
+    if isinstance(value, UserObject):
+        return value.name
+    return title_of(value) if callable(value) else value
 
 
 def _anchored(value: Any, inputs: Inputs) -> Any:

@@ -16,7 +16,7 @@ from mcrun import parsers
 from mcrun.caveats import Caveat
 from mcrun.commands.choice import refuse_unknown_parameters
 from mcrun.commands.execute import choose_folder, closing, publish
-from mcrun.commands.plan import MAX_TABLE_ROWS, make_plan
+from mcrun.commands.plan import MAX_TABLE_ROWS, Plan, make_plan
 from mcrun.config import identity
 from mcrun.config.options import Options
 from mcrun.errors import RESUME, InputError, Interrupted, McrunError, counted, listed
@@ -89,8 +89,7 @@ class Sweep:
             self.progress.begin("Checking", len(combinations), "combinations", index)
             with parsers.about(f"with {combination.title}"):
                 plan = make_plan(combination.config, self.inputs, Progress())
-                if rank_by in ("regret", "rmse", "mse") and not plan.problem.model:
-                    raise InputError(f"rank_by: {rank_by} needs a model to be graded against.")
+                _check_measure(rank_by or "", plan)
             entry = SweepEntry(plan, combination.title, self.options.resume)
             choices[str(plan.config.algo), str(plan.config.explore), plan.config.unused] = (
                 plan.choice
@@ -217,6 +216,11 @@ class Sweep:
             tables = compare.sweep_tables(command, measure, outcomes)
             tables = {name: without_nan(table) for name, table in tables.items()}
             summary["ranking"] = tables["ranking"].to_dicts()
+            if measure == "mean_regret" and (count := tables["ranking"]["mean"].null_count()):
+                summary["notes"].append(
+                    f"The mean regret is infinite in {counted(count, 'combination')}, where some "
+                    "early policy never ends. A `gamma` below 1, or a `horizon`, makes it finite."
+                )
         # New tables may lack a combination that failed, unless the old ones had it.
         loses_rows = any(entry.failure and entry.path.exists() for entry in self.distinct)
         return self._write(Result(summary, {}, self.folder.path, loaded=tables), not loses_rows)
@@ -246,6 +250,17 @@ class Sweep:
             inputs = identity.recorded(self.digests, self.folder.path)
             publish(result, self.folder, draft, config, supersede, True, inputs=inputs)
         return result
+
+
+def _check_measure(rank_by: str, plan: Plan) -> None:
+    if rank_by.endswith(("regret", "mse")) and not plan.problem.model:
+        raise InputError(f"rank_by: {rank_by} needs a model to be graded against.")
+    if rank_by in ("mean_rmse", "mean_regret") and plan.checkpoints[0] > 1:
+        raise InputError(
+            f"rank_by: {rank_by} needs a curve that begins at episode 1. Remove `checkpoints`."
+        )
+    if rank_by == "q_rmse" and plan.method and "Q" not in plan.method.signature.names:
+        raise InputError(f"rank_by: {plan.method.name} has no action values. Use `rmse`.")
 
 
 def _said_once(warned: list[tuple[str, Caveat]], combinations: int) -> list[Caveat]:

@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -19,6 +20,13 @@ from mcrun.errors import InputError, listed
 from mcrun.user_code.origin import is_installed
 
 PLACEHOLDER = "<Python object "
+TITLES = {
+    "<lambda>": "function",
+    "Problem": "model",
+    "Functions": "simulator",
+    **dict.fromkeys(("DataFrame", "LazyFrame", "dict"), "table"),
+    **dict.fromkeys(("ndarray", "list", "tuple"), "array"),
+}
 _REGISTRY = threading.RLock()  # cloudpickle has one for all threads
 
 
@@ -35,7 +43,7 @@ class UserObject:
 
     @property
     def name(self) -> str:
-        return str(getattr(self.value, "__name__", type(self.value).__name__))
+        return title_of(self.value)
 
     @property
     def stem(self) -> str:
@@ -43,7 +51,7 @@ class UserObject:
 
     def __repr__(self) -> str:
         """It stands for the object in a hash, and in a saved config."""
-        return f"{PLACEHOLDER}{self.name} {self.digest[:16]}>"
+        return f"{PLACEHOLDER}{_own_name(self.value)} {self.digest[:16]}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         try:
@@ -52,6 +60,19 @@ class UserObject:
             raise InputError(
                 f"it can't be sent to a worker ({error}). Put it in a file, and name that."
             ) from None
+
+
+def _own_name(value: Any) -> str:
+    return str(getattr(value, "__name__", type(value).__name__))
+
+
+def title_of(value: Any) -> str:
+    """What tables and pictures call an object that has no label."""
+    if isinstance(value, partial):
+        given = [*map(str, value.args), *(f"{key}={one}" for key, one in value.keywords.items())]
+        return f"{title_of(value.func)}({', '.join(text[:20] for text in given)})"
+    name = _own_name(value if callable(value) else getattr(value, "unwrapped", value))
+    return TITLES.get(name, name)
 
 
 def refuse_placeholder(value: Any) -> None:

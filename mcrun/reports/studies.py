@@ -1,0 +1,208 @@
+"""The figures of a sweep. One key gives the colours, and the others give panels."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+
+from mcrun.arrays import Floats
+from mcrun.reports import facts
+from mcrun.reports.comparisons import ranked_rows
+from mcrun.reports.curves import by_seed, log_scale, lowest_of
+from mcrun.reports.style import (
+    MOST_STYLES,
+    Picture,
+    about_bands,
+    canvas,
+    line_style,
+    line_with_band,
+    literal,
+    mark_best,
+    room_for,
+)
+from mcrun.results.result import Result
+
+MOST_PANELS = 9
+MOST_ROWS = 60
+CURVES = {
+    "mse": "mean squared error of the start value",
+    "bias": "bias of the start value",
+    "rmse": "rmse of the state values",
+    "q_rmse": "rmse of the action values",
+    "regret": "regret",
+    "mean_return": "return while learning",
+}
+
+Draw = Callable[[Any, pl.DataFrame, dict[str, Any]], None]  # axes, rows of the ranking, style
+
+
+def pictures(result: Result, linear: bool) -> Iterator[Picture]:
+    table = result["ranking"]
+    keys = [key for key in result.summary["keys"] if table[key].n_unique() > 1]
+    keys.sort(key=lambda key: -table[key].n_unique())
+    numeric = [key for key in keys if table[key].dtype.is_numeric()]
+    if numeric and result.summary["measure"] in result["sweep"] and table["mean"].count():
+        yield _study(result, numeric[0], [key for key in keys if key != numeric[0]])
+    yield _ranking(result)
+    if "curves" in result:
+        control = result.summary["swept_command"] == "control"
+        members, curves = dict(combinations(result)), result["curves"]
+        names = ("regret", "mean_return", "rmse") if control else ("mse", "bias", "rmse")
+        for name in (*names, *["q_rmse"] * (result.summary["measure"] == "q_rmse")):
+            if name in curves and curves[name].count():
+                yield _curves(result, keys, members, name, linear)
+
+
+def combinations(result: Result) -> list[tuple[tuple[Any, ...], Result]]:
+    """Each one's swept values, and its results folder."""
+    assert result.folder
+    rows = result["sweep"].select(*result.summary["keys"], "folder").unique(maintain_order=True)
+    return [(row[:-1], Result.open(result.folder / Path(row[-1]).name)) for row in rows.rows()]
+
+
+def title_of(keys: list[str], values: tuple[Any, ...]) -> str:
+    return ", ".join(f"{key}={facts.in_full(v)}" for key, v in zip(keys, values, strict=True))
+
+
+def _best(table: pl.DataFrame, keys: list[str], most: int) -> list[tuple[Any, ...]]:
+    """The values of some keys, in the table's order. Of too many, those that did best."""
+    if not keys:
+        return [()]
+    ranked = table.sort(pl.col("difference").abs(), nulls_last=True, maintain_order=True)
+    kept = list(dict.fromkeys(ranked.select(keys).rows()))[:most]
+    return [row for row in dict.fromkeys(table.select(keys).rows()) if row in kept]
+
+
+def _in_panels(table: pl.DataFrame, keys: list[str], draw: Draw) -> tuple[Figure, str]:
+    """A line for each value of the first key. Returns also what was left out."""
+    first, others = keys[:1], keys[1:]
+    lines, panels = _best(table, first, MOST_STYLES), _best(table, others, MOST_PANELS)
+    ordered = bool(first) and table[first[0]].dtype.is_numeric() and len(lines) > 3
+    lines = sorted(lines) if ordered else lines
+    columns = 2 if len(panels) == 4 else min(len(panels), 3)
+    width, height = (6.4, 4.2) if len(panels) == 1 else (3.4, 2.9)
+    legend = (0.7 + room_for([*first, *(facts.in_full(*line) for line in lines)])) if first else 0
+    figure, grid = canvas(-(-len(panels) // columns), columns, width + legend / columns, height)
+    handles, drawn = {}, 0
+    for unused in grid.flat[len(panels) :]:
+        unused.remove()
+    for axes, panel in zip(figure.axes, panels, strict=True):
+        if axes is not figure.axes[0]:
+            axes.sharex(figure.axes[0])
+            axes.sharey(figure.axes[0])
+        axes.set_title(literal(title_of(others, panel)))
+        axes.grid(alpha=0.3)
+        for index, line in enumerate(lines):
+            style = line_style(index)
+            if ordered:
+                style = {"color": colormaps["viridis"](0.9 * index / (len(lines) - 1)), "ls": "-"}
+            handles[line] = axes.plot([], [], **style)[0]
+            rows = table.filter(True, **dict(zip(keys, line + panel, strict=True)))
+            if rows.height:
+                draw(axes, rows, style)
+            drawn += rows.height
+    if first:
+        # A leading _ would hide a label.
+        labels = [f" {literal(facts.in_full(*line))}" for line in handles]
+        figure.legend(handles.values(), labels, loc="outside right center", title=literal(first[0]))
+    return figure, " Only the values that did best are drawn." * (drawn < table.height)
+
+
+def _study(result: Result, key: str, others: list[str]) -> Picture:
+    table, measure, runs = result["ranking"], result.summary["measure"], result.summary["runs"]
+    keys = result.summary["keys"]
+    scores = result["sweep"].partition_by(keys, as_dict=True)
+    means = np.array([part[measure].to_numpy().mean() for part in scores.values()])
+    lowest = lowest_of(measure)
+    log = lowest == 0 and np.nanmax(means) > 20 * np.nanmin(means) > 0
+    marks = {}
+
+    def draw(axes: Any, rows: pl.DataFrame, style: dict[str, Any]) -> None:
+        rows = rows.sort(key)
+        x = rows[key].to_numpy()
+        y = np.array([scores[row][measure].to_numpy() for row in rows.select(keys).rows()]).T
+        line_with_band(axes, x, y, True, lowest, log, **style)
+        marks.update(mark_best(axes, x, y.mean(axis=0), rows["verdict"]))
+
+    figure, caption = _in_panels(table, others, draw)
+    levels = table[key].unique().sort().to_numpy()
+    geometric = levels[0] > 0 and np.median(levels) < levels[-1] / 5
+    for axes in figure.axes:
+        axes.set(xscale="log" if geometric else "linear", xlabel=literal(key))
+        if len(levels) <= 8 and geometric:
+            axes.set_xticks(levels, map(facts.short, levels.tolist()))
+            axes.xaxis.minorticks_off()
+    if log:
+        log_scale(figure.axes[0], means)
+    _label_rows(figure, name := measure.replace("_", " "))
+    if marks:
+        figure.legend(marks.values(), marks, loc="outside upper center", ncols=2)
+    if np.isnan(means).any():
+        caption += " Where it is unknown or infinite, a line has no point."
+    return Picture("study", f"The {name} against {key}{about_bands(runs, log)}{caption}", figure)
+
+
+def _label_rows(figure: Figure, label: str) -> None:
+    for axes in figure.axes:
+        spec = axes.get_subplotspec()
+        axes.set_ylabel(label if spec and spec.is_first_col() else "")
+
+
+def _curves(
+    result: Result, keys: list[str], members: dict[Any, Result], name: str, linear: bool
+) -> Picture:
+    log, means = lowest_of(name) == 0 and not linear, result["curves"][name].to_numpy()
+
+    def draw(axes: Any, rows: pl.DataFrame, style: dict[str, Any]) -> None:
+        member = members[tuple(rows[key][0] for key in result.summary["keys"])]
+        line_with_band(axes, *_by_seed(member, name), True, lowest_of(name), log, **style)
+
+    figure, caption = _in_panels(result["ranking"], keys, draw)
+    for axes in figure.axes:
+        axes.set(xscale="linear" if linear else "log", xlabel="episodes")
+        if name == "bias":
+            axes.axhline(0, color="black", linewidth=1)
+    _label_rows(figure, CURVES[name])
+    if log:
+        log_scale(figure.axes[0], means)
+    if name == "mean_return" and _zoom_past_start(figure.axes[0], means):
+        caption += " The first episodes lie below the frame."
+    caption = f"The {CURVES[name]}{about_bands(result.summary['runs'], log)}{caption}"
+    return Picture(name.replace("_", "-"), caption, figure)
+
+
+def _zoom_past_start(axes: Any, returns: Floats) -> bool:
+    """The first episodes may be worse by far, and would flatten all the rest."""
+    middle, best = np.nanmedian(returns), np.nanmax(returns)
+    if best > middle and np.nanmin(returns) < (floor := best - 6 * (best - middle)):
+        axes.set_ylim(floor, best + (best - floor) / 20)
+        return True
+    return False
+
+
+def _by_seed(member: Result, name: str) -> tuple[Floats, Floats]:
+    if name in ("regret", "mean_return"):
+        return by_seed(member["curve"], name)
+    episodes, figures = by_seed(member.scores(), name if "rmse" in name else "start_value")
+    if "rmse" not in name:
+        figures = figures - np.array(member.summary["start_value"]["exact"], float)
+    figures = np.where(np.abs(figures) < 1e150, figures, np.nan)  # a line ends where it diverges
+    return episodes, figures**2 if name == "mse" else figures
+
+
+def _ranking(result: Result) -> Picture:
+    keys, measure = result.summary["keys"], result.summary["measure"]
+    table, caption = result["ranking"], facts.ranking(result)[1]
+    if table.height > MOST_ROWS:
+        table = table.sort(pl.col("difference").abs(), nulls_last=True).head(MOST_ROWS)
+        caption += f" These are the best {MOST_ROWS}."
+    names = [", ".join(map(facts.in_full, row)) for row in table.select(keys).rows()]
+    figure = ranked_rows(
+        names or ["the config"], table, facts.mean_of(measure), measure.replace("_", " ")
+    )
+    figure.axes[0].set_ylabel(literal(", ".join(keys)))
+    return Picture("ranking", caption, figure)
