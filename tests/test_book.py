@@ -28,7 +28,7 @@ def run(name, *figures):
 
 def test_the_page_has_every_config_and_its_images():
     assert set(COMMANDS) == {path.stem for path in (CONFIGS / "book").glob("*.yaml")}
-    assert len(COMMANDS) == PAGE.count("```sh") == 8
+    assert len(COMMANDS) == PAGE.count("```sh") == 9
     for image in re.findall(r"\((images/.*)\)", PAGE):
         assert (ROOT / "docs" / image).exists()
 
@@ -101,6 +101,27 @@ def test_example_6_2():
     for row, td, step in ((0, True, 0.05), (4, False, 0.02)):
         plain = pl.Series([error(td, step, seed) for seed in range(100)])
         assert abs(result.ranking["mean"][row] - plain.mean()) < 4 * plain.std() * (2 / 100) ** 0.5
+
+
+def test_figure_7_2():
+    """Against n-step TD as the book's box has it, in plain Python."""
+
+    def error(seed, n=4, alpha=0.4):
+        random, V, errors = Random(seed), [0.0] * 21, []
+        for _ in range(10):
+            walk = [10]
+            while 0 < walk[-1] < 20:
+                walk.append(walk[-1] + random.choice((-1, 1)))
+            for t, state in enumerate(walk[:-1]):
+                G = V[walk[t + n]] if t + n < len(walk) - 1 else walk[-1] / 10 - 1
+                V[state] += alpha * (G - V[state])
+            errors.append((sum((V[k] - (k / 10 - 1)) ** 2 for k in range(1, 20)) / 19) ** 0.5)
+        return sum(errors) / 10
+
+    best = run("figure-7-2", "study").ranking.filter(verdict="best").row(0, named=True)
+    assert (best["algo.n"], best["algo.alpha"]) == (4, 0.4)
+    plain = pl.Series(list(map(error, range(1000))))
+    assert abs(best["mean"] - plain.mean()) < 4 * plain.std() * (1 / 100 + 1 / 1000) ** 0.5
 
 
 def test_example_6_6():

@@ -3,6 +3,7 @@
 import signal
 import tracemalloc
 from collections import namedtuple
+from functools import partial
 from pathlib import Path
 
 import gymnasium
@@ -274,3 +275,60 @@ def test_and_so_does_control_from_a_log():
     assert abs(given["estimate"] - exact) < 4 * given["stderr"]
     graded = mcrun.control(log=log, env="blackjack", policy=rule).summary["initial_policy_value"]
     assert graded["exact"] == pytest.approx(exact)
+
+
+def compounding(wealth, pays_out, rng):
+    share, growth = (0.065, 1.0) if pays_out else (0.01, 1.045)
+    return wealth * growth, wealth * share, False
+
+
+def test_rewards_that_grow_are_followed_until_they_are_negligible():
+    """Geometric series: 0.01 / (1 - 0.95 * 1.045) and 0.065 / (1 - 0.95)."""
+    keys = {"env": mcrun.simulator(step=compounding, start=1.0, actions=[0, 1]), "gamma": 0.95}
+    compiled, plain = (
+        mcrun.compare(**keys, policy=policies, episodes=2).estimates["value"].to_list()
+        for policies in ([lambda w: 0, lambda w: 1], [lambda w: {0: 1}, lambda w: {1: 1}])
+    )
+    assert compiled == plain == pytest.approx([0.01 / (1 - 0.95 * 1.045), 1.3], rel=2e-4)
+    assert "rewards grow" in refusal(mcrun.predict, **keys, policy="always:0", episodes=2)
+
+
+def test_a_policy_with_memory_or_rare_draws_is_refused():
+    class Hysteresis:
+        on = True
+
+        def __call__(self, n):
+            self.on = n <= 1 or (self.on and n < 4)
+            return int(self.on)
+
+    own = np.random.default_rng(0)
+    env = mcrun.simulator(step=lambda n, a, rng: (n + 1, a, n == 200), start=0, actions=[0, 1])
+    assert "remembers" in refusal(mcrun.compare, env=env, policy=Hysteresis())
+    for rule in (lambda n: np.random.randint(2) if n == 150 else 0, lambda n: own.random() < 1e-9):
+        assert "draws random" in refusal(mcrun.compare, env=env, policy=rule)
+    rule = Hysteresis()
+    assert "remembers" in refusal(
+        mcrun.solve, env="random-walk", policy=lambda n: {"walk": 1} if rule(n) else "walk"
+    )
+
+
+def test_a_measure_that_only_some_steps_have_is_refused():
+    last = namedtuple("Last", "reward shortfall")(0.0, 5.0)
+    env = mcrun.simulator(lambda n, a, rng: (n + 1, last if n else 0.0, n == 1), 0, [0])
+    assert "same named tuple" in refusal(mcrun.compare, env=env, policy="uniform")
+
+
+def test_a_warmup_that_no_episode_outlasts_is_refused():
+    assert "ended before" in refusal(mcrun.compare, policy="uniform", warmup=50)
+
+
+def test_a_baseline_keeps_its_parameters_and_all_get_readable_names():
+    def stick(hand, at=17):
+        return "stick" if hand.player >= at else "hit"
+
+    policies = [stick, {"name": stick, "at": 20, "label": "today"}]
+    result = mcrun.compare(policy=policies, sweep={"policy.at": [15, 16]}, episodes=10)
+    assert result.comparisons["policy"].to_list() == ["stick(at=15)", "stick(at=16)", "today"]
+    policies = [lambda s: "hit", lambda s: "stick", partial(stick, at=15), mcrun.solve().policy]
+    names = mcrun.compare(policy=policies, episodes=10).comparisons["policy"].to_list()
+    assert names == ["function 1", "function 2", "stick(at=15)", "table"]

@@ -83,6 +83,8 @@ class Comparison(Job):
                 self._take(blocks, BLOCK_SECONDS[where], progress)
             if not self.sums.episodes:
                 raise KeyboardInterrupt
+            if self.config.warmup and not self.sums.steps.any():
+                self.config.refuse("warmup", "every episode ended before that. Use fewer steps.")
             paired.check(
                 [
                     name

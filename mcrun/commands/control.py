@@ -238,13 +238,15 @@ class Control(SeededJob):
     def add_caveats(self, runs: pl.DataFrame) -> None:
         self.caveats += self.learners.caveats(runs, self.in_worst_seed(runs))
         if unfinished := int((runs["unfinished_after"] > 0).sum()):
-            advice = "Try more episodes, or a `gamma` below 1."
+            advice = "Try more episodes, a `horizon`, or a `gamma` below 1."
+            if self.config.max_steps:
+                advice = "Raise `max_steps`, or give a `horizon`."
             self.warn(
                 "loop",
                 f"The learned policy didn't finish a test episode in "
                 f"{runs['unfinished_after'].to_numpy().max():,} steps"
                 f"{f' in {unfinished:,} of the seeds' if runs.height > 1 else ''}, so its value is "
-                f"unknown. {'Raise or remove `max_steps`.' if self.config.max_steps else advice}",
+                f"unknown. {advice}",
             )
         if "gain" in runs:
             self._add_given_caveats(runs)
@@ -275,7 +277,8 @@ class Control(SeededJob):
 
         name, advice = policy_name(self.config.policy), "Try more episodes"
         if kept := "kept_initial" in runs and runs["kept_initial"].sum():
-            text = f"The learned policy did worse than {name}{seeds(kept)}, so {name} was kept."
+            text = f"The learned policy did worse than {name}{seeds(kept)}, so {name} was kept. "
+            text += "The values are still the learner's own."
             self.warn("worse", f"{text} {advice}.")
         if worse := (runs["gain"] < 0).sum():
             able = fitting(self.config, self.source.lacks(self.config, self.plan.problem))

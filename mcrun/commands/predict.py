@@ -19,6 +19,7 @@ from mcrun.learning import averages
 from mcrun.learning.ordered_predictor import OrderedPredictor
 from mcrun.learning.prediction_run import PredictionRun
 from mcrun.learning.predictor import Predictor
+from mcrun.mdp.model import Start
 from mcrun.mdp.solver import Solver
 from mcrun.progress import Progress, Stop
 from mcrun.results.summary import Summary
@@ -61,6 +62,11 @@ class Prediction(SeededJob):
         assert method.average
         return Predictor(setup, method.rule, method.average, self._watches_returns)
 
+    def _only(self, start: Start) -> int | None:
+        """The state whose value is the start's. Later visits may only look like the start."""
+        aliased = self.plan.problem.hides and self.learners.setup.every_visit
+        return None if aliased else start.only_state
+
     def _with_predictor(
         self, seed: int, stop: Stop, work: Callable[[Predictor], Outcome]
     ) -> Outcome:
@@ -83,7 +89,7 @@ class Prediction(SeededJob):
 
         def measure(so_far: Predictor) -> tuple[float, ...]:
             (values, _, diverged), start, own = so_far.state_values(), blocks.start(), None
-            if index := so_far.start_index(start.only_state, self.method.exploring):
+            if index := so_far.start_index(self._only(start), self.method.exploring):
                 own = averages.means(so_far.of_states[index : index + 1])[0]
                 diverged += math.isnan(own) and so_far.of_states["w"][index] != 0
             Q = so_far.action_values() if self.exact else None
@@ -92,7 +98,7 @@ class Prediction(SeededJob):
         def go_on() -> int | None:
             assert self.intervals
             start, row = blocks.start(), {"start_value": run.curve[-1][2], "episodes": run.played}
-            index = learned.start_index(start.only_state, self.method.exploring)
+            index = learned.start_index(self._only(start), self.method.exploring)
             row |= self.intervals.assess(learned, start, seen, index, row)[1]
             return next_look(run.played, run.steps, _width(row), self.config.precision)
 
@@ -143,7 +149,7 @@ class Prediction(SeededJob):
             )
             row |= self.learners.counts(learned.learner, diverged)
         if self.intervals:
-            index = learned.start_index(start.only_state, self.method.exploring)
+            index = learned.start_index(self._only(start), self.method.exploring)
             found, more = self.intervals.assess(learned, start, seen, index, row)
             columns, row = columns | {name: found[name] for name in self.averaged}, row | more
         if self.config.precision:

@@ -49,7 +49,11 @@ def problem_of(config: Config, inputs: Inputs) -> Problem:
         with config.about("horizon"):
             problem = with_horizon(problem, config.horizon)
     # Only the simulator itself can draw what happens in it.
-    if config.command == "play" and problem.original and not (config.start or problem.layout):
+    if (
+        config.command == "play"
+        and problem.original
+        and not (config.start or "x" in problem.layout)
+    ):
         return replace(problem, simulator=problem.original)
     return problem
 

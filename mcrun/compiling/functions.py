@@ -70,9 +70,13 @@ def built_once(content: Any, build: Callable[[str], Built]) -> Built:
 
 
 def compiled(
-    function: Any, key: str, builtins: Mapping[str, Any] = {}, with_defaults: bool = True
+    function: Any,
+    key: str,
+    builtins: Mapping[str, Any] = {},
+    with_defaults: bool = True,
+    **options: Any,
 ) -> Any:
-    """`builtins` stand in for Python's own."""
+    """`builtins` stand in for Python's own, and `options` are Numba's."""
     function = getattr(function, "py_func", function)
     if not isinstance(function, FunctionType):
         raise NotCompiled(f"a {type(function).__name__} isn't a plain function")
@@ -81,11 +85,15 @@ def compiled(
     defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
     defaults = defaults * with_defaults
     plain = FunctionType(code, function.__globals__, None, defaults or None, function.__closure__)
-    return _compiled(plain, key, builtins, ())
+    return _compiled(plain, key, builtins, (), **options)
 
 
 def _compiled(
-    function: FunctionType, digest: str, builtins: Mapping[str, Any], callers: tuple[Any, ...]
+    function: FunctionType,
+    digest: str,
+    builtins: Mapping[str, Any],
+    callers: tuple[Any, ...],
+    **options: Any,
 ) -> Any:
     """Every index is checked. It works on copies, so the user's own functions stay as they are."""
     from mcrun.compiling.kernels import checked
@@ -96,7 +104,7 @@ def _compiled(
     def prepared(value: Any, seen: tuple[Any, ...] = ()) -> Any:
         plain = getattr(value, "py_func", value)
         if isinstance(plain, FunctionType) and not is_installed(plain.__code__.co_filename):
-            return _compiled(plain, digest, builtins, (*callers, function))
+            return _compiled(plain, digest, builtins, (*callers, function), **options)
         if type(value) is list and value:  # Numba takes no list from outside, and can't change this
             return tuple(map(prepared, value))
         if not is_users_module(value) or value in seen:
@@ -118,7 +126,7 @@ def _compiled(
     copy = FunctionType(function.__code__, namespace, None, function.__defaults__, cells)
     # Machine code is linked by name, and two versions of a file may be loaded at once.
     copy.__qualname__ = f"{function.__name__}_{function.__code__.co_firstlineno}_{digest[:16]}"
-    return checked(copy, inlined=not callers)
+    return checked(copy, inlined=not callers, **options)
 
 
 def _globals(code: CodeType) -> list[str]:
@@ -154,6 +162,10 @@ def _why(error: Exception) -> str:
         cause = f"no implementation of {causes[1].removeprefix('>>> ')}"
     if "yield in a closure" in cause:
         cause = "it has no generator expressions, so put square brackets around this one"
+    if cause.startswith("Can't unify return type"):
+        cause = "its returns differ in type. Begin with 0.0 where a fraction may come"
+    if "NumPyRandomGeneratorType" in cause:
+        cause = "it draws from a generator of its own, and not only from `rng`"
     places = re.findall(r'File "(.*?)", line (\d+)', text)
     own = [line for file, line in places if not is_installed(file) and not file.startswith("<str")]
     return f"line {own[0]}: {cause[:200].rstrip('.:')}" if own else cause[:200].rstrip(".:")

@@ -29,9 +29,9 @@ def compile_kernel(function: Callable[..., Any], cached: bool) -> Any:
     return dispatcher
 
 
-def checked(function: Callable[..., Any], inlined: bool, bounds: bool = True) -> Any:
+def checked(function: Callable[..., Any], inlined: bool, bounds: bool = True, **more: Any) -> Any:
     """A user's function may allocate, and raises an exception where Python would."""
-    options = {"_nrt": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    options = {"_nrt": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, **more}
     return numba.njit(boundscheck=bounds, error_model="python", forceinline=inlined, **options)(
         function
     )

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from mcrun.config.keys import parse_policy
@@ -19,7 +20,8 @@ def candidates_in(request: Request, swept: bool) -> list[Any]:
             if key.partition(".")[0] != "policy":
                 raise InputError(
                     f"`{key}` is no part of a policy, and all candidates meet the same problem. "
-                    "Run `mcrun compare` once for each of its values."
+                    f"For a policy's parameter, write `policy.{key}`. Otherwise run "
+                    "`mcrun compare` once for each value."
                 )
         _check_count(math.prod(map(len, lists.values())))
     # `policy` comes before `policy.level`, and a flag for a part holds in every combination.
@@ -31,14 +33,25 @@ def candidates_in(request: Request, swept: bool) -> list[Any]:
         one = request
         for key, value in zip(keys, values, strict=True):
             one = one.set(key, value, request.origins["sweep"])
-        given = one.given.get("policy")
         with one.about("policy"):
-            several = given if isinstance(given, list | tuple) else [given] * (given is not None)
+            several = _as_list(one)
+            if "policy" not in lists and len(several) > 1:  # a baseline keeps its own parameters
+                pairs = zip(_as_list(request), several, strict=True)
+                several = [own if _states(own, keys) else swept for own, swept in pairs]
             for place, policy in enumerate(map(parse_policy, several)):
                 found[place, repr(policy)] = policy  # one without those parameters stands once
     with request.about("policy"):
         _check_count(len(found))
     return [found[key] for key in sorted(found, key=lambda key: key[0])]
+
+
+def _as_list(request: Request) -> list[Any]:
+    given = request.given.get("policy")
+    return list(given) if isinstance(given, list | tuple) else [given] * (given is not None)
+
+
+def _states(policy: Any, keys: list[str]) -> bool:
+    return isinstance(policy, Mapping) and all(key.partition(".")[2] in policy for key in keys)
 
 
 def _check_count(count: int) -> None:

@@ -27,11 +27,18 @@ def wrapped(key: str, value: Any) -> Any:
         return (
             [wrapped(swept, o) for o in options] if isinstance(options, list | tuple) else options
         )
+    if key == "start" and hasattr(value, "_asdict"):
+        return value._asdict()
     if isinstance(value, str | PathLike | UserObject | None):
         return value
     if last in (*POLICIES, "env") and isinstance(value, Mapping):
         if last == "env" or POLICY_FORMS & value.keys() or is_function(value.get("name")):
             return {inner: wrapped(f"{key}.{inner}", item) for inner, item in value.items()}
+        if any(map(callable, value.values())):
+            raise InputError(
+                f"{key}: a dict goes from states to actions. To name several policies, give a "
+                "list such as [{'base': f, 'label': 'low'}, {'base': g, 'label': 'high'}]."
+            )
         return UserObject.of(dict(value))
     if last in POLICIES or (last == "name" and key.partition(".")[0] in POLICIES):
         return UserObject.of(value.to_dict() if hasattr(value, "to_dict") else value)

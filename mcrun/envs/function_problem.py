@@ -30,4 +30,4 @@ def function_problem(functions: Functions, name: str, scope: Scope, bins: object
         functions=functions,
         example=example,
     )
-    return Problem(simulator.space, simulator=simulator)
+    return Problem(simulator.space, simulator=simulator, hides=bool(observe))

@@ -175,7 +175,9 @@ def _stepped(
             f"{name}'s registered time limit of {removed:,} steps was removed, so episodes are "
             "played to their end. To keep one, set `env.max_episode_steps`."
         )
-    return Problem(simulator.space, simulator=simulator, notes=tuple(notes), borders=borders)
+    return Problem(
+        simulator.space, simulator=simulator, notes=tuple(notes), borders=borders, hides=bool(bins)
+    )
 
 
 def _check_interface(env: Any, name: str) -> None:

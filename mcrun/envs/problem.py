@@ -49,6 +49,7 @@ class Problem:
     actions_in_order: bool = (
         True  # false where the user listed them otherwise than `space` has them
     )
+    hides: bool = False  # whether different situations may look like one state
     original: GymSimulator | None = None  # that the model was taken from
     extension: Extension | None = None
     borders: list[Borders] = field(default_factory=list)  # of any `bins`, for a log to share

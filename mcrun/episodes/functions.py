@@ -6,16 +6,17 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import Enum
 from functools import cached_property
 from typing import Any
 
 from mcrun.episodes.found import Actions
-from mcrun.episodes.seeding import generators_of
 from mcrun.episodes.simulator import Simulator
 from mcrun.errors import InputError, shown
 from mcrun.mdp.labels import NUMBERS, cells_of
 from mcrun.parsers import MAX_REWARD, Text, typed
 from mcrun.user_code.function import in_scope
+from mcrun.user_code.purity import generators_of
 
 WHOLE = {int, bool}
 
@@ -77,7 +78,10 @@ class FunctionSimulator(Simulator):
 
         def like(example: Any, cell: Any) -> Any:
             if not isinstance(example, tuple):
-                cell = str(cell) if isinstance(example, str) else cell
+                if isinstance(example, Enum):
+                    cell = type(example).__members__.get(str(cell), cell)
+                elif isinstance(example, str) or (type(example) is bool and cell in (0, 1)):
+                    cell = type(example)(cell)
                 if not isinstance(cell, NUMBERS if isinstance(example, NUMBERS) else type(example)):
                     raise ValueError
                 return cell
@@ -121,6 +125,11 @@ class FunctionSimulator(Simulator):
         if len(cells) != columns or not WHOLE.issuperset(map(type, cells)):
             if _has_nan(seen):
                 raise self.refuse(f"it came to {shown(seen)}, and NaN can't be in a state.")
+            if any(map(_is_anonymous, cells)):
+                raise self.refuse(
+                    f"{shown(seen)} equals nothing but itself, so no state would come twice. Use a "
+                    "named tuple or a frozen dataclass, or let `observe` make one."
+                )
             cells = cells_of(seen, columns)
         return (*cells, time) if self.horizon else cells
 
@@ -155,6 +164,11 @@ class ActionLists:
 
 def _swapped(reward: Any, ended: Any) -> bool:
     return [type(value).__name__ == "bool" for value in (reward, ended)] == [True, False]
+
+
+def _is_anonymous(value: Any) -> bool:
+    kind: Any = type(value)
+    return kind.__eq__ is object.__eq__ and kind.__repr__ is object.__repr__
 
 
 def _has_nan(value: Any) -> bool:

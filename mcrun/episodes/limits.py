@@ -3,6 +3,7 @@
 import math
 
 from mcrun.episodes.steps import CUT, DISCOUNTED_AWAY, Limits
+from mcrun.jit import inline
 
 LONGEST = 10_000_000  # steps in one episode
 NEGLIGIBLE = 1e-6  # of the largest reward
@@ -18,6 +19,15 @@ def tail(gamma: float) -> float:
 def has_tail(gamma: float) -> bool:
     """Whether an episode is long enough for the discount to complete its returns."""
     return tail(gamma) <= LONGEST // 2
+
+
+@inline
+def outgrows(gamma: float, largest: float, size: float) -> bool:
+    """Whether rewards have grown so much that those after a tail still matter.
+
+    `largest` is the largest so far, at the tail's discount. `size` sums all, without their signs.
+    """
+    return largest > 100 * NEGLIGIBLE * (1 - gamma) * size
 
 
 def limits_for(gamma: float, max_steps: int) -> Limits:

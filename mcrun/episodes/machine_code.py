@@ -15,6 +15,7 @@ from mcrun.arrays import Ints
 from mcrun.compiling import tuples, words
 from mcrun.compiling.functions import built_once, compiled, pointer_to
 from mcrun.compiling.kernels import c_function, checked
+from mcrun.compiling.like_python import LikePython
 from mcrun.compiling.words import Shape
 from mcrun.episodes.compiled_generator import RNG, rng_at
 from mcrun.episodes.functions import FunctionSimulator
@@ -95,7 +96,7 @@ def _build(simulator: FunctionSimulator, key: str, looks_up: bool) -> Machine:
     builtins = tuples.BUILTINS | (
         {"tuple": tuples.tuple_maker(*lengths)} if len(lengths) == 1 else {}
     )
-    made = partial(compiled, key=key, builtins=builtins)
+    made = partial(compiled, key=key, builtins=builtins, pipeline_class=LikePython)
     begin, step = made(simulator.begin), made(functions.step)
     options = (
         functions.actions(simulator.example) if callable(functions.actions) else functions.actions

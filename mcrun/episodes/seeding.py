@@ -1,7 +1,6 @@
 """Letting a run's seed decide all that a simulator draws, however it keeps its generators."""
 
 import copy
-import inspect
 import pickle
 import random
 import zlib
@@ -13,10 +12,10 @@ import numpy as np
 
 from mcrun.episodes.wrappers import layers
 from mcrun.errors import InputError
+from mcrun.user_code.purity import GENERATORS
 from mcrun.user_code.running import seeded_globally
 
 SPACES = ("observation_space", "action_space")
-GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 
 
 def own_generators(env: Any) -> dict[str, Any]:
@@ -29,15 +28,6 @@ def own_generators(env: Any) -> dict[str, Any]:
                 if type(value) in GENERATORS:
                     found[f"{depth} {place} {name}"] = value
     return found
-
-
-def generators_of(function: Any) -> dict[str, Any]:
-    """Those among a function's globals, defaults and closure, or an object's attributes."""
-    names = getattr(function, "__dict__", {}) | getattr(function, "__globals__", {})
-    cells = [cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]
-    defaults = [p.default for p in inspect.signature(function).parameters.values()]
-    named = [*names.items(), *enumerate(cells + defaults)]
-    return {str(name): value for name, value in named if type(value) in GENERATORS}
 
 
 def block_seed(seed: int, number: int) -> int:

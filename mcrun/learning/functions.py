@@ -10,7 +10,7 @@ from mcrun.compiling.callbacks import callback
 from mcrun.compiling.fallback import DISABLED
 from mcrun.compiling.functions import compiled_pointer, seed_generators
 from mcrun.compiling.interpreted import with_attributes
-from mcrun.episodes.seeding import generators_of, seed_each
+from mcrun.episodes.seeding import seed_each
 from mcrun.errors import NotCompiled, UserCodeError
 from mcrun.jit import by_name
 from mcrun.learning import plain_steps
@@ -25,6 +25,7 @@ from mcrun.learning.tournament import Tournament
 from mcrun.learning.value_averages import GeneralAverages, Target
 from mcrun.user_code.function import UserFunction, afresh
 from mcrun.user_code.origin import reported
+from mcrun.user_code.purity import generators_of
 from mcrun.user_code.running import running
 
 Outcome = TypeVar("Outcome")

@@ -77,8 +77,6 @@ def try_all(source: Any, tables: Tables, state: int, shows_all: bool) -> bool:
     for pair in pairs_of(policy, state):
         if pair != usual and steps > 0:
             returns[pair - first], steps = play_out(source, tables, pair, length, meets)
-    if steps > 0 and not (now.depth or now.placed):
-        now.G = returns[usual - first]
     return bool(steps > 0)
 
 
@@ -125,7 +123,7 @@ def walker(kind_of_source: Any) -> Kernel[..., None]:
     def walk(source: Any, tables: Tables, episodes: int, steps: int, work: int) -> None:
         """Follow the policy, but for a random action now and then. That picks the states."""
         now, policy, rng, stop = tables.now, tables.target, tables.rng, tables.now.steps + work
-        now.first = 0
+        now.first, now.return_sum = 0, np.nan  # it plays no whole episodes
         while now.steps < stop and work > 0:
             if now.state == NONE:
                 source.seek(bits(random_bits(rng)))
@@ -145,7 +143,6 @@ def walker(kind_of_source: Any) -> Kernel[..., None]:
                 if now.episodes >= episodes:
                     return
                 now.tried, now.episodes = now.tried + 1, now.episodes + 1
-                now.return_sum += now.G
                 adapt_schedules(now)
             if not try_all(source, tables, state, now.shows_all):
                 return

@@ -1,5 +1,7 @@
 """Figures that set estimates side by side, and those of a log."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
@@ -16,11 +18,27 @@ def ranked_rows(names: list[str], table: pl.DataFrame, mean: str, measure: str) 
     interval_rows(
         right, table["verdict"].to_list(), table, "difference", "difference_low", "difference_high"
     )
+    _zoom_past_the_worst(right, table)
     right.axvline(0, color=GREY, linewidth=1)
     right.set_xlabel(f"{measure}, less that of the best")
     for axes in (left, right):
         axes.locator_params(axis="x", nbins=5)
     return figure
+
+
+def _zoom_past_the_worst(axes: Any, table: pl.DataFrame) -> None:
+    """One poor baseline would hide the contenders' intervals. An arrow points to it."""
+    gaps = table["difference"].to_numpy()
+    ends = table.select("difference", "difference_low", "difference_high").to_numpy().astype(float)
+    reach = np.nan_to_num(np.abs(ends), posinf=0).max(axis=1)
+    usual = np.median(reach[reach > 0]) if (reach > 0).sum() > 2 else np.inf
+    if (far := np.abs(gaps) > 10 * usual).any():
+        low, high = min(np.nanmin(ends[~far]), 0), max(np.nanmax(ends[~far]), 0)
+        low, high = low - (high - low) / 10, high + (high - low) / 10
+        axes.set_xlim(low, high)
+        for row in np.flatnonzero(far):
+            edge, marker = (low, "<") if gaps[row] < 0 else (high, ">")
+            axes.plot(edge, row, marker, color=BLUE, clip_on=False)
 
 
 def evaluation(result: Result) -> list[Picture]:

@@ -72,7 +72,7 @@ def _draw_runs(
         axes.plot(episodes[known], run[known], "-", color=PALETTE[index % len(PALETTE)], **style)
     if len(runs) == 1:
         return "one run"
-    colour = "black" if few else BLUE
+    colour, band = "black" if few else BLUE, band and not few  # a few runs show their own spread
     line_with_band(axes, episodes, runs, band, lowest, log, color=colour, label="mean")
     drawn = (
         f"each of {len(runs)} runs, and their mean" if few else f"the mean of {len(runs):,} runs"

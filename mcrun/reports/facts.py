@@ -214,7 +214,7 @@ def _verdict_of_play(rows: list[dict[str, Any]]) -> list[tuple[str, str]]:
             why.append(f"Another could be better by up to {short(max(ends))}.")
         why.append("More `episodes`, or a smaller `precision`, would tell more.")
     elif tied and not worse:
-        text = f"{best} is no different."
+        text = "All did equally well."
     if tied:
         why.append(f"It came out just as {_policies(tied)} in every episode.")
     if worse:

@@ -118,7 +118,7 @@ def _study(result: Result, key: str, others: list[str]) -> Picture:
     scores = result["sweep"].partition_by(keys, as_dict=True)
     means = np.array([part[measure].to_numpy().mean() for part in scores.values()])
     lowest = lowest_of(measure)
-    log = lowest == 0 and np.nanmax(means) > 20 * np.nanmin(means) > 0
+    log = lowest == 0 and bool(np.nanmax(means) > 20 * np.nanmin(means) > 0)
     marks = {}
 
     def draw(axes: Any, rows: pl.DataFrame, style: dict[str, Any]) -> None:

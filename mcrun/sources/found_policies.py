@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from functools import cache, partial
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +19,12 @@ from mcrun.files.probabilities import FLOAT_ERROR, check_sums, read_probabilitie
 from mcrun.files.table import Table
 from mcrun.mdp.labels import NUMBERS, Cells, name_of_state, text_of
 from mcrun.sources.policies import Policies, always_action, policy_file, policy_name
-from mcrun.sources.policy_objects import draws_at_random, global_generators
 from mcrun.user_code.function import UserFunction, in_scope
 from mcrun.user_code.origin import reported
+from mcrun.user_code.purity import Watched
 
 # From a state as policies see it, its cells and its actions. None where it has no action.
 Policy = Callable[[Any, Cells, Actions], Row | None]
-
-WATCHED_STATES = 50  # in these, a function is asked several times
 
 
 def found_policy(spec: Any, policies: Policies, problem: Problem) -> Policy:
@@ -128,19 +125,15 @@ def _place(action: Any, actions: Actions) -> int:
 
 
 def _asking(function: UserFunction, parameters: Mapping[str, Any]) -> Callable[[Any, Cells], Any]:
-    ask, calls = in_scope(partial(function.plain, **parameters), function.scope), count()
+    ask = in_scope(partial(function.plain, **parameters), function.scope)
+    watched = Watched(ask, function.plain, function.name)
 
     def choose(seen: Any, cells: Cells) -> Any:
         try:
-            if next(calls) >= WATCHED_STATES:
-                return ask(seen)
-            before, answers = global_generators(), [ask(seen) for _ in range(20)]
+            return watched(seen)
         except (Exception, SystemExit):
             with reported(function.name, UserCodeError):
                 raise
-        if before != global_generators() or len(set(map(repr, answers))) > 1:
-            raise draws_at_random(function.name)
-        return answers[0]
 
     return choose
 

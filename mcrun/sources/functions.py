@@ -137,7 +137,7 @@ class FunctionSource(SimulatorSource):
         self, candidates: Sequence[Candidate], terms: Terms, progress: Progress
     ) -> Iterator[Paired]:
         simulator, policies = self.simulator, [candidate.policy for candidate in candidates]
-        fields, groups = 0 if self.control else len(self.measures()), self._groups(candidates)
+        fields, groups = None if self.control else len(self.measures()), self._groups(candidates)
         if (
             groups
             and "machine" not in vars(self)
@@ -152,7 +152,7 @@ class FunctionSource(SimulatorSource):
                 player = PythonPlayer(
                     FunctionWorld(simulator, fields, True), policies, terms, progress.stop
                 )
-                where: Any = "processes" if player.repeats(fields) else "here"
+                where: Any = "processes" if player.repeats(fields or 0) else "here"
                 yield Paired(partial(player.play, policies=range(len(policies))), where)
             return
         machine, own = self.machine, threading.local()

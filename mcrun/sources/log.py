@@ -142,7 +142,8 @@ class LogSource(Source):
                 return [simulator.state_of(s if len(names) > 1 else [s]) for s in states()]
             except ValueError:
                 raise InputError(
-                    f"the log's states aren't like those of {simulator.name}."
+                    f"the log's states aren't like those of {simulator.name}, or those aren't "
+                    "made of numbers and tuples. Remove `env`, and a function gets the log's cells."
                 ) from None
 
         def timed(space: Space) -> Problem:

@@ -14,7 +14,7 @@ from mcrun.arrays import Floats, Ints, record
 from mcrun.compiling.callbacks import raise_pending
 from mcrun.config.settings import Config
 from mcrun.episodes.acting import ROW, Actor, policy_pair
-from mcrun.episodes.limits import has_tail, tail
+from mcrun.episodes.limits import has_tail, outgrows, tail
 from mcrun.episodes.rng import RNG, STEP_STRIDE, STRIDE, bits, stream, uniform
 from mcrun.episodes.steps import CUT, DISCOUNTED_AWAY, ENDED, GOES_ON, PAUSED
 from mcrun.jit import Kernel, inline, kernel
@@ -37,6 +37,7 @@ class Terms(NamedTuple):
     gamma: float
     warmup: int
     limit: int
+    longest: int  # to which the limit rises, where rewards grow
     after: int  # what it means to come to the limit
     luck: np.uint64
     own_luck: np.uint64  # the policies'
@@ -50,7 +51,8 @@ def terms_of(config: Config, seed: int, limit: int = 0) -> Terms:
     if config.horizon and (after == CUT or config.horizon <= limit or config.command == "compare"):
         limit, after = config.horizon, ENDED
     streams = (np.uint64(stream(seed, which)) for which in (2, 3))
-    return Terms(float(gamma), config.warmup, limit, after, *streams)
+    longest = max(config.horizon or LONGEST, limit) if after == DISCOUNTED_AWAY else limit
+    return Terms(float(gamma), config.warmup, limit, longest, after, *streams)
 
 
 @inline
@@ -85,8 +87,8 @@ def _player(kind_of_source: Any) -> Kernel[..., int]:
                 source.seek(counter)
                 reward, state, after = source.reset(rng)
                 t, G, discount = 0, 0.0 if terms.warmup else reward, 1.0
-                total = G
-                while after == GOES_ON and t < terms.limit:
+                total, limit, largest, size = G, terms.limit, 0.0, 0.0
+                while after == GOES_ON and t < limit:
                     pair = place  # with no actor, the source itself acts
                     if len(actor.rows):
                         pair = policy_pair(actor, state, uniform(origin_of(own, t)))
@@ -99,7 +101,12 @@ def _player(kind_of_source: Any) -> Kernel[..., int]:
                             field = rewards[len(rewards) - measures + measure]
                             score[measure] += discount * field
                             score[measures + measure] += field
+                        largest, size = max(largest, abs(reward)), size + discount * abs(reward)
                     t, discount = t + 1, discount * terms.gamma
+                    if t == limit < terms.longest and outgrows(
+                        terms.gamma, discount * largest, size
+                    ):
+                        limit = min(2 * limit, terms.longest)
                 if after == PAUSED:
                     return episode
                 score[0], score[measures], score[STEPS] = G, total, max(t - terms.warmup, 0)

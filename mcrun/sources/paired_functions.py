@@ -68,7 +68,7 @@ class CompiledPlayer:
         groups: Sequence[Group],
         machine: Machine | None,
         terms: Terms,
-        fields: int,
+        fields: int | None,
         progress: Progress,
     ) -> None:
         self._terms, self._groups = (

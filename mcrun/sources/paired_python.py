@@ -14,6 +14,7 @@ from mcrun.episodes.found import Actions, Row
 from mcrun.episodes.functions import ActionLists, FunctionSimulator
 from mcrun.episodes.generator import Bits
 from mcrun.episodes.gym_states import GymStates, key_of
+from mcrun.episodes.limits import outgrows
 from mcrun.episodes.rng import STEP_STRIDE, uniform
 from mcrun.episodes.seeding import seed_each, seed_simulator, states_of_generators
 from mcrun.episodes.simulator import GymSimulator, checked_reset, flatten
@@ -78,18 +79,21 @@ class PythonPlayer:
     def repeats(self, measures: int) -> bool:
         """Whether a few episodes come out the same when they are played again."""
         terms, trials = self.terms, np.zeros((2, TRIALS, 1, 2 * measures + 4))
-        self.terms = terms._replace(limit=min(terms.limit, TRIAL_STEPS), warmup=0)
+        self.terms = terms._replace(
+            limit=(steps := min(terms.limit, TRIAL_STEPS)), longest=steps, warmup=0
+        )
         for scores in trials:
             self.play(0, scores, [0])
         self.terms = terms
         return bool(np.array_equal(*trials))
 
     def _score(self, policy: int, key: Any, own: Any, draws: list[float], size: int) -> list[float]:
-        gamma, warmup, limit, last, *_ = self.terms
+        gamma, warmup, limit, longest, last, *_ = self.terms
         world, remembered, measures = self.world, self._chosen[policy], size // 2 - 1
         G, total, discount, step = 0.0, 0.0, 1.0, world.step
         others, has_others = [0.0] * (2 * measures), measures > 1
-        for t in range(limit):
+        largest, size_so_far, discounts = 0.0, 0.0, longest > limit
+        for t in range(longest):
             action, row = remembered.get(key) or self._ask(policy, key)
             if row:
                 if t >= len(draws):
@@ -100,6 +104,8 @@ class PythonPlayer:
             if t >= warmup:
                 G += discount * reward
                 total += reward
+                if discounts:
+                    size_so_far += discount * abs(reward)
                 if has_others:
                     for measure, field in enumerate(world.others, 1):
                         others[measure] += discount * field
@@ -107,6 +113,11 @@ class PythonPlayer:
             if after:
                 break
             discount *= gamma
+            if discounts and t >= warmup:
+                largest = max(largest, abs(reward))
+                if t + 1 == limit and not outgrows(gamma, discount * largest, size_so_far):
+                    break
+                limit *= 1 + (t + 1 == limit)
         others[0], others[measures] = G, total
         return [*others, max(t + 1 - warmup, 0), after or last]
 
@@ -123,8 +134,8 @@ class PythonPlayer:
 
 
 class FunctionWorld(World):
-    def __init__(self, simulator: FunctionSimulator, fields: int, seeds_all: bool) -> None:
-        """`fields` of a reward are measures. `seeds_all` is for draws that aren't from `rng`."""
+    def __init__(self, simulator: FunctionSimulator, fields: int | None, seeds_all: bool) -> None:
+        """`fields` of a reward are measures, or None. `seeds_all` is for draws beside `rng`."""
         self.simulator, self._fields, self._bits = simulator, fields, Bits()
         self._rng, self._counter = self._bits.generator(), self._bits.counter.data
         self._step, self._observe = simulator.functions.step, simulator.functions.observe
@@ -150,9 +161,10 @@ class FunctionWorld(World):
         if not (usual and -MAX_REWARD <= reward <= MAX_REWARD and state is not None):
             state, reward, ended = self.simulator.outcome(result, self._state, action)
             fields = getattr(result[1], "_fields", ())
-            if len(fields) < self._fields:
+            if self._fields not in (None, len(fields) - ("reward" in fields)):
                 raise self.simulator.refuse(
-                    f"the reward {shown(result[1])} lacks the fields that others have."
+                    f"the reward {shown(result[1])} has other fields than the first step's. Return "
+                    "the same named tuple at every step, with 0 where a measure gains nothing."
                 )
             self.others = result[1][len(fields) - self._fields :] if self._fields else ()
         self._state = state

@@ -44,9 +44,13 @@ def policy_name(spec: Any) -> str:
     if isinstance(spec, Mapping):
         return f"{spec['file'].stem}-seed-{spec['seed']}"
     if isinstance(spec, Algo):
-        given = ", ".join(f"{name}={value}" for name, value in spec.parameters.items())
+        given = ", ".join(f"{name}={_brief(value)}" for name, value in spec.parameters.items())
         return str(spec).rpartition(":")[2] + f"({given})" * bool(given)
     return spec.stem if isinstance(spec, Path | UserObject) else str(spec).removeprefix(COLUMN)
+
+
+def _brief(value: Any) -> Any:
+    return float(f"{value:.6g}") if isinstance(value, float) else value
 
 
 def base_of(spec: Any) -> Any:

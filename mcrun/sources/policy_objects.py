@@ -1,7 +1,5 @@
 """A policy that is a dict, an array or a function, as the rows of a policy file."""
 
-import pickle
-import random
 import re
 from collections import namedtuple
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,6 +16,7 @@ from mcrun.episodes import lookup
 from mcrun.errors import InputError, UserCodeError, shown
 from mcrun.mdp.space import Space
 from mcrun.user_code.origin import reported
+from mcrun.user_code.purity import Watched
 
 Row = dict[str, Any]
 Choice = Any  # an action, or a mapping of actions to probabilities. None where there is neither
@@ -36,11 +35,8 @@ def policy_rows(policy: Any, name: str, problem: Problem) -> list[Row]:
         states = problem.states() if problem.states else _labels(base)
         if len(base.columns) > 1:
             states = [kind(*state) if type(state) is tuple else state for state in states]
-        before = global_generators()
         with reported(name, UserCodeError):
-            chosen = [policy(state) for state in states]
-        if before != global_generators():
-            raise draws_at_random(name)
+            chosen = Watched(policy, policy, name).of_all(states)
         return _rows(base, [_by_action(choice, problem) for choice in chosen])
 
     array = np.asarray(None)
@@ -65,17 +61,6 @@ def policy_rows(policy: Any, name: str, problem: Problem) -> list[Row]:
             "state, a dict or a DataFrame."
         )
     return first
-
-
-def draws_at_random(name: str) -> InputError:
-    return InputError(
-        f"{name} draws random numbers, but is called only once for each state. Let it return a "
-        "dict from actions to their probabilities."
-    )
-
-
-def global_generators() -> bytes:
-    return pickle.dumps((random.getstate(), np.random.get_state()))
 
 
 def _rows(space: Space, choices: Sequence[Choice]) -> list[Row]:

@@ -16,7 +16,7 @@ from mcrun.episodes.found import Actions, FoundStates, Row, even_row
 from mcrun.episodes.simulator import uncovered
 from mcrun.episodes.stepper import Stepper
 from mcrun.episodes.steps import CUT, Episodes, Limits
-from mcrun.errors import shown
+from mcrun.errors import InputError, shown
 from mcrun.files.inputs import Inputs
 from mcrun.learning.learner import Learner
 from mcrun.learning.predictor import Predictor
@@ -228,6 +228,20 @@ class SimulatorSource(PlayedSource, ABC):
         super().inspect(episodes)
         if episodes.discounted_away and self.multiplies_ratios:
             raise self.never_ends("some of the simulator's episodes")
+        if episodes.discounted_away and self.config.command == "predict":
+            self._refuse_growth(episodes)
+
+    def _refuse_growth(self, episodes: Episodes) -> None:
+        """The tail is too short for rewards that grow nearly as fast as the discount shrinks."""
+        steps, (counted, limit, _) = episodes.steps, self.limits
+        first = episodes.offsets[:-1][np.diff(episodes.offsets) == limit][:1]
+        for rewards in (np.abs(steps["reward"][at : at + limit]) for at in first):
+            usual, late = rewards[:counted].max(), rewards[-3:].min()
+            if usual and late * self.config.gamma ** (limit - counted) > 1e-4 * usual:
+                raise InputError(
+                    f"the rewards grow from {usual:.3g} to {late:.3g}, so the discount doesn't "
+                    "make the later ones negligible. Give a `horizon`, or use `mcrun compare`."
+                )
 
 
 @contextmanager
