@@ -7,14 +7,14 @@ from timing import print_table
 
 import mcrun
 
-METHODS = (
+BOOKS = (
     "exploring-starts",
     "policy-iteration",
     "onpolicy",
     "offpolicy-weighted",
     "offpolicy-ordinary",
-    "rollout",
 )
+METHODS = (*BOOKS, "rollout")
 SEEDS = 5
 MAZE = """\
 S..#......#...
@@ -105,7 +105,7 @@ def rows(problems, size):
 
 def against_the_book(size):
     """On blackjack: the mean regret of many seeds, times 10,000."""
-    for algo in METHODS[:-1]:
+    for algo in BOOKS:
         keys = {"algo": algo, "runs": max(int(300 * size), 2), "checkpoints": 1}
         ours, book = (mcrun.control(**keys, book=b).runs["regret"] * 1e4 for b in (False, True))
         cells = (f"{one.mean():.1f} ± {one.std() / len(one) ** 0.5:.1f}" for one in (ours, book))

@@ -11,6 +11,7 @@ from helpers import CONFIGS, ROOT, start, summary_of, write_policy
 
 import mcrun
 
+pytestmark = pytest.mark.slow
 PAGE = (ROOT / "docs" / "book.md").read_text("utf-8")
 COMMANDS = {
     match[2]: match[1].split()

@@ -42,6 +42,7 @@ def test_the_chart_marks_what_differs_from_the_optimal_policy():
     assert f"({count} of 200 states)" in printed
 
 
+@pytest.mark.slow
 def test_arrows_even_where_only_ascii_prints():
     plain = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     arguments = ("solve", "--env", "gridworld", "--set", "env.map=S.G")
@@ -118,6 +119,7 @@ def test_a_simulators_prints_stay_out_of_the_json():
     ],
     ids=" ".join,
 )
+@pytest.mark.slow
 def test_the_progress_bar_and_ctrl_c(arguments):
     terminal, device = pty.openpty()
     command = subprocess.Popen(
@@ -167,6 +169,7 @@ def test_quick_answers_import_nothing_heavy(arguments):
     assert b"polars" not in imports.stderr
 
 
+@pytest.mark.slow
 def test_a_changed_helper_is_compiled_afresh(tmp_path):
     shutil.copytree(ROOT / "mcrun", "mcrun")  # `python -m` finds this copy first
     cache = {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
@@ -187,6 +190,7 @@ def test_it_runs_with_nowhere_to_cache():
 
 
 @pytest.mark.parametrize("damage", [lambda content: content[:-9], lambda content: content[::-1]])
+@pytest.mark.slow
 def test_a_damaged_cache_costs_only_a_compilation(damage, tmp_path):
     cache = {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
     first = cli("solve", **cache)
@@ -205,6 +209,7 @@ def test_a_damaged_cache_costs_only_a_compilation(damage, tmp_path):
     ("redirection", "passing"),
     [("| true", 0), ("2>&1 | true", 0), (">&- 2>&-", 0), (">/dev/full", 1)],
 )
+@pytest.mark.slow
 def test_the_exit_status_does_not_depend_on_the_reader(form, redirection, passing):
     for limit, status in (("0", 3), ("9", passing)):
         command = shlex.join([*MCRUN, "control", "--episodes=1000", "--max-regret", limit, *form])
@@ -215,6 +220,7 @@ def test_the_exit_status_does_not_depend_on_the_reader(form, redirection, passin
         assert "Exception" not in done.stderr
 
 
+@pytest.mark.slow
 def test_figures_draw_whatever_matplotlibs_settings():
     settings = write("matplotlibrc", "text.usetex: True\nbackend: TkAgg\nfont.size: 90")
     cli("solve", "--plot", "--out", "odd", MPLBACKEND="inline", MATPLOTLIBRC=settings)
@@ -231,6 +237,7 @@ BREAKAGES = {
 
 
 @pytest.mark.parametrize("breakage", BREAKAGES)
+@pytest.mark.slow
 def test_a_numba_with_other_internals_costs_only_speed(breakage, monkeypatch):
     keys = {"env": "random-walk", "episodes": 100}
     code = f"{BREAKAGES[breakage]}\nimport mcrun\nprint(mcrun.predict(**{keys}).summary['rmse'])"
@@ -241,10 +248,11 @@ def test_a_numba_with_other_internals_costs_only_speed(breakage, monkeypatch):
     assert ("plain Python" in done.stderr) == (breakage != "cache")
 
 
+@pytest.mark.slow
 def test_each_commands_help_has_topics_and_an_example_that_runs():
     commands = cli("--help").stdout.split("Commands:\n")[1].split("\n\n")[0].splitlines()
     pages = {line.split()[0]: cli(line.split()[0], "--help").stdout for line in commands}
-    assert len(pages) == 10
+    assert len(pages) == 11
     for page in pages.values():
         cli(*shlex.split(page.split("Example:")[1])[1:])
         assert set(re.findall(r"--[a-z-]+", page.split("Other:")[1].split("Example:")[0])) <= {

@@ -59,6 +59,7 @@ def test_each_source_gives_the_exact_values(source):
     ]
 
 
+@pytest.mark.slow
 def test_the_tables_are_the_same_however_they_are_played():
     keys = {"policy": [*RULES, "uniform", {"base": inventories.s_S, "epsilon": 0.1}]}
     keys |= {"gamma": 0.8, "episodes": 1500}
@@ -69,6 +70,7 @@ def test_the_tables_are_the_same_however_they_are_played():
     assert_same_tables(mcrun.compare(jobs=1, **keys), mcrun.compare(jobs=2, **keys))
 
 
+@pytest.mark.slow
 def test_dask_gives_the_same_tables():
     from distributed import LocalCluster
 
@@ -132,6 +134,7 @@ class Stall(gymnasium.Env):
     ],
     ids=["into the step", "from a table", "python", "gymnasium"],
 )
+@pytest.mark.slow
 def test_measures_risk_and_quantiles(keys):
     result = mcrun.compare(**keys, episodes=8000)
     rows = {row["measure"]: row for row in result.estimates.to_dicts()}
@@ -166,6 +169,7 @@ def test_continuous_states_and_long_horizons_take_no_memory():
 
 
 @pytest.mark.parametrize("case", policies.CASES)
+@pytest.mark.slow
 def test_intervals_cover_and_verdicts_hold(case):
     seeds = 150
     values, gaps, false = policies.honesty(case, seeds)
@@ -199,6 +203,7 @@ def test_precision_in_prediction_on_a_model():
     assert "Remove `runs`" in refusal(mcrun.predict, precision=0.01, runs=2)
 
 
+@pytest.mark.slow
 def test_a_grid_from_the_command_line_is_drawn_and_can_be_run_again():
     flags = [f"--env={inventories.__file__}:simulator", f"--policy={inventories.__file__}:s_S"]
     flags += ["--policy=uniform", "--set=policy.S=40", "--sweep={policy.s: [2, 6, 10]}"]
@@ -229,6 +234,7 @@ def test_refusals(keys, cause):
     assert cause in refusal(mcrun.compare, **{"policy": "uniform"} | keys)
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_the_episodes_so_far():
     write(
         "rule.py",
@@ -250,6 +256,7 @@ GOOD = {"name": inventories.s_S, "s": 6, "S": 40}
 
 @pytest.mark.parametrize("algo", ["onpolicy", "q-learning"])
 @pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.slow
 def test_control_says_when_it_has_learned_something_worse(source, algo):
     keys = {"env": SOURCES[source], "policy": GOOD, "horizon": 10, "algo": algo}
     summary = mcrun.control(**keys, episodes=3000).summary

@@ -37,6 +37,7 @@ def test_blackjack(algo, most):
         ("FrozenLake-v1", 0.99, 500_000, {"es": 0.53, "onpolicy": 0.53, "offpolicy-weighted": 0.5}),
     ],
 )
+@pytest.mark.slow
 def test_gymnasium(env, gamma, episodes, least):
     keys = {"env": f"gym:{env}", "gamma": gamma}
     best = start(mcrun.solve(**keys), "exact")
@@ -47,6 +48,7 @@ def test_gymnasium(env, gamma, episodes, least):
 @pytest.mark.parametrize(
     ("algo", "share"), [("es", 0.05), ("onpolicy", 0.15), ("offpolicy-weighted", 0.15)]
 )
+@pytest.mark.slow
 def test_racetrack(algo, share):
     best = start(mcrun.solve(env="racetrack"), "exact")
     assert median_regret(CONFIGS / "racetrack.yaml", algo=algo, episodes=1e6) <= share * abs(best)
@@ -54,6 +56,7 @@ def test_racetrack(algo, share):
 
 @pytest.mark.parametrize("algo", ["es", "policy-iteration", "onpolicy"])
 @pytest.mark.parametrize("example", ["job-search", "inventory"])
+@pytest.mark.slow
 def test_problems_with_no_ending(algo, example):
     config = CONFIGS / "examples" / f"{example}.yaml"
     best = start(mcrun.solve(config), "exact")
@@ -145,6 +148,7 @@ def test_a_policy_that_loops_at_a_cost_is_flagged():
     assert any("may loop for ever" in warning for warning in result.summary["warnings"])
 
 
+@pytest.mark.slow
 def test_the_books_ordinary_control_fails_where_all_returns_are_negative():
     keys = {"env": "gridworld", "episodes": 50_000, "algo": "offpolicy-ordinary"}
     assert median_regret(**keys) == 0
@@ -161,6 +165,7 @@ def test_the_books_ordinary_control_fails_where_all_returns_are_negative():
         "FrozenLake, gamma 0.99",
     ],
 )
+@pytest.mark.slow
 def test_long_episodes_are_learned_under_the_defaults(algo, problem):
     keys = control.PROBLEMS[problem]
     assert median_regret(**keys, algo=algo) <= 0.06 * abs(start(mcrun.solve(**keys), "exact"))
@@ -173,6 +178,7 @@ def test_no_policy_waits_for_ever_where_waiting_ties_with_the_best(algo):
     assert result.runs["policy_value"].to_list() == pytest.approx([1] * 20)
 
 
+@pytest.mark.slow
 def test_nor_on_a_simulator():
     source = (
         "import gymnasium\ndef make(): return gymnasium.Wrapper("

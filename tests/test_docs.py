@@ -45,6 +45,7 @@ def squeezed(text):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if page.stem != "book"], ids=lambda page: page.stem
 )
+@pytest.mark.slow
 def test_a_page(page):
     shutil.copytree(CONFIGS, "configs")
     Path("benchmarks").symlink_to(ROOT / "benchmarks")
@@ -73,9 +74,10 @@ def test_a_page(page):
 
 
 def test_ci_runs_the_readmes_test_command():
-    assert TEST in (ROOT / ".ci" / "run").read_text().splitlines()
+    assert {TEST, ".venv/bin/pytest -m slow"} <= {*(ROOT / ".ci" / "run").read_text().splitlines()}
 
 
+@pytest.mark.slow
 def test_the_readmes_install_command_and_an_install_away_from_the_checkout(monkeypatch):
     ignored = shutil.ignore_patterns(".*", "__pycache__")
     monkeypatch.chdir(shutil.copytree(ROOT, "clone", ignore=ignored))

@@ -55,6 +55,7 @@ def test_blackjack_agrees_with_hands_played_in_gymnasium():
 
 
 @pytest.mark.parametrize("episodes", [1, 7, 300])
+@pytest.mark.slow
 def test_long_episodes_in_flight_are_not_lost(episodes):
     result = mcrun.predict(env=LONG, episodes=episodes, runs=3000 // episodes, checkpoints=1)
     assert start(result, "exact") == pytest.approx(1000)

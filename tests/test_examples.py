@@ -37,6 +37,7 @@ def orders_of(policy):
     return orders
 
 
+@pytest.mark.slow
 def test_lost_sales():
     rule = np.clip(19 - np.add.outer(np.arange(26), np.arange(13)), 0, 12)
     policy = f"{EXAMPLES}/lost_sales.py:order_up_to"
@@ -74,6 +75,7 @@ def tic_tac_toe_value(moves):
     return value("0" * 9, "1")
 
 
+@pytest.mark.slow
 def test_tic_tac_toe():
     assert tic_tac_toe_value(lambda board, free: free) == pytest.approx(191 / 192)
     result = mcrun.control(EXAMPLES / "tic-tac-toe.yaml")
@@ -121,6 +123,7 @@ def shoe_value(policy):
     )
 
 
+@pytest.mark.slow
 def test_blackjack_from_a_shoe():
     def simple(player, first):
         return "double" if first and player in (10, 11) else "hit" if player < 15 else "stand"

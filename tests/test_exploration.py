@@ -77,6 +77,7 @@ def explore(q, visits, n, state, share=0.5):
     assert any("plain Python" in note for note in result.summary["notes"]) == bool(plain)
 
 
+@pytest.mark.slow
 def test_a_rule_gets_the_probability_that_the_function_gave():
     def keep(step, Q):
         Q[step.state, step.action] = step.probability
@@ -146,6 +147,7 @@ def test_a_simulator_follows_an_epsilon_by_visits():
     assert worse == pytest.approx(chances.sum(), abs=4 * (chances.sum() / 20) ** 0.5 + 1)
 
 
+@pytest.mark.slow
 def test_a_sweep_compares_ways_and_their_parameters():
     mine = write("mine.py", "def explore(q): return q * 0 + 1 / len(q)") + ":explore"
     lists = {"explore": ["softmax", mine], "explore.temperature": [0.5, 5]}
@@ -161,7 +163,7 @@ def test_a_sweep_compares_ways_and_their_parameters():
     )
 
 
-@pytest.mark.parametrize("algo", control.METHODS)
+@pytest.mark.parametrize("algo", control.BOOKS)
 def test_book_is_short_for_its_keys_and_one_line_says_where_a_run_departs(algo):
     keys = {"algo": algo, "episodes": 2000}
     book, spelled = (
@@ -196,6 +198,7 @@ def test_recency_follows_the_length_of_episodes():
 
 
 @pytest.mark.parametrize("algo", control.METHODS)
+@pytest.mark.slow
 def test_on_blackjack_the_defaults_are_no_worse_than_the_book(algo):
     def regrets(**keys):
         return mcrun.control(algo=algo, runs=60, checkpoints=1, **keys).runs["regret"].to_numpy()
@@ -205,6 +208,7 @@ def test_on_blackjack_the_defaults_are_no_worse_than_the_book(algo):
 
 
 @pytest.mark.parametrize("seed", [11, 12, 13])
+@pytest.mark.slow
 def test_on_policy_control_finds_the_far_goal_of_a_maze(seed):
     result = mcrun.control(**control.random_maze(seed), algo="onpolicy", runs=5, checkpoints=1)
     best_soft = start(result, "exact")

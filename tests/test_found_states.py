@@ -1,5 +1,7 @@
 """States that are found as play reaches them, and policies that can act in any."""
 
+from functools import partial
+
 import gymnasium
 import numpy as np
 import polars as pl
@@ -87,6 +89,7 @@ def test_the_largest_space_that_keeps_a_row_for_each_state():
     assert set(indexed.action_values.drop_nulls("value")["action"]) == {"0"}
 
 
+@pytest.mark.slow
 def test_helpers_and_control_in_a_large_space():
     keys = {"env": {"name": Counter, "masks": True}, "episodes": 60_000}
     assert_same_tables(mcrun.predict(**keys, jobs=1), mcrun.predict(**keys, jobs=2))
@@ -103,7 +106,9 @@ def drift(state, action, rng):
 DRIFT = mcrun.simulator(step=drift, start=0.0, actions=range(10))
 
 
-@pytest.mark.parametrize("command", [mcrun.predict, mcrun.control, mcrun.sample])
+@pytest.mark.parametrize(
+    "command", [mcrun.predict, partial(mcrun.control, algo="onpolicy"), mcrun.sample]
+)
 def test_past_the_limit_the_results_so_far_are_kept(command, monkeypatch):
     monkeypatch.setattr(space, "MAX_PAIRS", 20_000)
     with pytest.raises(
@@ -119,6 +124,13 @@ def test_past_the_limit_the_results_so_far_are_kept(command, monkeypatch):
         )
     coarse = mcrun.simulator(step=drift, start=0.0, actions=range(10), observe=lambda x: int(x))
     assert command(env=coarse, episodes=10_000).summary["complete"]
+
+
+def test_so_are_those_of_rollouts(monkeypatch):
+    monkeypatch.setattr(space, "MAX_PAIRS", 20_000)
+    with pytest.raises(mcrun.InputError, match="20,000 state-action pairs") as caught:
+        mcrun.control(env=DRIFT, episodes=100_000)
+    assert 1950 < caught.value.result.values.height <= 2000
 
 
 def lottery(state, action, rng):

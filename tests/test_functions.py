@@ -126,6 +126,7 @@ WANDER = mcrun.simulator(step=wander, start=(0, 0), actions=[-1, 1])
     [{}, {"algo": "offpolicy-weighted", "policy": {"base": "always:1", "epsilon": 0.8}}],
     ids=["on-policy", "off-policy"],
 )
+@pytest.mark.slow
 def test_any_number_of_cores_and_checkpoints_gives_the_same_tables(keys):
     one = mcrun.predict(env=WANDER, episodes=100_000, jobs=1, **keys)
     assert one.values.height > 5000
@@ -135,6 +136,7 @@ def test_any_number_of_cores_and_checkpoints_gives_the_same_tables(keys):
     )
 
 
+@pytest.mark.slow
 def test_so_do_processes_where_it_runs_as_python():
     slowly = mcrun.simulator(step=in_python(wander), start=(0, 0), actions=[-1, 1])
     keys = {"episodes": 70_000, "jobs": 2}
@@ -198,6 +200,7 @@ DRAWS = [
 ]
 
 
+@pytest.mark.slow
 def test_compiled_draws_are_numpys_own():
     assert set(SAMPLERS) <= {draw.partition("(")[0] for draw in DRAWS}
     bits = Bits()
@@ -430,6 +433,7 @@ env = mcrun.simulator(step=step, start=0, actions=[0, 1])
 
 
 @pytest.mark.parametrize("command", ["predict", "control"])
+@pytest.mark.slow
 def test_ctrl_c_keeps_what_was_learned(command):
     write("sim.py", ENDLESS)
     mcrun.api.__dict__[command](env="sim.py:env", episodes=2000)  # compiles our own kernels
@@ -445,6 +449,7 @@ def test_ctrl_c_keeps_what_was_learned(command):
     assert result.values["value"][0] == pytest.approx(25, abs=1)
 
 
+@pytest.mark.slow
 def test_a_sweep_of_parameters_with_labels():
     source = (Path(__file__).parents[1] / "configs/examples/lost_sales.py").read_text()
     write("shop.py", source)

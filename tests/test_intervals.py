@@ -45,6 +45,7 @@ def coverage(table):
     ],
     ids=lambda keys: f"{keys.get('env', 'blackjack')}-{keys['algo']}",
 )
+@pytest.mark.slow
 def test_pooled_coverage(keys):
     result = mcrun.predict(checkpoints=1, **keys)
     for table in (result.values, result.action_values):
@@ -54,6 +55,7 @@ def test_pooled_coverage(keys):
 
 
 @pytest.mark.parametrize("algo", ["first-visit", "offpolicy-weighted"])
+@pytest.mark.slow
 def test_coverage_of_the_start_value(algo):
     result = mcrun.predict(algo=algo, episodes=2000, runs=2000, checkpoints=1)
     covered, count = coverage(result.runs.with_columns(exact=start(result, "exact")))
@@ -87,6 +89,7 @@ def test_a_log_is_judged_by_the_expected_weights_too():
     assert result.values["ci_low"].is_null().to_list()[::19] == [True, False]
 
 
+@pytest.mark.slow
 def test_mild_weights_keep_their_interval_where_the_third_moment_is_infinite():
     """A loop that goes on with chance 0.9 b, where 0.9 Σπ²/b = 0.63 and 0.9 Σπ³/b² = 1.1."""
     policy = write_policy({0: {"left": 0.4, "right": 0.6}})
@@ -149,6 +152,7 @@ BIG_LAKE = {"name": "gym:FrozenLake-v1", "map_name": "8x8"}
         {"env": BIG_LAKE, "gamma": 0.9, "episodes": 5000, "runs": 200, "algo": "every-visit"},
     ],
 )
+@pytest.mark.slow
 def test_intervals_survive_rare_rewards(keys):
     result = mcrun.predict(**keys, checkpoints=1)
     covered, count = coverage(result.runs.with_columns(exact=start(result, "exact")))

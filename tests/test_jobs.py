@@ -76,6 +76,7 @@ def on_one_and_two(*arguments, status=0):
         ("control", "--episodes", 1000, "--runs", 3),
     ],
 )
+@pytest.mark.slow
 def test_two_processes_give_the_same_tables(arguments):
     on_one_and_two(*arguments)
     assert tables_in("one") == tables_in("two")
@@ -83,6 +84,7 @@ def test_two_processes_give_the_same_tables(arguments):
     assert min(steps) > 2000  # more than the block that a helper replays first
 
 
+@pytest.mark.slow
 def test_a_simulator_with_a_generator_that_no_seed_reaches_stays_in_one_process():
     _, two = on_one_and_two("predict", "--episodes", 10_000, "--set", "env.hides=true")
     assert "stepped on one core" in two.stderr
@@ -106,6 +108,7 @@ class Slow(Walk):
     assert "stepped on one core" not in run.stderr
 
 
+@pytest.mark.slow
 def test_the_error_is_the_first_in_playing_order():
     one, two = on_one_and_two("predict", "--set", "env.fails=3e-5", status=1)
     assert "ValueError: in state" in one.stderr
@@ -130,6 +133,7 @@ def test_ctrl_c_keeps_what_a_helper_has_learned():
 
 
 @pytest.mark.parametrize("command", ["control", "sweep"])
+@pytest.mark.slow
 def test_workers_end_when_their_parent_is_killed(command):
     parent = blocked_on_two(command, "--runs", 2)
     children = psutil.Process(parent.pid).children(recursive=True)

@@ -130,6 +130,7 @@ def test_where_the_logging_policy_comes_from():
     assert "row 2" in refusal(mcrun.predict, **keys, behavior=write_policy({"A": "y"}, "b.csv"))
 
 
+@pytest.mark.slow
 def test_a_behavior_that_contradicts_the_log_is_refused():
     log, policy = write_log([("A", "x", 1, 0.9)], [("A", "y", 1, 0.1)]), write_policy({"A": "x"})
     assert "the behavior gives 0.5" in refusal(
@@ -161,6 +162,7 @@ def test_a_tail_that_completes_one_discount_is_a_cut_for_another():
     assert "cut: keep" in refusal(mcrun.predict, log="log/episodes.csv", env="gridworld", gamma=0.9)
 
 
+@pytest.mark.slow
 def test_evaluates_intervals_cover():
     """Over 1,000 logs a coverage of 95% has a standard error of 0.7%; each estimator has 2,000."""
     exact = {name: start(mcrun.solve(policy=name), "exact") for name in ("stick-20", "stick-17")}

@@ -53,6 +53,7 @@ class Fork(gymnasium.Env):
 
 
 @pytest.mark.parametrize(("command", "algo", "needs"), ALL, ids=lambda value: str(value)[-30:])
+@pytest.mark.slow
 def test_conformance(command, algo, needs):
     run, keys = getattr(mcrun, command), {"algo": algo, "episodes": 2000, "runs": 20}
     mcrun.sample(**FORK, episodes=2000, out="played")
@@ -67,6 +68,10 @@ def test_conformance(command, algo, needs):
     for name, source in sources.items():
         if name == "log" and Need.CHOICE in needs:
             with pytest.raises(mcrun.InputError, match="chooses its own actions"):
+                run(**source)
+            continue
+        if name == "simulator" and Need.BRANCHING in needs:
+            with pytest.raises(mcrun.InputError, match="can't be put back"):
                 run(**source)
             continue
         result = run(**source, jobs=1, out=name)
@@ -145,6 +150,7 @@ def test_a_step_rule_looks_past_a_cut():
     ],
     ids=lambda arguments: f"{arguments[0]}-{arguments[2][-18:]}",
 )
+@pytest.mark.slow
 def test_a_debugger_gets_the_same_numbers(arguments):
     common = (*arguments, "--env", "gridworld", "--episodes", 60)
     cli(*common, "--out", "compiled")

@@ -55,6 +55,7 @@ def test_an_every_visit_rule_gives_the_built_in_estimates(keys):
     assert theirs.summary["notes"] == ours.summary["notes"]  # so it was compiled
 
 
+@pytest.mark.slow
 def test_episodes_in_batches_look_the_same_to_a_rule(monkeypatch):
     def digest(episode, Q, n):
         for s in episode:
@@ -73,6 +74,7 @@ def test_episodes_in_batches_look_the_same_to_a_rule(monkeypatch):
     np.testing.assert_allclose(batched.curve["mean_return"], plain.curve["mean_return"], atol=1e-12)
 
 
+@pytest.mark.slow
 def test_weighted_and_first_visit_rules_give_the_built_in_estimates():
     keys = {"env": "gridworld", "policy": {"base": "optimal", "epsilon": 0.5}, "episodes": 3000}
     ours = mcrun.predict(**keys, algo="offpolicy-weighted", visit="every")
@@ -138,6 +140,7 @@ def test_what_a_rule_is_given():
     assert second[-1]["action"] == [1]
 
 
+@pytest.mark.slow
 def test_in_control_the_ratio_is_that_of_the_greedy_policy_when_it_acted(capfd):
     def learn(step, Q):
         print(step.action, step.probability, round(step.ratio, 9))
@@ -149,6 +152,7 @@ def test_in_control_the_ratio_is_that_of_the_greedy_policy_when_it_acted(capfd):
     assert seen - {(0, 0.5, 1), (1, 0.5, 1)} == {(0, 0.25, 0), (1, 0.75, round(4 / 3, 9))}
 
 
+@pytest.mark.slow
 def test_in_control_the_second_half_of_a_cut_episode_does_not_count():
     keys = {"env": STAY_OR_GO, "behavior": write_policy({"A": {"stay": 1 - 1e-9, "go": 1e-9}})}
     result = mcrun.control(**keys, algo=rules.first_visit, max_steps=10, episodes=1)
@@ -226,6 +230,7 @@ def test_a_function_that_is_no_rule(source, command, part):
     assert part in refusal(getattr(mcrun, command), algo=own(source))
 
 
+@pytest.mark.slow
 def test_parameters():
     log, name = write_log([("A", "x", 8)]), f"{RULES}:constant_alpha"
     cli("predict", "--log", log, "--algo", name, "--set", "algo.alpha=0.25", "--out", "out")
@@ -254,6 +259,7 @@ def test_rules_that_overlook_something_are_told():
     )
 
 
+@pytest.mark.slow
 def test_an_edit_meets_no_old_kernel_and_no_old_seed():
     algo = own("from helper import worth\ndef learn(step, V): V[step.state] = worth()")
     keys = {"env": "random-walk", "episodes": 10, "sweep": {"algo": [algo, "td0"]}, "jobs": 1}
@@ -264,6 +270,7 @@ def test_an_edit_meets_no_old_kernel_and_no_old_seed():
         assert result.sweep.filter(algo=algo)["start_value"].to_list() == [worth] * runs
 
 
+@pytest.mark.slow
 def test_a_sweep_pairs_a_function_with_ours_and_sweeps_its_parameter():
     lists = {"algo": [rules.constant_alpha, "every-visit"], "algo.alpha": [0.1, 0.5]}
     result = mcrun.sweep(env="random-walk", episodes=200, runs=30, sweep=lists, jobs=2)
@@ -272,6 +279,7 @@ def test_a_sweep_pairs_a_function_with_ours_and_sweeps_its_parameter():
     assert "Python object constant_alpha" in refusal(mcrun.sweep, result.folder / "config.yaml")
 
 
+@pytest.mark.slow
 def test_one_key_sweeps_the_step_size_of_theirs_and_ours():
     lists = {"algo": [f"{RULES}:double_q", "q-learning"], "step_size": [0.5, 1]}
     keys = {"command": "control", "env": {"transitions": [["A", "x", None, 1, 8]]}, "episodes": 1}

@@ -66,6 +66,7 @@ def test_with_a_model_it_is_exact():
 
 
 @pytest.mark.parametrize("chance", [0.5, 0.02])
+@pytest.mark.slow
 def test_intervals_cover_on_a_simulator(chance):
     """Over 500 seeds, a coverage of 95% has a standard error of 1%."""
     keys = {"episodes": 500, "runs": 500, "epsilon": 0.5, "checkpoints": 1, "test_episodes": 100}
@@ -75,6 +76,7 @@ def test_intervals_cover_on_a_simulator(chance):
     assert coverage(result.runs, truth) >= 0.93
 
 
+@pytest.mark.slow
 def test_the_default_tests_are_enough_for_a_rare_loss():
     """All 1,000 miss a loss of one in 300 in 3.5% of the seeds. A hundred would in 72%."""
     result = mcrun.control(env=simulator("Insurer"), episodes=100, runs=600, checkpoints=1)
@@ -119,6 +121,7 @@ def test_no_test_episodes_leave_it_unknown():
     assert result.summary["policy_value"]["estimate"] is None
 
 
+@pytest.mark.slow
 def test_a_sweep_on_a_simulator_ranks_by_what_the_policies_are_worth():
     keys = {"command": "control", "env": simulator("Arms"), "episodes": 1000, "runs": 30}
     result = mcrun.sweep(**keys, sweep={"epsilon": [0.01, 0.3]})
@@ -133,6 +136,7 @@ def test_a_sweep_on_a_simulator_ranks_by_what_the_policies_are_worth():
 
 
 @pytest.mark.parametrize("rank_by", [None, "regret", "policy_value", "rmse", "mse"])
+@pytest.mark.slow
 def test_more_episodes_rank_first_by_every_measure(rank_by):
     keys = {"command": "control", "runs": 60, "rank_by": rank_by, "jobs": 1}
     ranking = mcrun.sweep(**keys, sweep={"episodes": [3000, 100_000]}).ranking

@@ -179,6 +179,7 @@ def test_a_results_own_tables_go_back_in():
     assert result.comparisons["verdict"].to_list() == ["better", "worse", "better"]
 
 
+@pytest.mark.slow
 def test_objects_are_known_by_their_content():
     def folder(env):
         return mcrun.sweep(
@@ -252,6 +253,7 @@ def test_a_horizon_on_a_simulator_and_a_log():
     assert by_label(mcrun.predict(log=log, horizon=2).values) == {("A", 0): 3, ("A", 1): 2}
 
 
+@pytest.mark.slow
 def test_bins():
     summary = mcrun.control(CONFIGS / "examples/cartpole.yaml").summary
     assert summary["policy_value"]["ci_low"] > 100  # at random it stands for 22 steps
@@ -260,6 +262,7 @@ def test_bins():
 
 
 @pytest.mark.parametrize("rules", [{"sab": True}, {"sab": False}, {"sab": False, "natural": True}])
+@pytest.mark.slow
 def test_gymnasiums_blackjack_has_a_faithful_model(rules):
     env = {"name": "gym:Blackjack-v1", **rules}
     hands = mcrun.sample(env=STEPPED_CARDS | rules, episodes=20_000).episodes

@@ -70,6 +70,7 @@ def figures(result):
         ),
     ],
 )
+@pytest.mark.slow
 def test_each_kind_of_folder_gets_its_figures(command, keys, expected):
     assert figures(getattr(mcrun, command)(**keys, out="out", jobs=1)) >= expected
 

@@ -131,6 +131,7 @@ def test_an_incomplete_result_is_marked_and_never_replaces_a_complete_one(comman
     assert mcrun.load("out").summary["complete"]
 
 
+@pytest.mark.slow
 def test_twenty_commands_at_once():
     commands = [spawn("predict", "--episodes", 1000, "--seed", n % 4, "--json") for n in range(20)]
     folders = {json.loads(command.communicate()[0])["out"] for command in commands}

@@ -13,6 +13,7 @@ TWO_DAYS = "lost sales, lead time 2"
 
 
 @pytest.mark.parametrize("given", [None, inventories.order_up_to])
+@pytest.mark.slow
 def test_lost_sales(given):
     assert (
         np.median(policies.regrets(TWO_DAYS, 1e7, 2, **({"policy": given} if given else {})))

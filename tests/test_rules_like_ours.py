@@ -63,6 +63,7 @@ def method(command, name):
         ("offpolicy-discounting-weighted", {"behavior": "uniform"}),
     ],
 )
+@pytest.mark.slow
 def test_a_copy_of_our_prediction_has_our_values_and_intervals(name, keys):
     algo = copied(method("predict", name).rule)
     ours, theirs = (mcrun.predict(**keys, algo=one, episodes=4000) for one in (name, algo))
@@ -96,6 +97,7 @@ def test_a_copy_of_our_prediction_has_our_values_and_intervals(name, keys):
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
+@pytest.mark.slow
 def test_a_copy_of_our_control_has_our_values(rule, ours, theirs):
     keys = {"env": {"name": "gridworld", "slip": 0.1}, "episodes": 2000}
     expected, found = (
@@ -270,6 +272,7 @@ def test_traces_end_with_a_cut_episode(rows):
 
 @pytest.mark.parametrize("plain", ["", "len(D); "])
 @pytest.mark.parametrize(("reading", "stays"), [("step.next_action", 2), ("len('next_action')", 1)])
+@pytest.mark.slow
 def test_the_next_action_is_kept_only_if_the_rule_has_read_it(reading, stays, plain):
     """`stay` is greedy until its first update. Sarsa has chosen it once more by then."""
     source = f"D = {{}}\ndef learn(step, Q): {plain}Q[0, 0] = -9 - 0 * {reading}; Q[0, 1] = -5"
@@ -281,6 +284,7 @@ def test_the_next_action_is_kept_only_if_the_rule_has_read_it(reading, stays, pl
     assert result.action_values["visits"].to_list() == [stays, 1]
 
 
+@pytest.mark.slow
 def test_an_episodes_next_actions_are_those_that_were_taken():
     def mismatches(episode, Q):
         for t in range(len(episode)):
@@ -315,6 +319,7 @@ def test_averages_in_the_wrong_place(source, command, part):
 
 
 @pytest.mark.parametrize("plain", ["", "len(D)"])
+@pytest.mark.slow
 def test_sigterm_stops_a_rule_that_loops(plain):
     source = f"""
 D = {{}}

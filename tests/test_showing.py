@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import nbformat
+import pytest
 from helpers import CONFIGS, cli, refusal, write
 from nbclient import NotebookClient
 from PIL import Image
@@ -116,12 +117,14 @@ def test_play_as_a_table_stops_an_endless_episode():
     assert result.episodes["step"].to_list() == [0, 1, 2, 3, 4] * 3
 
 
+@pytest.mark.slow
 def test_a_page_for_a_result_with_no_folder_never_replaces_a_users_file():
     result = mcrun.solve()
     assert result.report() == result.report() == Path("report.html").absolute()
     assert "is kept" in refusal(result.report, write("mine.html", "mine"))
 
 
+@pytest.mark.slow
 def test_a_notebook_goes_from_arrays_to_a_plot_with_no_file_written(monkeypatch):
     cells = [
         "import numpy as np, mcrun\nP = np.array([[[0.5, 0.5]], [[0.0, 1.0]]])\n"

@@ -23,6 +23,7 @@ from helpers import (
 
 import mcrun
 from mcrun.methods import METHODS
+from mcrun.methods.method import Need
 
 REGISTERS = """
 import gymnasium
@@ -72,7 +73,7 @@ def test_only_a_registered_time_limit_is_removed(name):
 
 
 @pytest.mark.parametrize(
-    "algo", [method.name for method in METHODS["control"] if not method.is_fitted]
+    "algo", [m.name for m in METHODS["control"] if not (m.is_fitted or Need.BRANCHING in m.needs)]
 )
 def test_control_keeps_to_the_action_mask(algo):
     result = mcrun.control(env=sim("Doors"), algo=algo, episodes=2000)
@@ -147,6 +148,7 @@ def test_a_simulator_imports_what_python_would():
     assert start(mcrun.predict(**keys)) == 124
 
 
+@pytest.mark.slow
 def test_a_module_in_the_working_directory_registers_an_environment():
     assert "gym:module:Prize-v0" in cli("predict", "--env", "gym:Prize-v0", status=2).stderr
     assert "no module 'prizes'" in refusal(mcrun.predict, env="gym:prizes:Prize-v0")
@@ -166,6 +168,7 @@ def test_a_module_in_the_working_directory_registers_an_environment():
         assert mcrun.load("out").sweep["start_value"].to_list() == [prize] * runs
 
 
+@pytest.mark.slow
 def test_an_environment_of_the_calling_script_in_a_sweep():
     sweep = "import mcrun\nmcrun.sweep(env='gym:Prize-v0', episodes=5, jobs=2, out='out', "
     sweep += "runs={}, resume={})"

@@ -218,6 +218,7 @@ def quit_or_go(length, forward):
 
 
 @pytest.mark.parametrize("forward", [0.5, 0.7])
+@pytest.mark.slow
 def test_a_long_chain_takes_few_rounds(forward, monkeypatch):
     """Without a discount, going on surely reaches the far end."""
     calls, values = [], Solver.values
@@ -228,6 +229,7 @@ def test_a_long_chain_takes_few_rounds(forward, monkeypatch):
 
 
 @pytest.mark.parametrize("gamma", [0.99, 0.999, 0.9999])
+@pytest.mark.slow
 def test_leaps_stop_where_quitting_is_better(gamma):
     length, values = 600, np.ones(600)
     # Policy iteration with dense algebra, from the policy that always quits.

@@ -73,6 +73,7 @@ def test_a_policy_is_known_by_its_finished_table():
 
 
 @pytest.mark.parametrize("keys", OWN_CODE)
+@pytest.mark.slow
 def test_a_users_code_is_played_again_unless_they_vouch_for_it(keys, caplog):
     assert sweep(1, 2, **keys) == ([1] * 2, 0)
     assert not caplog.text
@@ -87,6 +88,7 @@ def test_a_users_code_is_played_again_unless_they_vouch_for_it(keys, caplog):
     assert sweep(50, 3, **keys, resume=True) == ([50] * 3, 2)  # the old third seed is known stale
 
 
+@pytest.mark.slow
 def test_a_change_that_was_seen_outdates_the_combinations_that_were_left_out():
     keys = {"env": "shop.py:Shop", "runs": 1}
     sweep(1, sweep={"gamma": [1, 0.9]}, **keys)
@@ -95,6 +97,7 @@ def test_a_change_that_was_seen_outdates_the_combinations_that_were_left_out():
 
 
 @pytest.mark.parametrize(("price", "reused"), [(1, 4), (50, 2)])
+@pytest.mark.slow
 def test_a_stopped_replay_keeps_the_stored_seeds_that_may_still_be_true(price, reused):
     write("s.yaml", "{env: 'shop.py:Shop', episodes: 100, runs: 2, sweep: {env.waits: [no, yes]}}")
     arguments = "sweep", "s.yaml", "--jobs", 1, "--out", "out"
@@ -111,6 +114,7 @@ def test_a_stopped_replay_keeps_the_stored_seeds_that_may_still_be_true(price, r
     assert mcrun.load("out").sweep["start_value"].to_list() == [price] * 4
 
 
+@pytest.mark.slow
 def test_a_scripts_own_objects_resume_in_the_next_process():
     script = SHOP + (
         "\nresult = mcrun.sweep(env=Shop(), episodes=100, runs=2, resume=True, out='out', jobs=1)"
@@ -156,6 +160,7 @@ def test_a_result_with_other_numbers_is_moved_aside():
     assert "out-earlier-2" in mcrun.load("out").summary["notes"][0]
 
 
+@pytest.mark.slow
 def test_a_model_file_that_imports_a_library_can_be_swept():
     write("price.csv", "price\n1\n")
     write("s.yaml", "{env: 'shop.py:model', episodes: 100, runs: 2, sweep: {gamma: [0.8, 0.9]}}")

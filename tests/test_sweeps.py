@@ -85,6 +85,7 @@ def parts():
     return list(Path("out").glob(".mcrun-parts/*/*.zip"))
 
 
+@pytest.mark.slow
 def test_processes_give_the_same_tables(config, unbroken):
     cli("sweep", config, "--jobs", 2, "--out", "out")
     assert tables_in("out") == unbroken
@@ -169,6 +170,7 @@ def test_a_dry_run_lists_and_writes_nothing(config):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_stopped_sweep_resumes(how, config, unbroken):
     command = spawn("sweep", config, "--jobs", 2, "--out", "out")
     wait_for(lambda: len(parts()) >= 2)
@@ -183,6 +185,7 @@ def test_a_stopped_sweep_resumes(how, config, unbroken):
     assert tables_in("out") == unbroken
 
 
+@pytest.mark.slow
 def test_a_full_disk_and_a_damaged_part(config, unbroken, monkeypatch):
     write_whole = entry.write_whole
 
@@ -200,6 +203,7 @@ def test_a_full_disk_and_a_damaged_part(config, unbroken, monkeypatch):
     assert tables_in("out") == unbroken
 
 
+@pytest.mark.slow
 def test_more_values_and_seeds_run_only_the_new_ones(config, unbroken):
     fewer = mcrun.sweep(config, runs=5, sweep={"algo": ["onpolicy"], "gamma": [0.9, 1]}, jobs=1)
     grown = mcrun.sweep(config, jobs=1)
@@ -228,6 +232,7 @@ def test_a_failing_combination_does_not_stop_the_rest():
     assert pl.read_csv("out/sweep.csv")["env.prize"].to_list() == [1, 1, 1]
 
 
+@pytest.mark.slow
 def test_a_dead_worker():
     cli("sweep", fragile(0), "--out", "unbroken", "--jobs", 1)
     assert "died twice" in cli("sweep", fragile(3), "--out", "out", "--jobs", 2, status=1).stderr
@@ -279,6 +284,7 @@ def cluster(workers, **environment):
         yield address, processes[0]
 
 
+@pytest.mark.slow
 def test_dask_gives_the_same_tables_with_no_shared_disk(config, unbroken):
     cli("sweep", fragile(0), "--out", "here", "--jobs", 1)
     rule = write("mine.py", (ROOT / "tests" / "own_rules.py").read_text()) + ":constant_alpha"
@@ -314,6 +320,7 @@ def test_workers_with_another_version_are_refused(config):
     assert not Path("results").exists()
 
 
+@pytest.mark.slow
 def test_a_workers_exception_is_itself_and_a_lost_scheduler_is_no_traceback(config):
     write("odd.py", ODD)
     odd = ("sweep", "--env", "odd.py:Odd", "--episodes", 1, "--out", "odd")
@@ -337,11 +344,13 @@ def test_an_unlike_worker_runs_nothing(place, other):
     assert other in refusal(dask_cluster._check_setup, setup, "a worker")
 
 
+@pytest.mark.slow
 def test_an_unreachable_scheduler(config):
     address = f"tcp://127.0.0.1:{free_port()}"
     assert f"answers at {address}" in cli("sweep", config, "--scheduler", address, status=2).stderr
 
 
+@pytest.mark.slow
 def test_all_are_ranked_on_the_same_states_and_divergence_is_worst():
     def broken(episode, V):
         V[:-1] = np.nan
@@ -375,6 +384,7 @@ def verdicts_of(scores):
 @pytest.mark.parametrize(
     "noise", [np.ones(12), np.geomspace(1, 30, 12), np.repeat([1, 10], [11, 1])]
 )
+@pytest.mark.slow
 def test_among_equal_combinations_any_verdict_is_rare(seeds, noise):
     random = np.random.default_rng(0)
     false = sum(
@@ -435,6 +445,7 @@ def test_a_saved_sweep_reruns_as_the_same_sweep(text):
     assert again.sweep["start_value", "folder"].equals(before)
 
 
+@pytest.mark.slow
 def test_an_edited_table_is_rebuilt_and_a_copied_folder_is_left_alone(config, unbroken):
     result = mcrun.sweep(config, out="out", jobs=1)
     folder = result.folder / result.sweep["folder"][0]
@@ -445,6 +456,7 @@ def test_an_edited_table_is_rebuilt_and_a_copied_folder_is_left_alone(config, un
     assert tables_in("out") == unbroken
 
 
+@pytest.mark.slow
 def test_a_failed_attempt_to_grow_keeps_the_tables():
     cli("sweep", fragile(0), "--out", "out", "--runs", 1, "--jobs", 1)
     before = Path("out/sweep.csv").read_text()

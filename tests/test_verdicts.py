@@ -43,6 +43,7 @@ def estimates(result, policy="target"):
         ("control on uniform FrozenLake", 3, 0.9),
     ],
 )
+@pytest.mark.slow
 def test_a_part_of_the_benchmark(kind, count, least_true):
     """Each bound is passed by chance in under 1% of the seeds' choices."""
     false, true, covered = logs.tally([logs.KINDS[kind][0](seed) for seed in range(count)])
@@ -53,6 +54,7 @@ def test_a_part_of_the_benchmark(kind, count, least_true):
         assert false == true == 0
 
 
+@pytest.mark.slow
 def test_fatigue_is_not_taken_for_a_gain():
     assert logs.tally([logs.fatigue(seed) for seed in range(30)])[0] * 30 <= binom.ppf(
         0.99, 30, 0.05
@@ -104,6 +106,7 @@ def test_the_fitted_model_by_hand():
 @pytest.mark.parametrize(
     "keys", [{"policy": "uniform"}, {"policy": {"base": "left", "epsilon": 0.5}, "horizon": 2}]
 )
+@pytest.mark.slow
 def test_the_fitted_models_standard_error_is_the_jackknifes(keys):
     """The logger's own value has no correction for earlier actions, and the other has one."""
     grid = {"env": "gridworld", "gamma": 0.9, "start": [{"row": 0, "col": 1}, {"row": 1, "col": 1}]}

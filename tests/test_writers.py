@@ -170,6 +170,7 @@ def test_times_with_zones_and_uuids():
     ],
 )
 @pytest.mark.parametrize("detectors", ["", "sys.modules['charset_normalizer'] = None"])
+@pytest.mark.slow
 def test_undecodable_bytes_are_refused_whatever_is_installed(content, detectors):
     script = f"import sys; {detectors}\nfrom mcrun.__main__ import main; main()"
     arguments = [sys.executable, "-c", script, "predict", "--log", write("log.csv", content)]

@@ -14,12 +14,21 @@ from mcrun.methods import (
     per_decision,
     policy_iteration,
     q_learning,
-    rollout,
     sarsa,
     td0,
 )
-from mcrun.methods.method import Method
+from mcrun.methods.method import Later, Method, Need
 from mcrun.parsers import normalise_name
+
+ROLLOUT = Method(
+    "rollout",
+    "tries each action of a state on the same luck",
+    Later("mcrun.methods.rollout", "rollout"),
+    {"epsilon": 0.05, "recency": "auto"},
+    needs=(Need.CHOICE, Need.BRANCHING),
+    off_policy=True,
+    loop=Later("mcrun.methods.rollout", "walker"),
+)
 
 # A command's default is its first method that fits the settings.
 METHODS = {
@@ -41,7 +50,7 @@ METHODS = {
         fitted_model.METHOD,
         off_policy_control.WEIGHTED,
         off_policy_control.ORDINARY,
-        rollout.METHOD,
+        ROLLOUT,
         sarsa.METHOD,
         expected_sarsa.METHOD,
         q_learning.METHOD,

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from importlib import import_module
 from typing import Any, Literal
 
 from mcrun.learning.signature import Signature
@@ -19,6 +20,21 @@ class Need(Enum):
     BRANCHING = auto()  # to go back to a state, and try another action on the same luck
     ENDINGS = auto()  # episodes that end, since it multiplies all of their ratios
     PROBABILITIES = auto()  # of the actions taken
+
+
+@dataclass(frozen=True)
+class Later:
+    """A function whose file is imported at its first use, since `--help` can't wait for NumPy."""
+
+    module: str
+    name: str
+
+    @property
+    def __wrapped__(self) -> Any:  # which gives it its signature
+        return getattr(import_module(self.module), self.name)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.__wrapped__(*arguments)
 
 
 @dataclass(frozen=True)

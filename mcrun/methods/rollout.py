@@ -19,7 +19,6 @@ from mcrun.learning.idling import observe
 from mcrun.learning.schedule import adapt_schedules
 from mcrun.learning.tables import Tables
 from mcrun.methods.arguments import Averages, Table
-from mcrun.methods.method import Method, Need
 
 CLEARLY = 1.5  # by so many standard errors, an action must beat that of a given policy
 PLACED = 8  # one trial in so many is in a random state
@@ -165,14 +164,3 @@ def walker(kind_of_source: Any) -> Kernel[..., None]:
             _arrive(source, tables, state, after)
 
     return kernel(walk, f"_{kind_of_source.__name__}")
-
-
-METHOD = Method(
-    "rollout",
-    "tries each action of a state on the same luck",
-    rollout,
-    {"epsilon": 0.05, "recency": "auto"},
-    needs=(Need.CHOICE, Need.BRANCHING),
-    off_policy=True,
-    loop=walker,
-)
