@@ -42,7 +42,6 @@ def imports():
             yield from ((layer, module) for module in imported_by(tree) & SOURCES.keys())
 
 
-@pytest.mark.slow
 def test_imports_point_down():
     for layer, module in imports():
         assert module.split(".")[1] not in LAYERS[: LAYERS.index(layer)], (layer, module)

@@ -93,6 +93,7 @@ def test_an_unused_key_is_named_and_left_out(caplog):
 @pytest.mark.parametrize(
     ("command", "algo"), [(command, a.name) for command, known in METHODS.items() for a in known]
 )
+@pytest.mark.slow
 def test_every_algorithm_has_a_config_and_its_saved_config_reruns(command, algo):
     requests = {path: Request.from_file(path) for path in sorted(CONFIGS.glob("*.yaml"))}
     path = next(

@@ -172,6 +172,7 @@ def test_long_episodes_are_learned_under_the_defaults(algo, problem):
 
 
 @pytest.mark.parametrize("algo", ["onpolicy", "q-learning", "offpolicy-weighted"])
+@pytest.mark.slow
 def test_no_policy_waits_for_ever_where_waiting_ties_with_the_best(algo):
     lake = {"name": "gym:FrozenLake-v1", "is_slippery": False}
     result = mcrun.control(env=lake, algo=algo, episodes=20_000, runs=20, checkpoints=1)
@@ -238,6 +239,7 @@ def test_detours_find_a_far_goal_past_near_pits(algo):
     assert result.runs["policy_value"].to_list() == [-15] * 3
 
 
+@pytest.mark.slow
 def test_detours_on_a_simulator():
     def make():
         rows = [row.replace(".", "F").replace("P", "H") for row in PITS]

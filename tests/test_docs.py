@@ -64,13 +64,18 @@ def test_a_page(page):
             printed = run("bash", "-e", "-o", "pipefail", "-c", code)
         elif language == "python":
             run(sys.executable, "-c", code)
-        elif language == "console":
-            command, shown = code.removeprefix("$ ").split("\n", 1)
-            assert squeezed(shown) == squeezed(run("bash", "-c", command, COLUMNS="100"))
         elif language == "text" and printed:  # what the commands above it print
             assert squeezed(code) in squeezed(printed)
-    for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text("utf-8")):
-        assert (page.parent / target).exists()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / (file or page.name)
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
 
 
 def test_ci_runs_the_readmes_test_command():

@@ -34,6 +34,7 @@ def test_an_alias_table_holds_its_probabilities(rows):
     assert held == pytest.approx(chances, abs=1e-14)
 
 
+@pytest.mark.slow
 def test_blackjack_agrees_with_hands_played_in_gymnasium():
     env, hands = gymnasium.make("Blackjack-v1", sab=True).unwrapped, []
     env.reset(seed=0)

@@ -45,6 +45,7 @@ def assert_shares(counts, shares):
 @pytest.mark.parametrize(
     "source", [BANDIT, {"env": Bandit}, BANDIT | {"algo": "offpolicy-weighted"}]
 )
+@pytest.mark.slow
 def test_softmax_acts_by_the_exponentials_of_the_values(source):
     explore = {"name": "softmax", "temperature": 2}
     assert_shares(visits(**source, explore=explore, episodes=6000), np.exp([0, 0.5, 1]))
@@ -109,6 +110,7 @@ def test_an_answer_that_is_no_distribution(answer):
     assert "each of these 3 actions" in message
 
 
+@pytest.mark.slow
 def test_an_exception_in_exploring_shows_the_users_line():
     source = "def explore(q, n):\n q[:] = 1 / 3\n q[n // 50] = 1 / 3\n return q"
     with pytest.raises(mcrun.UserCodeError, match=r'(?s)mine.py", line 3.*IndexError'):

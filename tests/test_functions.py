@@ -392,7 +392,7 @@ def test_wrong_arguments_are_refused_at_once(keys, cause):
 def test_other_refusals():
     assert "outcomes" in refusal(mcrun.solve, env=CLIMB)
     lacking = refusal(mcrun.predict, env=CLIMB, policy=lambda state: "leap")
-    assert "tired 1), <lambda> takes the action 'leap', which that state lacks" in lacking
+    assert "tired 1), function takes the action 'leap', which that state lacks" in lacking
     assert "no numbers before" in refusal(mcrun.predict, env=CLIMB, policy=np.zeros(5, int))
     assert "`observe`" in refusal(mcrun.predict, env=CLIMB, bins=[[0, 1, 2]])
     stuck = mcrun.simulator(step=climb, start=begin, actions=lambda s: ["climb"] * (s.height < 2))

@@ -91,6 +91,7 @@ def test_a_simulator_with_a_generator_that_no_seed_reaches_stays_in_one_process(
     assert tables_in("one") == tables_in("two")
 
 
+@pytest.mark.slow
 def test_a_run_that_ends_while_a_helper_is_tried_casts_no_doubt_on_the_simulator():
     slow = """
 import multiprocessing
@@ -122,6 +123,7 @@ def blocked_on_two(*arguments):
     return command
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_what_a_helper_has_learned():
     command = blocked_on_two("control", "--runs", 2, "--out", "out")
     os.killpg(command.pid, signal.SIGINT)

@@ -64,6 +64,7 @@ def value(f, start=3, **keys):
         *((f, True) for f in (powers, rounding, branches)),
     ],
 )
+@pytest.mark.slow
 def test_the_reward_is_pythons(f, compiled):
     summary = value(f)
     assert (summary["start_value"]["estimate"], summary["compiled"]) == (f(3), compiled), summary[

@@ -120,6 +120,7 @@ def test_constant_step_monte_carlo_by_hand(algo, value):
 @pytest.mark.parametrize(
     ("algo", "value"), [("sarsa", 0.8), ("expected-sarsa", 0.8), ("q-learning", 1)]
 )
+@pytest.mark.slow
 def test_what_each_baseline_converges_to(algo, value):
     """With an epsilon of 0.4, B's good action is taken 80% of the time."""
     rows = [["A", "x", "B", 1, 0], ["B", "good", None, 1, 1], ["B", "bad", None, 1, 0]]

@@ -87,6 +87,7 @@ def test_the_default_tests_are_enough_for_a_rare_loss():
     assert result.runs["test_episodes"].unique().to_list() == [1000]
 
 
+@pytest.mark.slow
 def test_a_discounted_simulator_agrees_with_its_model():
     keys = {"gamma": 0.9, "episodes": 1000, "test_episodes": 20_000}
     value = mcrun.control(env=simulator("lake"), **keys, out="out").summary["policy_value"]

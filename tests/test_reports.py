@@ -114,7 +114,7 @@ def test_the_page_in_a_browser():
         assert page.locator("b, i, script").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") <= 420
         browser.close()
-    assert len(widths) == 4
+    assert len(widths) == 5
     assert min(widths) > 500
     assert [url for url in fetched if not url.startswith("data:")] == [mailed.as_uri()]
     for part in (

@@ -151,6 +151,7 @@ def test_a_rule_that_skips_some_first_steps_has_no_average_of_whole_episodes():
         (boxes.sarsa, "sarsa", {}),
     ],
 )
+@pytest.mark.slow
 def test_homework_gives_the_books_numbers(rule, algo, keys, env):
     keys = keys | {"env": env, "episodes": 3000, "runs": 3, "jobs": 1}
     book, mine = mcrun.control(**keys, algo=algo, book=True), mcrun.control(**keys, algo=rule)

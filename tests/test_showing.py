@@ -68,6 +68,7 @@ def test_a_legend_fits_below_a_narrow_map():
     assert legend.get_window_extent().x1 <= figure.bbox.x1
 
 
+@pytest.mark.slow
 def test_what_is_left_out_is_said_and_every_line_has_its_legend():
     result = mcrun.predict(env="gym:Blackjack-v1", episodes=300, runs=3, out="out")
     assert "Left out" in result.report().read_text("utf-8")

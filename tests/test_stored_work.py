@@ -54,6 +54,7 @@ def sweep(price, runs, **keys):
     return result.sweep["start_value"].to_list(), result.summary["runs_reused"]
 
 
+@pytest.mark.slow
 def test_a_model_is_known_by_its_finished_table():
     assert sweep(1, 2, env="shop.py:model") == ([1] * 2, 0)
     assert sweep(1, 3, env="shop.py:model") == ([1] * 3, 2)

@@ -374,7 +374,7 @@ def test_all_are_ranked_on_the_same_states_and_divergence_is_worst():
 
 def verdicts_of(scores):
     outcomes = [
-        Outcome({}, "", 0, {}, pl.DataFrame({"regret": row}), None, row, None, number)
+        Outcome({}, 0, {}, pl.DataFrame({"regret": row}), None, None, number)
         for number, row in enumerate(scores)
     ]
     return ranking("control", "regret", outcomes)["verdict"].to_list()
