@@ -162,7 +162,7 @@ def learning(size):
 
 def main(repeats, size):
     speed(repeats, size)
-    seeds = max(int(1000 * size), 2)
+    seeds = max(int(400 * size), 2)
     print_table(
         ["case", "values covered", "all differences covered", "any false verdict"],
         ([case, *(f"{share:.1%}" for share in honesty(case, seeds))] for case in CASES),

@@ -189,12 +189,7 @@ def load(folder: File) -> "DrawableResult":
 
 def report(folder: File, linear: bool = False) -> Path:
     """Draw a results folder, with `linear` axes for its curves if wanted. Returns report.html."""
-    from mcrun.reports.backend import import_matplotlib
-
-    import_matplotlib()
-    from mcrun.reports.report import write_report
-
-    return write_report(load(folder), linear)
+    return load(folder).report(linear=linear)
 
 
 def _call(command: str, config: File | None, given: Mapping[str, Any]) -> "DrawableResult":

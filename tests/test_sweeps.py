@@ -104,6 +104,7 @@ def test_each_combination_is_an_ordinary_results_folder():
         "regret",
         "policy_value",
         "folder",
+        *("q_rmse", "squared_error", "mean_rmse", "mean_regret", "mean_return"),
     ]
     assert mcrun.sweep(result.folder / "config.yaml").summary["runs_computed"] == 0
 

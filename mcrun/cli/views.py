@@ -45,10 +45,9 @@ def show(result: Result, trace_only: bool, to_stderr: bool) -> None:
         if why:
             _line(console, f"  {why}", "dim")
     if "ranking" in result:
-        table, note = facts.ranking(result)
-        print_table(console, table.head(MOST_COMBINATIONS), len(summary["keys"]))
-        more = table.height - MOST_COMBINATIONS
-        _line(console, note + (f" The ranking table has {more:,} more rows." if more > 0 else ""))
+        table, note = facts.ranking(result, MOST_COMBINATIONS)
+        print_table(console, table, len(summary["keys"]))
+        _line(console, note)
     if summary.get("dry_run"):
         print_table(console, result["combinations"], len(summary["keys"]))
     console.print()

@@ -53,22 +53,29 @@ def note_extremes(
     steps: Records, gamma: float, first_pair: int, marked: bool, seen: Floats
 ) -> None:
     """`seen` has the lowest and the highest return of each average, and last of all a reward's."""
-    G = 0.0
+    G, last = 0.0, len(seen) - 1
+    whole, rewards = (seen[START, 0], seen[START, 1]), (seen[last, 0], seen[last, 1])
     for t in range(len(steps) - 1, -1, -1):
         step = steps[np.uint64(t)]
         G = step.reward + G * (gamma * IF_IT_GOES_ON[step.after])
         counts = step.visit if marked else STATE_COUNTS + PAIR_COUNTS
-        _widen(seen, np.uint64(FIRST_STATE + step.state), G, counts & STATE_COUNTS)
-        _widen(seen, np.uint64(first_pair + step.pair), G, counts & PAIR_COUNTS)
-        _widen(seen, np.uint64(START), G, step.opens)
-        _widen(seen, np.uint64(len(seen) - 1), step.reward, 1)
+        _widen(seen[np.uint64(FIRST_STATE + step.state)], G, counts & STATE_COUNTS)
+        _widen(seen[np.uint64(first_pair + step.pair)], G, counts & PAIR_COUNTS)
+        whole = _wider(whole[0], whole[1], G + UNLESS_COUNTED[step.opens])
+        rewards = _wider(rewards[0], rewards[1], step.reward)
+    seen[START, 0], seen[START, 1] = whole
+    seen[last, 0], seen[last, 1] = rewards
 
 
 @inline
-def _widen(seen: Floats, place: Any, number: float, counts: int) -> None:
-    number += UNLESS_COUNTED[np.uint64(counts)]
-    if number < seen[place, 0] or number > seen[place, 1]:
-        seen[place, 0], seen[place, 1] = min(seen[place, 0], number), max(seen[place, 1], number)
+def _widen(ends: Floats, number: float, counts: int) -> None:
+    ends[0], ends[1] = _wider(ends[0], ends[1], number + UNLESS_COUNTED[np.uint64(counts)])
+
+
+@inline
+def _wider(low: float, high: float, number: float) -> tuple[float, float]:
+    """NaN changes neither."""
+    return number if number < low else low, number if number > high else high
 
 
 @inline

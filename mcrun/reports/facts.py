@@ -292,20 +292,27 @@ def mean_of(measure: str) -> str:
     return "start value" if measure == "squared_error" else measure.replace("_", " ")
 
 
-def ranking(result: Result) -> tuple[pl.DataFrame, str]:
+def best_rows(table: pl.DataFrame, most: int) -> pl.DataFrame:
+    """Of a sweep's ranking, in their order."""
+    return table.filter(pl.col("difference").abs().fill_null(math.inf).rank("ordinal") <= most)
+
+
+def ranking(result: Result, most: int) -> tuple[pl.DataFrame, str]:
     """A sweep's closing table, and how to read it."""
-    measure = result.summary["measure"]
+    measure, table = result.summary["measure"], best_rows(result["ranking"], most)
     mean = mean_of(measure)
     note = f"The best has {MEASURES[measure]}."
     if result.summary["runs"] > 1:
         note += " Differences from it are paired by seed; `unclear` may be only noise."
     elif result.summary["swept_command"] != "solve":
         note += " One seed can't separate a difference from noise."
+    if result["ranking"].height > most:
+        note += f" These are the best {most} of {result['ranking'].height:,}."
     across = ["variance", "mse"] * (result.summary["runs"] == 1)
     across += ["bias", "variance", "mse"] * (mean != "start value")  # which these belong to
     # Swept values name their rows, so they are never rounded.
-    table = result["ranking"].with_columns(
-        pl.Series(key, list(map(in_full, result["ranking"][key]))) for key in result.summary["keys"]
+    table = table.with_columns(
+        pl.Series(key, list(map(in_full, table[key]))) for key in result.summary["keys"]
     )
     return table.rename({"mean": mean}).drop(set(across), strict=False), note
 

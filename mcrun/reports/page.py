@@ -42,7 +42,7 @@ def findings(result: Result, pictures: list[tuple[str, bytes]], heading: str = "
     elif "estimates" in result:
         parts += [_table(facts.estimates(result)), _table(result["diagnostics"])]
     if "ranking" in result:
-        table, note = facts.ranking(result)
+        table, note = facts.ranking(result, MOST_ROWS)
         parts += [_table(table), f"<p>{escape(note)}</p>"]
     if summary["command"] == "play" and not pictures:
         parts.append(_steps(result))

@@ -196,10 +196,10 @@ def _by_seed(member: Result, name: str) -> tuple[Floats, Floats]:
 
 def _ranking(result: Result) -> Picture:
     keys, measure = result.summary["keys"], result.summary["measure"]
-    table, caption = result["ranking"], facts.ranking(result)[1]
-    if table.height > MOST_ROWS:
-        table = table.sort(pl.col("difference").abs(), nulls_last=True).head(MOST_ROWS)
-        caption += f" These are the best {MOST_ROWS}."
+    table, caption = (
+        facts.best_rows(result["ranking"], MOST_ROWS),
+        facts.ranking(result, MOST_ROWS)[1],
+    )
     names = [", ".join(map(facts.in_full, row)) for row in table.select(keys).rows()]
     figure = ranked_rows(
         names or ["the config"], table, facts.mean_of(measure), measure.replace("_", " ")

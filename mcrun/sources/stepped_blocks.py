@@ -8,6 +8,7 @@ import hashlib
 import itertools
 import logging
 import threading
+from collections import Counter
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from typing import NamedTuple
@@ -109,6 +110,7 @@ class SteppedBlocks:
         self.most, self.starts = 0, StartCounts(simulator)
         self._announced: set[int] = set()
         self._numbers: dict[int, Records] = {}  # for each player in this process
+        self._alike = Counter[int]()  # how many of its first states have the run's numbers
         self._example: tuple[int, bytes] | None = None  # the latest whole block played here
         self._has_example, self._doubted = threading.Event(), threading.Lock()
 
@@ -201,7 +203,8 @@ class SteppedBlocks:
         self, block: Block, episodes: Episodes, starts: Ints, found: FoundStates
     ) -> tuple[Episodes, Records]:
         """As far as the limit on pairs allows."""
-        kept = self._numbers if isinstance(block.entries, list) else {}
+        is_here = isinstance(block.entries, list)
+        kept, alike = (self._numbers, self._alike) if is_here else ({}, Counter[int]())
         numbers = kept.get(id(block.entries), ENDING)
         if (missing := len(block.first_pair) - len(numbers)) > 0:
             more = np.full(2 * (missing + len(numbers) // 2), NONE, np.int32).view(NUMBER)
@@ -217,8 +220,10 @@ class SteppedBlocks:
                     "actions. Put all that they depend on into what is observed."
                 )
             numbers[own] = state, found.first_pair[state] - block.first_pair[own]
+            alike[id(block.entries)] += state == own == alike[id(block.entries)]
 
-        steps, done, before = episodes.steps, 0, len(found.entries)
+        steps, before = episodes.steps, len(found.entries)
+        done = len(steps) if alike[id(block.entries)] >= len(block.entries) else 0
         try:
             while done < len(steps):
                 done, own = _renumber.quickly(steps, numbers, done)
