@@ -3,7 +3,6 @@ learns."""
 
 import json
 import sys
-import time
 
 import numpy as np
 from baselines import inventories
@@ -150,14 +149,11 @@ def learning(size):
     for problem, (*_, rule) in list(inventories.PROBLEMS.items())[: 3 if size >= 1 else 1]:
         model = {"env": inventories.model(problem), "gamma": 0.99}
         own = mcrun.solve(**model, policy=rule).summary
-        cells, began = (
-            [f"{own['regret'] / -(own['start_value']['exact'] + own['regret']):.1%}"],
-            time.perf_counter(),
-        )
+        cells = [f"{own['regret'] / -(own['start_value']['exact'] + own['regret']):.1%}"]
         for keys in ({}, {"policy": rule}):
             found = regrets(problem, int(1e7 * size), 5, algo="rollout", **keys)
             cells.append(f"{np.median(found):.2%}")
-        yield problem, *cells, f"{(time.perf_counter() - began) / 6:.0f}"
+        yield problem, *cells
 
 
 def main(repeats, size):
@@ -168,6 +164,6 @@ def main(repeats, size):
         ([case, *(f"{share:.1%}" for share in honesty(case, seeds))] for case in CASES),
     )
     print_table(
-        ["problem", "rule of thumb", "from nothing", "from that rule", "seconds a seed"],
+        ["problem", "rule of thumb", "from nothing", "from that rule"],
         learning(size),
     )

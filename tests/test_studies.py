@@ -71,7 +71,7 @@ def test_a_study_has_a_line_for_each_value_of_the_second_key():
     assert figure.axes[0].get_xlabel() == "step_size"
     assert [text.get_text().strip() for text in figure.legends[0].texts] == grid["algo"]
     lines = [
-        line for line in figure.axes[0].lines if len(line.get_xdata()) and line.get_ls() == "-"
+        line for line in figure.axes[0].lines if len(line.get_xdata()) and line.get_ls() != "None"
     ]
     for line in lines:
         assert line.get_ydata() == pytest.approx([errors(s, 10)[-1] for s in grid["step_size"]])

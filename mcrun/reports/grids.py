@@ -19,6 +19,7 @@ from mcrun.results.result import Result
 
 MOST_NUMBERED_CELLS = 50
 MOST_LETTERED_CELLS = 1600
+SMALLEST_FONT = 4
 ARROWS = "↑→↓←"
 
 Layout = dict[str, Any]
@@ -107,7 +108,7 @@ class Sheet:
         for axis, ticks in ((axes.xaxis, self.xs), (axes.yaxis, self.ys)):
             axis.set_major_locator(
                 MaxNLocator(
-                    min(len(ticks), 12 if len(ticks) < 40 else 5), integer=True, min_n_ticks=1
+                    min(len(ticks), 12 if len(ticks) < 16 else 6), integer=True, min_n_ticks=1
                 )
             )
         axes.spines[:].set_visible(True)
@@ -167,7 +168,8 @@ def policy_chart(result: Result) -> Picture:
     chosen, symbols = places.placed(places.choices(result), layout, result), layout["symbols"]
     sheet = Sheet(result, chosen, layout, across=True)
     arrows = set(symbols.values()) <= set(ARROWS)
-    lettered = sheet.cells <= MOST_LETTERED_CELLS
+    size = sheet.font() * (1.3 if arrows else min(0.8, 1.2 / max(map(len, symbols.values()))))
+    lettered = sheet.cells <= MOST_LETTERED_CELLS and (arrows or size >= SMALLEST_FONT)
     colours = _colours(len(symbols))
     for axes, panel in zip(sheet.axes[0], sheet.panels, strict=True):
         table = sheet.panel(panel)
@@ -180,7 +182,6 @@ def policy_chart(result: Result) -> Picture:
             axes.plot(wrong["#x"], wrong["#y"], ".", color="black", markersize=1)
             continue
         for x, y, action, tied, wrong in table["#x", "#y", "action", "#tied", "#wrong"].rows():
-            size = sheet.font() * (1.3 if arrows else 0.8)
             axes.text(
                 x, y, places.MIXED if tied else symbols[action], ha="center", va="center", size=size
             )
@@ -212,7 +213,8 @@ def policy_chart(result: Result) -> Picture:
         sheet.figure.legend(
             handles=key, loc="outside lower center", ncols=min(len(key), 3 if len(key) < 7 else 6)
         )
-    return Picture("policy", f"The policy.{places.about_mixes(chosen)}", sheet.figure)
+    mixes = places.about_mixes(chosen).replace(places.MIXED, places.MIXED if lettered else "White")
+    return Picture("policy", f"The policy.{mixes}", sheet.figure)
 
 
 def _colours(count: int) -> list[Any]:

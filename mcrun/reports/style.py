@@ -80,7 +80,9 @@ def room_for(labels: Iterable[object]) -> float:
 
 
 def line_style(index: int) -> dict[str, Any]:
-    return {"color": PALETTE[index % len(PALETTE)], "ls": DASHES[index // len(PALETTE)]}
+    """Neighbours differ in their dashes too, so that one shows through an equal one."""
+    turn, colour = divmod(index, len(PALETTE))
+    return {"color": PALETTE[colour], "ls": DASHES[(turn + colour) % len(DASHES)]}
 
 
 def line_with_band(
