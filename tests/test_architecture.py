@@ -60,9 +60,9 @@ def test_no_import_hides_behind_a_name():
     assert not any("mcrun.envs.build" in imported_by(SOURCES[name]) for name in builders)
 
 
-def test_one_file_uses_numbas_internals():
+def test_only_the_kernels_and_the_compilers_checks_use_numbas_internals():
     users = {n for n, t in SOURCES.items() if any(m.startswith("numba.") for m in imported_by(t))}
-    assert users == {"mcrun.compiling.kernels"}
+    assert users == {"mcrun.compiling.kernels", "mcrun.compiling.like_python"}
 
 
 def test_learners_know_no_model():

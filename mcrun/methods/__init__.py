@@ -1,5 +1,7 @@
 """The algorithms: one file for each box in Sutton and Barto's book. Only this list names them."""
 
+from types import ModuleType
+
 from mcrun.errors import InputError, shown, suggest
 from mcrun.methods import (
     discounting_aware,
@@ -20,14 +22,21 @@ from mcrun.methods import (
 from mcrun.methods.method import Later, Method, Need
 from mcrun.parsers import normalise_name
 
+
+def _rollout() -> ModuleType:
+    from mcrun.methods import rollout
+
+    return rollout
+
+
 ROLLOUT = Method(
     "rollout",
     "tries each action of a state on the same luck",
-    Later("mcrun.methods.rollout", "rollout"),
+    Later(_rollout, "rollout"),
     {"epsilon": 0.05, "recency": "auto"},
     needs=(Need.CHOICE, Need.BRANCHING),
     off_policy=True,
-    loop=Later("mcrun.methods.rollout", "walker"),
+    loop=Later(_rollout, "walker"),
 )
 
 # A command's default is its first method that fits the settings.

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from importlib import import_module
 from typing import Any, Literal
 
 from mcrun.learning.signature import Signature
@@ -26,12 +25,12 @@ class Need(Enum):
 class Later:
     """A function whose file is imported at its first use, since `--help` can't wait for NumPy."""
 
-    module: str
+    module: Callable[[], Any]
     name: str
 
     @property
     def __wrapped__(self) -> Any:  # which gives it its signature
-        return getattr(import_module(self.module), self.name)
+        return getattr(self.module(), self.name)
 
     def __call__(self, *arguments: Any) -> Any:
         return self.__wrapped__(*arguments)
