@@ -114,7 +114,7 @@ def _read_too_early(blocks: Any) -> list[str]:
 def _checked(code: Any, block: Any, statement: Any, flags: dict[str, Any]) -> Iterator[Any]:
     """`flags` say whether each variable that may be read too early has been set."""
     where, assigns = statement.loc, isinstance(statement, ir.Assign)
-    value = statement.value if assigns else None
+    value: Any = statement.value if assigns else None
 
     def call(function: Any, target: Any, *arguments: Any) -> list[Any]:
         named = block.scope.redefine("$stand_in", where)
