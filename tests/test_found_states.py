@@ -213,3 +213,10 @@ def test_labels_name_an_algorithm_and_an_environment():
     )
     assert (result.summary["env"], result.summary["algo"]) == ("the grid", "soft")
     assert mcrun.control("out/config.yaml").summary["algo"] == "soft"
+
+
+@pytest.mark.parametrize("cell", ['"0,5"', "0.5 kg", "NaN"])
+def test_otherwise_hides_no_spoilt_number(cell):
+    env = mcrun.simulator(lambda state, action, rng: (None, action, True), 0.5, [0, 1])
+    policy = {"file": write("p.csv", f"state,action\n{cell},1\n"), "otherwise": "always:0"}
+    assert "row 2" in refusal(mcrun.predict, env=env, policy=policy, episodes=2)

@@ -1,5 +1,7 @@
 """Policies for states that are found as play goes on. Each is asked once about each state."""
 
+import math
+import re
 from collections.abc import Callable, Mapping
 from functools import cache, partial
 from pathlib import Path
@@ -155,6 +157,10 @@ def _looking_up(table: Table, problem: Problem, notes: list[str]) -> Callable[[A
             typed_cells(table, name) if not text else table.frame[name].cast(pl.String).to_list()
             for name, text in zip(present, are_text, strict=True)
         ]
+        for name, cells, text in zip(present, columns, are_text, strict=True):
+            if not text:  # such a row would match no state, and `otherwise` would hide that
+                spoilt = pl.Series([_is_spoilt(cell) for cell in cells])
+                table.refuse(spoilt, "The states have numbers there, such as 2 or 0.5.", name)
         found: dict[Cells, dict[str, float]] = {}
         labels = table.frame["action"].cast(pl.String)
         for key, action, share in zip(zip(*columns, strict=True), labels, shares, strict=True):
@@ -166,6 +172,13 @@ def _looking_up(table: Table, problem: Problem, notes: list[str]) -> Callable[[A
         return choices(tuple([isinstance(cell, str) for cell in key])).get(key)
 
     return choose
+
+
+def _is_spoilt(cell: Any) -> bool:
+    """A name or a tuple may stand beside numbers, but not `0,5`, `12 kg` or NaN."""
+    if isinstance(cell, str):
+        return bool(re.match(r"-?\d", cell) and re.search(r"[^-0-9.e ()]", cell))
+    return bool(math.isnan(cell))
 
 
 def typed_cells(table: Table, column: str) -> list[Any]:
