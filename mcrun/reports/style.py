@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from mcrun.arrays import Floats
 from mcrun.assessment.intervals import margin_of
@@ -28,6 +29,7 @@ LABEL_LENGTH = 70
 CHARACTER_INCHES = 0.07
 
 RC: dict[Any, Any] = {
+    "axes.prop_cycle": cycler(linestyle=DASHES) * cycler(color=PALETTE),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titlesize": 10,
