@@ -55,8 +55,9 @@ class Regret:
 
     def score(self, policy: Floats) -> float:
         """Infinite for a policy that may pay for ever."""
-        value = self.value_of(policy)
-        return math.inf if value is not None and math.isnan(value) else self.of(policy)
+        if (value := self.value_of(policy)) is None:
+            return math.nan
+        return math.inf if math.isnan(value) else regret(self.best, value)
 
     def of(self, policy: Floats) -> float:
         return regret(self.best, math.nan if (value := self.value_of(policy)) is None else value)

@@ -9,6 +9,7 @@ from rich.text import Text
 from mcrun.cli import charts, playback
 from mcrun.reports import facts, places
 from mcrun.reports.text import printable
+from mcrun.reports.verdicts import verdicts
 from mcrun.results.result import Result
 
 MOST_STATES = 12
@@ -38,9 +39,9 @@ def show(result: Result, trace_only: bool, to_stderr: bool) -> None:
         _candidates(console, result)
     elif "estimates" in result:
         _evaluation(console, result)
-    if verdicts := facts.verdicts(summary):
+    if said := verdicts(summary):
         console.print()
-    for verdict, why in verdicts:
+    for verdict, why in said:
         _line(console, verdict, "bold")
         if why:
             _line(console, f"  {why}", "dim")

@@ -13,7 +13,7 @@ from mcrun.assessment.grading import Regret
 from mcrun.assessment.intervals import Interval, interval, over_seeds
 from mcrun.assessment.policy_value import PolicyValue
 from mcrun.commands.cross_fit import cross_fit
-from mcrun.commands.given_policy import Beside, on_paired_episodes
+from mcrun.commands.given_policy import Beside, on_paired_episodes, worse_caveats
 from mcrun.commands.learned_here import mark_as_learned
 from mcrun.commands.plan import Plan
 from mcrun.commands.seeded import SeededJob, found_counts, without_intervals
@@ -249,7 +249,9 @@ class Control(SeededJob):
                 f"unknown. {advice}",
             )
         if "gain" in runs:
-            self._add_given_caveats(runs)
+            able = fitting(self.config, self.source.lacks(self.config, self.plan.problem))
+            cautious = [] if self.method.loop else [m.name for m in able if m.loop]
+            self.caveats += worse_caveats(runs, policy_name(self.config.policy), cautious)
         if "episode" in self.method.signature.names:  # the others need no whole return
             self._add_cut_caveats(runs)
         seeds = "" if runs.height == 1 else " in some seeds"
@@ -269,24 +271,6 @@ class Control(SeededJob):
                 "algorithm",
                 "All values are negative here, and the zeros in the book's ordinary average then "
                 "favour the worst actions. A `recency` above 0 avoids that.",
-            )
-
-    def _add_given_caveats(self, runs: pl.DataFrame) -> None:
-        def seeds(count: Any) -> str:
-            return f" in {count:,} of the seeds" * (runs.height > 1)
-
-        name, advice = policy_name(self.config.policy), "Try more episodes"
-        if kept := "kept_initial" in runs and runs["kept_initial"].sum():
-            text = f"The learned policy did worse than {name}{seeds(kept)}, so {name} was kept. "
-            text += "The values are still the learner's own."
-            self.warn("worse", f"{text} {advice}.")
-        if worse := (runs["gain"] < 0).sum():
-            able = fitting(self.config, self.source.lacks(self.config, self.plan.problem))
-            for other in (m.name for m in able if m.loop and not self.method.loop):
-                advice += f", or `algo: {other}`, which leaves a given policy only for a better one"
-            how = "is" if (runs["gain_high"] < 0).any() else "may be"
-            self.warn(
-                "worse", f"The learned policy {how} worse than {name}{seeds(worse)}. {advice}."
             )
 
     def _add_cut_caveats(self, runs: pl.DataFrame) -> None:

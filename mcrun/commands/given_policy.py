@@ -5,9 +5,11 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from mcrun.assessment.paired import PairedSums
 from mcrun.assessment.policy_value import PolicyValue
+from mcrun.caveats import Caveat
 from mcrun.episodes.steps import CUT, GOES_ON
 from mcrun.progress import Progress, Stopped
 from mcrun.sources.paired import AFTER, Terms
@@ -58,3 +60,23 @@ def on_paired_episodes(
     )
     gain = sums.against(1, 0)
     return Beside(first, second, (gain["difference"], gain["ci_low"], gain["ci_high"]))
+
+
+def worse_caveats(runs: pl.DataFrame, name: str, cautious: list[str]) -> list[Caveat]:
+    """`cautious` names other methods that would fit, and that keep a better given policy."""
+
+    def seeds(count: Any) -> str:
+        return f" in {count:,} of the seeds" * (runs.height > 1)
+
+    texts, advice = [], "Try more episodes"
+    if kept := "kept_initial" in runs and runs["kept_initial"].sum():
+        texts.append(
+            f"The learned policy did worse than {name}{seeds(kept)}, so {name} was kept. "
+            f"The values are still the learner's own. {advice}."
+        )
+    if worse := (runs["gain"] < 0).sum():
+        for other in cautious:
+            advice += f", or `algo: {other}`, which leaves a given policy only for a better one"
+        how = "is" if (runs["gain_high"] < 0).any() else "may be"
+        texts.append(f"The learned policy {how} worse than {name}{seeds(worse)}. {advice}.")
+    return [Caveat("worse", text) for text in texts]

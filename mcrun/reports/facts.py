@@ -1,14 +1,12 @@
 """What a result says, in words and short numbers, for the terminal and the page alike."""
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, Literal
 
 import polars as pl
 
-from mcrun.errors import counted, listed
-from mcrun.estimators import RESTS_ON
+from mcrun.errors import counted
 from mcrun.results.result import Result
 from mcrun.results.summary import Summary
 
@@ -123,23 +121,15 @@ def _policy_value(summary: Summary) -> list[tuple[str, str]]:
         text += "  from episodes that it wasn't learned from"
     elif value["estimate"] is not None:
         text += f"  from {counted(tests, 'test episode')}{' a seed' * (summary['runs'] > 1)}"
-    logged, unseen = summary.get("logged_value"), summary.get("unseen_share")
-    how_often = f": {short(100 * unseen)}% of the test's steps" if unseen else ": none in the test"
-    return [
-        ("policy value", text),
-        *_given_policy(summary),
-        *(
-            [
-                (
-                    "unseen states",
-                    f"{summary['otherwise']} acts there{how_often * (unseen is not None)}",
-                )
-            ]
-            if "otherwise" in summary
-            else []
-        ),
-        *([("the logger's", _with_interval(summary, logged))] if logged else []),
-    ]
+    rows = [("policy value", text), *_given_policy(summary)]
+    if "otherwise" in summary:
+        who = f"{summary['otherwise']} acts there"
+        if (share := summary.get("unseen_share")) is not None:
+            who += f": {short(100 * share)}% of the test's steps" if share else ": none in the test"
+        rows.append(("unseen states", who))
+    if logged := summary.get("logged_value"):
+        rows.append(("the logger's", _with_interval(summary, logged)))
+    return rows
 
 
 def _given_policy(summary: Summary) -> list[tuple[str, str]]:
@@ -170,64 +160,6 @@ def _with_interval(summary: Summary, number: Mapping[str, Any]) -> str:
     span = interval(number.get("ci_low"), number.get("ci_high"))
     parts = ["mean of the seeds"] * (summary["runs"] > 1) + [f"95%: {span}"] * bool(span)
     return short(number["estimate"], UNKNOWN) + (f"  ({', '.join(parts)})" if parts else "")
-
-
-def verdicts(summary: Summary) -> list[tuple[str, str]]:
-    """Each as a sentence, and what it rests on or why there is none."""
-    if summary["command"] == "compare":
-        return _verdict_of_play(summary["comparisons"])
-    found = []
-    for row in summary.get("comparisons", ()):
-        ours, theirs, span = row["policy"], row["against"], interval(row["ci_low"], row["ci_high"])
-        why = row.get("reason") or ""
-        if row["difference"] == row["ci_low"] == row["ci_high"] == 0:
-            text, why = f"{ours} and {theirs} act alike in all that this log shows.", ""
-        elif row["verdict"] == "unclear":
-            basis = f" (difference {short(row['difference'])}, 95%: {span})" if span else ""
-            text = f"This log can't tell whether {ours} is better than {theirs}{basis}."
-        else:
-            size = short(abs(row["difference"]))
-            span = interval(*sorted((abs(row["ci_low"]), abs(row["ci_high"]))))
-            text = f"{ours} is {row['verdict']} than {theirs}, by {size} (95%: {span})."
-            if estimator := row.get("estimator"):
-                why = f"By {estimator}, which rests on {RESTS_ON[estimator]}."
-            if summary["command"] == "evaluate":
-                why += " It holds only for a candidate that wasn't chosen from this log."
-        found.append((text[0].upper() + text[1:] if text.startswith("the learned") else text, why))
-    return found
-
-
-def _verdict_of_play(rows: list[dict[str, Any]]) -> list[tuple[str, str]]:
-    by_verdict = defaultdict(list)
-    for row in sorted(rows, key=lambda row: -row["difference"]):
-        by_verdict[row["verdict"]].append(row)
-    best, (worse, tied, unclear) = (
-        rows[0]["against"],
-        map(by_verdict.get, ("worse", "tied", "unclear")),
-    )
-    if len(rows) == 1:
-        return []
-    text, why = f"{best} is best.", []
-    if unclear:
-        text = f"{best} did best, but these episodes can't tell it from {_policies(unclear)}."
-        if None not in (ends := [row["ci_high"] for row in unclear]):
-            why.append(f"Another could be better by up to {short(max(ends))}.")
-        why.append("More `episodes`, or a smaller `precision`, would tell more.")
-    elif tied and not worse:
-        text = "All did equally well."
-    if tied:
-        why.append(f"It came out just as {_policies(tied)} in every episode.")
-    if worse:
-        nearest = worse[0]
-        span = interval(*(-nearest[end] for end in ("ci_high", "ci_low")))
-        more = f", and the {len(worse) - 1:,} below that" * (len(worse) > 1)
-        gap = short(-nearest["difference"])
-        why.insert(0, f"It beats {nearest['policy']} by {gap} (95%: {span}){more}.")
-    return [(text, " ".join(why))]
-
-
-def _policies(rows: list[dict[str, Any]]) -> str:
-    return listed((row["policy"] for row in rows), 3)
 
 
 def candidates(result: Result) -> list[pl.DataFrame]:

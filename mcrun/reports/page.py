@@ -9,6 +9,7 @@ from rich.console import Console
 
 from mcrun.reports import facts
 from mcrun.reports.text import frame
+from mcrun.reports.verdicts import verdicts
 from mcrun.results.result import Result
 
 MOST_ROWS = 200
@@ -35,7 +36,7 @@ def findings(result: Result, pictures: list[tuple[str, bytes]], heading: str = "
             f"<tr><th>{escape(n)}</th><td>{escape(text)}</td></tr>" for n, text in figures
         )
         parts.append(f'<div class="table"><table>{rows}</table></div>')
-    for verdict, why in facts.verdicts(summary):
+    for verdict, why in verdicts(summary):
         parts.append(f"<p><strong>{escape(verdict)}</strong> {escape(why)}</p>")
     if "quantiles" in result:
         parts += map(_table, facts.candidates(result))

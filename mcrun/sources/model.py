@@ -129,6 +129,10 @@ class ModelSource(PlayedSource):
         assert self.problem.model
         return ordered_sampler(self.problem.model if self.config.horizon else self.simulated_model)
 
+    def _own_ordered(self) -> OrderedSampler:
+        """Threads share its tables, but not its luck."""
+        return self._ordered._replace(luck=np.zeros(1, np.uint64))
+
     @contextmanager
     def blocks(
         self,
@@ -155,7 +159,7 @@ class ModelSource(PlayedSource):
 
         sampler: Any = for_one_run(self._sampler)
         if self.needs(Need.BRANCHING):
-            sampler = self._ordered._replace(luck=np.zeros(1, np.uint64))
+            sampler = self._own_ordered()
         play = partial(learner.play, sampler, progress.stop)
         yield Training(play, lambda: self.simulated_model.start, test)
 
@@ -176,7 +180,7 @@ class ModelSource(PlayedSource):
         actors = [actor_for(self.problem.space, policy) for policy in candidates]
 
         def play(first: int, scores: Floats) -> None:
-            sampler = self._ordered._replace(luck=np.zeros(1, np.uint64))
+            sampler = self._own_ordered()
             for number, actor in enumerate(actors):
                 play_compiled(sampler, actor, terms, np.zeros(0), first, scores, [number])
 
