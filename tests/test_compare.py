@@ -1,6 +1,8 @@
 """`compare`, `precision`, and what control says of the policy that it was given."""
 
+import random
 import signal
+import time
 import tracemalloc
 from collections import namedtuple
 from functools import partial
@@ -76,9 +78,16 @@ def test_dask_gives_the_same_tables():
 
     keys = {"env": f"{inventories.__file__}:Backlog", "horizon": 20, "precision": 8}
     keys["policy"] = [f"{inventories.__file__}:s_S", "uniform"]
+
+    def step(state, action, rng):  # slow enough to meet a worker's own messages
+        time.sleep(0.001)
+        return state, random.random(), False
+
+    shared = {"env": mcrun.simulator(step, 0, [0]), "policy": "uniform", "horizon": 200}
     with LocalCluster(n_workers=1, threads_per_worker=1, dashboard_address=None) as cluster:
-        there = mcrun.compare(**keys, scheduler=cluster.scheduler_address)
-    assert_same_tables(there, mcrun.compare(**keys, jobs=1))
+        for own in (keys, shared | {"episodes": 10}):
+            there = mcrun.compare(**own, scheduler=cluster.scheduler_address)
+            assert_same_tables(there, mcrun.compare(**own, jobs=1))
 
 
 def wasteful(day, draws, rng):

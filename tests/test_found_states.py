@@ -1,5 +1,8 @@
 """States that are found as play reaches them, and policies that can act in any."""
 
+import itertools
+import random
+import threading
 from functools import partial
 
 import gymnasium
@@ -220,3 +223,20 @@ def test_otherwise_hides_no_spoilt_number(cell):
     env = mcrun.simulator(lambda state, action, rng: (None, action, True), 0.5, [0, 1])
     policy = {"file": write("p.csv", f"state,action\n{cell},1\n"), "otherwise": "always:0"}
     assert "row 2" in refusal(mcrun.predict, env=env, policy=policy, episodes=2)
+
+
+def test_a_draw_in_another_thread_is_not_held_against_a_policy():
+    """As in a process that also serves a Dask cluster."""
+    calls = itertools.count()
+
+    def rule(state):
+        if next(calls) % 7 == 0:
+            (other := threading.Thread(target=random.random)).start()
+            other.join()
+        return "cash" if isinstance(state, int) else "stick"
+
+    def value(policy, **keys):
+        return mcrun.predict(policy=policy, episodes=50, **keys).summary["start_value"]
+
+    assert value(rule, env=LOTTERY) == value("always:cash", env=LOTTERY)
+    assert value(rule) == value("always:stick")

@@ -105,9 +105,9 @@ def needs_a_seed_each_time(env: Any, name: str) -> bool:
                 "episodes repeat one another. Seed it with the `seed` that reset() is given, or "
                 "not at all."
             )
-        first = next_draws(1, 10, None)
-        restarted = {key for key, _ in first & next_draws(2, 10, None)}
-        repeats = first == next_draws(1, 10, None)
+        restarted = {key for key, _ in next_draws(1, 10, None) & next_draws(2, 10, None)}
+        # More than one try, since another thread may draw from a global generator meanwhile.
+        repeats = any(next_draws(1, 10, None) == next_draws(1, 10, None) for _ in range(3))
         own = getattr(layers(env)[-1], "_np_random", None)
         env.reset(seed=None)
         runs_on = own is getattr(layers(env)[-1], "_np_random", None)

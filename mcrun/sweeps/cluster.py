@@ -18,7 +18,9 @@ CONNECT_SECONDS = 4
 # Source text, since compiled functions pass neither between Pythons nor through a scheduler that
 # has no mcrun. A task holds paths and users' functions, which only a like worker can load.
 REMOTE = """
-import os, pickle, sys
+import os, pickle, random, sys, dask.sizeof
+# Dask draws for each message that it sends, which would shift the numbers of a user's `random`.
+dask.sizeof.random = random.Random()
 try:
     from mcrun.sweeps.task import build, run_pickled
     version = build()

@@ -14,6 +14,7 @@ from mcrun.errors import InputError
 GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 ASKED_AGAIN = 40  # the first states are, after each new one
 WATCHED, THEN_EVERY = 5000, 32  # calls, during which the generators must stand still
+CONFIRMATIONS = 20
 
 
 def generators_of(function: Any) -> dict[str, Any]:
@@ -43,27 +44,38 @@ class Watched:
         self._calls = calls = self._calls + 1
         if calls > WATCHED and calls % THEN_EVERY:
             return self._ask(state)
-        before, kept = self._generators(), copy.deepcopy(state) if calls <= ASKED_AGAIN else None
+        kept = copy.deepcopy(state) if calls <= ASKED_AGAIN else None
+        before = self._generators()
         answer = self._ask(state)
+        if before != self._generators():
+            self._refuse_draws([state])
         if calls <= ASKED_AGAIN:
             self._first.append((kept, repr(answer)))
         if calls <= ASKED_AGAIN or calls.bit_count() == 1:
             self._again([*self._first[::-1], *self._first])
-        self._stood_still(before)
         return answer
 
     def of_all(self, states: Sequence[Any]) -> list[Any]:
-        before, answers = self._generators(), list(map(self._ask, states))
+        before = self._generators()
+        answers = list(map(self._ask, states))
+        if before != self._generators():
+            self._refuse_draws(states)
         self._again(list(zip(states, map(repr, answers[:WATCHED]), strict=False))[::-1])
-        self._stood_still(before)
         return answers
 
     def _generators(self) -> Any:
         _, key, place, *_ = np.random.get_state()
         return random.getstate(), key[0], place, self._own and pickle.dumps(self._own)
 
-    def _stood_still(self, before: Any) -> None:
-        if before != self._generators():
+    def _refuse_draws(self, states: Sequence[Any]) -> None:
+        """Another thread may have drawn. If it was the policy, it does so at every call."""
+
+        def draws(state: Any) -> bool:
+            before = self._generators()
+            self._ask(state)
+            return bool(before != self._generators())
+
+        if any(all(draws(state) for _ in range(CONFIRMATIONS)) for state in states):
             raise InputError(
                 f"{self._name} draws random numbers, but its answer for a state is kept. Let it "
                 "return a dict from actions to their probabilities."
