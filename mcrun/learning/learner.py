@@ -65,7 +65,7 @@ def form_of(setup: Setup, rule: Any = None, explores_by_function: bool = False) 
         follows_Q=control and "policy" not in signature.names,
         in_tournament=in_tournament,
         complete=not rule or explores_by_function or setup.epsilon.visits > 0,
-        ratios="softness" in signature.names if rule else setup.off_policy or control,
+        ratios=setup.off_policy or (control and not rule),
         all_count=setup.all_count,
         may_idle=setup.may_idle,
         averages=bool(signature.averages),

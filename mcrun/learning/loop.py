@@ -32,6 +32,7 @@ def player(form: Form, begin: Any, choose: Any, kind_of_source: Any) -> Kernel[.
     learn, note, stepwise, arrays = form.learn, noter(form), form.stepwise, form.arrays
     follows_Q, complete, may_stop = form.follows_Q, form.complete, not form.all_count
     keeps = form.keeps
+    weighs = complete or keeps or form.ratios  # otherwise no probability is worked out
 
     def play(source: Any, tables: Tables, episodes: int, steps: int, work: int) -> None:
         """Until there are so many `episodes` or `steps`, but for no more than `work` steps now."""
@@ -53,9 +54,10 @@ def player(form: Form, begin: Any, choose: Any, kind_of_source: Any) -> Kernel[.
                     count_episode(now, 0, G, after)
                     adapt_schedules(now)
                     continue
-                probability = 1 / rows[np.uint64(state)].choices if complete or keeps else 1.0
-                if follows_Q and pair != NONE:
-                    follow_Q(tables, state, arrays)
+                if pair != NONE:  # a random one
+                    probability = 1 / rows[np.uint64(state)].choices
+                    if follows_Q:
+                        follow_Q(tables, state, arrays)
 
             while True:  # until the rule is due
                 place, after = now.first + (0 if stepwise else t), PAUSED
@@ -102,7 +104,7 @@ def player(form: Form, begin: Any, choose: Any, kind_of_source: Any) -> Kernel[.
                 if not keeps:
                     adapt_schedules(now)
                 state, t = NONE, 0
-        now.state, now.pair, now.probability = state, pair, probability
+        now.state, now.pair, now.probability = state, pair, probability if weighs else 1.0
         now.length, now.G, now.discount = t, G, discount
 
     return kernel(play, f"_{form}_{begin.__qualname__}_{choose.__qualname__}")

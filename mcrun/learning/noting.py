@@ -60,10 +60,11 @@ def noter(form: Form) -> Any:
         now, row, number = tables.now, np.uint32(state), np.uint32(pair)
         step = tables.steps[np.uint64(place)]
         of_state, of_pair = tables.states[row], tables.pairs[number]
-        step.reward, step.probability, step.counted = reward, probability, counted
+        step.reward, step.counted = reward, counted
         if ours_read_it:
             step.row, step.pair = row, number
         if ratios or complete:
+            step.probability = probability
             step.ratio = tables.target.probability[number] / probability if ratios else 1.0
 
         new_state = new_pair = counted

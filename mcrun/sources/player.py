@@ -10,7 +10,7 @@ from mcrun.episodes.found import Full
 from mcrun.episodes.gym_stepper import GymStepper
 from mcrun.episodes.rng import counter_at, random_bits, stream, uniform
 from mcrun.episodes.stepper import Stepper
-from mcrun.episodes.steps import NONE, STEP, Episodes, Limits
+from mcrun.episodes.steps import EVEN, NONE, STEP, Episodes, Limits
 from mcrun.exploration import EXPLORATIONS
 from mcrun.jit import inline
 from mcrun.learning.learner import Learner
@@ -30,7 +30,8 @@ def by_policy(tables: Tables, state: int) -> tuple[int, float]:
     if row.only_pair >= 0:
         return row.only_pair, 1.0
     pair = policy_pair(policy, state, uniform(word))
-    return pair, policy.probability[pair]
+    # To look it up in a large table would take a tenth of the time.
+    return pair, 1 / row.choices if row.only_pair == EVEN else policy.probability[pair]
 
 
 class Player:
