@@ -164,6 +164,14 @@ def typed(value: Any) -> Any:
     return float(exact) if re.search(r"[.eE]", value) else int(exact)
 
 
+def parts_of(value: Any, *whole: type) -> list[Any]:
+    """All single values within some settings. Tuples of the kinds `whole` count as such."""
+    if isinstance(value, Mapping | list | tuple) and not isinstance(value, whole):
+        inner = value.values() if isinstance(value, Mapping) else value
+        return [part for item in inner for part in parts_of(item, *whole)]
+    return [value]
+
+
 def finite(value: Any) -> float | None:
     """A figure for a summary, where what is unknown is None."""
     return float(value) if value is not None and math.isfinite(value) else None

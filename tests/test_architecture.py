@@ -1,11 +1,15 @@
 """The rules of docs/design.md that a program can check."""
 
 import ast
+import os
+import shutil
+import subprocess
+import sys
+from functools import partial
 from graphlib import TopologicalSorter
 
 from helpers import ROOT
 
-from mcrun.compiling.cache import KERNEL_PACKAGES
 from mcrun.envs.registry import ENVIRONMENTS
 from mcrun.estimators import ESTIMATORS
 from mcrun.methods import METHODS
@@ -72,9 +76,15 @@ def test_learners_know_no_model():
     assert {m for m in used if m.startswith(("mcrun.mdp", "mcrun.envs"))} == {"mcrun.mdp.space"}
 
 
-def test_kernels_live_where_the_cache_looks_for_changes():
-    assert {layer for layer, module in imports() if module == "mcrun.jit"} <= set(KERNEL_PACKAGES)
-    assert "methods" in KERNEL_PACKAGES  # their rules are inlined
+def test_the_cache_notices_a_change_in_any_source_file():
+    shutil.copytree(ROOT / "mcrun", "mcrun", ignore=shutil.ignore_patterns("__pycache__"))
+    code = "from mcrun.compiling.cache import cache_folder; print(cache_folder())"
+    environment = os.environ | {"NUMBA_CACHE_DIR": "cache"}
+    ask = partial(subprocess.check_output, [sys.executable, "-c", code], env=environment)
+    before = ask()
+    with open("mcrun/parsers.py", "a") as file:  # it has no kernel, but a constant that one uses
+        file.write("MAX_REWARD = 1e40\n")
+    assert ask() != before
 
 
 def test_only_the_methods_know_their_names():

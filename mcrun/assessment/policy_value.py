@@ -1,14 +1,16 @@
 """What a written policy is worth, from fresh episodes that it wasn't learned from."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mcrun.arrays import Bools
 from mcrun.assessment.intervals import mean_interval
 from mcrun.episodes.steps import CUT, Episodes
+
+ESTIMATE = ("value", "stderr", "ci_low", "ci_high")
 
 
 class PolicyValue(NamedTuple):
@@ -20,9 +22,19 @@ class PolicyValue(NamedTuple):
     ci_high: float = math.nan
     episodes: int = 0
     unfinished_after: int = 0  # the steps of a test episode that didn't end
-    unseen_share: float = (
-        math.nan
-    )  # of the steps: those in a state that learning had no estimate of
+    unseen_share: float = math.nan  # of the steps: those in a state that had no estimate
+
+    @classmethod
+    def of(cls, estimate: Mapping[str, float], episodes: int = 0) -> "PolicyValue":
+        return cls._make([*(estimate[name] for name in ESTIMATE), episodes, 0, math.nan])
+
+    def columns(self, whose: str) -> dict[str, Any]:
+        """For a seed's row of `runs`."""
+        return dict(zip(column_names(whose), self, strict=False))
+
+
+def column_names(whose: str) -> list[str]:
+    return [f"{whose}_{name}" for name in ESTIMATE]
 
 
 def measure(

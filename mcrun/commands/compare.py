@@ -16,6 +16,7 @@ from mcrun.assessment.intervals import FIRST_LOOK, next_look
 from mcrun.assessment.paired import LEVELS, PairedSums
 from mcrun.commands.job import Job
 from mcrun.commands.plan import Plan
+from mcrun.config.policy import base_of, policy_name, policy_names, varied_in
 from mcrun.episodes.steps import CUT, TRUNCATED
 from mcrun.errors import InputError, listed
 from mcrun.mdp.linear import TooCostly
@@ -28,7 +29,6 @@ from mcrun.results.tables import Tables
 from mcrun.results.writer import without_nan
 from mcrun.sources.paired import AFTER, Paired, terms_of
 from mcrun.sources.played import PlayedSource
-from mcrun.sources.policies import base_of, policy_name, policy_names, varied_in
 from mcrun.sources.source import cut_caveats, truncation_caveats
 
 BLOCK_SECONDS = {"threads": 0.05, "processes": 0.2, "here": 0.2, "cluster": 1.0}
@@ -45,7 +45,7 @@ class Comparison(Job):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         config, source = self.config, self.source
-        self.names, self.measures = policy_names(config), ["reward", *source.measures()]
+        self.names, self.measures = policy_names(config.policy), ["reward", *source.measures()]
         with config.about("policy"):
             self.candidates = list(map(source.candidate, config.policy, source.targets))  # type: ignore[arg-type]
         self.terms = terms_of(config, config.seed)
@@ -55,10 +55,8 @@ class Comparison(Job):
             config.refuse("cut", "to drop episodes would undo their pairing. Use `keep`.")
         self.sums = PairedSums(len(self.names), len(self.measures))
         self.cut = self.truncated = 0
-        self._size, self._look = (
-            1,
-            min(FIRST_LOOK if config.precision else math.inf, config.episodes),
-        )
+        self._size = 1
+        self._look = min(FIRST_LOOK if config.precision else math.inf, config.episodes)
 
     @contextmanager
     def player(self, progress: Progress) -> Iterator[tuple[Paired, Callable[[range], Block]]]:

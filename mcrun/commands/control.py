@@ -11,13 +11,14 @@ import polars.selectors as select
 from mcrun.arrays import Floats
 from mcrun.assessment.grading import Regret
 from mcrun.assessment.intervals import Interval, interval, over_seeds
-from mcrun.assessment.policy_value import PolicyValue
+from mcrun.assessment.policy_value import PolicyValue, column_names
 from mcrun.commands.cross_fit import cross_fit
-from mcrun.commands.given_policy import Beside, on_paired_episodes, worse_caveats
+from mcrun.commands.given_policy import Beside, beside_given, worse_caveats
 from mcrun.commands.learned_here import mark_as_learned
 from mcrun.commands.plan import Plan
 from mcrun.commands.seeded import SeededJob, found_counts, without_intervals
-from mcrun.episodes.found import FoundStates, too_many_states
+from mcrun.config.policy import policy_name
+from mcrun.episodes.found import too_many_states
 from mcrun.estimators.sample import Sample
 from mcrun.learning.learner import Conclusion, Learner
 from mcrun.mdp.graph import Graph
@@ -27,9 +28,7 @@ from mcrun.progress import Progress
 from mcrun.results.summary import Summary
 from mcrun.results.tables import Labels, Tables
 from mcrun.sources.log import LogSource
-from mcrun.sources.paired import terms_of
 from mcrun.sources.played import PlayedSource
-from mcrun.sources.policies import policy_name
 from mcrun.sources.source import fitting, truncation_caveats
 
 
@@ -57,7 +56,7 @@ class Control(SeededJob):
 
     def learn(self, learner: Learner, seed: int, progress: Progress) -> Tables | None:
         checkpoints = self.plan.checkpoints
-        curve: list[tuple[float, ...]] = []
+        curve: list[dict[str, float]] = []
         with self.source.training(learner, seed, progress) as (feed, start, test, found):
             for played, mean_return in learner.through(checkpoints, feed, progress):
                 last = (
@@ -66,22 +65,25 @@ class Control(SeededJob):
                 graded = self.regret and (last or len(curve) % self.regret.stride == 0)
                 policy, values, Q = conclusion = learner.conclude(bool(last or graded))
                 score = self.regret.score(policy) if self.regret and graded else math.nan
-                regret = score if math.isfinite(score) else math.nan
-                figures = self.measured(values, Q, start(), bool(learner.diverged()))
-                curve.append((played, mean_return, *figures, score, regret))
+                curve.append(
+                    {"episode": played, "mean_return": mean_return}
+                    | self.measured(values, Q, start(), bool(learner.diverged()))
+                    | {"#regret": score, "regret": score if math.isfinite(score) else math.nan}
+                )
             if not curve and found and found.full:
                 raise too_many_states()
             if not curve:
                 return None
             worth, more = self._worth(conclusion.policy, test, progress)
         if self.config.policy and isinstance(self.source, PlayedSource):
-            beside, kept = self._beside_given(self.source, learner, policy, found, seed, progress)
+            beside, kept = beside_given(
+                self.source, learner, policy, found, self.regret, seed, progress
+            )
             if beside.learned.episodes or (self.regret and kept):
                 worth = beside.learned._replace(unseen_share=worth.unseen_share)
             if kept:
                 conclusion = conclusion._replace(policy=learner.first_policy())
-                regret = self.regret.of(conclusion.policy) if self.regret else math.nan
-                curve[-1] = (*curve[-1][:-1], regret)
+                curve[-1]["regret"] = self.regret.of(conclusion.policy) if self.regret else math.nan
             more |= beside.columns() | {"kept_initial": int(kept)}
         more |= found_counts(found, learner.space.states, played == checkpoints[-1])
         labels = self.labels_of(found, learner.space.states)
@@ -98,38 +100,10 @@ class Control(SeededJob):
             given = self.learners.setup.target if self.config.policy else None
             worth, more = cross_fit(source.sample(), self.policy_without, exact, known, given)
             if given is not None and self.regret and exact is not None:
-                more |= Beside.exactly(
-                    math.nan if (first := self.regret.value_of(given)) is None else first, exact
-                ).columns()
+                first = self.regret.value_of(given)
+                more |= Beside.exactly(math.nan if first is None else first, exact).columns()
             return worth, more
         return test(policy) if exact is None else PolicyValue(exact), {}
-
-    def _beside_given(
-        self,
-        source: PlayedSource,
-        learner: Learner,
-        policy: Floats,
-        found: FoundStates | None,
-        seed: int,
-        progress: Progress,
-    ) -> tuple[Beside, bool]:
-        """And whether the given policy is kept. A method with caution keeps it if it is better."""
-        first, cautious = learner.first_policy(), self.method.loop is not None
-        exact = [self.regret.value_of(p) if self.regret else None for p in (first, policy)]
-        if exact[0] is not None and exact[1] is not None:
-            # A policy that has no value loops for ever.
-            kept = cautious and not math.isnan(exact[0]) and not exact[1] >= exact[0]
-            return Beside.exactly(exact[0], exact[0] if kept else exact[1]), kept
-        given = source.candidate(self.config.policy, first)
-        terms = terms_of(self.config, seed, source.test_limits(learner).limit)
-        count, learned = source.test_episodes(learner), source.learned_candidate(policy, found)
-        beside = on_paired_episodes(source, given, learned, terms, range(count), progress)
-        if not cautious or beside.gain[1] > 0:
-            return beside, False
-        # These episodes have chosen between the two, so fresh ones measure the choice.
-        kept = beside.gain[0] < 0
-        fresh, chosen = range(count, 2 * count), given if kept else learned
-        return on_paired_episodes(source, given, chosen, terms, fresh, progress), kept
 
     def policy_without(self, fold: int, sample: Sample) -> Floats:
         """The policy that the method learns from a log's other folds."""
@@ -145,7 +119,7 @@ class Control(SeededJob):
         seed: int,
         learner: Learner,
         labels: Labels,
-        curve: list[tuple[float, ...]],
+        curve: list[dict[str, float]],
         conclusion: Conclusion,
         worth: PolicyValue,
         more: dict[str, Any],
@@ -160,22 +134,17 @@ class Control(SeededJob):
             "steps": int(now["steps"]),
             "cut_episodes": int(now["cut"] + now["truncated"]),
             "unestimated_states": self.unestimated(values, learner.seen_states()),
-            "start_value": curve[-1][2],
-            "rmse": curve[-1][3],
-            "regret": curve[-1][-1],
+            **{name: curve[-1][name] for name in ("start_value", "rmse", "regret")},
             "late_cut_episodes": learner.late_cuts,
-            "may_loop": int(self._loops_at_a_loss(policy, curve[-1][-1])),
+            "may_loop": int(self._loops_at_a_loss(policy, curve[-1]["regret"])),
             "truncated_episodes": int(now["truncated"]),
-            "policy_value": worth.value,
-            "policy_stderr": worth.stderr,
-            "policy_ci_low": worth.ci_low,
-            "policy_ci_high": worth.ci_high,
+            **worth.columns("policy"),
             "test_episodes": worth.episodes,
             "unfinished_after": worth.unfinished_after,
             **({"unseen_share": worth.unseen_share} if self.source.is_simulator else {}),
             **more,
             **self.learners.counts(learner, learner.diverged()),
-            "q_rmse": curve[-1][4],
+            "q_rmse": curve[-1]["q_rmse"],
         }
         by_state = without_intervals(values, state_visits, state_sizes)
         by_pair = without_intervals(action_values, visits, sizes)
@@ -184,7 +153,7 @@ class Control(SeededJob):
             "values": labels.by_state(seed, by_state),
             "action_values": labels.by_pair(seed, by_pair).filter(learner.allowed),
             "policy": labels.policy(seed, policy),
-            **self.curves(seed, curve, "#regret", "regret"),
+            **self.curves(seed, curve),
             "runs": pl.DataFrame([row]).with_columns(select.by_dtype(pl.Null).cast(pl.String)),
             **self.trajectories(seed, policy),
         }
@@ -200,16 +169,14 @@ class Control(SeededJob):
         return bool((graph.trapped & np.isfinite(graph.steps_from(model.start.states))).any())
 
     def summary(self, runs: pl.DataFrame) -> Summary:
-        value = _over_runs(runs, "policy_value", "policy_stderr", "policy_ci_low", "policy_ci_high")
+        value = _over_runs(runs, *column_names("policy"))
         tests = int(runs["test_episodes"].to_numpy().max())
         measured = tests or ("estimator" in runs and runs["estimator"].count())
         exact = value["estimate"] if self.regret and not measured else None
         summary = super().summary(runs)
         summary |= {"policy_value": {**value, "exact": exact}, "test_episodes": tests}
         if "initial_value" in runs:
-            given = _over_runs(
-                runs, "initial_value", "initial_stderr", "initial_ci_low", "initial_ci_high"
-            )
+            given = _over_runs(runs, *column_names("initial"))
             known = (
                 given["estimate"] if self.regret and not runs["initial_stderr"].count() else None
             )
@@ -222,8 +189,7 @@ class Control(SeededJob):
             summary["log_digest"] = self.source.log.digest()
         if "verdict" in runs:
             row = runs.row(0, named=True)
-            logged = (row[f"logged_{name}"] for name in ("value", "stderr", "ci_low", "ci_high"))
-            summary["logged_value"] = interval(*logged)
+            summary["logged_value"] = _over_runs(runs, *column_names("logged"))
             summary["comparisons"] = [
                 {
                     "policy": "the learned policy",
@@ -250,7 +216,7 @@ class Control(SeededJob):
             )
         if "gain" in runs:
             able = fitting(self.config, self.source.lacks(self.config, self.plan.problem))
-            cautious = [] if self.method.loop else [m.name for m in able if m.loop]
+            cautious = [] if self.method.cautious else [m.name for m in able if m.cautious]
             self.caveats += worse_caveats(runs, policy_name(self.config.policy), cautious)
         if "episode" in self.method.signature.names:  # the others need no whole return
             self._add_cut_caveats(runs)

@@ -38,21 +38,23 @@ def cross_fit(
             Candidate.of_tables(sample, [learn_without(fold, sample) for fold in range(FOLDS)])
         )
         comparison = compare(scored, logger)
-        chosen = scored.deciding.get(comparison["estimator"], Estimate()).columns()
-        worth = PolicyValue(chosen["value"], chosen["stderr"], chosen["ci_low"], chosen["ci_high"])
+        worth = _value(scored, comparison)
         if given is not None:
             gain = compare(scored, first := score(Candidate.of_tables(sample, [given])))
-            own = first.deciding.get(gain["estimator"], Estimate()).columns()
-            value = PolicyValue(own["value"], own["stderr"], own["ci_low"], own["ci_high"])
-            beside = Beside(value, worth, (gain["difference"], gain["ci_low"], gain["ci_high"]))
+            span = gain["difference"], gain["ci_low"], gain["ci_high"]
+            beside = Beside(_value(first, gain), worth, span)
     else:
         worth, comparison = PolicyValue(), {"verdict": "unclear", "reason": NO_PROBABILITIES}
-    logged = logger.rows[ANY]
     return worth, {
-        **{f"logged_{name}": logged[name] for name in ("value", "stderr", "ci_low", "ci_high")},
+        **PolicyValue.of(logger.rows[ANY]).columns("logged"),
         "difference": comparison.get("difference", math.nan),
         "difference_low": comparison.get("ci_low", math.nan),
         "difference_high": comparison.get("ci_high", math.nan),
         **{name: comparison.get(name) for name in ("verdict", "estimator", "reason")},
         **({} if given is None else beside.columns()),
     }
+
+
+def _value(scored: Score, comparison: dict[str, Any]) -> PolicyValue:
+    """By the estimator that has decided."""
+    return PolicyValue.of(scored.deciding.get(comparison["estimator"], Estimate()).columns())

@@ -12,6 +12,7 @@ from mcrun.assessment.grading import budget_for
 from mcrun.commands.job import Job
 from mcrun.commands.learned_here import learned_here
 from mcrun.commands.plan import Plan
+from mcrun.config.policy import LOGGED, policy_column, policy_names
 from mcrun.estimators.candidate import Candidate
 from mcrun.estimators.estimate import DOUBTS
 from mcrun.estimators.verdicts import Score, compare, score, score_logged
@@ -22,7 +23,6 @@ from mcrun.results.summary import Summary
 from mcrun.results.tables import Tables
 from mcrun.results.writer import without_nan
 from mcrun.sources.log import LogSource
-from mcrun.sources.policies import LOGGED, policy_column, policy_names
 from mcrun.sources.source import cut_caveats
 
 
@@ -31,7 +31,9 @@ class Evaluation(Job):
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
-        self.candidates = dict(zip(policy_names(self.config), self.source.targets, strict=True))
+        self.candidates = dict(
+            zip(policy_names(self.config.policy), self.source.targets, strict=True)
+        )
 
     def pieces(self, progress: Progress, jobs: int) -> Iterator[Tables]:
         log, candidates = self.source.log, self.candidates

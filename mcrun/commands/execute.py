@@ -28,22 +28,21 @@ from mcrun.commands.sample import Sampling
 from mcrun.commands.solve import Solve
 from mcrun.config import identity
 from mcrun.config.options import Options
+from mcrun.config.policy import policy_name
 from mcrun.config.settings import Config
 from mcrun.envs.registry import env_title
 from mcrun.episodes.found import too_many_states
 from mcrun.errors import InputError, Interrupted
-from mcrun.files.inputs import Inputs, name_of
+from mcrun.files.inputs import Inputs
 from mcrun.mdp.graph import Graph
 from mcrun.mdp.model import END, Model
 from mcrun.progress import Progress
-from mcrun.results.drafts import InUse
-from mcrun.results.earlier import put_aside
-from mcrun.results.folder import FORMAT, SUMMARY, Folder, Manifest, read_manifest, write_json
+from mcrun.results.folder import FORMAT, Folder
+from mcrun.results.publish import publish
 from mcrun.results.result import SCORES, Result
-from mcrun.results.summary import Summary, warn
+from mcrun.results.summary import Summary
 from mcrun.results.tables import Tables, concatenated
 from mcrun.results.writer import TableWriter, without_nan
-from mcrun.sources.policies import policy_name
 from mcrun.user_code.objects import UserObject
 from mcrun.version import __version__
 
@@ -178,56 +177,6 @@ def _start_of(job: Job) -> str | None:
         return f"from {problem.space.name_state(start.only_state)}"
     even = not start.settled and np.ptp(start.probability[start.states]) < 1e-12
     return f"the {'plain' if even else 'weighted'} mean over {len(start.states):,} start states"
-
-
-def publish(
-    result: Result,
-    folder: Folder,
-    draft: Path,
-    config: str,
-    supersede: bool = False,
-    resumable: bool = False,
-    **manifest: Any,
-) -> None:
-    """A `resumable` result is kept elsewhere too, so an error loses nothing."""
-    (draft / "config.yaml").write_text(config, "utf-8")
-    manifest |= {"complete": result.summary["complete"], "layout": result.layout}
-    there = read_manifest(folder.path)
-    other = there and there["complete"] and there["experiment"] != folder.experiment
-    if other and not (manifest["complete"] or supersede):
-        # Neither the other experiment nor this one's episodes may be lost.
-        folder = _beside(folder, result, f"{folder.path} keeps its complete result.")
-
-    def keep_earlier(old: Manifest, new: Manifest) -> None:
-        if result.summary["command"] == "sweep":  # its tables are only a view of its folders
-            return
-        if aside := put_aside(folder.path, old, draft, new):
-            result.summary["notes"].append(
-                f"{folder.path} held a result with other numbers, which is now in {name_of(aside)}."
-            )
-            write_json(draft / SUMMARY, result.summary)
-
-    while True:
-        write_json(draft / SUMMARY, result.summary)
-        try:
-            if not folder.publish(
-                draft, manifest | {"tables": result.files}, supersede, keep_earlier
-            ):
-                kept = Caveat("folder", "The folder's complete result was kept instead.")
-                warn(result.summary, kept)
-            return
-        except InUse as error:
-            if resumable:
-                raise
-            why = f"{error.cause}. Its folder is unchanged, and these results lie beside it."
-            folder = _beside(folder, result, why)
-
-
-def _beside(folder: Folder, result: Result, why: str) -> Folder:
-    path = Path(name_of(Path(f"{folder.path.resolve()}-{folder.experiment[:8]}")))
-    warn(result.summary, Caveat("folder", why))
-    result.folder, result.summary["out"] = path, str(path)
-    return Folder(path, folder.experiment)
 
 
 def _summary(job: Job, runs: pl.DataFrame, folder: Folder | None, began: float) -> Summary:

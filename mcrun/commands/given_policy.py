@@ -7,12 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from mcrun.arrays import Floats
+from mcrun.assessment.grading import Regret
 from mcrun.assessment.paired import PairedSums
 from mcrun.assessment.policy_value import PolicyValue
 from mcrun.caveats import Caveat
+from mcrun.episodes.found import FoundStates
 from mcrun.episodes.steps import CUT, GOES_ON
+from mcrun.learning.learner import Learner
 from mcrun.progress import Progress, Stopped
-from mcrun.sources.paired import AFTER, Terms
+from mcrun.sources.paired import AFTER, Terms, terms_of
 from mcrun.sources.played import PlayedSource
 
 LARGEST_BLOCK = 20_000
@@ -30,12 +34,40 @@ class Beside(NamedTuple):
 
     def columns(self) -> dict[str, Any]:
         """For a seed's row of `runs`."""
-        names = ("value", "stderr", "ci_low", "ci_high")
-        given = {f"initial_{name}": getattr(self.given, name) for name in names}
-        return given | dict(zip(("gain", "gain_low", "gain_high"), self.gain, strict=True))
+        gain = dict(zip(("gain", "gain_low", "gain_high"), self.gain, strict=True))
+        return self.given.columns("initial") | gain
 
 
-def on_paired_episodes(
+def beside_given(
+    source: PlayedSource,
+    learner: Learner,
+    policy: Floats,
+    found: FoundStates | None,
+    regret: Regret | None,
+    seed: int,
+    progress: Progress,
+) -> tuple[Beside, bool]:
+    """And whether the given policy is kept, as a cautious method does where that is better."""
+    first, cautious = learner.first_policy(), learner.setup.cautious
+    before, after = map(regret.value_of, (first, policy)) if regret else (None, None)
+    if before is not None and after is not None:
+        # A policy that has no value loops for ever.
+        kept = cautious and not math.isnan(before) and not after >= before
+        return Beside.exactly(before, before if kept else after), kept
+    given = source.candidate(source.config.policy, first)
+    learned = source.learned_candidate(policy, found)
+    terms = terms_of(source.config, seed, source.test_limits(learner).limit)
+    count = source.test_episodes(learner)
+    beside = _on_paired_episodes(source, given, learned, terms, range(count), progress)
+    if not cautious or beside.gain[1] > 0:
+        return beside, False
+    # These episodes have chosen between the two, so fresh ones measure the choice.
+    kept = beside.gain[0] < 0
+    fresh, chosen = range(count, 2 * count), given if kept else learned
+    return _on_paired_episodes(source, given, chosen, terms, fresh, progress), kept
+
+
+def _on_paired_episodes(
     source: PlayedSource,
     given: Any,
     learned: Any,
@@ -54,10 +86,7 @@ def on_paired_episodes(
             sums.add(scores)
     if not sums.episodes or sums.episodes < len(episodes):
         return Beside()
-    first, second = (
-        PolicyValue(own["value"], own["stderr"], own["ci_low"], own["ci_high"], sums.episodes)
-        for own in map(sums.estimate, (0, 1))
-    )
+    first, second = (PolicyValue.of(sums.estimate(number), sums.episodes) for number in (0, 1))
     gain = sums.against(1, 0)
     return Beside(first, second, (gain["difference"], gain["ci_low"], gain["ci_high"]))
 

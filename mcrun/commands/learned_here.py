@@ -13,12 +13,12 @@ import numpy as np
 
 from mcrun.arrays import Floats
 from mcrun.compiling.cache import cache_home
+from mcrun.config.policy import policy_file
 from mcrun.config.request import Request
 from mcrun.episodes.log import Log
 from mcrun.errors import McrunError
 from mcrun.results.result import Result
 from mcrun.sources.log import LogSource
-from mcrun.sources.policies import policy_file
 
 HEAD = 20  # episodes, by which a log is known again after it has grown
 

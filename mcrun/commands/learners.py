@@ -138,6 +138,7 @@ def setup_of(plan: Plan) -> Setup:
         signature=method.signature,
         control=control,
         loop=method.loop,
+        cautious=method.cautious,
         has_policy=control and bool(config.policy),
         from_log=bool(config.log),
         off_policy=method.off_policy,

@@ -8,8 +8,9 @@ from pathlib import Path
 from mcrun.commands.choice import Choice, choose
 from mcrun.commands.problem import problem_of
 from mcrun.config.algo import Algo
-from mcrun.config.identity import fingerprint, parts_of
+from mcrun.config.identity import fingerprint
 from mcrun.config.keys import WITH_CANDIDATES
+from mcrun.config.policy import policy_names
 from mcrun.config.request import Request
 from mcrun.config.settings import Config
 from mcrun.envs.problem import Problem
@@ -18,10 +19,9 @@ from mcrun.episodes.simulator import GymSimulator
 from mcrun.errors import shown, suggest
 from mcrun.files.inputs import Inputs
 from mcrun.methods.method import Method
-from mcrun.parsers import labels, normalise_name
+from mcrun.parsers import labels, normalise_name, parts_of
 from mcrun.progress import Progress
 from mcrun.sources.played import PlayedSource
-from mcrun.sources.policies import policy_names
 from mcrun.sources.source import ALONE, Helpers, Source
 from mcrun.user_code.function import UserFunction
 from mcrun.user_code.objects import UserObject
@@ -90,7 +90,7 @@ class Plan:
         config = self.config
         stated = {key: value for key, value in config.stated.items() if key not in without}
         # These come from file names, which otherwise don't count.
-        names = policy_names(config) if config.command in WITH_CANDIDATES else []
+        names = policy_names(config.policy) if config.command in WITH_CANDIDATES else []
         code = [*(() if "env" in self.finished else self.problem.sources), *self._rule_sources]
         return fingerprint([config.command, stated | self.finished, names, code], self.inputs)
 

@@ -87,7 +87,7 @@ class Prediction(SeededJob):
             if seen and episodes.count:
                 seen.observe(episodes, learned.space)
 
-        def measure(so_far: Predictor) -> tuple[float, ...]:
+        def measure(so_far: Predictor) -> dict[str, float]:
             (values, _, diverged), start, own = so_far.state_values(), blocks.start(), None
             if index := so_far.start_index(self._only(start), self.method.exploring):
                 own = averages.means(so_far.of_states[index : index + 1])[0]
@@ -97,7 +97,7 @@ class Prediction(SeededJob):
 
         def go_on() -> int | None:
             assert self.intervals
-            start, row = blocks.start(), {"start_value": run.curve[-1][2], "episodes": run.played}
+            start, row = blocks.start(), run.curve[-1] | {"episodes": run.played}
             index = learned.start_index(self._only(start), self.method.exploring)
             row |= self.intervals.assess(learned, start, seen, index, row)[1]
             return next_look(run.played, run.steps, _width(row), self.config.precision)
@@ -137,8 +137,8 @@ class Prediction(SeededJob):
             "steps": run.steps,
             "cut_episodes": run.cut,
             "unestimated_states": self.unestimated(values, visits > 0),
-            "rmse": run.curve[-1][3],
-            "start_value": run.curve[-1][2],
+            "rmse": run.curve[-1]["rmse"],
+            "start_value": run.curve[-1]["start_value"],
             **dict.fromkeys(INTERVAL, math.nan),
             **found_counts(blocks.found, space.states, run.played == run.checkpoints[-1]),
         }
@@ -154,7 +154,7 @@ class Prediction(SeededJob):
             columns, row = columns | {name: found[name] for name in self.averaged}, row | more
         if self.config.precision:
             row["finished"] = int(run.played == run.checkpoints[-1] and not stopped)
-        row["q_rmse"] = run.curve[-1][4]
+        row["q_rmse"] = run.curve[-1]["q_rmse"]
         by_state = columns["V"] | {"exact": exact and exact.values}
         by_pair = columns["Q"] | {"exact": exact and exact.action_values}
         kinds = {"withheld": pl.String} if self.intervals else None

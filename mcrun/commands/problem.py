@@ -1,11 +1,13 @@
 """A config's environment, with its start and its horizon."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from mcrun.arrays import totals
-from mcrun.config.identity import parts_of
+from mcrun.arrays import Floats, totals
+from mcrun.config.policy import bases_of, is_function_spec, policy_file
 from mcrun.config.settings import Config
 from mcrun.envs.build import build_problem
 from mcrun.envs.horizon import with_horizon
@@ -14,11 +16,14 @@ from mcrun.envs.registry import AS_THEY_ARE
 from mcrun.episodes import lookup
 from mcrun.episodes.simulator import Given, GymSimulator
 from mcrun.errors import InputError
+from mcrun.files.columns import Column, named, state_columns
 from mcrun.files.inputs import Inputs
+from mcrun.files.probabilities import check_sums, read_probabilities
+from mcrun.files.table import Table, read_table, records_table
 from mcrun.mdp.model import Start
 from mcrun.mdp.space import MAX_PAIRS, Space
+from mcrun.parsers import normalise_name, parts_of
 from mcrun.sources.found_policies import typed_cells
-from mcrun.sources.policies import bases_of, is_function_spec, policy_file, read_starts
 from mcrun.user_code.objects import UserObject
 
 MOST_LISTED = 100_000  # states of a simulator that each get a row, whether visited or not
@@ -83,7 +88,7 @@ def _is_listed(simulator: GymSimulator, config: Config) -> bool:
 def _with_start(problem: Problem, config: Config, inputs: Inputs) -> Problem:
     space, extension, simulator = problem.space, problem.extension, problem.simulator
     base, start = extension.base if extension else space, None
-    table, probability, notes = read_starts(config.start, base, inputs, config.columns)
+    table, probability, notes = _read_starts(config.start, base, inputs, config.columns)
     problem = replace(problem, notes=(*problem.notes, *notes))
     if not problem.finds_states:
         states = lookup.known_states(base, table)
@@ -106,3 +111,27 @@ def _with_start(problem: Problem, config: Config, inputs: Inputs) -> Problem:
     return replace(
         problem, simulator=replace(simulator, given=Given(given, probability), start=start)
     )
+
+
+def _read_starts(
+    spec: Any, space: Space, inputs: Inputs, own_names: Mapping[str, Any]
+) -> tuple[Table, Floats, list[str]]:
+    """Its rows, their probabilities, and any notes on how it was read."""
+    names = list(space.columns)
+    if isinstance(spec, Mapping):
+        columns = named([Column("probability", "number")], own_names)
+        table = read_table(
+            inputs, spec["file"], state_columns(names, own_names.get("state")) + columns
+        )
+    else:
+        records = [state if isinstance(state, Mapping) else {names[0]: state} for state in spec]
+        for record in records:
+            if set(map(normalise_name, record)) != set(map(normalise_name, names)):
+                example = ", ".join(f"{n}: {next(iter(c), 0)}" for n, c in space.columns.items())
+                raise InputError(f"write a state with all its columns, as in {{{example}}}.")
+        table = records_table("the list", records, state_columns(names, None))
+    table.require(*names)
+    group = np.zeros(table.frame.height, np.int64)
+    notes = check_sums(table, group, lambda _: "the starts") if "probability" in table else []
+    weights = read_probabilities(table)
+    return table, weights / weights.sum(), notes

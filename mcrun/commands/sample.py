@@ -13,7 +13,7 @@ from mcrun.episodes.found import FoundStates, too_many_states
 from mcrun.episodes.steps import ENDED, GOES_ON, Episodes
 from mcrun.progress import Progress
 from mcrun.results.summary import Summary
-from mcrun.results.tables import Labels, Tables
+from mcrun.results.tables import Labels, Tables, concatenated
 
 MAX_ROWS = 200_000_000
 
@@ -22,6 +22,7 @@ class Sampling(Job):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         self.played = self.rows = self.cut = self.settled = 0
+        self._known, self._labelled = self.labels.pairs, 0
         self.marks_cuts = bool(self.config.max_steps or self.source.is_simulator)
         self._refuse_past_limit(self.config.episodes)
 
@@ -58,16 +59,20 @@ class Sampling(Job):
         """The steps that stand for an episode with no decision."""
         return np.asarray((episodes.steps["pair"] == self.space.pairs) & (self.space.pairs > 0))
 
+    def _pairs(self, found: FoundStates | None) -> pl.DataFrame:
+        """The labels of all pairs so far."""
+        if found and self._labelled < len(found.entries):
+            new = Labels(found.labelled(range(self._labelled, len(found.entries)))).pairs
+            self._known = concatenated([self._known, new]).rechunk() if self._labelled else new
+            self._labelled = len(found.entries)
+        return self._known
+
     def _table(self, episodes: Episodes, found: FoundStates | None) -> pl.DataFrame:
         steps = episodes.steps
         episode = np.cumsum(steps["opens"], dtype=np.int64) - 1
-        labels, pair = self.labels, pl.Series(steps["pair"].astype(np.int64))
-        if found:  # only this block's states get labels, since there may be far more
-            states, state = np.unique(steps["state"], return_inverse=True)
-            labels = Labels(space := found.labelled(states.tolist()))
-            pair += space.first_pair[state] - found.space().first_pair[steps["state"]]
+        pair = pl.Series(steps["pair"].astype(np.int64))
         pair = pair.scatter(np.flatnonzero(self._settled(episodes)), None)
-        table = labels.pairs.select(pl.all().gather(pair))
+        table = self._pairs(found).select(pl.all().gather(pair))
         columns = {
             "reward": steps["reward"].copy(),
             "probability": np.where(pair.is_null(), np.nan, steps["probability"]),

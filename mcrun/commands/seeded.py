@@ -27,11 +27,12 @@ from mcrun.parallel.pool import on_threads
 from mcrun.parsers import finite
 from mcrun.progress import Progress
 from mcrun.results.summary import Summary
-from mcrun.results.tables import Tables, curve_table, stacked
+from mcrun.results.tables import Tables, stacked
 
 ROWS_PER_PIECE = 50_000
 EPISODES_WORTH_A_THREAD = 20_000  # shorter runs spend their time in Python, where threads queue
 FIGURES = ("start_value", "rmse", "q_rmse")
+CURVE = ("mean_return", "start_value", "rmse", "regret", "q_rmse")
 INTERVAL = ("stderr", "ci_low", "ci_high")
 
 
@@ -121,24 +122,27 @@ class SeededJob(Job, ABC):
         start: Start,
         diverged: bool,
         start_value: float | None = None,
-    ) -> tuple[float, ...]:
-        """The FIGURES; and all again as a sweep scores them.
+    ) -> dict[str, float]:
+        """The FIGURES of a checkpoint. For a sweep they come again as scores, each after a #.
 
         Scores compare like with like: they cover the same states whatever was visited. A state
         with no estimate counts as its initial value, and one that diverged as infinitely wrong.
         """
         own = start.value(values) if start_value is None else start_value
-        figures = own, *self._errors(values, Q)
-        if not self.scored or diverged:
-            return *figures, math.inf if math.isnan(own) else own, math.inf, math.inf
-        initial = self.config.initial_value or 0.0
-        values = np.where(np.isnan(values), initial, values)
-        if math.isnan(own):
-            own = start.value(values) if start_value is None else initial
-        states, pairs = self._scored
-        if Q is not None:
-            Q = np.where(pairs, np.where(np.isnan(Q), initial, Q), np.nan)
-        return *figures, own, *self._errors(np.where(states, values, np.nan), Q)
+        figures = dict(zip(FIGURES, (own, *self._errors(values, Q)), strict=True))
+        if not self.scored:
+            return figures
+        if diverged:
+            scores = math.inf if math.isnan(own) else own, math.inf, math.inf
+        else:
+            initial, (states, pairs) = self.config.initial_value or 0.0, self._scored
+            values = np.where(np.isnan(values), initial, values)
+            if math.isnan(own):
+                own = start.value(values) if start_value is None else initial
+            if Q is not None:
+                Q = np.where(pairs, np.where(np.isnan(Q), initial, Q), np.nan)
+            scores = own, *self._errors(np.where(states, values, np.nan), Q)
+        return figures | {f"#{name}": score for name, score in zip(FIGURES, scores, strict=True)}
 
     def _errors(self, values: Floats, Q: Floats | None) -> tuple[float, float]:
         if not self.exact:
@@ -155,18 +159,14 @@ class SeededJob(Job, ABC):
         states = np.asarray(np.isfinite(Graph(model, taken).steps_from(model.start.states)))
         return states, states[model.space.pair_state] & (True if taken is None else taken)
 
-    def curves(self, seed: int, rows: list[tuple[float, ...]], *more: str) -> Tables:
-        """Each row has its episode, its mean return, what was `measured`, and any `more`.
-
-        A name that begins with # is a score.
-        """
-        names = ("mean_return", *FIGURES, *(f"#{name}" for name in FIGURES), *more)
-        table, scored = curve_table(seed, names, rows), [name for name in names if name[0] == "#"]
-        curve = table.drop(*scored, "q_rmse").with_columns(table["q_rmse"])
-        if not self.scored:
-            return {"curve": curve}
-        scores = table.select("seed", "episode", *scored).rename(lambda name: name.lstrip("#"))
-        return {"curve": curve, "scores": scores}
+    def curves(self, seed: int, rows: list[dict[str, float]]) -> Tables:
+        """From a row for each checkpoint."""
+        columns = {name: np.array([row[name] for row in rows], np.float64) for name in rows[0]}
+        keys = {"seed": np.full(len(rows), seed), "episode": columns["episode"].astype(np.int64)}
+        tables = {"curve": {name: columns[name] for name in CURVE if name in columns}}
+        if self.scored:
+            tables["scores"] = {name[1:]: columns[name] for name in columns if name[0] == "#"}
+        return {name: pl.DataFrame(keys | figures) for name, figures in tables.items()}
 
     def unestimated(self, values: Floats, seen: Bools) -> int:
         reachable = seen if self.source.reachable is None else self.source.reachable

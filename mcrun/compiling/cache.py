@@ -16,18 +16,8 @@ from pathlib import Path
 import numba
 import platformdirs
 
-PACKAGE = Path(__file__).parents[1]
-KERNEL_PACKAGES = (
-    "compiling",
-    "mdp",
-    "episodes",
-    "learning",
-    "exploration",
-    "methods",
-    "estimators",
-    "assessment",
-    "sources",
-)
+from mcrun.version import build
+
 CHECKSUM_BYTES = 32
 
 
@@ -38,10 +28,8 @@ def cache_home() -> Path:
 
 @functools.cache
 def cache_folder() -> Path | None:
-    """A writable folder named after all kernel source, if there is one."""
-    sources = [path for name in KERNEL_PACKAGES for path in (PACKAGE / name).rglob("*.py")]
-    content = b"".join(path.read_bytes() for path in sorted([PACKAGE / "jit.py", *sources]))
-    folder = cache_home() / hashlib.sha256(content).hexdigest()[:16]
+    """A writable folder named after mcrun's source, if there is one."""
+    folder = cache_home() / build()
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

@@ -43,14 +43,6 @@ def with_paths(value: Any, spell: Callable[[Path], str]) -> Any:
     return value if isinstance(value, int | float | Text | None) else str(value)
 
 
-def parts_of(value: Any, *whole: type) -> list[Any]:
-    """All single values within some settings. Tuples of the kinds `whole` count as such."""
-    if isinstance(value, Mapping | list | tuple) and not isinstance(value, whole):
-        inner = value.values() if isinstance(value, Mapping) else value
-        return [part for item in inner for part in parts_of(item, *whole)]
-    return [value]
-
-
 def fingerprint(value: Any, inputs: Inputs) -> str:
     """A hash in which a file counts by its contents, wherever it lies."""
     plain = with_paths(value, inputs.digest)

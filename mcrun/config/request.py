@@ -96,16 +96,9 @@ class Request:
         with self.about(key):
             if isinstance(value, str) and not value.strip():
                 raise InputError("it has no value. Give one, or remove the key.")
-            for leaf in _values(value):
+            for leaf in parsers.parts_of(value):
                 refuse_placeholder(leaf)
             return KEYS[key].parse(value)
-
-
-def _values(value: Any) -> list[Any]:
-    if isinstance(value, Mapping | list):
-        inner = value.values() if isinstance(value, Mapping) else value
-        return [leaf for item in inner for leaf in _values(item)]
-    return [value]
 
 
 def _leaves(dotted: str, value: Any) -> set[str]:

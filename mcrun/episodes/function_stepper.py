@@ -30,11 +30,9 @@ class FunctionStepper(Stepper):
         self.simulator, self._bits, functions = simulator, Bits(), simulator.functions
         self._bits.counter[0], self.call["hides"] = stream(seed, 1), bool(functions.observe)
         self.source = self.source._replace(luck=self._bits.counter)
-        self._rng, self._step, self._horizon = (
-            self._bits.generator(),
-            functions.step,
-            simulator.horizon,
-        )
+        self._rng = self._bits.generator()
+        self._step = functions.step
+        self._horizon = simulator.horizon
         self._observe, self._state, self._time = functions.observe, None, 0
         self._numbers: dict[Any, int] = {}  # by what policies see, with any time
         self._places: list[tuple[Any, int, Actions]] = []  # by number

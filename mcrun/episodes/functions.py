@@ -142,11 +142,9 @@ class FunctionSimulator(Simulator):
 
 class ActionLists:
     def __init__(self, simulator: FunctionSimulator) -> None:
-        given, self._name, self._made = (
-            simulator.functions.actions,
-            simulator.name,
-            dict[Any, Actions](),
-        )
+        given = simulator.functions.actions
+        self._name = simulator.name
+        self._made = dict[Any, Actions]()
         self._same = None if callable(given) else Actions(given)
         self._ask = in_scope(given, simulator.scope)
 

@@ -39,10 +39,8 @@ class Log:
 
     def first(self, count: int) -> "Log":
         episodes = self.episodes.part(0, count)
-        size, clusters = (
-            len(episodes.steps),
-            None if self.clusters is None else self.clusters[:count],
-        )
+        size = len(episodes.steps)
+        clusters = None if self.clusters is None else self.clusters[:count]
         chances = {name: column[:size] for name, column in self.chances.items()}
         return replace(
             self, episodes=episodes, rows=self.rows[:size], clusters=clusters, chances=chances
@@ -84,10 +82,8 @@ class Log:
         state = state_at(before, time)
         pair = space.first_pair[state] + steps["pair"] - base.first_pair[before]
         following = state_at(np.where(leads, steps["next_state"], 0).astype(np.int64), time + 1)
-        steps["state"], steps["pair"] = (
-            np.where(decides, state, space.states),
-            np.where(decides, pair, space.pairs),
-        )
+        steps["state"] = np.where(decides, state, space.states)
+        steps["pair"] = np.where(decides, pair, space.pairs)
         steps["next_state"] = np.where(leads, following, space.states)
         chances = {name: column[kept] for name, column in self.chances.items()}
         return replace(

@@ -25,19 +25,15 @@ class Fit:
         space = self.space = sample.log.space
         self.budget, outcomes = budget_for(sample.count), sample.outcomes
         used = slice(None) if folds.all() else np.flatnonzero(folds[sample.step_folds])
-        number, reward, size = (
-            outcomes.number[used],
-            sample.column("reward")[used],
-            len(outcomes.pair),
-        )
+        number = outcomes.number[used]
+        reward = sample.column("reward")[used]
+        size = len(outcomes.pair)
         balance = None if sample.balance is None else sample.balance[used]
         weight = np.bincount(number, balance, size).astype(float)
         kept = (weight > 0) & (outcomes.pair < space.pairs) & (outcomes.next_state <= space.states)
-        self._pair, self._next, self._weight = (
-            outcomes.pair[kept],
-            outcomes.next_state[kept],
-            weight[kept],
-        )
+        self._pair = outcomes.pair[kept]
+        self._next = outcomes.next_state[kept]
+        self._weight = weight[kept]
 
         def mean(by_step: Floats) -> Floats:
             sums = totals(number, by_step if balance is None else balance * by_step, size)
@@ -68,10 +64,8 @@ class Fit:
     def solver(self) -> Solver:
         """In a state that was never left, any action ends the episode with a typical return."""
         sample, space, unseen = self.sample, self.space, np.flatnonzero(self.weights == 0)
-        returns, first = (
-            sample.returns[self.episodes],
-            sample.log.episodes.offsets[:-1][self.episodes],
-        )
+        returns = sample.returns[self.episodes]
+        first = sample.log.episodes.offsets[:-1][self.episodes]
         state = sample.column("state")[first]
         share = np.bincount(state, minlength=space.states + 1) / max(len(state), 1)
         settled = ((share[-1], returns[state == space.states].mean()),) if share[-1] else ()

@@ -90,10 +90,8 @@ def _add(candidate: Candidate, fit: Fit, policy: Floats, sums: Floats) -> Floats
     )
     V, Q, leverage, ending = (np.append(array, 0.0) for array in arrays)
 
-    episodes, balance = (
-        sample.log.episodes,
-        np.empty(0) if sample.balance is None else sample.balance,
-    )
+    episodes = sample.log.episodes
+    balance = np.empty(0) if sample.balance is None else sample.balance
     numbers, solved = np.flatnonzero(fit.episodes), _Solved(V, Q, leverage, ending, sample.gamma)
     histories = np.zeros((space.pairs + 1, 2))
     arguments = episodes.steps, episodes.offsets, numbers, candidate.ratios, balance
@@ -162,10 +160,8 @@ def _sum_surprises(
             surprise = outcome - solved.Q[step.pair]
             surprise *= abs(surprise) > ROUNDING * (abs(outcome) + abs(step.reward))
             odd_lean, odd_time = lean - usual[step.pair, 0], time - usual[step.pair, 1]
-            odd_lean, odd_time = (
-                odd_lean * (abs(odd_lean) > 1e-6),
-                odd_time * (abs(odd_time) > 1e-6),
-            )
+            odd_lean = odd_lean * (abs(odd_lean) > 1e-6)
+            odd_time = odd_time * (abs(odd_time) > 1e-6)
             sums[0, episode] += weight * surprise
             sums[1, episode] += weight
             sums[2, episode] += weight * odd_lean * surprise

@@ -11,14 +11,8 @@ import numpy as np
 from mcrun.arrays import Floats, Ints, Records
 from mcrun.episodes.steps import GOES_ON, PAIR_COUNTS, PAUSED, STATE_COUNTS
 from mcrun.jit import Kernel, by_name, inline, kernel, lowest_bit
-from mcrun.learning.value_averages import (
-    FIRST_STATE,
-    START,
-    PairAverages,
-    Recorder,
-    StateAverages,
-    Target,
-)
+from mcrun.learning.averages import add_plain
+from mcrun.learning.value_averages import FIRST_STATE, START, BlockAverages, Target
 
 NO_BITS, BIT, WINDOW = np.uint64(0), np.uint64(1), 64  # steps, one for each bit of a word
 # To look these up is quicker than a branch, which would often be mispredicted.
@@ -109,6 +103,7 @@ def driver(rule: Any, revisits: bool, average: str, marked: bool) -> Kernel[...,
         steps: Records, tables: BlockTables, begin: int, chosen: np.uint64, length: int
     ) -> float:
         """Returns the sum of the returns. A `length` of 0 is unknown."""
+        values, weights, clusters = tables.values, tables.weights, tables.clusters
         total, gamma = 0.0, tables.gamma
         while chosen:
             first = last = begin + lowest_bit(chosen)
@@ -118,19 +113,14 @@ def driver(rule: Any, revisits: bool, average: str, marked: bool) -> Kernel[...,
                 last += 1
                 G, discount = G + discount * steps[np.uint64(last)].reward, discount * gamma
             if revisits:  # an episode is known by its first step, unless it has a cluster
-                unit = (
-                    tables.clusters[first] if len(tables.clusters) else tables.earlier + first + 1
-                )
-                recorder = Recorder(tables.values, tables.weights, unit, ordinary)
+                unit = clusters[first] if len(clusters) else tables.earlier + first + 1
             else:
-                recorder = Recorder(tables.values, tables.weights, None, ordinary)
-            V, Q = (
-                StateAverages(recorder, marked),
-                PairAverages(recorder, marked, tables.first_pair),
-            )
+                unit = None
+            V = BlockAverages(values, weights, FIRST_STATE, unit, True, marked, ordinary)
+            Q = BlockAverages(values, weights, tables.first_pair, unit, False, marked, ordinary)
             call(steps[np.uint64(first) : np.uint64(last + 1)], V, Q, Target(tables.target), gamma)
             if plain:
-                recorder.plain(np.uint32(START), G)
+                add_plain(values[START], G, unit)
             total += G
         return total
 

@@ -212,10 +212,10 @@ class Learner:
 
     def diverged(self) -> int:
         """How many visited action values are NaN or infinite."""
-        if self.form.learn is not through_pointer:  # our averages can't
+        has_Q = self.setup.control or "Q" in self.setup.signature.by_pair
+        if not has_Q or self.form.learn is not through_pointer:  # our averages can't diverge
             return 0
-        unknown = np.isnan(self.action_values()) & (self.visits() > 0)
-        return int(unknown.sum()) * (self.setup.control or "Q" in self.setup.signature.by_pair)
+        return int((np.isnan(self.action_values()) & (self.visits() > 0)).sum())
 
     @np.errstate(all="ignore")
     def effective_sizes(self) -> Floats:
@@ -242,7 +242,7 @@ class Learner:
         if setup.may_idle and mended:
             policy = without_idling(self.space, policy, action_values, tables.successors[:pairs])
         # A round's estimates may still be young, and rollouts leave a given policy with caution.
-        if 0 < self.now["rounds_done"] < setup.rounds or (setup.loop and setup.has_policy):
+        if 0 < self.now["rounds_done"] < setup.rounds or (setup.cautious and setup.has_policy):
             policy = tables.target.probability[:pairs].copy()
         return Conclusion(policy, values, action_values)
 

@@ -35,7 +35,7 @@ class PredictionRun:
         checkpoints: list[int],
         cut: str | None,
         inspect: Callable[[Episodes], None],
-        measure: Callable[[Predictor], tuple[float, ...]],
+        measure: Callable[[Predictor], dict[str, float]],
     ) -> None:
         """`inspect` may refuse episodes, and `measure` gives the figures of a checkpoint."""
         self.learned, self.play, self.checkpoints = learned, play, checkpoints
@@ -44,7 +44,7 @@ class PredictionRun:
         self._planned = checkpoints
         # At the last checkpoint: how far to go on, if at all.
         self.go_on: Callable[[], int | None] = lambda: None
-        self.curve: list[tuple[float, ...]] = []
+        self.curve: list[dict[str, float]] = []
         self._at_checkpoint = 0, 0.0  # the episodes learned, and the sum of their returns
 
     def end_at(self, until: int) -> None:
@@ -78,7 +78,7 @@ class PredictionRun:
                     if self.played == self._planned[-1] or not (until := self.go_on()):
                         break
                     self.end_at(until)
-        if self.played > (self.curve[-1][0] if self.curve else 0):  # after a stop
+        if self.played > (self.curve[-1]["episode"] if self.curve else 0):  # after a stop
             self._mark(self.learned, self.played)
 
     def _count(self, block: LearnedBlock, progress: Progress) -> None:
@@ -148,4 +148,4 @@ class PredictionRun:
         count = learned.episodes - self._at_checkpoint[0]
         mean_return = (learned.return_sum - self._at_checkpoint[1]) / count if count else math.nan
         self._at_checkpoint = learned.episodes, learned.return_sum
-        self.curve.append((episode, mean_return, *self._measure(learned)))
+        self.curve.append({"episode": episode, "mean_return": mean_return} | self._measure(learned))

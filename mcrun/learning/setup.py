@@ -36,6 +36,7 @@ class Setup:
     control: bool = False
     has_policy: bool = False  # whether the user gave control that policy
     loop: Callable[[type], Any] | None = None  # the method's own, which keeps the policy itself
+    cautious: bool = False  # whether it leaves the given policy only where that is clearly worse
     keeps: bool = False  # it learns nothing, and only keeps the steps
     from_log: bool = False
     off_policy: bool = False  # otherwise the values include the random actions

@@ -47,15 +47,15 @@ class Signature:
         names = tuple(n for n in inspect.signature(rule).parameters if n not in parameters_of(rule))
         return cls(names, tuple(name for name in names if name in averages))
 
-    @property
+    @cached_property
     def stepwise(self) -> bool:
         return "step" in self.names
 
-    @property
+    @cached_property
     def tables(self) -> list[str]:
         return [name for name in self.names if name[0].isupper()]
 
-    @property
+    @cached_property
     def by_pair(self) -> list[str]:
         """The arrays that are shaped like Q, with any Q first."""
         arrays = [name for name in self.tables if name not in (*self.averages, "V")]
@@ -67,7 +67,7 @@ class Signature:
         """The places of the estimates among those."""
         return [place for place, name in enumerate(self.by_pair) if is_like_Q(name)]
 
-    @property
+    @cached_property
     def by_state(self) -> list[str]:
         return [name for name in self.tables if name not in (*self.averages, *self.by_pair)]
 

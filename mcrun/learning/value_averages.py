@@ -18,71 +18,48 @@ SPARE_STATE, SPARE_PAIR, START, FIRST_STATE = range(4)
 
 
 @inline
-class Recorder(NamedTuple):
-    """Adds one episode's returns to the average at some place."""
+class BlockAverages(NamedTuple):
+    """V or Q for a rule of ours. The last four are constants, so their branches compile away."""
 
     values: Records
     weights: Records  # the ordinary forms divide by the visits, so keep their weights apart
+    first: int  # the place of the first state's or pair's average
     episode: int | None  # its number, if it may add to one average several times
+    by_state: bool
+    marked: bool  # otherwise every visit counts
     ordinary: bool
 
-    def plain(self, place: Any, G: float) -> None:
-        add_plain(self.values[place], G, self.episode)
+    def add(self, step: Record, G: float) -> None:
+        """The driver itself adds to the average of whole episodes."""
+        add_plain(self.values[_place(self, step)], G, self.episode)
 
-    def weighted(self, place: Any, G: float, W: Weight) -> None:
+    def add_weighted(self, step: Record, G: float, W: Weight) -> None:
         if self.ordinary:
-            self.product(place, W.times(G), W)
-        else:
-            add(self.values[place], G, W, self.episode)
+            self.add_product(step, W.times(G), W)
+            return
+        add(self.values[_place(self, step)], G, W, self.episode)
+        if self.by_state and step.opens:
+            add(self.values[START], G, W, self.episode)
 
-    def product(self, place: Any, WG: float, W: Weight) -> None:
-        add_plain(self.values[place], WG, self.episode)
-        add(self.weights[place], 0.0, W, self.episode)
+    def add_product(self, step: Record, WG: float, W: Weight) -> None:
+        _add_product(self, _place(self, step), WG, W)
+        if self.by_state and step.opens:
+            _add_product(self, np.uint32(START), WG, W)
 
 
 @inline
-class StateAverages(NamedTuple):
-    """An episode's first step also adds to the average of whole episodes, unless the driver can."""
-
-    recorder: Recorder
-    marked: bool  # otherwise every visit counts
-
-    def place(self, step: Record) -> Any:
-        counts = step.visit & STATE_COUNTS or not self.marked
-        return np.uint32(FIRST_STATE + step.state if counts else SPARE_STATE)
-
-    def add(self, step: Record, G: float) -> None:
-        self.recorder.plain(self.place(step), G)
-
-    def add_weighted(self, step: Record, G: float, W: Weight) -> None:
-        self.recorder.weighted(self.place(step), G, W)
-        if step.opens:
-            self.recorder.weighted(np.uint32(START), G, W)
-
-    def add_product(self, step: Record, WG: float, W: Weight) -> None:
-        self.recorder.product(self.place(step), WG, W)
-        if step.opens:
-            self.recorder.product(np.uint32(START), WG, W)
+def _place(table: BlockAverages, step: Record) -> Any:
+    if table.by_state:
+        counts = step.visit & STATE_COUNTS or not table.marked
+        return np.uint32(table.first + step.state if counts else SPARE_STATE)
+    counts = step.visit & PAIR_COUNTS or not table.marked
+    return np.uint32(table.first + step.pair if counts else SPARE_PAIR)
 
 
 @inline
-class PairAverages(NamedTuple):
-    recorder: Recorder
-    marked: bool
-    first: int
-
-    def place(self, step: Record) -> Any:
-        counts = step.visit & PAIR_COUNTS or not self.marked
-        return np.uint32(self.first + step.pair if counts else SPARE_PAIR)
-
-    def add(self, step: Record, G: float) -> None:
-        self.recorder.plain(self.place(step), G)
-
-    def add_weighted(self, step: Record, G: float, W: Weight) -> None:
-        self.recorder.weighted(self.place(step), G, W)
-
-    def add_product(self, step: Record, WG: float, W: Weight) -> None:
-        self.recorder.product(self.place(step), WG, W)
+def _add_product(table: BlockAverages, place: Any, WG: float, W: Weight) -> None:
+    add_plain(table.values[place], WG, table.episode)
+    add(table.weights[place], 0.0, W, table.episode)
 
 
 @inline

@@ -37,6 +37,7 @@ ROLLOUT = Method(
     needs=(Need.CHOICE, Need.BRANCHING),
     off_policy=True,
     loop=Later(_rollout, "walker"),
+    cautious=True,
 )
 
 # A command's default is its first method that fits the settings.

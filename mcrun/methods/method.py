@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any, Literal
 
 from mcrun.learning.signature import Signature
@@ -62,6 +63,7 @@ class Method:
     variant: Callable[[Mapping[str, Any]], "Method | None"] = lambda keys: None
     # For a kind of source: a loop of its own, in place of `learning/loop.py`.
     loop: Callable[[type], Any] | None = None
+    cautious: bool = False  # it leaves a given policy only for a better one
     origin: UserFunction | None = None  # of a user's rule
 
     @property
@@ -72,6 +74,6 @@ class Method:
     def is_fitted(self) -> bool:
         return Need.LOG in self.needs
 
-    @property
+    @cached_property
     def signature(self) -> Signature:
         return Signature.of(self.rule, self.averages if self.average else ())

@@ -59,12 +59,10 @@ def play_out(source: Any, tables: Tables, pair: int, length: int, meets: int) ->
 @inline
 def try_all(source: Any, tables: Tables, state: int, shows_all: bool) -> bool:
     """Returns whether there is now a return for each action."""
-    now, policy, returns, luck = (
-        tables.now,
-        tables.target,
-        tables.choice[RETURNS],
-        tables.rng.counter,
-    )
+    now = tables.now
+    policy = tables.target
+    returns = tables.choice[RETURNS]
+    luck = tables.rng.counter
     # A discount is a chance of ending, so no return needs a tail.
     lifetime = (
         1 + math.log(1 - uniform(bits(luck))) / math.log(now.gamma) if now.gamma < 1 else np.inf
@@ -83,12 +81,10 @@ def try_all(source: Any, tables: Tables, state: int, shows_all: bool) -> bool:
 def rollout(tables: Tables, state: int, Q: Averages, Squares: Table) -> None:
     """Average each action's returns, and improve the policy. `Squares` has the mean square of each
     action's gain over the given policy's."""
-    policy, returns, step, pairs = (
-        tables.target,
-        tables.choice[RETURNS],
-        tables.steps[0],
-        tables.pairs,
-    )
+    policy = tables.target
+    returns = tables.choice[RETURNS]
+    step = tables.steps[0]
+    pairs = tables.pairs
     row = policy.rows[state]
     if not pairs[row.first_pair].visits and row.only_pair >= 0:
         tables.counters[state, GIVEN] = row.only_pair + 1

@@ -23,10 +23,8 @@ def animation(result: Result) -> tuple[str, bytes] | None:
             Image.open(io.BytesIO(base64.b64decode(image)), formats=["png"]).convert("RGB")
             for image in images
         ]
-        milliseconds, whole = (
-            60 if len(frames) > 100 else 250,
-            len(images) == result["frames"].height,
-        )
+        milliseconds = 60 if len(frames) > 100 else 250
+        whole = len(images) == result["frames"].height
     else:
         return None
     frames[0].save(

@@ -231,10 +231,8 @@ def surface(result: Result) -> Picture:
     figure.clear()
     figure.set_layout_engine("none")  # an older Matplotlib can't measure 3D axes
     for index, panel in enumerate(places.panels(values)[::-1], 1):
-        axes, cells = (
-            figure.add_subplot(1, 2, index, projection="3d"),
-            values.filter(pl.col("#panel") == panel),
-        )
+        axes = figure.add_subplot(1, 2, index, projection="3d")
+        cells = values.filter(pl.col("#panel") == panel)
         heights = np.full((10, 10), np.nan)
         heights[cells["#y"] - 12, cells["#x"] - 1] = cells["value"].to_numpy()
         axes.plot_wireframe(

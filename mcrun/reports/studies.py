@@ -196,10 +196,8 @@ def _by_seed(member: Result, name: str) -> tuple[Floats, Floats]:
 
 def _ranking(result: Result) -> Picture:
     keys, measure = result.summary["keys"], result.summary["measure"]
-    table, caption = (
-        facts.best_rows(result["ranking"], MOST_ROWS),
-        facts.ranking(result, MOST_ROWS)[1],
-    )
+    table = facts.best_rows(result["ranking"], MOST_ROWS)
+    caption = facts.ranking(result, MOST_ROWS)[1]
     names = [", ".join(map(facts.in_full, row)) for row in table.select(keys).rows()]
     figure = ranked_rows(
         names or ["the config"], table, facts.mean_of(measure), measure.replace("_", " ")

@@ -38,10 +38,8 @@ def _verdict_of_play(rows: list[dict[str, Any]]) -> list[tuple[str, str]]:
     by_verdict = defaultdict(list)
     for row in sorted(rows, key=lambda row: -row["difference"]):
         by_verdict[row["verdict"]].append(row)
-    best, (worse, tied, unclear) = (
-        rows[0]["against"],
-        map(by_verdict.get, ("worse", "tied", "unclear")),
-    )
+    best = rows[0]["against"]
+    (worse, tied, unclear) = map(by_verdict.get, ("worse", "tied", "unclear"))
     if len(rows) == 1:
         return []
     text, why = f"{best} is best.", []

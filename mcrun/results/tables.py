@@ -1,6 +1,6 @@
 """Result tables. Arrays hold NaN for what is unknown; `without_nan` makes it null at the end."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -49,13 +49,6 @@ def _joined(seed: int | None, labels: pl.DataFrame, columns: Mapping[str, Any]) 
         for name, column in columns.items()
     ]
     return pl.DataFrame([*first, *labels.get_columns(), *numbers])
-
-
-def curve_table(seed: int, names: Iterable[str], rows: list[tuple[Any, ...]]) -> pl.DataFrame:
-    """Each row begins with its episode."""
-    episodes, *figures = np.array(rows, np.float64).T.copy()
-    columns = {"seed": np.full(len(rows), seed), "episode": episodes.astype(np.int64)}
-    return pl.DataFrame(columns | dict(zip(names, figures, strict=True)))
 
 
 def stacked(runs: list[Tables]) -> Tables:

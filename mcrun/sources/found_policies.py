@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from mcrun.config.algo import Algo
+from mcrun.config.policy import always_action, policy_file, policy_name
 from mcrun.envs.problem import Problem
 from mcrun.episodes import lookup
 from mcrun.episodes.found import Actions, Row, even_row
@@ -20,7 +21,7 @@ from mcrun.files.frames import is_frame
 from mcrun.files.probabilities import FLOAT_ERROR, check_sums, read_probabilities
 from mcrun.files.table import Table
 from mcrun.mdp.labels import NUMBERS, Cells, name_of_state, text_of
-from mcrun.sources.policies import Policies, always_action, policy_file, policy_name
+from mcrun.sources.policies import Policies
 from mcrun.user_code.function import UserFunction, in_scope
 from mcrun.user_code.origin import reported
 from mcrun.user_code.purity import Watched

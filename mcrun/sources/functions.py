@@ -10,6 +10,7 @@ from typing import Any
 from mcrun.arrays import Floats
 from mcrun.compiling.fallback import DISABLED
 from mcrun.config.algo import Algo
+from mcrun.config.policy import is_function_spec
 from mcrun.episodes.acted import acted_machine
 from mcrun.episodes.compiled_stepper import CompiledStepper
 from mcrun.episodes.function_stepper import FunctionStepper
@@ -26,7 +27,6 @@ from mcrun.progress import Progress
 from mcrun.sources.paired import Paired, Terms
 from mcrun.sources.paired_functions import CompiledPlayer, Group
 from mcrun.sources.paired_python import FunctionWorld, PythonPlayer
-from mcrun.sources.policies import is_function_spec
 from mcrun.sources.simulator import Candidate, SimulatorSource
 from mcrun.sources.source import Helpers, Outcome
 from mcrun.sources.stepped_blocks import Block, BlockPlayer, SteppedBlocks

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mcrun.arrays import Bools, Floats
+from mcrun.config.policy import bases_of, is_function_spec, policy_file, policy_name
 from mcrun.config.settings import Config
 from mcrun.envs.problem import Problem
 from mcrun.episodes.found import Actions, Row
@@ -24,7 +25,6 @@ from mcrun.progress import Progress
 from mcrun.sources.found_policies import Policy
 from mcrun.sources.paired import Paired, Terms
 from mcrun.sources.paired_python import GymWorld, PythonPlayer
-from mcrun.sources.policies import bases_of, is_function_spec, policy_file, policy_name
 from mcrun.sources.simulator import Candidate, SimulatorSource
 
 BLOCK_STEPS, GROWING_BLOCKS = 16384, 512

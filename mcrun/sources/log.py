@@ -11,6 +11,7 @@ import numpy as np
 from mcrun.arrays import Bools, Floats, Ints
 from mcrun.assessment.policy_value import PolicyValue
 from mcrun.caveats import Caveat
+from mcrun.config.policy import always_action, bases_of, policy_column, policy_file, policy_name
 from mcrun.config.settings import Config
 from mcrun.envs.horizon import with_horizon
 from mcrun.envs.problem import Problem
@@ -29,7 +30,6 @@ from mcrun.mdp.space import Space
 from mcrun.methods.method import Method, Need
 from mcrun.progress import Progress
 from mcrun.sources.log_behavior import check_stated, stated_by_rows
-from mcrun.sources.policies import always_action, bases_of, policy_column, policy_file, policy_name
 from mcrun.sources.source import ALONE, Blocks, Helpers, Source, Training, ask_for_cut, cut_caveats
 
 EPISODES_PER_CALL = 50_000

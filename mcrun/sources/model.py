@@ -12,6 +12,7 @@ import numpy as np
 from mcrun.arrays import Bools, Floats
 from mcrun.assessment.moments import Transitions
 from mcrun.assessment.policy_value import PolicyValue, measure
+from mcrun.config.policy import policy_file, policy_name
 from mcrun.config.settings import Config
 from mcrun.envs.problem import Problem
 from mcrun.episodes.acting import actor_for
@@ -36,7 +37,6 @@ from mcrun.methods.method import Method, Need
 from mcrun.progress import Progress
 from mcrun.sources.paired import Paired, Terms, play_compiled
 from mcrun.sources.played import LONGEST_COUNTED, PlayedSource
-from mcrun.sources.policies import policy_file, policy_name
 from mcrun.sources.source import ALONE, Blocks, Helpers, Training
 
 FIRST_TEST_BLOCK = 2**31  # far along the seed's stream, where learning never comes

@@ -76,10 +76,8 @@ def _player(kind_of_source: Any) -> Kernel[..., int]:
         """Returns how many episodes it has played, before any pause."""
         measures = (scores.shape[2] - 2) // 2
         for episode in range(len(scores)):
-            luck, own = (
-                origin_of(terms.luck, first + episode),
-                origin_of(terms.own_luck, first + episode),
-            )
+            luck = origin_of(terms.luck, first + episode)
+            own = origin_of(terms.own_luck, first + episode)
             for place in range(len(policies)):
                 score, counter = scores[episode, policies[place]], luck
                 for number in range(len(score)):

@@ -71,10 +71,8 @@ class CompiledPlayer:
         fields: int | None,
         progress: Progress,
     ) -> None:
-        self._terms, self._groups = (
-            terms,
-            [(g.policies, Acted(g.machine, g.actions)) for g in groups],
-        )
+        self._terms = terms
+        self._groups = [(g.policies, Acted(g.machine, g.actions)) for g in groups]
         self._python = PythonPlayer(
             FunctionWorld(simulator, fields, False), policies, terms, progress.stop
         )

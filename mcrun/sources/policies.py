@@ -1,7 +1,6 @@
-"""From the keys `policy`, `behavior` and `start` to arrays."""
+"""From the keys `policy` and `behavior` to arrays."""
 
 import inspect
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,8 +12,7 @@ import polars as pl
 
 from mcrun.arrays import Bools, Floats, totals
 from mcrun.config.algo import Algo
-from mcrun.config.keys import ALWAYS, COLUMN
-from mcrun.config.settings import Config
+from mcrun.config.policy import always_action, base_of, policy_column, policy_file
 from mcrun.envs.problem import Problem
 from mcrun.episodes import lookup
 from mcrun.errors import InputError, listed, shown, suggest
@@ -28,87 +26,10 @@ from mcrun.mdp.linear import Budget
 from mcrun.mdp.solver import Solver
 from mcrun.mdp.space import Space
 from mcrun.methods.own import parameter_value
-from mcrun.parsers import about, normalise_name, number, typed
+from mcrun.parsers import about, normalise_name, number
 from mcrun.sources.policy_objects import policy_rows
 from mcrun.user_code.function import UserFunction, load_function
 from mcrun.user_code.objects import UserObject
-
-LOGGED = "logged"  # the name of the policy that wrote a log
-
-
-def policy_name(spec: Any) -> str:
-    """Its label, a file's stem, a function with its parameters, or the name as given."""
-    if isinstance(spec, Mapping) and "base" in spec:
-        epsilon = f"-epsilon-{spec['epsilon']:g}" if "epsilon" in spec else ""
-        return str(spec.get("label") or policy_name(spec["base"]) + epsilon)
-    if isinstance(spec, Mapping):
-        return f"{spec['file'].stem}-seed-{spec['seed']}"
-    if isinstance(spec, Algo):
-        given = ", ".join(f"{name}={_brief(value)}" for name, value in spec.parameters.items())
-        return str(spec).rpartition(":")[2] + f"({given})" * bool(given)
-    return spec.stem if isinstance(spec, Path | UserObject) else str(spec).removeprefix(COLUMN)
-
-
-def _brief(value: Any) -> Any:
-    return float(f"{value:.6g}") if isinstance(value, float) else value
-
-
-def base_of(spec: Any) -> Any:
-    """The policy without anything around it."""
-    return base_of(spec["base"]) if isinstance(spec, Mapping) and "base" in spec else spec
-
-
-def bases_of(spec: Any) -> list[Any]:
-    """All policies within one. An epsilon counts as `uniform`."""
-    if not (isinstance(spec, Mapping) and "base" in spec):
-        return [spec]
-    others = bases_of(spec["otherwise"]) if "otherwise" in spec else []
-    return [*bases_of(spec["base"]), *others, *["uniform"] * ("epsilon" in spec)]
-
-
-def is_function_spec(spec: Any) -> bool:
-    return isinstance(spec, Algo) or (isinstance(spec, UserObject) and callable(spec.value))
-
-
-def varied_in(spec: Any) -> dict[str, Any]:
-    """Its parameters, with any epsilon."""
-    if isinstance(spec, Mapping) and "base" in spec:
-        return varied_in(spec["base"]) | {key: spec[key] for key in ("epsilon",) if key in spec}
-    return dict(typed(spec.parameters)) if isinstance(spec, Algo) else {}
-
-
-def policy_column(spec: Any) -> str | None:
-    """The column of a log that holds a policy's probabilities."""
-    return spec.removeprefix(COLUMN) if isinstance(spec, str) and spec.startswith(COLUMN) else None
-
-
-def policy_names(config: Config) -> list[str]:
-    """Of the candidates of `evaluate` or `compare`."""
-    names = [policy_name(spec) for spec in config.policy]
-    # The policies of two runs are both called policy.csv, so their folders tell them apart.
-    repeated = {name for name, count in Counter([*names, LOGGED]).items() if count > 1}
-    names = [
-        _in_full(name, spec, number) if name in repeated else name
-        for number, (name, spec) in enumerate(zip(names, config.policy, strict=True), 1)
-    ]
-    counts = Counter(names)
-    return [f"{name} {n}" if counts[name] > 1 else name for n, name in enumerate(names, 1)]
-
-
-def _in_full(name: str, spec: Any, number: int) -> str:
-    file = policy_file(spec)
-    if isinstance(spec, Mapping) and "label" in spec and varied_in(spec):
-        return f"{name}({', '.join(f'{key}={value}' for key, value in varied_in(spec).items())})"
-    if file and isinstance(file[0], Path):
-        return f"{file[0].parent.name}/{name}"
-    return f"{name} {number}" if file else name
-
-
-def policy_file(spec: Any) -> tuple[File | Algo, int | None] | None:
-    """The file, object or function behind a policy, and the seed to pick from it."""
-    if isinstance(spec, Mapping):
-        return policy_file(spec["base"]) if "base" in spec else (spec["file"], spec["seed"])
-    return (spec, None) if isinstance(spec, Path | UserObject | Algo) else None
 
 
 @dataclass
@@ -243,11 +164,6 @@ class Policies:
         raise InputError(f"{shown(spec)} is neither a known policy nor a file's path. {advice}")
 
 
-def always_action(spec: Any) -> str | None:
-    is_always = isinstance(spec, str) and spec.startswith(ALWAYS)
-    return spec.removeprefix(ALWAYS) if is_always else None
-
-
 def _always(label: str, space: Space) -> Floats:
     """A state that lacks the action takes any of its own. No state of a log is known to lack it."""
     if (action := lookup.find_actions(space.actions, pl.Series([label]))[0]) == lookup.MISSING:
@@ -290,27 +206,3 @@ def _from_table(table: Table, space: Space, from_log: bool, notes: list[str]) ->
     policy: Floats = forced.astype(np.float64)
     policy[pairs] = probability / sums[states]
     return policy
-
-
-def read_starts(
-    spec: Any, space: Space, inputs: Inputs, own_names: Mapping[str, Any]
-) -> tuple[Table, Floats, list[str]]:
-    """Its rows, their probabilities, and any notes on how it was read."""
-    names = list(space.columns)
-    if isinstance(spec, Mapping):
-        columns = named([Column("probability", "number")], own_names)
-        table = read_table(
-            inputs, spec["file"], state_columns(names, own_names.get("state")) + columns
-        )
-    else:
-        records = [state if isinstance(state, Mapping) else {names[0]: state} for state in spec]
-        for record in records:
-            if set(map(normalise_name, record)) != set(map(normalise_name, names)):
-                example = ", ".join(f"{n}: {next(iter(c), 0)}" for n, c in space.columns.items())
-                raise InputError(f"write a state with all its columns, as in {{{example}}}.")
-        table = records_table("the list", records, state_columns(names, None))
-    table.require(*names)
-    group = np.zeros(table.frame.height, np.int64)
-    notes = check_sums(table, group, lambda _: "the starts") if "probability" in table else []
-    weights = read_probabilities(table)
-    return table, weights / weights.sum(), notes

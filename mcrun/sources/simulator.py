@@ -10,6 +10,7 @@ import numpy as np
 
 from mcrun.arrays import Floats
 from mcrun.assessment.policy_value import PolicyValue, measure
+from mcrun.config.policy import policy_name
 from mcrun.config.settings import Config
 from mcrun.envs.problem import Problem
 from mcrun.episodes.found import Actions, FoundStates, Row, even_row
@@ -26,7 +27,6 @@ from mcrun.progress import Progress
 from mcrun.sources.found_policies import Policy, found_policy
 from mcrun.sources.played import USUAL_TESTS, PlayedSource
 from mcrun.sources.player import Player
-from mcrun.sources.policies import policy_name
 from mcrun.sources.source import ALONE, Blocks, Helpers, Training
 from mcrun.sources.stepped_blocks import Block, BlockPlayer, StartCounts, SteppedBlocks
 
@@ -111,10 +111,8 @@ class SimulatorSource(PlayedSource, ABC):
         return target, behavior or target
 
     def candidate(self, spec: Any, table: Floats) -> Candidate:
-        policy, columns = (
-            self._by_state.get(id(spec)) or self._of_table(table),
-            self.problem.space.columns,
-        )
+        policy = self._by_state.get(id(spec)) or self._of_table(table)
+        columns = self.problem.space.columns
 
         def complete(seen: Any, cells: Cells, actions: Actions) -> Row:
             if row := policy(seen, cells, actions):

@@ -181,11 +181,9 @@ class SteppedBlocks:
         self.most = most
         if not (block := next(blocks, None)):  # after a stop
             return Episodes(np.empty(0, STEP), 0)
-        episodes, starts, space = (
-            block.episodes.part(0, most),
-            block.starts[:most],
-            self.simulator.space,
-        )
+        episodes = block.episodes.part(0, most)
+        starts = block.starts[:most]
+        space = self.simulator.space
         numbers = ENDING[:0]
         if self.found:
             episodes, numbers = self._renumbered(block, episodes, starts, self.found)

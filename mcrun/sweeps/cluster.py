@@ -22,7 +22,8 @@ import os, pickle, random, sys, dask.sizeof
 # Dask draws for each message that it sends, which would shift the numbers of a user's `random`.
 dask.sizeof.random = random.Random()
 try:
-    from mcrun.sweeps.task import build, run_pickled
+    from mcrun.sweeps.task import run_pickled
+    from mcrun.version import build
     version = build()
 except ImportError:
     version = "none"

@@ -27,7 +27,8 @@ from mcrun.results.folder import (
     read_manifest,
 )
 from mcrun.results.tables import Tables
-from mcrun.sweeps.task import Task, build, unpack
+from mcrun.sweeps.task import Task, unpack
+from mcrun.version import build
 
 # A task is small enough to lose, and large enough to be worth sending.
 EPISODES_PER_TASK = 2_000_000

@@ -15,7 +15,7 @@ import polars as pl
 from mcrun import parsers
 from mcrun.caveats import Caveat
 from mcrun.commands.choice import refuse_unknown_parameters
-from mcrun.commands.execute import choose_folder, closing, publish
+from mcrun.commands.execute import choose_folder, closing
 from mcrun.commands.plan import MAX_TABLE_ROWS, Plan, make_plan
 from mcrun.config import identity
 from mcrun.config.options import Options
@@ -24,6 +24,7 @@ from mcrun.files.inputs import Inputs
 from mcrun.progress import Progress
 from mcrun.results.drafts import locked
 from mcrun.results.folder import FORMAT, LOCK, MANIFEST, PARTS, Folder, read_manifest, write_json
+from mcrun.results.publish import publish
 from mcrun.results.result import Result
 from mcrun.results.summary import Summary, Worst, caveats_of
 from mcrun.results.writer import TableWriter, without_nan

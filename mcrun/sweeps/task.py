@@ -1,11 +1,9 @@
 """The work that travels: some seeds of one combination, with the files that they read."""
 
-import hashlib
 import io
 import pickle
 import zipfile
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import polars as pl
@@ -20,21 +18,8 @@ from mcrun.errors import McrunError
 from mcrun.files.inputs import Inputs
 from mcrun.progress import Progress
 from mcrun.results.tables import Tables, stacked
-from mcrun.version import __version__
 
 _latest: dict[str, Job] = {}  # a worker's next task is usually more seeds of the same
-
-
-@cache
-def build() -> str:
-    """The version with a hash of the source: installs from two commits can share a number."""
-    package = Path(__file__).parents[1]
-    digest = hashlib.sha256()
-    for source in sorted([*package.rglob("*.py"), *package.glob("envs/*/*.txt")]):
-        if source.is_relative_to(package / "configs"):  # only a wheel has the examples here
-            continue
-        digest.update(source.read_bytes().replace(b"\r\n", b"\n"))
-    return f"{__version__}+{digest.hexdigest()[:8]}"
 
 
 @dataclass(frozen=True)
