@@ -1,5 +1,6 @@
 """Names for the array types, and the array idioms that every layer uses."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,18 @@ def record(dtype: np.dtype[Any], **values: Any) -> Record:
     return made
 
 
+def as_bytes(table: Records) -> Any:
+    """A view with the same rows. NumPy would copy records field by field, which is slow."""
+    return table.reshape(len(table), math.prod(table.shape[1:])).view(np.uint8)
+
+
+def copied(table: Records, rows: int | None = None) -> Records:
+    """Its first `rows`, with zeros for any that it lacks. Those take no memory yet."""
+    new = np.zeros((len(table) if rows is None else rows, *table.shape[1:]), table.dtype)
+    as_bytes(new)[: len(table)] = as_bytes(table)[:rows]
+    return new
+
+
 def with_room(table: Records, size: int, filler: Any = 0) -> Records:
     """A table whose last row stands for an ending, with `size` rows before that one.
 
@@ -44,12 +57,10 @@ def with_room(table: Records, size: int, filler: Any = 0) -> Records:
     """
     if not len(table):
         return table
-    grown = np.zeros((size + 1, *table.shape[1:]), table.dtype)  # zeros take no memory yet
+    grown = copied(table[:-1], size + 1)
     if filler:
-        grown[:] = filler
-    # As bytes, since NumPy would copy records field by field.
-    old, new = (array.reshape(len(array), -1).view(np.uint8) for array in (table, grown))
-    new[: len(old) - 1], new[-1] = old[:-1], old[-1]
+        grown[len(table) - 1 :] = filler
+    grown[-1] = table[-1]
     return grown
 
 

@@ -47,6 +47,7 @@ class Kernel(Generic[Arguments, Returned]):
 
 
 kernel = Kernel
+_compile = functools.cache(compile)  # each seed asks for the same
 
 
 def by_name(
@@ -67,7 +68,7 @@ def by_name(
         for name, wanted in inspect.signature(plain).parameters.items()
     ]
     body = result.format(f"_function({', '.join(passed)})")
-    source = compile(f"lambda {takes}: {body}", "<mcrun>", "eval")
+    source = _compile(f"lambda {takes}: {body}", "<mcrun>", "eval")
     call = eval(source, {"_function": function, "__name__": __name__, **names})
     call.__qualname__ = f"call_{function.__module__}_{getattr(function, '__qualname__', '')}"
     return call

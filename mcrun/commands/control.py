@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import polars.selectors as select
 
 from mcrun.arrays import Floats
 from mcrun.assessment.grading import Regret
@@ -26,7 +25,7 @@ from mcrun.mdp.solver import Solver
 from mcrun.parsers import finite
 from mcrun.progress import Progress
 from mcrun.results.summary import Summary
-from mcrun.results.tables import Labels, Tables
+from mcrun.results.tables import Labels, Run, Tables
 from mcrun.sources.log import LogSource
 from mcrun.sources.played import PlayedSource
 from mcrun.sources.source import fitting, truncation_caveats
@@ -51,10 +50,10 @@ class Control(SeededJob):
     def shared_tables(self) -> Tables:
         return self._optimal
 
-    def run(self, seed: int, progress: Progress, jobs: int) -> Tables | None:
+    def run(self, seed: int, progress: Progress, jobs: int) -> Run | None:
         return self.learners.run(seed, lambda learner: self.learn(learner, seed, progress))
 
-    def learn(self, learner: Learner, seed: int, progress: Progress) -> Tables | None:
+    def learn(self, learner: Learner, seed: int, progress: Progress) -> Run | None:
         checkpoints = self.plan.checkpoints
         curve: list[dict[str, float]] = []
         with self.source.training(learner, seed, progress) as (feed, start, test, found):
@@ -123,7 +122,7 @@ class Control(SeededJob):
         conclusion: Conclusion,
         worth: PolicyValue,
         more: dict[str, Any],
-    ) -> Tables:
+    ) -> Run:
         (policy, values, action_values), now, exact = conclusion, learner.now, self.exact
         visits, sizes = learner.visits(), learner.effective_sizes()
         state_visits = learner.space.per_state(visits).astype(np.int64)
@@ -151,10 +150,10 @@ class Control(SeededJob):
         by_pair["exact"], by_state["exact"] = exact and exact.action_values, exact and exact.values
         return {
             "values": labels.by_state(seed, by_state),
-            "action_values": labels.by_pair(seed, by_pair).filter(learner.allowed),
+            "action_values": labels.by_pair(seed, by_pair, learner.allowed),
             "policy": labels.policy(seed, policy),
             **self.curves(seed, curve),
-            "runs": pl.DataFrame([row]).with_columns(select.by_dtype(pl.Null).cast(pl.String)),
+            "runs": [row],
             **self.trajectories(seed, policy),
         }
 

@@ -13,7 +13,7 @@ from mcrun.estimators.sample import Sample
 from mcrun.learning.learner import Conclusion, Learner, form_of
 from mcrun.learning.setup import Setup
 from mcrun.progress import Progress, Stop
-from mcrun.results.tables import Tables
+from mcrun.results.tables import Run
 from mcrun.sources.log import LogSource
 from mcrun.user_code.function import afresh
 from mcrun.user_code.running import running
@@ -22,7 +22,7 @@ from mcrun.user_code.running import running
 class FittedControl(Control):
     source: LogSource
 
-    def run(self, seed: int, progress: Progress, jobs: int) -> Tables | None:
+    def run(self, seed: int, progress: Progress, jobs: int) -> Run | None:
         return self.learn(
             FittedLearner(self.learners.setup, self.source, self.policy_in), seed, progress
         )

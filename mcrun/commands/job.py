@@ -13,7 +13,7 @@ from mcrun.commands.plan import Plan
 from mcrun.episodes.found import FoundStates
 from mcrun.progress import Progress
 from mcrun.results.summary import Summary
-from mcrun.results.tables import Labels, Tables
+from mcrun.results.tables import Labels, Run, Tables
 
 
 class Job(ABC):
@@ -46,16 +46,12 @@ class Job(ABC):
         """Of a run, which may have found so many states."""
         return Labels(found.labelled(range(states)), sorts=True) if found else self.labels
 
-    def trajectories(self, seed: int | None, policy: Floats) -> Tables:
+    def trajectories(self, seed: int | None, policy: Floats) -> Run:
         """Where the environment can show them, the paths that a policy takes."""
-        if not self.plan.problem.trajectories:
+        if not (paths := self.plan.problem.trajectories):
             return {}
-        rows = self.plan.problem.trajectories(policy)
-        return {
-            "trajectories": pl.DataFrame(
-                rows if seed is None else [{"seed": seed} | r for r in rows]
-            )
-        }
+        first = {} if seed is None else {"seed": seed}
+        return {"trajectories": [first | row for row in paths(policy)]}
 
     @abstractmethod
     def pieces(self, progress: Progress, jobs: int) -> Iterator[Tables]: ...

@@ -23,7 +23,7 @@ from mcrun.mdp.model import Start
 from mcrun.mdp.solver import Solver
 from mcrun.progress import Progress, Stop
 from mcrun.results.summary import Summary
-from mcrun.results.tables import Tables
+from mcrun.results.tables import Run
 from mcrun.sources.source import Blocks, cut_caveats
 
 Outcome = TypeVar("Outcome")
@@ -76,10 +76,10 @@ class Prediction(SeededJob):
             seed, lambda learner: work(OrderedPredictor(learner, self._watches_returns, stop))
         )
 
-    def run(self, seed: int, progress: Progress, jobs: int) -> Tables | None:
+    def run(self, seed: int, progress: Progress, jobs: int) -> Run | None:
         return self._with_predictor(seed, progress.stop, partial(self._run, seed, progress, jobs))
 
-    def _run(self, seed: int, progress: Progress, jobs: int, learned: Predictor) -> Tables | None:
+    def _run(self, seed: int, progress: Progress, jobs: int, learned: Predictor) -> Run | None:
         seen = self.intervals.transitions() if self.intervals else None
 
         def inspect(episodes: Episodes) -> None:
@@ -127,7 +127,7 @@ class Prediction(SeededJob):
         blocks: Blocks,
         seen: Transitions | None,
         stopped: bool,
-    ) -> Tables:
+    ) -> Run:
         (values, visits, diverged), exact = learned.state_values(), self.exact
         start, space = blocks.start(), learned.space
         labels, allowed = self.labels_of(blocks.found, space.states), learned.target.allowed
@@ -157,12 +157,11 @@ class Prediction(SeededJob):
         row["q_rmse"] = run.curve[-1]["q_rmse"]
         by_state = columns["V"] | {"exact": exact and exact.values}
         by_pair = columns["Q"] | {"exact": exact and exact.action_values}
-        kinds = {"withheld": pl.String} if self.intervals else None
         return {
             "values": labels.by_state(seed, by_state),
-            "action_values": labels.by_pair(seed, by_pair).filter(allowed[: space.pairs]),
+            "action_values": labels.by_pair(seed, by_pair, allowed),
             **self.curves(seed, run.curve),
-            "runs": pl.DataFrame([row], schema_overrides=kinds),
+            "runs": [row],
         }
 
     def summary(self, runs: pl.DataFrame) -> Summary:

@@ -27,7 +27,7 @@ from mcrun.parallel.pool import on_threads
 from mcrun.parsers import finite
 from mcrun.progress import Progress
 from mcrun.results.summary import Summary
-from mcrun.results.tables import Tables, stacked
+from mcrun.results.tables import Rows, Run, Tables, height_of, tables_of
 
 ROWS_PER_PIECE = 50_000
 EPISODES_WORTH_A_THREAD = 20_000  # shorter runs spend their time in Python, where threads queue
@@ -51,7 +51,7 @@ class SeededJob(Job, ABC):
         self.exact_start: float | None = None
 
     @abstractmethod
-    def run(self, seed: int, progress: Progress, jobs: int) -> Tables | None:
+    def run(self, seed: int, progress: Progress, jobs: int) -> Run | None:
         """One seed's tables, with its row of the table `runs`; None if it was stopped at once."""
 
     @abstractmethod
@@ -78,19 +78,18 @@ class SeededJob(Job, ABC):
         if self.config.runs > 1 and self.plan.seeds[1] in seeds:  # once, wherever that runs
             self.source.check_seeds(progress)
         waiting, rows = [], 0
-        for tables in self._runs(seeds, progress, jobs):
-            if tables:
-                waiting.append(tables)
-                rows += sum(table.height for table in tables.values())
-                if _past_limit(tables["runs"]):  # the next seed would only do the same
-                    break
+        for run in filter(None, self._runs(seeds, progress, jobs)):
+            waiting.append(run)
+            rows += sum(map(height_of, run.values()))
+            if any(isinstance(row, dict) and row.get("past_limit") for row in run["runs"]):
+                break  # the next seed would only do the same
             if rows > ROWS_PER_PIECE:
-                yield stacked(waiting)
+                yield tables_of(waiting)
                 waiting, rows = [], 0
         if waiting:
-            yield stacked(waiting)
+            yield tables_of(waiting)
 
-    def _runs(self, seeds: range, progress: Progress, jobs: int) -> Iterator[Tables | None]:
+    def _runs(self, seeds: range, progress: Progress, jobs: int) -> Iterator[Run | None]:
         """Threads share out compiled runs, and processes those that run a user's Python."""
         if not (self.source.wants_processes or self.learners.runs_python):
             jobs = jobs if self.config.episodes >= EPISODES_WORTH_A_THREAD else 1
@@ -104,7 +103,7 @@ class SeededJob(Job, ABC):
         prepare = partial(_help, type(self), helpers.plan)
         return with_helpers(run, seeds, helpers.processes, prepare, progress)
 
-    def run_unless_stopped(self, progress: Progress, jobs: int, seed: int) -> Tables | None:
+    def run_unless_stopped(self, progress: Progress, jobs: int, seed: int) -> Run | None:
         return None if progress.stop.requested else self.run(seed, progress, jobs)
 
     def shared_tables(self) -> Tables:
@@ -159,14 +158,13 @@ class SeededJob(Job, ABC):
         states = np.asarray(np.isfinite(Graph(model, taken).steps_from(model.start.states)))
         return states, states[model.space.pair_state] & (True if taken is None else taken)
 
-    def curves(self, seed: int, rows: list[dict[str, float]]) -> Tables:
+    def curves(self, seed: int, rows: list[dict[str, float]]) -> Run:
         """From a row for each checkpoint."""
         columns = {name: np.array([row[name] for row in rows], np.float64) for name in rows[0]}
-        keys = {"seed": np.full(len(rows), seed), "episode": columns["episode"].astype(np.int64)}
-        tables = {"curve": {name: columns[name] for name in CURVE if name in columns}}
-        if self.scored:
-            tables["scores"] = {name[1:]: columns[name] for name in columns if name[0] == "#"}
-        return {name: pl.DataFrame(keys | figures) for name, figures in tables.items()}
+        episodes = {"episode": columns["episode"].astype(np.int64)}
+        curve = Rows(seed, episodes | {name: columns[name] for name in CURVE if name in columns})
+        scores = Rows(seed, episodes | {n[1:]: columns[n] for n in columns if n[0] == "#"})
+        return {"curve": curve, "scores": scores} if self.scored else {"curve": curve}
 
     def unestimated(self, values: Floats, seen: Bools) -> int:
         reachable = seen if self.source.reachable is None else self.source.reachable
@@ -188,7 +186,7 @@ class SeededJob(Job, ABC):
             start = interval(start["estimate"], None, None, None)
             self.warn("start_value", f"The mean start value has no interval: {doubt}.")
         self.add_caveats(runs)
-        self.past_limit = _past_limit(runs)
+        self.past_limit = bool(np.nansum(column("past_limit")))
         if unestimated := int(column("unestimated_states").max()):
             states = counted(unestimated, "reachable state") + self.in_worst_seed(runs)
             self.warn("unestimated", f"No estimate for {states}. More episodes may help.")
@@ -220,17 +218,13 @@ class SeededJob(Job, ABC):
 @contextmanager
 def _help(
     kind: type[SeededJob], plan: Callable[[], Plan], progress: Progress
-) -> Iterator[Callable[[int], Tables | None]]:
+) -> Iterator[Callable[[int], Run | None]]:
     yield partial(kind(plan()).run_unless_stopped, progress, 1)
 
 
 def without_intervals(values: Floats, visits: Ints, sizes: Floats | None = None) -> dict[str, Any]:
     """The columns of estimates for which no standard error would be true."""
     return {"value": values, **dict.fromkeys(INTERVAL), "visits": visits, "ess": sizes}
-
-
-def _past_limit(runs: pl.DataFrame) -> bool:
-    return "past_limit" in runs and bool(runs["past_limit"].sum())
 
 
 def found_counts(found: FoundStates | None, states: int, complete: bool) -> dict[str, int]:

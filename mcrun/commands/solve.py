@@ -13,7 +13,7 @@ from mcrun.mdp.linear import Budget, TooCostly
 from mcrun.mdp.solver import Solution, Solver
 from mcrun.progress import Progress
 from mcrun.results.summary import Summary
-from mcrun.results.tables import Tables
+from mcrun.results.tables import Run, Tables, tables_of
 
 
 class Solve(Job):
@@ -35,14 +35,14 @@ class Solve(Job):
             "unknown_states": int(np.isnan(solution.values).sum()),
             "regret": regret(model.start.value(optimal.values), value) if optimal else np.nan,
         }
-        yield {
+        run: Run = {
             "values": self.labels.by_state(None, {"value": solution.values}),
             "action_values": self.labels.by_pair(None, {"value": solution.action_values}),
             "policy": self.labels.policy(None, solution.policy),
-            "runs": pl.DataFrame([row]),
-            **({"optimal": self.labels.chosen(solver.best_pairs(optimal))} if optimal else {}),
-            **self.trajectories(None, solution.policy),
+            "runs": [row],
         }
+        best = {"optimal": self.labels.chosen(solver.best_pairs(optimal))} if optimal else {}
+        yield tables_of([run | self.trajectories(None, solution.policy)]) | best
 
     def summary(self, runs: pl.DataFrame) -> Summary:
         exact, unknown, loss = runs.row(0)

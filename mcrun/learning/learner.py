@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcrun.arrays import Bools, Floats, Ints, Record, Records
+from mcrun.arrays import Bools, Floats, Ints, Record, Records, copied
 from mcrun.compiling.callbacks import raise_pending
 from mcrun.episodes.acting import Actor, pairs_of, room_for, write_row
 from mcrun.episodes.found import Entry, Full
@@ -128,7 +128,7 @@ class Learner:
         if now["failed"]:
             raise CompiledCallFailed(now.calls)
         if now["first"] + now["length"] >= len(steps) and not self.form.stepwise:
-            self.tables = self.tables._replace(steps=np.append(steps, np.zeros_like(steps)))
+            self.tables = self.tables._replace(steps=copied(steps, 2 * len(steps)))
         return result
 
     def add_state(self, state: int, first: int, entry: Entry) -> bool:
@@ -230,11 +230,11 @@ class Learner:
         final = self.episodes == setup.episodes or setup.epsilon.visits
         epsilon = 0.0 if setup.off_policy else setup.epsilon.end if final else self.now.epsilon
         greedy = Actor(
-            _copy(tables.target.rows), np.empty(len(tables.pairs)), tables.target.allowed
+            copied(tables.target.rows), np.empty(len(tables.pairs)), tables.target.allowed
         )
         values, Q = np.empty(self.space.states), np.empty((len(tables.pairs), 2))[:, 0]
         np.fmax(action_values, -np.inf, out=Q[:pairs])  # spaced like a field, to compile one search
-        _conclude.quickly(greedy, _copy(tables.states), Q, float(epsilon), values)
+        _conclude.quickly(greedy, copied(tables.states), Q, float(epsilon), values)
         policy = greedy.probability[:pairs]
         if self._first_policy is not None:  # it goes on acting where nothing was learned
             unseen = np.isnan(values)[self.space.pair_state]
@@ -245,11 +245,6 @@ class Learner:
         if 0 < self.now["rounds_done"] < setup.rounds or (setup.cautious and setup.has_policy):
             policy = tables.target.probability[:pairs].copy()
         return Conclusion(policy, values, action_values)
-
-
-def _copy(records: Records) -> Records:
-    """NumPy would copy field by field, which is much of a short run's time."""
-    return np.frombuffer(bytearray(records.tobytes()), records.dtype)
 
 
 def known(estimates: Floats, visits: Ints) -> Floats:

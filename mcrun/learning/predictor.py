@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from mcrun.arrays import Bools, Floats, Ints, Records
+from mcrun.arrays import Bools, Floats, Ints, Records, as_bytes, copied
 from mcrun.episodes.acting import Actor, actor_for, grown_actor, room_for, write_row
 from mcrun.episodes.found import Entry
 from mcrun.episodes.masks import restrict
@@ -85,14 +85,11 @@ class Predictor:
         self._clear()
         for name in ("episodes", "_steps", "_watched", "return_sum", "_incomplete"):
             setattr(self, name, getattr(old, name))
+        pairs = len(old._values) - old._first_pair
         for name in ("_values", "_weights", "extremes")[: 2 + self.watches_returns]:
-            was, now = (
-                getattr(p, name).view(np.uint8).reshape(len(getattr(p, name)), -1)
-                for p in (old, self)
-            )
-            pairs = was[old._first_pair : len(old._values)]
+            was, now = (as_bytes(getattr(predictor, name)) for predictor in (old, self))
             now[: old._first_pair] = was[: old._first_pair]
-            now[self._first_pair : self._first_pair + len(pairs)] = pairs
+            now[self._first_pair :][:pairs] = was[old._first_pair :][:pairs]
         self.extremes[-1:] = old.extremes[-1:]
 
     def state_values(self) -> tuple[Floats, Ints, int]:
@@ -122,10 +119,7 @@ class Predictor:
         """A copy that goes on alone, and without the pairs' averages if they are very many."""
         twin = copy.copy(self)
         kept = None if self.space.pairs <= MOST_PAIRS_IN_A_CURVE else self._first_pair
-        twin._values, twin._weights = (
-            np.frombuffer(bytearray(table[:kept].tobytes()), table.dtype)
-            for table in (self._values, self._weights)
-        )
+        twin._values, twin._weights = copied(self._values, kept), copied(self._weights, kept)
         twin._seen, twin.watches_returns = np.zeros(len(self._seen), np.int64), False
         return twin
 

@@ -1,10 +1,12 @@
 """Result tables. Arrays hold NaN for what is unknown; `without_nan` makes it null at the end."""
 
 from collections.abc import Mapping
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+import polars.selectors as select
 
 from mcrun.arrays import Bools, Floats, Ints
 from mcrun.episodes.lookup import label_frame
@@ -13,46 +15,84 @@ from mcrun.mdp.space import Space
 Tables = dict[str, pl.DataFrame]
 
 
+class Rows(NamedTuple):
+    """One seed's part of a table. Making frames would be much of a short run, so that waits."""
+
+    seed: int | None
+    numbers: Mapping[str, Any]  # arrays, by column
+    labels: pl.DataFrame | None = None
+    labelled: Any = None  # the row of `labels` for each of its own
+
+
+Run = dict[str, Rows | list[dict[str, Any]]]  # by table. Some are a list of records
+
+
 class Labels:
     """Puts the names of states and actions beside their numbers."""
 
     def __init__(self, space: Space, sorts: bool = False) -> None:
         """With `sorts`, the tables go by the states' labels, and not by their numbers."""
         self.states = label_frame(space)
-        self._orders: tuple[slice | Ints, slice | Ints] = slice(None), slice(None)
+        actions = pl.Series("action", space.actions, pl.String).gather(space.pair_action)
+        self.pairs = self.states[space.pair_state].with_columns(actions)
+        self._states, self._pairs = np.arange(space.states), np.arange(space.pairs)
         if sorts:
             order = self.states.select(pl.arg_sort_by(list(space.columns))).to_series().to_numpy()
             sizes = np.diff(space.first_pair)[order]
-            shifts = np.repeat(space.first_pair[order] - np.cumsum(sizes) + sizes, sizes)
-            self._orders = order, shifts + np.arange(space.pairs)
-        actions = pl.Series("action", space.actions, pl.String).gather(space.pair_action)
-        self.pairs = self.states[space.pair_state].with_columns(actions)
+            self._pairs += np.repeat(space.first_pair[order] - np.cumsum(sizes) + sizes, sizes)
+            self._states = order.astype(np.int64)
 
-    def by_state(self, seed: int | None, columns: Mapping[str, Any]) -> pl.DataFrame:
-        return _joined(seed, self.states, columns)[self._orders[0]]
+    def by_state(self, seed: int | None, columns: Mapping[str, Any]) -> Rows:
+        return _rows(seed, columns, self.states, self._states)
 
-    def by_pair(self, seed: int | None, columns: Mapping[str, Any]) -> pl.DataFrame:
-        return _joined(seed, self.pairs, columns)[self._orders[1]]
+    def by_pair(
+        self, seed: int | None, columns: Mapping[str, Any], kept: Bools | None = None
+    ) -> Rows:
+        pairs = self._pairs if kept is None else self._pairs[kept[self._pairs]]
+        return _rows(seed, columns, self.pairs, pairs)
 
-    def policy(self, seed: int | None, policy: Floats) -> pl.DataFrame:
-        return self.by_pair(seed, {"probability": policy}).filter(pl.col("probability") > 0)
+    def policy(self, seed: int | None, policy: Floats) -> Rows:
+        return self.by_pair(seed, {"probability": policy}, policy > 0)
 
     def chosen(self, pairs: Bools) -> pl.DataFrame:
         return self.pairs.filter(pairs)
 
 
-def _joined(seed: int | None, labels: pl.DataFrame, columns: Mapping[str, Any]) -> pl.DataFrame:
-    size = labels.height
-    first = [] if seed is None else [pl.Series("seed", np.full(size, seed))]
-    numbers = [
-        pl.Series(name, np.full(size, np.nan) if column is None else np.ascontiguousarray(column))
-        for name, column in columns.items()
-    ]
-    return pl.DataFrame([*first, *labels.get_columns(), *numbers])
+def _rows(seed: int | None, columns: Mapping[str, Any], labels: pl.DataFrame, rows: Ints) -> Rows:
+    """A column of None is unknown."""
+    unknown = np.full(len(rows), np.nan)
+    numbers = {name: unknown if own is None else own[rows] for name, own in columns.items()}
+    return Rows(seed, numbers, labels, rows)
 
 
-def stacked(runs: list[Tables]) -> Tables:
-    return {name: concatenated([tables[name] for tables in runs]) for name in runs[0]}
+def height_of(part: Rows | list[Any]) -> int:
+    return len(next(iter(part.numbers.values())) if isinstance(part, Rows) else part)
+
+
+def tables_of(runs: list[Run]) -> Tables:
+    return {name: _table([run[name] for run in runs]) for name in runs[0]}
+
+
+def _table(parts: list[Any]) -> pl.DataFrame:
+    if not isinstance(first := parts[0], Rows):
+        frame = pl.DataFrame([row for part in parts for row in part], infer_schema_length=None)
+        return frame.with_columns(select.by_dtype(pl.Null).cast(pl.String))
+    columns = []
+    if first.seed is not None:
+        seeds = np.repeat([part.seed for part in parts], list(map(height_of, parts)))
+        columns.append(pl.Series("seed", seeds))
+    if first.labels is not None:
+        starts = accumulate((part.labels.height for part in parts), initial=0)
+        rows = [part.labelled + start for part, start in zip(parts, starts, strict=False)]
+        columns += concatenated([part.labels for part in parts])[np.concatenate(rows)].get_columns()
+    for name in first.numbers:
+        arrays = [part.numbers[name] for part in parts]
+        columns.append(pl.Series(name, np.concatenate(arrays) if arrays[1:] else arrays[0]))
+    return pl.DataFrame(columns)
+
+
+def stacked(pieces: list[Tables]) -> Tables:
+    return {name: concatenated([tables[name] for tables in pieces]) for name in pieces[0]}
 
 
 def concatenated(parts: list[pl.DataFrame]) -> pl.DataFrame:

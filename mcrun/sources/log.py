@@ -11,14 +11,11 @@ import numpy as np
 from mcrun.arrays import Bools, Floats, Ints
 from mcrun.assessment.policy_value import PolicyValue
 from mcrun.caveats import Caveat
-from mcrun.config.policy import always_action, bases_of, policy_column, policy_file, policy_name
+from mcrun.config.policy import policy_column, policy_name
 from mcrun.config.settings import Config
-from mcrun.envs.horizon import with_horizon
 from mcrun.envs.problem import Problem
-from mcrun.episodes import log_rows, lookup
-from mcrun.episodes.log import Log, to_log
-from mcrun.episodes.log_rows import Rows
-from mcrun.episodes.simulator import Simulator
+from mcrun.episodes import log_rows
+from mcrun.episodes.log import Log
 from mcrun.episodes.steps import BLOCK_STEPS, CUT, DISCOUNTED_AWAY, Episodes
 from mcrun.errors import InputError, counted, listed, shown
 from mcrun.estimators.sample import Sample
@@ -26,10 +23,10 @@ from mcrun.files.inputs import Inputs
 from mcrun.learning.learner import Learner
 from mcrun.learning.predictor import Predictor
 from mcrun.mdp.graph import Graph
-from mcrun.mdp.space import Space
 from mcrun.methods.method import Method, Need
 from mcrun.progress import Progress
 from mcrun.sources.log_behavior import check_stated, stated_by_rows
+from mcrun.sources.log_problem import read_log
 from mcrun.sources.source import ALONE, Blocks, Helpers, Source, Training, ask_for_cut, cut_caveats
 
 EPISODES_PER_CALL = 50_000
@@ -51,7 +48,8 @@ class LogSource(Source):
         specs = (
             config.policy if config.command == "evaluate" else [config.policy] * bool(config.policy)
         )
-        self.problem, self.log = self._read(problem, specs, progress)
+        self.problem, whole = read_log(config, self.policies, problem, specs, progress)
+        self.log = self._wanted(whole)
         self.config = config.having(episodes=self.log.episodes.count)
         self.reachable = self.problem.space.per_state(self.log.counts) > 0
         self._doubt_labels()
@@ -78,93 +76,17 @@ class LogSource(Source):
             )
         return lacks
 
-    def _read(
-        self, problem: Problem | None, specs: list[Any], progress: Progress
-    ) -> tuple[Problem, Log]:
-        config, policies, space = self.config, self.policies, problem.space if problem else None
-        if problem and problem.extension:  # the log's order gives the rest
-            space = problem.extension.base
-        assert config.log
-        own_names = config.columns
-        with config.about("columns"):
-            names = (
-                list(space.columns) if space else lookup.state_names(config.columns.get("state"))
-            )
-        simulator = problem.simulator if problem and problem.finds_states else None
-        if simulator:  # it has names for the columns, and only the log has states
-            problem = space = None
-            own_names = {"state": names if len(names) > 1 else names[0], **own_names}
-        columns = [
-            name for name in map(policy_column, specs) if name is not None and not self.method
-        ]
-        rows = log_rows.read_rows(
-            policies.inputs,
-            config.log,
-            space,
-            own_names,
-            config.bandit,
-            progress.reading,
-            columns,
-            problem.borders if problem else (),
-        )
-        policies.only_state = None if names[0] in rows.table else log_rows.ANY_STATE
-        progress.begin("Checking the log")
-        if problem is None:
-            rows, problem = self._own_problem(rows, names, specs, simulator)
-            space = problem.extension.base if problem.extension else problem.space
-        assert space
-        log = to_log(rows, space, config.gamma)
-        if problem.extension:
-            log = log.extended(problem.space, problem.extension.state_at, config.horizon)
-        if (
-            config.command == "control"
-            and config.cut == "drop"
-            and log.episodes.cut < log.episodes.count
-        ):
-            self.caveats += cut_caveats(log.episodes.cut, config.cut)
+    def _wanted(self, log: Log) -> Log:
+        config, cut = self.config, log.episodes.cut
+        if config.command == "control" and config.cut == "drop" and cut < log.episodes.count:
+            self.caveats += cut_caveats(cut, config.cut)
             log = log.without_cut()
         if config.episodes > log.episodes.count:
             config.refuse(
                 "episodes",
                 f"{log.name} has only {log.episodes.count:,}. Remove the key to use them all.",
             )
-        return problem, log.first(config.episodes or log.episodes.count)
-
-    def _own_problem(
-        self, rows: Rows, names: list[str], specs: list[Any], simulator: Simulator | None
-    ) -> tuple[Rows, Problem]:
-        """With no `env`, the states are the log's, and their actions also the policies'."""
-        config, policies = self.config, self.policies
-
-        def as_simulated() -> list[Any]:
-            assert simulator
-            try:
-                return [simulator.state_of(s if len(names) > 1 else [s]) for s in states()]
-            except ValueError:
-                raise InputError(
-                    f"the log's states aren't like those of {simulator.name}, or those aren't "
-                    "made of numbers and tuples. Remove `env`, and a function gets the log's cells."
-                ) from None
-
-        def timed(space: Space) -> Problem:
-            with config.about("horizon"):
-                problem = Problem(space, states=as_simulated if simulator else states)
-                return with_horizon(problem, config.horizon) if config.horizon else problem
-
-        seen, states = log_rows.shown_by(rows, names, config.bandit)
-        if config.bandit:
-            policies.blank_state = log_rows.BLANK
-            rows = replace(rows, decisions=rows.decisions.filled(names, log_rows.BLANK))
-        tables, always = [], list[str]()
-        fill = config.command == "control" and config.initial_value is not None
-        for key, spec in (*(("policy", spec) for spec in specs), ("behavior", config.behavior)):
-            for base in bases_of(spec):
-                with config.about(key):
-                    fill |= base == "uniform" or bool(policies.epsilon(base))
-                    always += filter(None, [always_action(base)])
-                    if file := policy_file(base):
-                        tables.append(policies.table(file, timed(seen)))
-        return rows, timed(log_rows.space_of(rows, seen, tables, always, fill))
+        return log.first(config.episodes or log.episodes.count)
 
     def _doubt(self, text: str) -> None:
         self.caveats.append(Caveat("input", text))

@@ -21,12 +21,14 @@ REMOTE = """
 import os, pickle, random, sys, dask.sizeof
 # Dask draws for each message that it sends, which would shift the numbers of a user's `random`.
 dask.sizeof.random = random.Random()
+version = "none"
 try:
+    from mcrun import __version__ as version
     from mcrun.sweeps.task import run_pickled
     from mcrun.version import build
     version = build()
 except ImportError:
-    version = "none"
+    pass
 setup = version, "%d.%d" % sys.version_info[:2], "Windows" if os.name == "nt" else "Unix"
 answer = setup, pickle.dumps(run_pickled(task)) if task and setup == expected else None
 """
