@@ -88,7 +88,7 @@ def log_scale(axes: Any, figures: Floats) -> None:
     if (figures == 0).any():
         axes.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(positive.min())), linscale=0.5)
         axes.set_ylim(-positive.min() / 20, 1.5 * positive.max())
-    else:
+    elif positive.max() > 10 * positive.min():  # otherwise its ticks would say little
         axes.set_yscale("log")
         axes.set_ylim(positive.min() / 1.5, 1.5 * positive.max())
 

@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 
 from mcrun.arrays import Floats
 from mcrun.reports import places
-from mcrun.reports.style import ORANGE, PALETTE, SKY, VERMILION, Picture, canvas, literal
+from mcrun.reports.style import ORANGE, PALETTE, SKY, VERMILION, Picture, canvas, literal, wrapped
 from mcrun.results.result import Result
 
 MOST_NUMBERED_CELLS = 50
@@ -29,13 +29,9 @@ class Sheet:
     """Axes in panels, each showing the same grid."""
 
     def __init__(
-        self,
-        result: Result,
-        table: pl.DataFrame,
-        layout: Layout,
-        columns: int = 1,
-        across: bool = False,
+        self, result: Result, table: pl.DataFrame, layout: Layout, columns: int = 1
     ) -> None:
+        """`axes` has a row for each panel, with so many `columns`."""
         self.layout, self.table = layout, table
         self.panels = places.panels(table)[:: 1 if "inferred" in layout else -1]
         self.ticks = {axis: places.ticks(layout, result, axis) for axis in "xy"}
@@ -49,9 +45,9 @@ class Sheet:
             if columns > 1 or len(self.panels) > 1
             else min(7.5, 5.5 / shape, 2.5 + len(self.xs) / 2)
         )
-        grid = (1, len(self.panels)) if across else (len(self.panels), columns)
-        self.figure: Figure
-        self.figure, self.axes = canvas(*grid, width, (width - 1) * shape + 1.1)
+        count = len(self.panels) * columns
+        self.figure: Figure = wrapped(count, width, (width - 1) * shape + 1.1)
+        self.axes, self._width = np.reshape(np.array(self.figure.axes), (-1, columns)), width
         self.cells = len(self.xs) * len(self.ys)
 
     def panel(self, panel: int) -> pl.DataFrame:
@@ -114,8 +110,7 @@ class Sheet:
         axes.spines[:].set_visible(True)
 
     def font(self) -> float:
-        inches = self.figure.get_figwidth() / self.axes.shape[1] - 1
-        return float(min(12, 45 * inches / len(self.xs)))
+        return float(min(12, 45 * (self._width - 1) / len(self.xs)))
 
 
 def value_maps(result: Result) -> Picture:
@@ -166,12 +161,12 @@ def value_maps(result: Result) -> Picture:
 def policy_chart(result: Result) -> Picture:
     layout = places.layout_of(result)
     chosen, symbols = places.placed(places.choices(result), layout, result), layout["symbols"]
-    sheet = Sheet(result, chosen, layout, across=True)
+    sheet = Sheet(result, chosen, layout)
     arrows = set(symbols.values()) <= set(ARROWS)
     size = sheet.font() * (1.3 if arrows else min(0.8, 1.2 / max(map(len, symbols.values()))))
     lettered = sheet.cells <= MOST_LETTERED_CELLS and (arrows or size >= SMALLEST_FONT)
     colours = _colours(len(symbols))
-    for axes, panel in zip(sheet.axes[0], sheet.panels, strict=True):
+    for axes, panel in zip(sheet.axes[:, 0], sheet.panels, strict=True):
         table = sheet.panel(panel)
         actions = table["action"].replace_strict(list(symbols), range(len(symbols))).to_numpy()
         shade = np.where(table["#tied"] | (arrows and lettered), np.nan, actions)

@@ -99,7 +99,9 @@ def policy_line(result: Result) -> Picture:
             color=BLUE,
             label="chosen",
         )
-        if not numeric:
+        if numeric:
+            axes.locator_params(axis="y", integer=True)
+        else:
             axes.set_yticks(range(len(actions)), map(literal, actions))
             axes.set_ylim(-0.6, len(actions) - 0.4)
     _legend(figure)

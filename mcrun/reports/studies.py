@@ -17,12 +17,13 @@ from mcrun.reports.style import (
     MOST_STYLES,
     Picture,
     about_bands,
-    canvas,
+    across,
     line_style,
     line_with_band,
     literal,
     mark_best,
     room_for,
+    wrapped,
 )
 from mcrun.results.result import Result
 
@@ -83,13 +84,10 @@ def _in_panels(table: pl.DataFrame, keys: list[str], draw: Draw) -> tuple[Figure
     lines, panels = _best(table, first, MOST_STYLES), _best(table, others, MOST_PANELS)
     ordered = bool(first) and table[first[0]].dtype.is_numeric() and len(lines) > 3
     lines = sorted(lines) if ordered else lines
-    columns = 2 if len(panels) == 4 else min(len(panels), 3)
     width, height = (6.4, 4.2) if len(panels) == 1 else (3.4, 2.9)
     legend = (0.7 + room_for([*first, *(facts.in_full(*line) for line in lines)])) if first else 0
-    figure, grid = canvas(-(-len(panels) // columns), columns, width + legend / columns, height)
+    figure = wrapped(len(panels), width + legend / across(len(panels)), height)
     handles, drawn = {}, 0
-    for unused in grid.flat[len(panels) :]:
-        unused.remove()
     for axes, panel in zip(figure.axes, panels, strict=True):
         if axes is not figure.axes[0]:
             axes.sharex(figure.axes[0])

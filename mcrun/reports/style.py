@@ -68,6 +68,18 @@ def canvas(rows: int, columns: int, width: float, height: float) -> tuple[Figure
     return figure, figure.subplots(rows, columns, squeeze=False)
 
 
+def wrapped(count: int, width: float, height: float) -> Figure:
+    """A figure with so many axes, in rows of up to three."""
+    figure, grid = canvas(-(-count // across(count)), across(count), width, height)
+    for unused in grid.flat[count:]:
+        unused.remove()
+    return figure
+
+
+def across(count: int) -> int:
+    return 2 if count == 4 else min(count, 3)
+
+
 def literal(label: object) -> str:
     """A user's label, short, and safe from being read as a formula."""
     text = "".join(character if character.isprintable() else " " for character in str(label))
