@@ -36,7 +36,8 @@ def show_episodes(
             _on_map(console, result, steps)
         elif frames is not None and frames.height:
             said = [
-                f"{action}: {short(reward)}" for action, reward in steps["action", "reward"].rows()
+                f"{places.action_name(layout, action)} pays {short(reward)}"
+                for action, reward in steps["action", "reward"].rows()
             ]
             captions = [*said, "end"]
             console.print(

@@ -7,13 +7,14 @@ from html import escape
 import polars as pl
 from rich.console import Console
 
-from mcrun.reports import facts
+from mcrun.reports import facts, places
 from mcrun.reports.text import frame
 from mcrun.reports.verdicts import verdicts
 from mcrun.results.result import Result
 
 MOST_ROWS = 200
 MOST_CONFIG_CHARACTERS = 20_000
+FRAME_STYLE = "display: inline-block; vertical-align: top; margin: .3em"
 STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff;
        max-width: 62rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
@@ -106,10 +107,11 @@ def _steps(result: Result) -> str:
     for episode, step, text, action, reward in frames[
         "episode", "step", "text", "action", "reward"
     ].rows():
-        then = "end" if action is None else f"{action}: {facts.short(reward)}"
-        console.print(frame(text, f"{episode}.{step} {then}"))
+        name = places.action_name(result.layout, action)
+        then = "end" if action is None else f"{name} pays {facts.short(reward)}"
+        console.print(frame(text, f"{episode}.{step}: {then}"))
         inside = console.export_html(inline_styles=True, code_format="{code}")
-        parts.append(f'<pre style="display: inline-block; margin: .3em">{inside}</pre>')
+        parts.append(f'<pre style="{FRAME_STYLE}">{inside}</pre>')
     return f"<div>{''.join(parts)}</div>"
 
 

@@ -19,7 +19,6 @@ from mcrun.episodes.generator import Bits
 from mcrun.episodes.machine_code import Machine, machine_for
 from mcrun.episodes.seeding import generators_restored
 from mcrun.episodes.stepper import Stepper
-from mcrun.episodes.steps import BLOCK_STEPS
 from mcrun.errors import NotCompiled, SimulatorError
 from mcrun.learning.learner import Learner
 from mcrun.methods.method import Need
@@ -33,7 +32,7 @@ from mcrun.sources.stepped_blocks import Block, BlockPlayer, SteppedBlocks
 from mcrun.user_code.origin import reported
 from mcrun.user_code.running import running
 
-FIRST_BLOCK_STEPS, GROWTH = 1024, 1.06
+FIRST_BLOCK_STEPS, GROWTH, MOST_BLOCK_STEPS = 1024, 1.06, 2**18
 
 
 class FunctionSource(SimulatorSource):
@@ -96,7 +95,7 @@ class FunctionSource(SimulatorSource):
 
     def steps_in(self, block: int) -> int:
         """The same whoever steps it, or the numbers would differ."""
-        return min(int(FIRST_BLOCK_STEPS * GROWTH ** min(block, 1000)), BLOCK_STEPS)
+        return min(int(FIRST_BLOCK_STEPS * GROWTH ** min(block, 1000)), MOST_BLOCK_STEPS)
 
     @contextmanager
     def shared_out(

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcrun.arrays import Bools, Floats, Ints, Records
+from mcrun.arrays import Bools, Floats, Ints, Records, as_bytes
 from mcrun.episodes.found import Entry, FoundStates, Full
 from mcrun.episodes.gym_stepper import GymStepper
 from mcrun.episodes.simulator import Simulator
@@ -118,11 +118,15 @@ class SteppedBlocks:
         self, new: Callable[[], BlockPlayer], threads: int
     ) -> Generator[Block, None, None]:
         players, spare = dict[int, BlockPlayer](), dict[int, Records]()
+        reader = threading.get_ident()
 
         def play(number: int) -> Block:
             if (thread := threading.get_ident()) not in players:
                 players[thread] = new()
-            return players[thread].play(number, self.most, spare.pop(number, ()))
+            room = spare.pop(number, ())
+            if len(room) and thread != reader:
+                as_bytes(room).fill(0)  # to take it from another core's cache line by line is slow
+            return players[thread].play(number, self.most, room)
 
         yield from map(play, range(BLOCKS_ALONE))
         later = on_threads(play, itertools.count(BLOCKS_ALONE), threads, self.progress.stop)
