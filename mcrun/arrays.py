@@ -1,6 +1,5 @@
 """Names for the array types, and the array idioms that every layer uses."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -39,14 +38,14 @@ def record(dtype: np.dtype[Any], **values: Any) -> Record:
 
 
 def as_bytes(table: Records) -> Any:
-    """A view with the same rows. NumPy would copy records field by field, which is slow."""
-    return table.reshape(len(table), math.prod(table.shape[1:])).view(np.uint8)
+    """A flat view. NumPy would copy records field by field, which is slow."""
+    return np.frombuffer(table, np.uint8)
 
 
 def copied(table: Records, rows: int | None = None) -> Records:
     """Its first `rows`, with zeros for any that it lacks. Those take no memory yet."""
     new = np.zeros((len(table) if rows is None else rows, *table.shape[1:]), table.dtype)
-    as_bytes(new)[: len(table)] = as_bytes(table)[:rows]
+    as_bytes(new)[: table.nbytes] = as_bytes(table)[: new.nbytes]
     return new
 
 

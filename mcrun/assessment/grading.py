@@ -5,6 +5,7 @@ import threading
 from contextlib import suppress
 
 import numpy as np
+from scipy.linalg.blas import dnrm2
 
 from mcrun.arrays import Floats
 from mcrun.mdp.linear import Budget, TooCostly
@@ -23,10 +24,8 @@ def rmse(values: Floats, exact: Floats) -> float:
     """Over those that have both an estimate and an exact value."""
     errors = values - exact
     errors = errors[~np.isnan(errors)]
-    # hypot doesn't overflow where an ordinary importance sampling estimate is huge.
-    return (
-        float(np.hypot.reduce(errors, initial=0)) / len(errors) ** 0.5 if len(errors) else math.nan
-    )
+    # This norm doesn't overflow where an ordinary importance sampling estimate is huge.
+    return float(dnrm2(errors)) / len(errors) ** 0.5 if len(errors) else math.nan
 
 
 class Regret:

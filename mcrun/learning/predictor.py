@@ -85,11 +85,11 @@ class Predictor:
         self._clear()
         for name in ("episodes", "_steps", "_watched", "return_sum", "_incomplete"):
             setattr(self, name, getattr(old, name))
-        pairs = len(old._values) - old._first_pair
         for name in ("_values", "_weights", "extremes")[: 2 + self.watches_returns]:
-            was, now = (as_bytes(getattr(predictor, name)) for predictor in (old, self))
-            now[: old._first_pair] = was[: old._first_pair]
-            now[self._first_pair :][:pairs] = was[old._first_pair :][:pairs]
+            was, now = getattr(old, name)[: len(old._values)], getattr(self, name)
+            states, pairs = was[: old._first_pair], was[old._first_pair :]
+            as_bytes(now)[: states.nbytes] = as_bytes(states)
+            as_bytes(now[self._first_pair :])[: pairs.nbytes] = as_bytes(pairs)
         self.extremes[-1:] = old.extremes[-1:]
 
     def state_values(self) -> tuple[Floats, Ints, int]:
