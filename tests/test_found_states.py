@@ -240,3 +240,43 @@ def test_a_draw_in_another_thread_is_not_held_against_a_policy():
 
     assert value(rule, env=LOTTERY) == value("always:cash", env=LOTTERY)
     assert value(rule) == value("always:stick")
+
+
+def late_halves(state, action, rng):
+    """Each seed finds its states in another order, and the fractions come late."""
+    following = int(rng.integers(40)) + 0.5 * (rng.random() < 0.001)
+    return following, state + 100 * action, rng.random() < 0.3
+
+
+def test_each_row_keeps_its_labels_across_blocks_and_seeds():
+    keys = {"env": mcrun.simulator(late_halves, 0, [0, 1]), "episodes": 3000}
+    log = mcrun.sample(**keys).episodes
+    assert (log["state"] % 1 > 0).any()
+    assert (log["reward"] == log["state"] + 100 * log["action"].cast(int)).all()
+    values = mcrun.predict(**keys, gamma=0, runs=3).action_values.drop_nulls("value")
+    assert values["seed"].n_unique() == 3
+    assert (values["value"] == values["state"] + 100 * values["action"].cast(int)).all()
+
+
+class Barred(gymnasium.Env):
+    """Two steps that each cost the action plus 1. State s lacks action s."""
+
+    observation_space, action_space = spaces.Discrete(2), spaces.Discrete(3)
+
+    def reset(self, seed=None, options=None):
+        self.state = 0
+        return 0, {"action_mask": np.arange(3) != 0}
+
+    def step(self, action):
+        self.state += 1
+        return 1, -1.0 - action, self.state == 2, False, {"action_mask": np.arange(3) != 1}
+
+
+def test_a_log_has_no_action_that_its_simulator_masks():
+    keys = {"env": Barred, "log": mcrun.sample(env=Barred, episodes=2000).episodes}
+    scored = mcrun.evaluate(**keys, policy=["uniform", lambda state: 2 - 2 * state])
+    assert scored.diagnostics["unseen_actions"].to_list() == [0, 0, 0]
+    assert scored.diagnostics["mean_weight"][1] == pytest.approx(1)
+    assert scored.estimates.filter(policy="function", estimator="weighted")["value"][0] == -4
+    # The best is -2 and then -1. A masked action that stayed at 0 would hide the second cost.
+    assert start(mcrun.control(**keys, algo="q-learning")) == pytest.approx(-3)

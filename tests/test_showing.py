@@ -41,13 +41,21 @@ def test_one_column_of_numbers_gives_a_line_in_their_order():
     assert line.get_xdata().tolist() == line.get_ydata().tolist() == [2.5, 9, 10, 100]
 
 
+def test_panels_above_a_legend_keep_their_titles():
+    states = [(x, y, kind) for x in range(12) for y in range(9) for kind in "abc"]
+    model = mcrun.model(outcomes=lambda s, a: [(1, None, 0)], actions=["go", "no"], start=states)
+    figure = mcrun.solve(env=model).plot("policy")
+    figure.savefig("policy.png", dpi=figure.dpi)
+    assert max(axes.title.get_window_extent().y1 for axes in figure.axes) <= figure.bbox.y1
+
+
 def test_two_columns_give_a_heat_map_and_a_small_third_gives_panels():
     states = [(x, y, kind) for x in (0, 5, 20) for y in (1, 2, 3, 4) for kind in "ab"]
     model = mcrun.model(
         outcomes=lambda s, a: [(1, None, s[0] + s[1])], actions=["go"], start=states
     )
     panels = [axes for axes in mcrun.solve(env=model).plot("values").axes if axes.images]
-    assert [axes.get_title() for axes in panels] == ["value, state 2 a", "value, state 2 b"]
+    assert [axes.get_title() for axes in panels] == [f"value, state_2 = {k}" for k in "ab"]
     assert panels[0].images[0].get_array().tolist() == [
         [x + y for x in (0, 5, 20)] for y in (1, 2, 3, 4)
     ]

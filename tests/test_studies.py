@@ -100,3 +100,12 @@ def test_a_functions_example_runs(name):
     example = doctest.DocTestParser().get_doctest(text, {"mcrun": mcrun}, name, None, 0)
     failed, attempted = doctest.DocTestRunner().run(example)
     assert attempted and not failed
+
+
+def test_many_panels_wrap_into_rows():
+    def step(state, action, rng):
+        return (rng.integers(7), rng.integers(8), rng.integers(5)), action, rng.random() < 0.1
+
+    result = mcrun.control(env=mcrun.simulator(step, (0, 0, 0), [0, 1]), episodes=20_000)
+    places = [axes.get_subplotspec() for axes in result.plot("policy").axes]
+    assert [place.rowspan.start for place in places] == [0, 0, 0, 1, 1]

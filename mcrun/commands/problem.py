@@ -75,6 +75,8 @@ def _has_time(problem: Problem, config: Config) -> bool:
 
 def _is_listed(simulator: GymSimulator, config: Config) -> bool:
     """A log is checked against all states, and a policy's array is indexed by them."""
+    if config.log and simulator.has_masks:  # no play will show them, so the log must
+        return False
     states = simulator.declared_states * (config.horizon or 1)
     objects = [p.value for p in parts_of([config.policy, config.behavior]) if type(p) is UserObject]
     wanted = config.log or any(isinstance(value, np.ndarray | list | tuple) for value in objects)

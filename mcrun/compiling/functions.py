@@ -163,7 +163,7 @@ def _why(error: Exception) -> str:
     if "yield in a closure" in cause:
         cause = "it has no generator expressions, so put square brackets around this one"
     if cause.startswith("Can't unify return type"):
-        cause = "its returns differ in type. Begin with 0.0 where a fraction may come"
+        cause = "its returns differ in type, as 0 does from 0.5, or a number from a name"
     if "NumPyRandomGeneratorType" in cause:
         cause = "it draws from a generator of its own, and not only from `rng`"
     places = re.findall(r'File "(.*?)", line (\d+)', text)

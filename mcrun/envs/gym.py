@@ -19,6 +19,7 @@ from mcrun.envs import gym_blackjack, gym_table, gym_wrappers
 from mcrun.envs.gym_masks import mask_reader, with_masks_in_info
 from mcrun.envs.gym_spaces import Bins, axes_of, box_keys, is_discrete, member_of, observed_axes
 from mcrun.envs.problem import Problem
+from mcrun.episodes.masks import MASK
 from mcrun.episodes.seeding import needs_a_seed_each_time
 from mcrun.episodes.simulator import OLD_GYM, GymSimulator, checked_reset
 from mcrun.episodes.wrappers import close, layers
@@ -141,6 +142,7 @@ def _stepped(
             axes, borders = observed_axes(env.observation_space, bins, name)
             check_size(math.prod(map(len, choices)))
             seeds_each_episode = needs_a_seed_each_time(env, name)
+            has_masks = with_masks_in_info(env) is not env or MASK in env.reset(seed=0)[1]
         finally:
             close(env)
     stack = layers(env)
@@ -164,6 +166,7 @@ def _stepped(
         unplaceable=BINS_UNPLACED if bins or not axes else gym_wrappers.why_not_placed(env),
         time_limit=gym_wrappers.time_limit(env),
         allowed_by=None if advisory else mask_reader(env, name),
+        has_masks=has_masks and not advisory,
         borders=borders,
         seeds_each_episode=seeds_each_episode,
     )

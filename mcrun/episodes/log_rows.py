@@ -151,7 +151,7 @@ def _binned(table: Table, names: list[str], borders: Sequence[Borders]) -> Table
             table = table.having(
                 part.set(numbers.is_null(), None).cast(pl.String).cast(categories())
             )
-    return table
+    return replace(table, sheet=replace(table.sheet, values=None))  # those aren't the states
 
 
 def _final_rows(table: Table, names: list[str]) -> Bools:

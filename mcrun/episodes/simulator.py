@@ -61,6 +61,7 @@ class GymSimulator(Simulator):
     actions: list[Any]  # as the environment takes them
     observation: Callable[[Sequence[int]], Any]  # of a state
     allowed_by: Callable[[Any], Bools] | None  # reads a mask; None where masks are only advice
+    has_masks: bool  # as a first `reset` has shown
     borders: list[Borders]  # for each number of an observation, where any has `bins`
     seeds_each_episode: bool
 

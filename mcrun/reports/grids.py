@@ -205,6 +205,7 @@ def policy_chart(result: Result) -> Picture:
             mark if lettered else Line2D([], [], marker=".", ls="", color="black", label=label)
         )
     if key:
+        sheet.figure.set_layout_engine("compressed")  # the usual one can cut off the titles
         sheet.figure.legend(
             handles=key, loc="outside lower center", ncols=min(len(key), 3 if len(key) < 7 else 6)
         )

@@ -147,8 +147,10 @@ def panels(table: pl.DataFrame) -> list[Any]:
 def panel_title(layout: Layout, panel: Any) -> str:
     if "panel" not in layout:
         return ""
-    name = title(layout, "panel").replace("_", " ")
-    return f"{name} {panel}" if "inferred" in layout else name if panel else f"no {name}"
+    name = title(layout, "panel")
+    if "inferred" in layout:
+        return f"{name} = {panel}"
+    return (name if panel else f"no {name}").replace("_", " ")
 
 
 def choices(result: Result) -> pl.DataFrame:

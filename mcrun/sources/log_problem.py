@@ -10,7 +10,7 @@ from mcrun.envs.problem import Problem
 from mcrun.episodes import log_rows, lookup
 from mcrun.episodes.log import Log, to_log
 from mcrun.episodes.log_rows import Rows
-from mcrun.episodes.simulator import Simulator
+from mcrun.episodes.simulator import GymSimulator, Simulator
 from mcrun.errors import InputError
 from mcrun.mdp.space import Space
 from mcrun.progress import Progress
@@ -33,6 +33,7 @@ def read_log(
     with config.about("columns"):
         names = list(space.columns) if space else lookup.state_names(config.columns.get("state"))
     simulator = problem.simulator if problem and problem.finds_states else None
+    borders = problem.borders if problem else ()
     if simulator:  # it has names for the columns, and only the log has states
         problem = space = None
         own_names = {"state": names if len(names) > 1 else names[0], **own_names}
@@ -45,7 +46,7 @@ def read_log(
         config.bandit,
         progress.reading,
         columns if config.command == "evaluate" else [],
-        problem.borders if problem else (),
+        borders,
     )
     policies.only_state = None if names[0] in rows.table else log_rows.ANY_STATE
     progress.begin("Checking the log")
@@ -69,6 +70,8 @@ def _own_problem(
 ) -> tuple[Rows, Problem]:
     """With no `env`, the states are the log's, and their actions also the policies'."""
 
+    has_own_states = simulator and not isinstance(simulator, GymSimulator)  # otherwise numbers
+
     def as_simulated() -> list[Any]:
         assert simulator
         try:
@@ -81,7 +84,7 @@ def _own_problem(
 
     def timed(space: Space) -> Problem:
         with config.about("horizon"):
-            problem = Problem(space, states=as_simulated if simulator else states)
+            problem = Problem(space, states=as_simulated if has_own_states else states)
             return with_horizon(problem, config.horizon) if config.horizon else problem
 
     seen, states = log_rows.shown_by(rows, names, config.bandit)
