@@ -157,6 +157,27 @@ def test_folders_of_format_1_still_open_and_rerun(kind):
         assert set(table.columns) <= set(again[name].columns)
 
 
+FOLDERS_OF_0_3_0 = [
+    *("predict", "predict-log", "control", "compare", "solve"),
+    *("sample", "play", "evaluate", "sweep"),
+]
+
+
+@pytest.mark.parametrize("name", FOLDERS_OF_0_3_0)
+def test_folders_of_every_command_of_0_3_0_still_open_and_rerun(name):
+    """These were written by 7e4776e. Never regenerate them."""
+    shutil.copytree(ROOT / "tests" / "format-1-0.3.0", "old")
+    old = mcrun.load(f"old/{name}")
+    command = getattr(mcrun, name.partition("-")[0])
+    again = command(config=f"old/{name}/config.yaml", out="again")
+    assert old.names
+    for table in old.names:
+        assert old[table].height == again[table].height
+        assert set(old[table].columns) <= set(again[table].columns)
+    if name != "sample":  # a log has nothing to draw
+        assert mcrun.report(f"old/{name}").stat().st_size > 1000
+
+
 def test_force_never_removes_the_runs_own_input():
     mcrun.sample(episodes=10, out="out")
     message = refusal(mcrun.predict, log="out/episodes.csv", env="blackjack", out="out", force=True)

@@ -1,0 +1,4 @@
+log: ../log.csv
+episodes: 2
+gamma: 1.0
+policy: [../target.csv]

@@ -1,0 +1,9 @@
+command: predict
+log: ../log.csv
+algo: offpolicy-weighted
+episodes: 2
+seed: 0
+gamma: 1.0
+policy: ../target.csv
+visit: first
+checkpoints: 50

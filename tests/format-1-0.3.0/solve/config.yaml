@@ -1,0 +1,9 @@
+command: solve
+env:
+  name: gridworld
+  map: [S.G]
+  slip: 0.0
+  step_reward: -1.0
+  pit_reward: -100.0
+  cliff_reward: -100.0
+gamma: 1.0
