@@ -8,7 +8,7 @@ import polars as pl
 from timing import print_table
 
 import mcrun
-from mcrun.estimators import ESTIMATORS
+from mcrun.logs.verdicts import ESTIMATORS
 
 LOG = "log.parquet"
 

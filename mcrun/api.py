@@ -29,10 +29,10 @@ from mcrun.parsers import about
 from mcrun.progress import Progress
 
 if TYPE_CHECKING:
-    from mcrun.envs.problem import Problem
-    from mcrun.episodes.functions import Functions
+    from mcrun.problems.problem import Problem
     from mcrun.reports.drawable import DrawableResult
     from mcrun.results.result import Result
+    from mcrun.worlds.functions import Functions
 
 File = str | PathLike[str]
 
@@ -124,10 +124,10 @@ def model(
         )
     with about("model"):
         if outcomes is None:
-            from mcrun.envs.array_model import array_model
+            from mcrun.problems.array_model import array_model
 
             return array_model(P, R, start, terminal, layout)
-        from mcrun.envs.outcome_model import outcome_model
+        from mcrun.problems.outcome_model import outcome_model
 
         return outcome_model(outcomes, actions, start, terminal)
 
@@ -151,7 +151,7 @@ def simulator(
     ...     return total + roll, 0, roll == 1
     >>> pig = mcrun.simulator(step=step, start=0, actions=["stop", "roll"])
     """
-    from mcrun.episodes.functions import checked_functions
+    from mcrun.worlds.functions import checked_functions
 
     with about("simulator"):
         return checked_functions(step, start, actions, observe)
@@ -229,5 +229,5 @@ def run(command: str, request: Request, options: Options, progress: Progress) ->
         return execute(config, options, progress)
     from mcrun.sweeps.workers import paired_on
 
-    with paired_on(options.scheduler) as elsewhere:
-        return execute(config, options, progress, elsewhere)
+    with paired_on(options.scheduler) as on_cluster:
+        return execute(config, options, progress, on_cluster)

@@ -2,10 +2,14 @@
 
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 from weakref import WeakSet
+
+CALL_SECONDS = 0.02
+MOST_WORK = 2**20
 
 
 class Stopped(BaseException):
@@ -48,6 +52,23 @@ class Stop:
         self._parts.add(part)
         part.requested |= self.requested
         return part
+
+
+class Pace:
+    """Chooses how much work a kernel does in one call, since Ctrl-C is noticed only between two."""
+
+    def __init__(self) -> None:
+        self._work = 8
+
+    @contextmanager
+    def timing(self) -> Iterator[int]:
+        """Gives the number of steps for the call inside, and adapts it to how long that takes."""
+        began = time.perf_counter()
+        yield self._work
+        if time.perf_counter() - began < CALL_SECONDS:
+            self._work = min(4 * self._work, MOST_WORK)
+        else:
+            self._work = max(self._work // 2, 1)
 
 
 class Progress:

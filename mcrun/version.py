@@ -9,7 +9,7 @@ __version__ = "0.3.0"
 def build() -> str:
     """The version with a hash of the source: installs from two commits can share a number."""
     package, digest = Path(__file__).parent, hashlib.sha256()
-    for source in sorted([*package.rglob("*.py"), *package.glob("envs/*/*.txt")]):
+    for source in sorted([*package.rglob("*.py"), *package.glob("problems/*/*.txt")]):
         if not source.is_relative_to(package / "configs"):  # only a wheel has the examples here
             digest.update(source.read_bytes().replace(b"\r\n", b"\n"))
     return f"{__version__}+{digest.hexdigest()[:12]}"

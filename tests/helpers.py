@@ -15,9 +15,9 @@ import mcrun
 from mcrun.commands.plan import make_plan
 from mcrun.config.request import Request
 from mcrun.config.settings import configure
-from mcrun.estimators.candidate import Candidate
-from mcrun.estimators.verdicts import score
 from mcrun.files.inputs import Inputs
+from mcrun.logs.candidate import Candidate
+from mcrun.logs.verdicts import score
 from mcrun.progress import Progress
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -10,14 +10,14 @@ from graphlib import TopologicalSorter
 
 from helpers import ROOT
 
-from mcrun.envs.registry import ENVIRONMENTS
-from mcrun.estimators import ESTIMATORS
+from mcrun.logs.verdicts import ESTIMATORS
 from mcrun.methods import METHODS
+from mcrun.problems.registry import ENVIRONMENTS
 
 LAYERS = [
-    *("cli", "api", "reports", "sweeps", "commands", "sources", "config", "results", "envs"),
-    *("estimators", "assessment", "methods", "exploration", "learning", "episodes", "mdp"),
-    *("compiling", "parallel", "user_code", "files"),
+    *("cli", "api", "reports", "sweeps", "commands", "logs", "sources", "playing", "policies"),
+    *("config", "results", "problems", "statistics", "methods", "exploration", "learning"),
+    *("worlds", "episodes", "mdp", "compiling", "parallel", "user_code", "files"),
 ]
 SOURCES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
@@ -59,9 +59,9 @@ def test_no_import_goes_in_a_circle():
 def test_no_import_hides_behind_a_name():
     """These two load a user's module, and the built-in problems, which the registry names."""
     hiding = {name for name, tree in SOURCES.items() if "import_module" in ast.dump(tree)}
-    assert hiding == {"mcrun.envs.gym", "mcrun.envs.build"}
-    builders = {f"mcrun.envs.{env.builder.partition(':')[0]}" for env in ENVIRONMENTS.values()}
-    assert not any("mcrun.envs.build" in imported_by(SOURCES[name]) for name in builders)
+    assert hiding == {"mcrun.problems.gym.build", "mcrun.problems.build"}
+    builders = {f"mcrun.problems.{env.builder.partition(':')[0]}" for env in ENVIRONMENTS.values()}
+    assert not any("mcrun.problems.build" in imported_by(SOURCES[name]) for name in builders)
 
 
 def test_only_the_kernels_and_the_compilers_checks_use_numbas_internals():
@@ -73,7 +73,7 @@ def test_learners_know_no_model():
     used = {
         module for layer, module in imports() if layer in ("methods", "exploration", "learning")
     }
-    assert {m for m in used if m.startswith(("mcrun.mdp", "mcrun.envs"))} == {"mcrun.mdp.space"}
+    assert {m for m in used if m.startswith(("mcrun.mdp", "mcrun.problems"))} == {"mcrun.mdp.space"}
 
 
 def test_the_cache_notices_a_change_in_any_source_file():

@@ -15,8 +15,8 @@ import pytest
 from helpers import CONFIGS, MCRUN, ROOT, cli, summary_of, wait_for, write
 
 import mcrun
-from mcrun.envs.registry import ENVIRONMENTS
 from mcrun.methods import METHODS
+from mcrun.problems.registry import ENVIRONMENTS
 
 
 def test_the_main_job():
@@ -227,25 +227,6 @@ def test_figures_draw_whatever_matplotlibs_settings():
     Path(settings).unlink()
     cli("solve", "--plot", "--out", "plain")
     assert Path("odd/values.png").read_bytes() == Path("plain/values.png").read_bytes()
-
-
-BREAKAGES = {
-    "cache": "from mcrun.compiling import kernels; del kernels.KernelCache.load_overload",
-    "option": "from mcrun.compiling import kernels; kernels._OPTIONS['_gone'] = True",
-    "import": "import sys; sys.modules['mcrun.compiling.kernels'] = None",
-}
-
-
-@pytest.mark.parametrize("breakage", BREAKAGES)
-@pytest.mark.slow
-def test_a_numba_with_other_internals_costs_only_speed(breakage, monkeypatch):
-    keys = {"env": "random-walk", "episodes": 100}
-    code = f"{BREAKAGES[breakage]}\nimport mcrun\nprint(mcrun.predict(**{keys}).summary['rmse'])"
-    expected = mcrun.predict(**keys).summary["rmse"]
-    monkeypatch.setenv("NUMBA_CACHE_DIR", "cache")
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert float(done.stdout) == pytest.approx(expected)
-    assert ("plain Python" in done.stderr) == (breakage != "cache")
 
 
 @pytest.mark.slow

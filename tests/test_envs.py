@@ -8,7 +8,7 @@ from gymnasium.envs.toy_text import FrozenLakeEnv
 from helpers import CONFIGS, STEPPED_CARDS, by_label, refusal, start, write, write_policy
 
 import mcrun
-from mcrun.envs.racetrack import Track
+from mcrun.problems.racetrack import Track
 
 SIMULATOR = """
 import random
@@ -234,5 +234,5 @@ def test_a_reward_in_a_reused_array():
 def test_a_map_that_is_too_large_is_refused_before_it_is_tabulated(
     name, key, rows, why, monkeypatch
 ):
-    monkeypatch.setattr(f"mcrun.envs.{name}.cells_of", None)
+    monkeypatch.setattr(f"mcrun.problems.{name}.cells_of", None)
     assert why in refusal(mcrun.solve, env={"name": name, key: write("map.txt", "\n".join(rows))})

@@ -26,9 +26,9 @@ from helpers import (
 )
 
 import mcrun
-from mcrun.episodes.compiled_generator import SAMPLERS, rng_at
-from mcrun.episodes.generator import Bits
 from mcrun.methods import METHODS
+from mcrun.worlds.compiled_generator import SAMPLERS, rng_at
+from mcrun.worlds.generator import BitGenerator
 
 
 class Climber(NamedTuple):
@@ -203,15 +203,15 @@ DRAWS = [
 @pytest.mark.slow
 def test_compiled_draws_are_numpys_own():
     assert set(SAMPLERS) <= {draw.partition("(")[0] for draw in DRAWS}
-    bits = Bits()
+    bits = BitGenerator()
     for draw in DRAWS:
         compiled, rng = (
             numba.njit(eval(f"lambda at: rng_at(at).{draw}", {"rng_at": rng_at})),
             bits.generator(),
         )
-        bits.counter[0] = 7
+        bits.luck.counter = 7
         ours = [compiled(bits.address) for _ in range(300)]
-        bits.counter[0] = 7
+        bits.luck.counter = 7
         assert np.array_equal(ours, [eval(f"rng.{draw}", {"rng": rng}) for _ in range(300)]), draw
 
 

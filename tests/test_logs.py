@@ -8,7 +8,7 @@ from helpers import STEPPED_CARDS, by_label, refusal, scorer, start, write, writ
 from polars.testing import assert_frame_equal
 
 import mcrun
-from mcrun.estimators.verdicts import compare
+from mcrun.logs.verdicts import compare
 
 HEADER = "episode,step,state,action,reward,probability\n"
 SOFT = {"base": "stick-18", "epsilon": 0.5}

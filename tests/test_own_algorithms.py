@@ -20,7 +20,6 @@ from helpers import (
 )
 
 import mcrun
-from mcrun.learning.setup import Setup
 
 RULES = ROOT / "tests" / "own_rules.py"
 
@@ -53,25 +52,6 @@ def test_an_every_visit_rule_gives_the_built_in_estimates(keys):
     )
     assert theirs.runs["steps", "cut_episodes"].equals(ours.runs["steps", "cut_episodes"])
     assert theirs.summary["notes"] == ours.summary["notes"]  # so it was compiled
-
-
-@pytest.mark.slow
-def test_episodes_in_batches_look_the_same_to_a_rule(monkeypatch):
-    def digest(episode, Q, n):
-        for s in episode:
-            flags = s.done + 2 * s.counted + 4 * s.first_visit + 8 * s.first_state_visit
-            flags += 16 * s.last + 32 * s.opens + 64 * s.next_action
-            seen = n + s.next_state + 3 * s.reward + 5 * s.probability + 7 * s.ratio + flags
-            Q[s.state, s.action] = Q[s.state, s.action] / 2 + seen * len(episode)
-
-    keys = {"algo": digest, "behavior": {"base": "stick-17", "epsilon": 0.5}, "gamma": 0.9}
-    batched = mcrun.predict(**keys, episodes=3000)
-    monkeypatch.setattr(Setup, "in_batches", False)
-    plain = mcrun.predict(**keys, episodes=3000)
-    assert not batched.summary["notes"]
-    assert batched.action_values.equals(plain.action_values)
-    assert batched.runs.equals(plain.runs)
-    np.testing.assert_allclose(batched.curve["mean_return"], plain.curve["mean_return"], atol=1e-12)
 
 
 @pytest.mark.slow

@@ -99,7 +99,7 @@ def test_a_discounted_simulator_agrees_with_its_model():
 
 
 def test_a_model_that_is_too_costly_to_solve_gets_test_episodes(monkeypatch):
-    monkeypatch.setattr("mcrun.assessment.grading.LEAST_WORK", -1e9)
+    monkeypatch.setattr("mcrun.statistics.grading.LEAST_WORK", -1e9)
     value = mcrun.control(episodes=50_000, out="out").summary["policy_value"]
     exact = start(mcrun.solve(policy="out/policy.csv"), "exact")
     assert (value["estimate"], value["exact"]) == (

@@ -10,8 +10,8 @@ from helpers import HARD_13, STAY_OR_GO, by_label, refusal, start
 from quantecon.markov import DiscreteDP
 
 import mcrun
-from mcrun.assessment import grading
 from mcrun.mdp.solver import Solver
+from mcrun.statistics import grading
 
 
 def exact(**keys):

@@ -1,8 +1,8 @@
 """`mcrun list`."""
 
 from mcrun.config.keys import KEYS
-from mcrun.envs.registry import ENVIRONMENTS, OWN_PROBLEMS
 from mcrun.methods import METHODS
+from mcrun.problems.registry import ENVIRONMENTS, OWN_PROBLEMS
 
 
 def catalogue() -> str:

@@ -11,9 +11,8 @@ from mcrun.config.keys import KEYS, spelled
 from mcrun.config.settings import Config
 from mcrun.errors import InputError, listed, shown, suggest
 from mcrun.exploration import EXPLORATIONS
-from mcrun.exploration.way import Exploration
+from mcrun.exploration.way import OFFERED, Exploration, by_function
 from mcrun.files.inputs import Inputs
-from mcrun.learning.choosing import OFFERED
 from mcrun.learning.signature import parameters_of
 from mcrun.methods import METHODS, find_method, keys_of
 from mcrun.methods.method import Method, Need
@@ -119,9 +118,9 @@ def _with_parameters(config: Config, key: str, named: Algo, function: Any) -> Co
 def _as_in_the_book(config: Config, method: Method) -> Config:
     """It is only a short form, and isn't saved. A number that is given wins, unless that is in a
     file and `book` is a flag."""
-    if config.book and (method.is_fitted or method.loop):
+    if config.book and (method.is_fitted or method.acting):
         config = replace(config, unused=(*config.unused, "book"))
-    if not (config.book and "recency" in method.parameters and not method.loop):
+    if not (config.book and "recency" in method.parameters and not method.acting):
         return config.having(book=None)
     flags = config.request.overrides
     kept = {
@@ -159,7 +158,7 @@ def _exploring(
     if isinstance(named.name, str):
         way = EXPLORATIONS[named.name]
     else:
-        way = Exploration(str(named), load_function(named.name, inputs))
+        way = by_function(str(named), load_function(named.name, inputs))
     if way.places:
         if Need.PLACING in lacks:
             raise InputError(f"it {lacks[Need.PLACING]}, or use `detours`.")
@@ -188,7 +187,7 @@ def _check_exploring_function(name: str, function: Any) -> None:
 
 def _departures(config: Config, method: Method, exploration: Exploration) -> list[str]:
     """What the key `book` would undo."""
-    if "recency" not in method.parameters or method.loop:
+    if "recency" not in method.parameters or method.acting:
         return []
     found = {
         "later episodes weigh more": config.recency,

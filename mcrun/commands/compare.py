@@ -3,79 +3,86 @@
 import math
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from mcrun.arrays import Floats
-from mcrun.assessment.grading import budget_for
-from mcrun.assessment.intervals import FIRST_LOOK, next_look
-from mcrun.assessment.paired import LEVELS, PairedSums
 from mcrun.commands.job import Job
 from mcrun.commands.plan import Plan
 from mcrun.config.policy import base_of, policy_name, policy_names, varied_in
+from mcrun.episodes import stopping
 from mcrun.episodes.steps import CUT, TRUNCATED
 from mcrun.errors import InputError, listed
-from mcrun.mdp.linear import TooCostly
-from mcrun.mdp.solver import Solver
+from mcrun.mdp.solver import Solver, TooCostly
 from mcrun.parallel.helpers import with_helpers
 from mcrun.parallel.pool import on_threads
-from mcrun.progress import Progress, Stopped
+from mcrun.playing.paired import STATUS, Paired, new_scores, terms_of
+from mcrun.progress import Progress
 from mcrun.results.summary import Summary
 from mcrun.results.tables import Tables
 from mcrun.results.writer import without_nan
-from mcrun.sources.paired import AFTER, Paired, terms_of
 from mcrun.sources.played import PlayedSource
 from mcrun.sources.source import cut_caveats, truncation_caveats
+from mcrun.statistics.grading import budget_for
+from mcrun.statistics.intervals import FIRST_LOOK, next_look
+from mcrun.statistics.policy_values import LEVELS, PairedSums
 
 BLOCK_SECONDS = {"threads": 0.05, "processes": 0.2, "here": 0.2, "cluster": 1.0}
 MOST_NUMBERS = 500_000  # in the scores of one block
 
 Block = tuple[Floats, float]  # some episodes' scores, and the seconds that they took
-Elsewhere = Callable[[Plan, Iterator[range], Progress], Generator[Block, None, None]]
+OnCluster = Callable[[Plan, Iterator[range], Progress], Generator[Block, None, None]]
 
 
 class Comparison(Job):
     source: PlayedSource
-    elsewhere: Elsewhere | None = None  # plays the blocks on a cluster
+    on_cluster: OnCluster | None = None  # plays the blocks on a cluster
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
-        config, source = self.config, self.source
-        self.names, self.measures = policy_names(config.policy), ["reward", *source.measures()]
+        config = self.config
+        self.names = policy_names(config.policy)
+        self.measures = ["reward", *self.source.measures()]
         with config.about("policy"):
-            self.candidates = list(map(source.candidate, config.policy, source.targets))  # type: ignore[arg-type]
-        self.terms = terms_of(config, config.seed)
-        if config.warmup >= self.terms.limit:
-            config.refuse("warmup", f"no step of {self.terms.limit:,} would count. Use fewer.")
+            self.source.check_candidates()
+        rule = stopping.for_comparison(
+            config.gamma, config.max_steps, config.warmup, config.horizon
+        )
+        self.terms = terms_of(config.gamma, config.warmup, rule, config.seed)
+        if config.warmup >= self.terms.stop_rule.limit:
+            config.refuse(
+                "warmup", f"no step of {self.terms.stop_rule.limit:,} would count. Use fewer."
+            )
         if config.cut == "drop":
             config.refuse("cut", "to drop episodes would undo their pairing. Use `keep`.")
         self.sums = PairedSums(len(self.names), len(self.measures))
         self.cut = self.truncated = 0
-        self._size = 1
+        self._size = 1  # of the next block, in episodes
+        # After so many episodes it will look whether there are enough.
         self._look = min(FIRST_LOOK if config.precision else math.inf, config.episodes)
 
     @contextmanager
     def player(self, progress: Progress) -> Iterator[tuple[Paired, Callable[[range], Block]]]:
         def play(episodes: range) -> Block:
             began = time.perf_counter()
-            scores = np.zeros((len(episodes), len(self.names), 2 * len(self.measures) + 2))
-            with suppress(Stopped):
-                paired.play(episodes.start, scores)
-            finished = int(np.append(scores[:, :, AFTER].all(axis=1), False).argmin())
+            scores = new_scores(len(episodes), len(self.names), len(self.measures))
+            paired.play(episodes.start, scores)
+            finished = int(np.append(scores[:, :, STATUS].all(axis=1), False).argmin())
             return scores[:finished], time.perf_counter() - began
 
-        with self.source.paired(self.candidates, self.terms, progress) as paired:
+        with self.source.paired(self.source.candidates, self.terms, progress) as paired:
             yield paired, play
 
     def pieces(self, progress: Progress, jobs: int) -> Iterator[Tables]:
         progress.begin("Playing", int(self._look), "episodes")
         with self.player(progress) as (paired, play):
             self.notes += paired.notes
-            where = "cluster" if self.elsewhere and paired.where != "here" else paired.where
+            where = "cluster" if self.on_cluster and paired.where != "here" else paired.where
             blocks = self._shared_out(play, where, progress, jobs)
             with closing(blocks):
                 self._take(blocks, BLOCK_SECONDS[where], progress)
@@ -83,13 +90,7 @@ class Comparison(Job):
                 raise KeyboardInterrupt
             if self.config.warmup and not self.sums.steps.any():
                 self.config.refuse("warmup", "every episode ended before that. Use fewer steps.")
-            paired.check(
-                [
-                    name
-                    for name, seen in zip(self.measures, self.sums.is_nonzero(), strict=True)
-                    if not seen
-                ]
-            )
+            paired.check(list(compress(self.measures, ~self.sums.is_nonzero())))
         self.tables = self._tables()
         yield self.tables
 
@@ -102,8 +103,8 @@ class Comparison(Job):
                 yield (block := range(first, min(first + self._size, self.config.episodes)))
                 first = block.stop
 
-        if where == "cluster" and self.elsewhere:
-            return self.elsewhere(self.plan, ranges(), progress)
+        if where == "cluster" and self.on_cluster:
+            return self.on_cluster(self.plan, ranges(), progress)
         if where == "threads":
             return on_threads(play, ranges(), jobs, progress.stop)
         helpers = self.plan.helpers(jobs if where == "processes" else 1)
@@ -112,7 +113,8 @@ class Comparison(Job):
 
     def _take(self, blocks: Iterator[Block], seconds: float, progress: Progress) -> None:
         """Until there are enough."""
-        sums, config = self.sums, self.config
+        sums = self.sums
+        config = self.config
         for scores, took in blocks:
             most = min(MOST_NUMBERS // max(scores[:1].size, 1), 4 * len(scores))
             self._size = max(1, min(int(len(scores) * seconds / (took + 1e-9)), most))
@@ -135,23 +137,24 @@ class Comparison(Job):
                 return
 
     def _inspect(self, scores: Floats) -> None:
-        cut = scores[:, :, AFTER] == CUT
+        cut = scores[:, :, STATUS] == CUT
         if cut.any() and not self.config.cut:
             name = self.names[int(np.argwhere(cut)[0, 1])]
             raise InputError(
-                f"an episode of {name} was still going after {self.terms.limit:,} steps. If it "
-                "may never end, give a `horizon`, or a `gamma` below 1. Otherwise raise "
-                "`max_steps`, or choose `cut: keep` for the values up to the cut."
+                f"an episode of {name} was still going after {self.terms.stop_rule.limit:,} "
+                "steps. If it may never end, give a `horizon`, or a `gamma` below 1. Otherwise "
+                "raise `max_steps`, or choose `cut: keep` for the values up to the cut."
             )
         self.cut += int(cut.sum())
-        self.truncated += int((scores[:, :, AFTER] == TRUNCATED).sum())
+        self.truncated += int((scores[:, :, STATUS] == TRUNCATED).sum())
 
     def _exact(self, policy: Floats | None) -> float:
-        model, terms = self.plan.problem.model, self.terms
+        model = self.plan.problem.model
+        terms = self.terms
         if model is None or policy is None:
             return math.nan
         timed = "time" in self.space.columns and self.plan.problem.extension
-        stop = terms.limit if (self.config.horizon and not timed) or self.cut else 0
+        stop = terms.stop_rule.limit if (self.config.horizon and not timed) or self.cut else 0
         try:
             solver = Solver(model, self.config.gamma)
             return solver.value_between(policy, terms.warmup, stop, budget_for(self.sums.episodes))
@@ -159,7 +162,9 @@ class Comparison(Job):
             return math.nan
 
     def _tables(self) -> Tables:
-        sums, best, quantiles = self.sums, self.sums.best, self.sums.quantiles()
+        sums = self.sums
+        best = sums.best
+        quantiles = sums.quantiles()
         rows = [
             (number, place, {"policy": name, "measure": measure})
             for number, name in enumerate(self.names)
@@ -183,11 +188,13 @@ class Comparison(Job):
         }
 
     def summary(self, runs: pl.DataFrame) -> Summary:
-        sums, config = self.sums, self.config
+        sums = self.sums
+        config = self.config
         rows = {
             name: without_nan(self.tables[name]).to_dicts() for name in ("estimates", "comparisons")
         }
-        complete, met = sums.episodes == self._look, sums.widest() <= config.precision
+        complete = sums.episodes == self._look
+        met = sums.widest() <= config.precision
         if config.precision and complete and not met:
             self.miss_precision(sums.episodes, sums.widest())
         if equal := [

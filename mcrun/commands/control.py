@@ -1,34 +1,40 @@
 """`control`: a learned policy, and how much it loses against the optimal one."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from mcrun.arrays import Floats
-from mcrun.assessment.grading import Regret
-from mcrun.assessment.intervals import Interval, interval, over_seeds
-from mcrun.assessment.policy_value import PolicyValue, column_names
-from mcrun.commands.cross_fit import cross_fit
-from mcrun.commands.given_policy import Beside, beside_given, worse_caveats
-from mcrun.commands.learned_here import mark_as_learned
+from mcrun.commands.given_policy import exact_improvement, measured_improvement, worse_caveats
 from mcrun.commands.plan import Plan
 from mcrun.commands.seeded import SeededJob, found_counts, without_intervals
 from mcrun.config.policy import policy_name
-from mcrun.episodes.found import too_many_states
-from mcrun.estimators.sample import Sample
 from mcrun.learning.learner import Conclusion, Learner
-from mcrun.mdp.graph import Graph
+from mcrun.logs.learned import cross_fit, mark_as_learned
+from mcrun.logs.log import Sample
+from mcrun.logs.source import LogSource
+from mcrun.mdp.model import Graph
 from mcrun.mdp.solver import Solver
 from mcrun.parsers import finite
 from mcrun.progress import Progress
 from mcrun.results.summary import Summary
-from mcrun.results.tables import Labels, Run, Tables
-from mcrun.sources.log import LogSource
+from mcrun.results.tables import Run, Tables
 from mcrun.sources.played import PlayedSource
-from mcrun.sources.source import fitting, truncation_caveats
+from mcrun.sources.source import Training, fitting, truncation_caveats
+from mcrun.statistics.grading import Regret
+from mcrun.statistics.intervals import Interval, interval, over_seeds
+from mcrun.statistics.policy_values import Improvement, PolicyValue, column_names
+from mcrun.worlds.states import TableFull, too_many_states
+
+
+class Learning(NamedTuple):
+    """Where one seed's learning has led."""
+
+    conclusion: Conclusion
+    curve: list[dict[str, float]]  # a row for each checkpoint
+    late_cuts: int  # the episodes that were cut since the checkpoint before the last
 
 
 class Control(SeededJob):
@@ -43,7 +49,7 @@ class Control(SeededJob):
             return
         self.regret = Regret(solver, optimal, self.config.episodes, len(plan.checkpoints))
         self._optimal = {"optimal": self.labels.chosen(solver.best_pairs(optimal))}
-        epsilon = 0 if self.method.off_policy else self.learners.setup.epsilon.end
+        epsilon = 0 if self.method.off_policy else self.learners.recipe.schedules.epsilon.end
         soft = self.solve(lambda budget: solver.optimise(budget, epsilon)) if epsilon else optimal
         self.grade_against(soft)
 
@@ -54,55 +60,84 @@ class Control(SeededJob):
         return self.learners.run(seed, lambda learner: self.learn(learner, seed, progress))
 
     def learn(self, learner: Learner, seed: int, progress: Progress) -> Run | None:
-        checkpoints = self.plan.checkpoints
-        curve: list[dict[str, float]] = []
-        with self.source.training(learner, seed, progress) as (feed, start, test, found):
-            for played, mean_return in learner.through(checkpoints, feed, progress):
-                last = (
-                    progress.stop.requested or played == checkpoints[-1] or (found and found.full)
-                )
-                graded = self.regret and (last or len(curve) % self.regret.stride == 0)
-                policy, values, Q = conclusion = learner.conclude(bool(last or graded))
-                score = self.regret.score(policy) if self.regret and graded else math.nan
-                curve.append(
-                    {"episode": played, "mean_return": mean_return}
-                    | self.measured(values, Q, start(), bool(learner.diverged()))
-                    | {"#regret": score, "regret": score if math.isfinite(score) else math.nan}
-                )
-            if not curve and found and found.full:
-                raise too_many_states()
-            if not curve:
+        """Returns one seed's tables, or None if it was stopped before any episode."""
+        with self.source.training(learner, seed, progress) as training:
+            learning = self._through_checkpoints(learner, training, progress)
+            if not learning:
+                if learner.states.is_full:
+                    raise too_many_states()
                 return None
-            worth, more = self._worth(conclusion.policy, test, progress)
+            worth, more = self._worth(learning.conclusion.policy, training, progress)
+
         if self.config.policy and isinstance(self.source, PlayedSource):
-            beside, kept = beside_given(
-                self.source, learner, policy, found, self.regret, seed, progress
+            policy = learning.conclusion.policy
+            exact = self.regret and exact_improvement(learner, policy, self.regret)
+            improvement, is_kept = exact or measured_improvement(
+                self.source, learner, policy, seed, progress
             )
-            if beside.learned.episodes or (self.regret and kept):
-                worth = beside.learned._replace(unseen_share=worth.unseen_share)
-            if kept:
-                conclusion = conclusion._replace(policy=learner.first_policy())
-                curve[-1]["regret"] = self.regret.of(conclusion.policy) if self.regret else math.nan
-            more |= beside.columns() | {"kept_initial": int(kept)}
-        more |= found_counts(found, learner.space.states, played == checkpoints[-1])
-        labels = self.labels_of(found, learner.space.states)
-        return self._tables(seed, learner, labels, curve, conclusion, worth, more)
+            if improvement.learned.episodes or (self.regret and is_kept):
+                worth = improvement.learned._replace(unseen_share=worth.unseen_share)
+            if is_kept:
+                learning = self._keeping(learner.given_policy(), learning)
+            more |= improvement.columns() | {"kept_initial": int(is_kept)}
+        more |= found_counts(learner.states, learner.episodes == self.config.episodes)
+        return self._tables(seed, learner, learning, worth, more)
+
+    def _through_checkpoints(
+        self, learner: Learner, training: Training, progress: Progress
+    ) -> Learning | None:
+        """Learns to the last checkpoint, or until a stop or a full table."""
+        counts = learner.counts
+        curve: list[dict[str, float]] = []
+        learning = None
+        for checkpoint in self.plan.checkpoints:
+            episodes_before = counts.episodes
+            cut_before = counts.cut
+            counts.return_sum = 0
+            is_over = _feed(learner, training, checkpoint, progress)
+            played = counts.episodes
+            if played == episodes_before:
+                break
+
+            is_last = is_over or played == self.config.episodes
+            is_graded = self.regret and (is_last or len(curve) % self.regret.stride == 0)
+            conclusion = learner.conclude(mended=bool(is_last or is_graded))
+            policy, values, Q = conclusion
+            score = self.regret.score(policy) if self.regret and is_graded else math.nan
+            curve.append(
+                {"episode": played, "mean_return": counts.return_sum / (played - episodes_before)}
+                | self.measured(values, Q, training.start(), bool(learner.diverged()))
+                | {"#regret": score, "regret": score if math.isfinite(score) else math.nan}
+            )
+            learning = Learning(conclusion, curve, late_cuts=counts.cut - cut_before)
+            if is_over:
+                break
+        return learning
+
+    def _keeping(self, given: Floats, learning: Learning) -> Learning:
+        """Puts the given policy in place of the learned one."""
+        learning.curve[-1]["regret"] = self.regret.of(given) if self.regret else math.nan
+        return learning._replace(conclusion=learning.conclusion._replace(policy=given))
 
     def _worth(
-        self, policy: Floats, test: Callable[[Floats], PolicyValue], progress: Progress
+        self, policy: Floats, training: Training, progress: Progress
     ) -> tuple[PolicyValue, dict[str, Any]]:
-        """With any more columns for `runs`."""
-        exact, source = self.regret.value_of(policy) if self.regret else None, self.source
-        if isinstance(source, LogSource) and not progress.stop.requested:
-            mark_as_learned(policy, source.log)
-            known = source.log.has_probabilities or source.behavior is not None
-            given = self.learners.setup.target if self.config.policy else None
-            worth, more = cross_fit(source.sample(), self.policy_without, exact, known, given)
-            if given is not None and self.regret and exact is not None:
-                first = self.regret.value_of(given)
-                more |= Beside.exactly(math.nan if first is None else first, exact).columns()
-            return worth, more
-        return test(policy) if exact is None else PolicyValue(exact), {}
+        """Returns what the learned policy is worth, with any more columns for `runs`."""
+        source = self.source
+        exact = self.regret.value_of(policy) if self.regret else None
+        if not isinstance(source, LogSource) or progress.stop.requested:
+            return training.test(policy) if exact is None else PolicyValue(exact), {}
+
+        mark_as_learned(policy, source.log)
+        has_probabilities = source.log.has_probabilities or source.behavior is not None
+        given = self.learners.recipe.policies.target if self.config.policy else None
+        worth, more = cross_fit(
+            source.sample(), self.policy_without, exact, has_probabilities, given
+        )
+        if given is not None and self.regret and exact is not None:
+            first = self.regret.value_of(given)
+            more |= Improvement.exactly(math.nan if first is None else first, exact).columns()
+        return worth, more
 
     def policy_without(self, fold: int, sample: Sample) -> Floats:
         """The policy that the method learns from a log's other folds."""
@@ -117,26 +152,29 @@ class Control(SeededJob):
         self,
         seed: int,
         learner: Learner,
-        labels: Labels,
-        curve: list[dict[str, float]],
-        conclusion: Conclusion,
+        learning: Learning,
         worth: PolicyValue,
         more: dict[str, Any],
     ) -> Run:
-        (policy, values, action_values), now, exact = conclusion, learner.now, self.exact
-        visits, sizes = learner.visits(), learner.effective_sizes()
+        policy, values, action_values = learning.conclusion
+        curve = learning.curve
+        counts = learner.counts
+        exact = self.exact
+        labels = self.labels_of(learner.states)
+        visits = learner.visits()
+        sizes = learner.effective_sizes()
         state_visits = learner.space.per_state(visits).astype(np.int64)
         state_sizes = learner.space.per_state(np.where(policy > 0, policy * sizes, 0))
         row = {
             "seed": seed,
             "episodes": learner.episodes,
-            "steps": int(now["steps"]),
-            "cut_episodes": int(now["cut"] + now["truncated"]),
+            "steps": counts.steps,
+            "cut_episodes": counts.cut + counts.truncated,
             "unestimated_states": self.unestimated(values, learner.seen_states()),
             **{name: curve[-1][name] for name in ("start_value", "rmse", "regret")},
-            "late_cut_episodes": learner.late_cuts,
+            "late_cut_episodes": learning.late_cuts,
             "may_loop": int(self._loops_at_a_loss(policy, curve[-1]["regret"])),
-            "truncated_episodes": int(now["truncated"]),
+            "truncated_episodes": counts.truncated,
             **worth.columns("policy"),
             "test_episodes": worth.episodes,
             "unfinished_after": worth.unfinished_after,
@@ -147,10 +185,11 @@ class Control(SeededJob):
         }
         by_state = without_intervals(values, state_visits, state_sizes)
         by_pair = without_intervals(action_values, visits, sizes)
-        by_pair["exact"], by_state["exact"] = exact and exact.action_values, exact and exact.values
+        by_state["exact"] = exact and exact.values
+        by_pair["exact"] = exact and exact.action_values
         return {
             "values": labels.by_state(seed, by_state),
-            "action_values": labels.by_pair(seed, by_pair, learner.allowed),
+            "action_values": labels.by_pair(seed, by_pair, learner.legal),
             "policy": labels.policy(seed, policy),
             **self.curves(seed, curve),
             "runs": [row],
@@ -239,16 +278,29 @@ class Control(SeededJob):
             )
 
     def _add_cut_caveats(self, runs: pl.DataFrame) -> None:
-        cut, where = runs["cut_episodes"] - runs["truncated_episodes"], self.in_worst_seed(runs)
+        cut = runs["cut_episodes"] - runs["truncated_episodes"]
+        where = self.in_worst_seed(runs)
         if runs["late_cut_episodes"].sum():
-            self.warn(
-                "cut",
+            text = (
                 f"{cut.to_numpy().max():,} episodes were cut{where}, some of them near the end of "
                 "the run. Only the visits of their first halves count, with the rewards seen."
-                + " If episodes are long by nature, set a higher `max_steps`."
-                * (not self.config.log),
             )
+            if not self.config.log:
+                text += " If episodes are long by nature, set a higher `max_steps`."
+            self.warn("cut", text)
         self.caveats += truncation_caveats(runs["truncated_episodes"].to_numpy().max(), where)
+
+
+def _feed(learner: Learner, training: Training, episodes: int, progress: Progress) -> bool:
+    """Feeds a learner until it has had so many episodes. Returns whether the run must end."""
+    is_full = False
+    while (before := learner.episodes) < episodes and not (is_full or progress.stop.requested):
+        try:
+            training.feed(episodes)
+        except TableFull:
+            is_full = True
+        progress.advance(learner.episodes - before)
+    return is_full or progress.stop.requested
 
 
 def _over_runs(runs: pl.DataFrame, *columns: str | None) -> Interval:

@@ -8,13 +8,12 @@ from mcrun.arrays import Bools, Floats, Ints
 from mcrun.commands.control import Control
 from mcrun.episodes.steps import Episodes
 from mcrun.errors import UserCodeError
-from mcrun.estimators.fit import Fit, all_but
-from mcrun.estimators.sample import Sample
-from mcrun.learning.learner import Conclusion, Learner, form_of
-from mcrun.learning.setup import Setup
+from mcrun.learning.learner import Conclusion, Learner, Recipe
+from mcrun.logs.fitted_model import Fit, all_but
+from mcrun.logs.log import Sample
+from mcrun.logs.source import LogSource
 from mcrun.progress import Progress, Stop
 from mcrun.results.tables import Run
-from mcrun.sources.log import LogSource
 from mcrun.user_code.function import afresh
 from mcrun.user_code.running import running
 
@@ -24,7 +23,7 @@ class FittedControl(Control):
 
     def run(self, seed: int, progress: Progress, jobs: int) -> Run | None:
         return self.learn(
-            FittedLearner(self.learners.setup, self.source, self.policy_in), seed, progress
+            FittedLearner(self.learners.recipe, self.source, self.policy_in), seed, progress
         )
 
     def policy_without(self, fold: int, sample: Sample) -> Floats:
@@ -49,27 +48,28 @@ class FittedControl(Control):
 class FittedLearner(Learner):
     """It only counts the episodes that it is given, and fits them when it is asked."""
 
-    def __init__(self, setup: Setup, source: LogSource, rule: Any) -> None:
-        super().__init__(setup, 0, form_of(setup))
-        self.source, self.rule = source, rule
+    def __init__(self, recipe: Recipe, source: LogSource, rule: Any) -> None:
+        super().__init__(recipe, seed=0)
+        self.source = source
+        self.rule = rule
         self._latest: tuple[int, Conclusion] | None = None
 
     def replay(self, episodes: Episodes, stop: Stop | None = None) -> None:
-        steps, now = episodes.steps, self.now
-        now["episodes"] += episodes.count
-        now["steps"] += (steps["pair"] < self.space.pairs).sum()
-        now["cut"] += episodes.cut
-        now["return_sum"] += episodes.returns(self.setup.gamma).sum()
+        counts = self.counts
+        counts.episodes += episodes.count
+        counts.steps += (episodes.steps["pair"] < self.space.pairs).sum()
+        counts.cut += episodes.cut
+        counts.return_sum += episodes.returns(self.recipe.settings.gamma).sum()
 
     def conclude(self, mended: bool = True) -> Conclusion:
         if not self._latest or self._latest[0] != self.episodes:
             fit = Fit(self.source.sample(self.episodes))
-            solution, seen = fit.solve(policy := self.rule(fit)), fit.weights > 0
+            policy = self.rule(fit)
+            solution = fit.solve(policy)
+            seen = fit.weights > 0
             values = np.where(self.space.per_state(seen) > 0, solution.values, np.nan)
-            self._latest = (
-                self.episodes,
-                Conclusion(policy, values, np.where(seen, solution.action_values, np.nan)),
-            )
+            action_values = np.where(seen, solution.action_values, np.nan)
+            self._latest = self.episodes, Conclusion(policy, values, action_values)
         return self._latest[1]
 
     def action_values(self) -> Floats:

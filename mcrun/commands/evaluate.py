@@ -8,22 +8,20 @@ import numpy as np
 import polars as pl
 
 from mcrun.arrays import Floats
-from mcrun.assessment.grading import budget_for
 from mcrun.commands.job import Job
-from mcrun.commands.learned_here import learned_here
 from mcrun.commands.plan import Plan
 from mcrun.config.policy import LOGGED, policy_column, policy_names
-from mcrun.estimators.candidate import Candidate
-from mcrun.estimators.estimate import DOUBTS
-from mcrun.estimators.verdicts import Score, compare, score, score_logged
-from mcrun.mdp.linear import TooCostly
-from mcrun.mdp.solver import Solver
+from mcrun.logs.candidate import DOUBTS, Candidate
+from mcrun.logs.learned import learned_here
+from mcrun.logs.source import LogSource
+from mcrun.logs.verdicts import Score, compare, score, score_logged
+from mcrun.mdp.solver import Solver, TooCostly
 from mcrun.progress import Progress
 from mcrun.results.summary import Summary
 from mcrun.results.tables import Tables
 from mcrun.results.writer import without_nan
-from mcrun.sources.log import LogSource
 from mcrun.sources.source import cut_caveats
+from mcrun.statistics.grading import budget_for
 
 
 class Evaluation(Job):
@@ -36,7 +34,8 @@ class Evaluation(Job):
         )
 
     def pieces(self, progress: Progress, jobs: int) -> Iterator[Tables]:
-        log, candidates = self.source.log, self.candidates
+        log = self.source.log
+        candidates = self.candidates
         progress.begin("Scoring", len(candidates), "policies")
         scores = self.scores = {LOGGED: score_logged(self.source.sample())}
         for spec, (name, target) in zip(self.config.policy, candidates.items(), strict=True):

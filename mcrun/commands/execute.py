@@ -16,26 +16,23 @@ import scipy
 from mcrun.caveats import Caveat
 from mcrun.commands import trace
 from mcrun.commands.choice import refuse_unknown_parameters
-from mcrun.commands.compare import Comparison, Elsewhere
+from mcrun.commands.compare import Comparison, OnCluster
 from mcrun.commands.control import Control
 from mcrun.commands.control_fitted import FittedControl
 from mcrun.commands.evaluate import Evaluation
 from mcrun.commands.job import Job
 from mcrun.commands.plan import Plan, make_plan
-from mcrun.commands.play import Play
 from mcrun.commands.predict import Prediction
-from mcrun.commands.sample import Sampling
+from mcrun.commands.sample import Play, Sampling
 from mcrun.commands.solve import Solve
 from mcrun.config import identity
 from mcrun.config.options import Options
 from mcrun.config.policy import policy_name
 from mcrun.config.settings import Config
-from mcrun.envs.registry import env_title
-from mcrun.episodes.found import too_many_states
 from mcrun.errors import InputError, Interrupted
 from mcrun.files.inputs import Inputs
-from mcrun.mdp.graph import Graph
-from mcrun.mdp.model import END, Model
+from mcrun.mdp.model import END, Graph, Model
+from mcrun.problems.registry import env_title
 from mcrun.progress import Progress
 from mcrun.results.folder import FORMAT, Folder
 from mcrun.results.publish import publish
@@ -45,6 +42,7 @@ from mcrun.results.tables import Tables, concatenated
 from mcrun.results.writer import TableWriter, without_nan
 from mcrun.user_code.objects import UserObject
 from mcrun.version import __version__
+from mcrun.worlds.states import too_many_states
 
 JOBS: dict[str, Callable[[Plan], Job]] = {
     "predict": Prediction,
@@ -62,13 +60,13 @@ VERSIONS = {
 
 
 def make_job(plan: Plan) -> Job:
-    return (FittedControl if plan.method and plan.method.is_fitted else JOBS[plan.config.command])(
-        plan
-    )
+    if plan.method and plan.method.is_fitted:
+        return FittedControl(plan)
+    return JOBS[plan.config.command](plan)
 
 
 def execute(
-    config: Config, options: Options, progress: Progress, elsewhere: Elsewhere | None = None
+    config: Config, options: Options, progress: Progress, on_cluster: OnCluster | None = None
 ) -> Result:
     began = time.perf_counter()
     plan = make_plan(config, Inputs(), progress)
@@ -85,7 +83,7 @@ def execute(
         job = make_job(plan)
         job.caveats += changes
         if isinstance(job, Comparison):
-            job.elsewhere = elsewhere
+            job.on_cluster = on_cluster
         with progress.keeping_results():
             result = collect(job, job.pieces(progress, options.jobs), folder, options.format, began)
         if options.trace:
@@ -169,10 +167,13 @@ def _undrawn(model: Model) -> str:
 def _start_of(job: Job) -> str | None:
     """What a start value is the value of, in words."""
     problem = job.plan.problem
-    start = problem.model.start if problem.model else problem.simulator and problem.simulator.start
+    start = problem.model.start if problem.model else None
+    if not start and problem.simulator and problem.simulator.given_starts:
+        start = problem.simulator.given_starts.listed
     if not start:
-        whose = "the logged" if job.config.log else "the given" if job.config.start else "its own"
-        return f"the mean over {whose} starts"
+        if job.config.log:
+            return "the mean over the logged starts"
+        return f"the mean over {'the given' if job.config.start else 'its own'} starts"
     if start.only_state is not None:
         return f"from {problem.space.name_state(start.only_state)}"
     even = not start.settled and np.ptp(start.probability[start.states]) < 1e-12

@@ -7,21 +7,24 @@ from functools import cached_property
 import polars as pl
 
 from mcrun.arrays import Floats
-from mcrun.assessment.intervals import rounded_up
 from mcrun.caveats import Caveat, Kind
 from mcrun.commands.plan import Plan
-from mcrun.episodes.found import FoundStates
 from mcrun.progress import Progress
 from mcrun.results.summary import Summary
 from mcrun.results.tables import Labels, Run, Tables
+from mcrun.statistics.intervals import rounded_up
+from mcrun.worlds.states import StateTable
 
 
 class Job(ABC):
     """Making one finishes the checks. After that, it yields its tables a piece at a time."""
 
     def __init__(self, plan: Plan) -> None:
-        self.plan, self.config, self.source = plan, plan.config, plan.source
-        self.space, self.caveats = plan.problem.space, list(plan.source.caveats)
+        self.plan = plan
+        self.config = plan.config
+        self.source = plan.source
+        self.space = plan.problem.space
+        self.caveats = list(plan.source.caveats)
         self.past_limit = False  # whether a simulator has found more pairs than tables may hold
         self.notes = list(plan.notes)
 
@@ -42,9 +45,11 @@ class Job(ABC):
     def labels(self) -> Labels:
         return Labels(self.space)
 
-    def labels_of(self, found: FoundStates | None, states: int) -> Labels:
-        """Of a run, which may have found so many states."""
-        return Labels(found.labelled(range(states)), sorts=True) if found else self.labels
+    def labels_of(self, states: StateTable) -> Labels:
+        """Returns the labels of a run's states. Those that it has found are sorted."""
+        if not states.finds_states:
+            return self.labels
+        return Labels(states.labelled(range(states.count)), sorts=True)
 
     def trajectories(self, seed: int | None, policy: Floats) -> Run:
         """Where the environment can show them, the paths that a policy takes."""

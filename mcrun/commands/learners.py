@@ -10,54 +10,59 @@ import polars as pl
 from mcrun.caveats import Caveat
 from mcrun.commands.plan import Plan
 from mcrun.errors import InputError, counted
-from mcrun.learning import choosing
-from mcrun.learning.functions import Callee, run_seed
-from mcrun.learning.learner import Learner, form_of
-from mcrun.learning.schedule import epsilon_schedule
-from mcrun.learning.setup import MAX_CELLS, Setup, example_tables
+from mcrun.exploration.way import PASSING
+from mcrun.learning.agent import Settings
+from mcrun.learning.learner import (
+    MAX_CELLS,
+    FirstPolicies,
+    Learner,
+    Recipe,
+    by_address,
+    inlined,
+    new_agent,
+)
+from mcrun.learning.own_functions import Bind, Callee, passing_to_rule, run_seed
+from mcrun.learning.recording import Switches
+from mcrun.learning.schedules import new_schedules
+from mcrun.mdp.space import Space
 from mcrun.user_code.function import own_function
+from mcrun.worlds.states import Room
 
-Outcome = TypeVar("Outcome")
+Result = TypeVar("Result")
 
-RATIOS, VISITS = {"ratio", "probability"}, {"counted", "first_visit", "first_state_visit"}
+# A step's fields by which a rule can correct for the behavior, and can tell which visits count.
+RATIOS = {"ratio", "probability"}
+VISITS = {"counted", "first_visit", "first_state_visit"}
 
 
 class Learners:
+    """Makes the learners of one experiment. With `in_python`, it compiles no user's function."""
+
     def __init__(self, plan: Plan, in_python: bool = False) -> None:
-        """Our rules with arrays are called as a user's are. `in_python` compiles none of these."""
         assert plan.method
-        config, method, way = plan.config, plan.method, plan.choice.exploration
-        self.source, self.method = plan.source, method
-        self.setup = setup = setup_of(plan)
-        with config.about("algo"):
-            _check_size(setup)
-        self.callees: dict[str, Callee] = {}
-        if config.algo and (method.origin or not method.average) and not method.is_fitted:
-            origin = method.origin or own_function(method.rule)
-            spelled = setup.signature.expressions(
-                setup.control, setup.in_tournament, setup.all_count
-            )
-            self.callees["rule"] = Callee(
-                origin, config.algo.parameters, "rule", spelled, in_batches=setup.in_batches
-            )
-        if config.explore and way.function:
-            self.callees["explore"] = Callee(
-                way.function,
-                config.explore.parameters,
-                "explore",
-                choosing.OFFERED,
-                choosing.RESULT,
-            )
-        for callee in () if in_python else self.callees.values():
-            callee.compile(example_tables())
+        self.source = plan.source
+        self.method = plan.method
+        self.recipe = recipe_for(plan)
+        with plan.config.about("algo"):
+            _check_size(self.recipe)
+        self.callees = _callees(plan, self.recipe)
+        if not in_python:
+            self._compile()
         users = [callee for callee in self.callees.values() if callee.origin.source]
-        self.runs_python = any(not callee.pointer for callee in users)
-        for callee in users if self.runs_python else ():
-            callee.pointer = None  # compiled, it would miss what the other writes into a global
-        ours = setup.control and not (method.is_fitted or method.loop or "rule" in self.callees)
-        inlined = method.rule if ours else None
-        self._form = form_of(setup, inlined, "explore" in self.callees)
-        self._explore = way.begin, way.choose
+        self.runs_python = any(not callee.address for callee in users)
+        if self.runs_python:  # compiled, one would miss what the other writes into a global
+            for callee in users:
+                callee.address = 0
+
+    def _compile(self) -> None:
+        # All agents have the same types, so a tiny one shows them to the compiler.
+        tiny = Space.full({"state": np.arange(1)}, ["action"])
+        recipe = self.recipe._replace(policies=FirstPolicies(tiny, tiny.uniform(), None, False))
+        if "rule" in self.callees:
+            self.callees["rule"].compile(new_agent(recipe))
+        if "explore" in self.callees:
+            question = recipe.acting.memory(Room(1, 1, 1), recipe.settings.stop_rule)
+            self.callees["explore"].compile(question)
 
     @property
     def notes(self) -> list[str]:
@@ -68,37 +73,38 @@ class Learners:
             if callee.why_not_compiled
         ]
 
-    def run(self, seed: int, work: Callable[[Learner], Outcome]) -> Outcome:
-        """Do one seed's `work`. An exception in a user's function is reported with its line."""
+    def run(self, seed: int, work: Callable[[Learner], Result]) -> Result:
+        """Does one seed's `work`. An exception in a user's function is reported with its line."""
 
-        def with_learner(functions: Any, python_call: int) -> Outcome:
-            learner = Learner(self.setup, seed, self._form, self._explore, functions)
-            learner.now["python_call"] = python_call
+        def with_learner(functions: dict[str, Bind]) -> Result:
+            learner = Learner(self.recipe, seed, functions)
             try:
                 return work(learner)
             finally:  # also after an error that made-up probabilities may have caused
                 needed = RATIOS if self.method.off_policy else {"probability"}
-                if self.method.origin and learner.has_read() & needed:
+                if self.method.origin and learner.fields_read() & needed:
                     self.source.require_probabilities()
 
         return run_seed(self.callees, seed, with_learner)
 
     def counts(self, learner: Learner, diverged: int) -> dict[str, Any]:
-        """For a seed's row of `runs`, where the rule has arrays or is a user's."""
-        signature, now = self.setup.signature, learner.now
+        """Returns the part of a seed's row in `runs` that says what a rule may have overlooked."""
         if "rule" not in self.callees:
             return {}
-        read = learner.has_read()
-        heeds = signature.stepwise or read & VISITS or signature.averages
-        corrects = self.setup.control or not self.method.off_policy or read & RATIOS
+        signature = self.recipe.signature
+        counts = learner.counts
+        read = learner.fields_read()
+        heeds_counted = signature.by_step or read & VISITS or signature.averages
+        corrects = self.recipe.switches.control or not self.method.off_policy or read & RATIOS
         return {
             "diverged": diverged,
-            "uncounted_steps": now.uncounted_steps,
-            "ignores_counted": int(now.uncounted_steps > 0 and not heeds),
-            "ignores_ratio": int(now.steps > 0 and not corrects),
+            "uncounted_steps": counts.uncounted_steps,
+            "ignores_counted": int(counts.uncounted_steps > 0 and not heeds_counted),
+            "ignores_ratio": int(counts.steps > 0 and not corrects),
         }
 
     def caveats(self, runs: pl.DataFrame, where: str) -> list[Caveat]:
+        """Returns the warnings that those columns of `runs` call for."""
         if "diverged" not in runs:
             return []
         found = []
@@ -118,49 +124,108 @@ class Learners:
         return [Caveat("algorithm", f"{self.method.name} {text}") for text in found]
 
 
-def setup_of(plan: Plan) -> Setup:
+def recipe_for(plan: Plan) -> Recipe:
+    """Returns what the config and the source ask of a learner."""
     assert plan.method
-    config, source, space, method = plan.config, plan.source, plan.problem.space, plan.method
-    control, automatic = config.command == "control", config.recency == "auto"
-    if control:
-        target = space.uniform() if source.target is None else source.target
-        target = np.where(space.per_state(target)[space.pair_state] > 0, target, space.uniform())
-        behavior = None if config.log else source.behavior
-    else:  # with a log and no `policy`, the values are those of whoever wrote it
-        target, behavior = source.acting if source.target is None else source.target, source.acting
-    untried = -math.inf if control else 0.0
-    return Setup(
-        space=space,
-        target=target,
-        limits=source.limits,
-        behavior=behavior,
-        highest_limit=source.highest_limit,
+    config = plan.config
+    method = plan.method
+    initial_value = config.initial_value
+    if initial_value is None:
+        initial_value = -math.inf if config.command == "control" else 0.0
+    return Recipe(
+        policies=_first_policies(plan),
+        settings=Settings(
+            gamma=float(config.gamma),
+            step_size=float(config.step_size),
+            every_visit=config.visit == "every" or method.every_visit,
+            stop_rule=plan.source.stop_rule,
+        ),
+        schedules=new_schedules(
+            config.episodes, config.epsilon, config.recency, method.highest_recency, config.rounds
+        ),
         signature=method.signature,
-        control=control,
-        loop=method.loop,
-        cautious=method.cautious,
-        has_policy=control and bool(config.policy),
-        from_log=bool(config.log),
+        switches=_switches(plan),
+        acting=method.acting() if method.acting else plan.choice.exploration.acting,
+        initial_value=initial_value,
         off_policy=method.off_policy,
-        may_idle=control and source.may_idle,
-        all_count=not source.revisits and source.limits.counted >= space.states,
-        gamma=config.gamma,
-        episodes=config.episodes,
-        epsilon=epsilon_schedule(config.epsilon, config.episodes),
-        initial_value=untried if config.initial_value is None else config.initial_value,
-        every_visit=config.visit == "every" or method.every_visit,
-        step_size=config.step_size,
-        recency=0.0 if automatic else float(config.recency),
-        highest_recency=method.highest_recency * automatic,
-        rounds=config.rounds,
+        is_cautious=method.cautious,
     )
 
 
-def _check_size(setup: Setup) -> None:
-    space = setup.space
-    width = int(np.diff(space.first_pair).max(initial=0))
-    if (cells := len(setup.signature.by_pair) * space.states * width) > MAX_CELLS:
+def _first_policies(plan: Plan) -> FirstPolicies:
+    source = plan.source
+    space = plan.problem.space
+    if plan.config.command != "control":
+        # With a log and no `policy`, the values are those of whoever wrote it.
+        target = source.acting if source.target is None else source.target
+        return FirstPolicies(space, target, source.acting, is_given=False)
+    target = space.uniform()
+    if source.target is not None:
+        target = np.where(space.covered(source.target), source.target, target)
+    behavior = None if plan.config.log else source.behavior
+    return FirstPolicies(space, target, behavior, is_given=bool(plan.config.policy))
+
+
+def _is_called_by_address(plan: Plan) -> bool:
+    """A user's rule is, and so is one of ours with plain arrays. The others are part of a loop."""
+    assert plan.method
+    return bool(plan.method.origin or not plan.method.average) and not plan.method.is_fitted
+
+
+def _switches(plan: Plan) -> Switches:
+    assert plan.method
+    config = plan.config
+    method = plan.method
+    signature = method.signature
+    control = config.command == "control"
+    in_tournament = bool(config.log) and "policy" in signature.names
+    rule = plan.source.stop_rule
+    is_long_enough = min(rule.counted, rule.limit) >= plan.problem.space.states
+    all_count = not plan.source.revisits and is_long_enough
+
+    is_inlined = control and not (_is_called_by_address(plan) or method.is_fitted or method.acting)
+    learn = inlined(method.rule, signature, in_tournament, all_count) if is_inlined else by_address
+    # These two go by counts of visits, which only full steps keep.
+    goes_by_visits = isinstance(config.epsilon, dict) and "visits" in config.epsilon
+    asks_function = bool(plan.choice.exploration.function)
+    return Switches(
+        learn=learn,
+        by_step=signature.by_step,
+        control=control,
+        has_averages=bool(signature.averages),
+        counts_visits="Q" not in signature.averages or not control,
+        keeps_greedy=control and "policy" not in signature.names,
+        in_tournament=in_tournament,
+        full_steps=not is_inlined or asks_function or goes_by_visits,
+        ratios=method.off_policy or (control and not is_inlined),
+        all_count=all_count,
+        may_idle=control and plan.source.may_idle,
+    )
+
+
+def _callees(plan: Plan, recipe: Recipe) -> dict[str, Callee]:
+    """Returns the functions that are called by their address, by their roles."""
+    assert plan.method
+    config = plan.config
+    callees = {}
+    if config.algo and _is_called_by_address(plan):
+        switches = recipe.switches
+        expressions = recipe.signature.expressions(
+            switches.control, switches.in_tournament, switches.all_count
+        )
+        origin = plan.method.origin or own_function(plan.method.rule)
+        callees["rule"] = Callee(origin, config.algo.parameters, passing_to_rule(expressions))
+    if config.explore and (function := plan.choice.exploration.function):
+        callees["explore"] = Callee(function, config.explore.parameters, PASSING)
+    return callees
+
+
+def _check_size(recipe: Recipe) -> None:
+    space = recipe.policies.space
+    cells = len(recipe.signature.by_pair) * space.states * space.width
+    if cells > MAX_CELLS:
         raise InputError(
-            f"its tables have a column for each of up to {width:,} actions, so {cells:,} cells. "
-            f"The limit is {MAX_CELLS:,}. Use a Monte Carlo method, or fewer states or actions."
+            f"its tables have a column for each of up to {space.width:,} actions, so {cells:,} "
+            f"cells. The limit is {MAX_CELLS:,}. Use a Monte Carlo method, or fewer states or "
+            "actions."
         )

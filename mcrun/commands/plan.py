@@ -13,13 +13,12 @@ from mcrun.config.keys import WITH_CANDIDATES
 from mcrun.config.policy import policy_names
 from mcrun.config.request import Request
 from mcrun.config.settings import Config
-from mcrun.envs.problem import Problem
-from mcrun.envs.registry import env_title, is_code
-from mcrun.episodes.simulator import GymSimulator
 from mcrun.errors import shown, suggest
 from mcrun.files.inputs import Inputs
 from mcrun.methods.method import Method
 from mcrun.parsers import labels, normalise_name, parts_of
+from mcrun.problems.problem import Problem
+from mcrun.problems.registry import env_title, is_code
 from mcrun.progress import Progress
 from mcrun.sources.played import PlayedSource
 from mcrun.sources.source import ALONE, Helpers, Source
@@ -27,7 +26,8 @@ from mcrun.user_code.function import UserFunction
 from mcrun.user_code.objects import UserObject
 
 MAX_TABLE_ROWS = 50_000_000  # runs × (states + pairs + checkpoints)
-MODEL_COLUMNS = ("state", "action", "next_state", "probability", "reward", "cost", "done")
+LOG_COLUMNS = ("state", "action", "next_state", "probability")
+MODEL_COLUMNS = (*LOG_COLUMNS, "reward", "cost", "done")
 
 
 @dataclass
@@ -48,7 +48,8 @@ class Plan:
 
     @cached_property
     def checkpoints(self) -> list[int]:
-        episodes, wanted = self.config.episodes, self.config.checkpoints
+        episodes = self.config.episodes
+        wanted = self.config.checkpoints
         if isinstance(wanted, int):
             wanted = _log_spaced(episodes, wanted)
         return [*(point for point in wanted if point < episodes), episodes]
@@ -56,7 +57,9 @@ class Plan:
     @cached_property
     def finished(self) -> dict[str, str]:
         """By key, a hash of each table that code or an object made. That alone identifies it."""
-        config, source, found = self.config, self.source, {}
+        config = self.config
+        source = self.source
+        found = {}
         if self.problem.model and is_code(config.env):
             found["env"] = self.problem.digest()
         for key, tables in (("policy", source.targets), ("behavior", [source.behavior])):
@@ -82,7 +85,7 @@ class Plan:
 
     @property
     def _rule_sources(self) -> list[Path]:
-        functions = [*self._users_functions, *self.source.policies.functions.values()]
+        functions = [*self._users_functions, *self.source.reader.functions.values()]
         return [path for function in functions for path in function.sources]
 
     def identity(self, *without: str) -> str:
@@ -132,16 +135,16 @@ def make_plan(config: Config, inputs: Inputs, progress: Progress) -> Plan:
     source: Source
     # Each source is imported only when it is wanted, which shortens the start.
     if config.log or not problem:
-        from mcrun.sources.log import LogSource
+        from mcrun.logs.source import LogSource
 
         choice = choose(config, inputs, LogSource.lacks(config, problem))
         source = LogSource(choice.config, choice.method, inputs, problem, progress)
     else:
         played = _played_source(problem)
-        choice = choose(config, inputs, played.lacks(config, problem), played.suits)
+        choice = choose(config, inputs, played.lacks(config, problem), played.suits(problem))
         source = played(choice.config, choice.method, inputs, problem)
     _check_columns(config, inputs)
-    notes = [*source.problem.notes, *source.policies.notes, *choice.notes]
+    notes = [*source.problem.notes, *source.reader.notes, *choice.notes]
     plan = Plan(source.config, inputs, choice, source, list(dict.fromkeys(notes)))
     if (rows := config.runs * plan.rows_per_seed) > MAX_TABLE_ROWS:
         config.refuse(
@@ -155,7 +158,11 @@ def make_plan(config: Config, inputs: Inputs, progress: Progress) -> Plan:
 def _check_columns(config: Config, inputs: Inputs) -> None:
     """Where a file lacks a column that the user names, the usual one serves. Some file needs it."""
     headers = set(map(normalise_name, inputs.headers))
-    read = {*MODEL_COLUMNS * ("file" in config.env), *MODEL_COLUMNS[:4] * bool(config.log)}
+    read = set()
+    if "file" in config.env:
+        read |= set(MODEL_COLUMNS)
+    if config.log:
+        read |= set(LOG_COLUMNS)
     for key, names in config.columns.items():
         if headers and key in read:
             for name in labels(names):
@@ -165,17 +172,13 @@ def _check_columns(config: Config, inputs: Inputs) -> None:
 
 
 def _played_source(problem: Problem) -> type[PlayedSource]:
-    if isinstance(problem.simulator, GymSimulator):
-        from mcrun.sources.gym import GymSource
+    if not problem.simulator:
+        from mcrun.sources.model import ModelSource
 
-        return GymSource
-    if problem.simulator:
-        from mcrun.sources.functions import FunctionSource
+        return ModelSource
+    from mcrun.sources.simulator import SimulatorSource
 
-        return FunctionSource
-    from mcrun.sources.model import ModelSource
-
-    return ModelSource
+    return SimulatorSource
 
 
 def _again(config: Config, inputs: Inputs) -> Plan:

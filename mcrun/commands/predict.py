@@ -8,23 +8,22 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from mcrun.assessment.intervals import FIRST_LOOK, next_look
-from mcrun.assessment.moments import Transitions
 from mcrun.commands.plan import Plan
 from mcrun.commands.predict_intervals import Intervals, doubt_over_seeds, interval_caveats
 from mcrun.commands.seeded import INTERVAL, SeededJob, found_counts, without_intervals
-from mcrun.episodes.found import too_many_states
 from mcrun.episodes.steps import Episodes
 from mcrun.learning import averages
-from mcrun.learning.ordered_predictor import OrderedPredictor
 from mcrun.learning.prediction_run import PredictionRun
-from mcrun.learning.predictor import Predictor
+from mcrun.learning.predictor import OrderedPredictor, Predictor
 from mcrun.mdp.model import Start
 from mcrun.mdp.solver import Solver
 from mcrun.progress import Progress, Stop
 from mcrun.results.summary import Summary
 from mcrun.results.tables import Run
 from mcrun.sources.source import Blocks, cut_caveats
+from mcrun.statistics.intervals import FIRST_LOOK, next_look
+from mcrun.statistics.moments import Transitions
+from mcrun.worlds.states import too_many_states
 
 Outcome = TypeVar("Outcome")
 
@@ -34,8 +33,10 @@ class Prediction(SeededJob):
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
-        model, source = plan.problem.model, self.source
-        self.target, self.averaged = self.learners.setup.target, self.method.signature.averages
+        model = plan.problem.model
+        source = self.source
+        self.target = self.learners.recipe.policies.target
+        self.averaged = self.method.signature.averages
         graded = source.behavior if source.target is None else source.target
         if model and graded is not None:
             solver = Solver(model, self.config.gamma)
@@ -58,14 +59,16 @@ class Prediction(SeededJob):
 
     def blank(self) -> Predictor:
         """For a rule of ours with averages."""
-        setup, method = self.learners.setup, self.method
+        method = self.method
         assert method.average
-        return Predictor(setup, method.rule, method.average, self._watches_returns)
+        return Predictor(self.learners.recipe, method.rule, method.average, self._watches_returns)
 
     def _only(self, start: Start) -> int | None:
         """The state whose value is the start's. Later visits may only look like the start."""
-        aliased = self.plan.problem.hides and self.learners.setup.every_visit
-        return None if aliased else start.only_state
+        simulator = self.plan.problem.simulator
+        if simulator and simulator.hides_state and self.learners.recipe.settings.every_visit:
+            return None
+        return start.only_state
 
     def _with_predictor(
         self, seed: int, stop: Stop, work: Callable[[Predictor], Outcome]
@@ -88,22 +91,26 @@ class Prediction(SeededJob):
                 seen.observe(episodes, learned.space)
 
         def measure(so_far: Predictor) -> dict[str, float]:
-            (values, _, diverged), start, own = so_far.state_values(), blocks.start(), None
-            if index := so_far.start_index(self._only(start), self.method.exploring):
-                own = averages.means(so_far.of_states[index : index + 1])[0]
-                diverged += math.isnan(own) and so_far.of_states["w"][index] != 0
+            values, _, diverged = so_far.state_values()
+            start = blocks.start()
+            own = None
+            if index := so_far.start_place(self._only(start), self.method.exploring):
+                own = averages.means(so_far.values_before_pairs[index : index + 1])[0]
+                diverged += math.isnan(own) and so_far.values_before_pairs["w"][index] != 0
             Q = so_far.action_values() if self.exact else None
             return self.measured(values, Q, start, bool(diverged), own)
 
         def go_on() -> int | None:
             assert self.intervals
-            start, row = blocks.start(), run.curve[-1] | {"episodes": run.played}
-            index = learned.start_index(self._only(start), self.method.exploring)
+            start = blocks.start()
+            row = run.curve[-1] | {"episodes": run.played}
+            index = learned.start_place(self._only(start), self.method.exploring)
             row |= self.intervals.assess(learned, start, seen, index, row)[1]
             return next_look(run.played, run.steps, _width(row), self.config.precision)
 
         helpers = self.plan.helpers(jobs)
-        with self.source.blocks(seed, progress, learned, helpers) as blocks:
+        with self.source.blocks(seed, progress, helpers) as blocks:
+            learned.follow(blocks.states)
             run = PredictionRun(
                 learned, blocks.play, self.plan.checkpoints, self.config.cut, inspect, measure
             )
@@ -111,7 +118,7 @@ class Prediction(SeededJob):
                 run.end_at(FIRST_LOOK)
                 run.go_on = go_on
             run.finish(progress, jobs if self.source.any_order else None)
-        if not run.played and blocks.found and blocks.found.full:
+        if not run.played and blocks.states.is_full:
             raise too_many_states()
         if not run.played:
             return None
@@ -128,9 +135,10 @@ class Prediction(SeededJob):
         seen: Transitions | None,
         stopped: bool,
     ) -> Run:
-        (values, visits, diverged), exact = learned.state_values(), self.exact
-        start, space = blocks.start(), learned.space
-        labels, allowed = self.labels_of(blocks.found, space.states), learned.target.allowed
+        values, visits, diverged = learned.state_values()
+        exact = self.exact
+        start = blocks.start()
+        labels = self.labels_of(blocks.states)
         row = {
             "seed": seed,
             "episodes": run.played,
@@ -140,7 +148,7 @@ class Prediction(SeededJob):
             "rmse": run.curve[-1]["rmse"],
             "start_value": run.curve[-1]["start_value"],
             **dict.fromkeys(INTERVAL, math.nan),
-            **found_counts(blocks.found, space.states, run.played == run.checkpoints[-1]),
+            **found_counts(blocks.states, run.played == run.checkpoints[-1]),
         }
         columns = {"V": without_intervals(values, visits)}
         if isinstance(learned, OrderedPredictor):
@@ -149,9 +157,10 @@ class Prediction(SeededJob):
             )
             row |= self.learners.counts(learned.learner, diverged)
         if self.intervals:
-            index = learned.start_index(self._only(start), self.method.exploring)
+            index = learned.start_place(self._only(start), self.method.exploring)
             found, more = self.intervals.assess(learned, start, seen, index, row)
-            columns, row = columns | {name: found[name] for name in self.averaged}, row | more
+            columns |= {name: found[name] for name in self.averaged}
+            row |= more
         if self.config.precision:
             row["finished"] = int(run.played == run.checkpoints[-1] and not stopped)
         row["q_rmse"] = run.curve[-1]["q_rmse"]
@@ -159,7 +168,7 @@ class Prediction(SeededJob):
         by_pair = columns["Q"] | {"exact": exact and exact.action_values}
         return {
             "values": labels.by_state(seed, by_state),
-            "action_values": labels.by_pair(seed, by_pair, allowed),
+            "action_values": labels.by_pair(seed, by_pair, learned.target.legal),
             **self.curves(seed, run.curve),
             "runs": [row],
         }

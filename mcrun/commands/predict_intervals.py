@@ -9,20 +9,18 @@ import numpy as np
 import polars as pl
 
 from mcrun.arrays import Floats
-from mcrun.assessment.grading import budget_for
-from mcrun.assessment.intervals import REASONS, TRUSTED, assess, rounded_up
-from mcrun.assessment.moments import RequiredVisits, Transitions
-from mcrun.assessment.reach import Reach, exact_reach
 from mcrun.caveats import Caveat
 from mcrun.commands.plan import Plan
 from mcrun.commands.seeded import INTERVAL
+from mcrun.learning.averages import START
 from mcrun.learning.predictor import Predictor
-from mcrun.learning.value_averages import START
-from mcrun.mdp.linear import TooCostly
 from mcrun.mdp.model import Start
-from mcrun.mdp.solver import Solution
+from mcrun.mdp.solver import Solution, TooCostly
 from mcrun.methods.method import Need
 from mcrun.parsers import finite
+from mcrun.statistics.grading import Reach, budget_for, exact_reach
+from mcrun.statistics.intervals import REASONS, TRUSTED, assess, rounded_up
+from mcrun.statistics.moments import RequiredVisits, Transitions
 
 START_REASONS = REASONS | {
     "exploring": "with exploring starts it is put together from the values of several states",
@@ -34,8 +32,11 @@ START_REASONS = REASONS | {
 class Intervals:
     def __init__(self, plan: Plan, target: Floats, exact: Solution | None) -> None:
         assert plan.method
-        self.plan, self.method, self.target = plan, plan.method, target
-        config, model = plan.config, plan.problem.model
+        self.plan = plan
+        self.method = plan.method
+        self.target = target
+        config = plan.config
+        model = plan.problem.model
         self._known = plan.source.transitions() if self.method.off_policy else None
         self.reach: Reach | None = None
         # A log's exact values may be those of another policy, or another world.
@@ -65,7 +66,8 @@ class Intervals:
         if not self.reach:
             return learned.reach()
         reach = np.zeros((2, len(learned.values)))
-        reach[:, learned.states], reach[:, learned.pairs] = self.reach.states, self.reach.pairs
+        reach[:, learned.state_places] = self.reach.states
+        reach[:, learned.pair_places] = self.reach.pairs
         reach[:, START] = self.reach.start
         return reach
 
@@ -78,13 +80,16 @@ class Intervals:
         row: dict[str, Any],
     ) -> tuple[dict[str, dict[str, Any]], dict[str, Any]]:
         """The columns of V and of Q, and more for the seed's `row`. `index` is the start's."""
-        states, pairs, required = learned.states, learned.pairs, self._required_by_model
+        states = learned.state_places
+        pairs = learned.pair_places
+        required = self._required_by_model
         if seen:
             required = self._required(seen, learned.target.probability[: seen.space.pairs], start)
         visits = np.zeros(len(learned.values))
         if required:
             visits[START] = required.start
-            visits[states], visits[pairs] = required.states, required.pairs
+            visits[states] = required.states
+            visits[pairs] = required.pairs
         found = assess(learned.values, learned.weights, visits, bool(seen), self._reach_of(learned))
 
         def columns(part: slice) -> dict[str, Any]:
@@ -136,9 +141,10 @@ def interval_caveats(runs: pl.DataFrame, where: str) -> list[Caveat]:
     for reason, why in REASONS.items():
         if count := runs[reason].to_numpy().max():
             which = f"{count:,} of the state and action values{where}"
-            curable = reason in ("few_episodes", "heavy_weights")
-            # A value that was hardly seen may be far rarer than it seems.
-            enough = " For nearly all to have one takes at least {} episodes."
-            more = remedy("episodes_needed_for_all", enough) * curable
+            more = ""
+            if reason in ("few_episodes", "heavy_weights"):
+                # A value that was hardly seen may be far rarer than it seems.
+                enough = " For nearly all to have one takes at least {} episodes."
+                more = remedy("episodes_needed_for_all", enough)
             found.append(Caveat("intervals", f"No interval for {which}: {why}.{more}"))
     return found

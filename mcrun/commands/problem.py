@@ -9,22 +9,21 @@ import numpy as np
 from mcrun.arrays import Floats, totals
 from mcrun.config.policy import bases_of, is_function_spec, policy_file
 from mcrun.config.settings import Config
-from mcrun.envs.build import build_problem
-from mcrun.envs.horizon import with_horizon
-from mcrun.envs.problem import Problem
-from mcrun.envs.registry import AS_THEY_ARE
-from mcrun.episodes import lookup
-from mcrun.episodes.simulator import Given, GymSimulator
 from mcrun.errors import InputError
 from mcrun.files.columns import Column, named, state_columns
 from mcrun.files.inputs import Inputs
 from mcrun.files.probabilities import check_sums, read_probabilities
 from mcrun.files.table import Table, read_table, records_table
+from mcrun.mdp import lookup
 from mcrun.mdp.model import Start
 from mcrun.mdp.space import MAX_PAIRS, Space
 from mcrun.parsers import normalise_name, parts_of
-from mcrun.sources.found_policies import typed_cells
+from mcrun.problems.build import build_problem
+from mcrun.problems.gym.simulator import GymSimulator
+from mcrun.problems.problem import Problem, with_horizon
+from mcrun.problems.registry import AS_THEY_ARE
 from mcrun.user_code.objects import UserObject
+from mcrun.worlds.simulator import GivenStarts
 
 MOST_LISTED = 100_000  # states of a simulator that each get a row, whether visited or not
 
@@ -44,8 +43,7 @@ def problem_of(config: Config, inputs: Inputs) -> Problem:
             "bins", "they divide a simulator's observations, and this is a model. Remove them."
         )
     if isinstance(gym := problem.simulator, GymSimulator):
-        empty = Space.empty(list(gym.space.columns), gym.space.actions)
-        gym = gym.listed() if _is_listed(gym, config) else replace(gym, space=empty)
+        gym = gym.listed() if _is_listed(gym, config) else gym.unlisted()
         problem = replace(problem, space=gym.space, simulator=gym)
     if config.start:
         with config.about("start"):
@@ -88,8 +86,11 @@ def _is_listed(simulator: GymSimulator, config: Config) -> bool:
 
 
 def _with_start(problem: Problem, config: Config, inputs: Inputs) -> Problem:
-    space, extension, simulator = problem.space, problem.extension, problem.simulator
-    base, start = extension.base if extension else space, None
+    space = problem.space
+    base = problem.own_space
+    extension = problem.extension
+    simulator = problem.simulator
+    start = None
     table, probability, notes = _read_starts(config.start, base, inputs, config.columns)
     problem = replace(problem, notes=(*problem.notes, *notes))
     if not problem.finds_states:
@@ -99,20 +100,20 @@ def _with_start(problem: Problem, config: Config, inputs: Inputs) -> Problem:
     if problem.model and start:
         return replace(problem, model=replace(problem.model, start=start))
     assert simulator
-    if simulator.unplaceable:
+    if simulator.why_not_placed:
         raise InputError(
-            f"{simulator.name} can't be placed in a state. {simulator.unplaceable}, or remove "
+            f"{simulator.name} can't be placed in a state. {simulator.why_not_placed}, or remove "
             "`start`."
         )
     given = []
-    for row, cells in enumerate(zip(*(typed_cells(table, n) for n in base.columns), strict=True)):
+    columns = [lookup.typed_cells(table, name) for name in base.columns]
+    for row, cells in enumerate(zip(*columns, strict=True)):
         try:
             given.append(simulator.state_of(cells))
         except ValueError:
             raise table.error(row, "The problem has no such state.", *base.columns) from None
-    return replace(
-        problem, simulator=replace(simulator, given=Given(given, probability), start=start)
-    )
+    starts = GivenStarts(given, probability, listed=start)
+    return replace(problem, simulator=replace(simulator, given_starts=starts))
 
 
 def _read_starts(

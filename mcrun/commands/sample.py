@@ -2,6 +2,8 @@
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -9,20 +11,25 @@ import polars as pl
 from mcrun.arrays import Bools
 from mcrun.commands.job import Job
 from mcrun.commands.plan import Plan
-from mcrun.episodes.found import FoundStates, too_many_states
 from mcrun.episodes.steps import ENDED, GOES_ON, Episodes
+from mcrun.problems.gym.layers import Filmed
+from mcrun.problems.gym.simulator import GymSimulator
 from mcrun.progress import Progress
 from mcrun.results.summary import Summary
 from mcrun.results.tables import Labels, Tables, concatenated
+from mcrun.worlds.states import StateTable, too_many_states
 
 MAX_ROWS = 200_000_000
+MOST_PLAYED = 100  # episodes that `play` shows
+FRAMES = {"episode": pl.Int64, "step": pl.Int64, "text": pl.String, "image": pl.String}
 
 
 class Sampling(Job):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         self.played = self.rows = self.cut = self.settled = 0
-        self._known, self._labelled = self.labels.pairs, 0
+        self._known = self.labels.pairs
+        self._labelled = 0  # the found states whose pairs are among those
         self.marks_cuts = bool(self.config.max_steps or self.source.is_simulator)
         self._refuse_past_limit(self.config.episodes)
 
@@ -33,10 +40,10 @@ class Sampling(Job):
         with self.source.blocks(self.config.seed, progress, helpers=helpers) as blocks:
             for number in itertools.count():
                 episodes = blocks.play(number, wanted - self.played)
-                self.past_limit = bool(blocks.found and blocks.found.full)
+                self.past_limit = blocks.states.is_full
                 if self.past_limit and not self.played + episodes.count:
                     raise too_many_states()
-                yield {"episodes": self._table(episodes, blocks.found)}
+                yield {"episodes": self._table(episodes, blocks.states)}
                 self.played += episodes.count
                 self.rows += len(episodes.steps)
                 self.cut += episodes.cut
@@ -59,20 +66,20 @@ class Sampling(Job):
         """The steps that stand for an episode with no decision."""
         return np.asarray((episodes.steps["pair"] == self.space.pairs) & (self.space.pairs > 0))
 
-    def _pairs(self, found: FoundStates | None) -> pl.DataFrame:
+    def _pairs(self, states: StateTable) -> pl.DataFrame:
         """The labels of all pairs so far."""
-        if found and self._labelled < len(found.entries):
-            new = Labels(found.labelled(range(self._labelled, len(found.entries)))).pairs
+        if states.finds_states and self._labelled < states.count:
+            new = Labels(states.labelled(range(self._labelled, states.count))).pairs
             self._known = concatenated([self._known, new]).rechunk() if self._labelled else new
-            self._labelled = len(found.entries)
+            self._labelled = states.count
         return self._known
 
-    def _table(self, episodes: Episodes, found: FoundStates | None) -> pl.DataFrame:
+    def _table(self, episodes: Episodes, states: StateTable) -> pl.DataFrame:
         steps = episodes.steps
         episode = np.cumsum(steps["opens"], dtype=np.int64) - 1
         pair = pl.Series(steps["pair"].astype(np.int64))
         pair = pair.scatter(np.flatnonzero(self._settled(episodes)), None)
-        table = self._pairs(found).select(pl.all().gather(pair))
+        table = self._pairs(states).select(pl.all().gather(pair))
         columns = {
             "reward": steps["reward"].copy(),
             "probability": np.where(pair.is_null(), np.nan, steps["probability"]),
@@ -80,7 +87,7 @@ class Sampling(Job):
         if episodes.cut and not self.marks_cuts:
             self.config.refuse("max_steps", "an episode is too long for a log. Set a limit.")
         if self.marks_cuts:
-            columns["truncated"] = (~np.isin(steps["after"], (GOES_ON, ENDED))).astype(np.int64)
+            columns["truncated"] = (~np.isin(steps["status"], (GOES_ON, ENDED))).astype(np.int64)
             columns["counted"] = steps["counted"].astype(np.int64)
         position = {
             "episode": self.played + episode + 1,
@@ -98,3 +105,25 @@ class Sampling(Job):
             "rows": self.rows,
             "cut_episodes": self.cut,
         }
+
+
+class Play(Sampling):
+    """Plays a few episodes, and keeps what a Gymnasium environment draws of them."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        if self.config.episodes > MOST_PLAYED:
+            self.config.refuse(
+                "episodes", f"`play` shows up to {MOST_PLAYED}. For a log, use `mcrun sample`."
+            )
+        self.frames: list[dict[str, Any]] = []
+        source: Any = self.source
+        if isinstance(simulator := plan.problem.simulator, GymSimulator) and source.is_simulator:
+            source.simulator = replace(
+                simulator, make=lambda: Filmed(simulator.make(), self.frames, self.notes)
+            )
+
+    def pieces(self, progress: Progress, jobs: int) -> Iterator[Tables]:
+        yield from super().pieces(progress, 1)  # only this process films
+        if self.frames:
+            yield {"frames": pl.DataFrame(self.frames, FRAMES)}

@@ -11,23 +11,21 @@ import numpy as np
 import polars as pl
 
 from mcrun.arrays import Bools, Floats, Ints
-from mcrun.assessment.grading import budget_for, rmse
-from mcrun.assessment.intervals import interval, over_seeds
 from mcrun.commands.job import Job
 from mcrun.commands.learners import Learners
 from mcrun.commands.plan import Plan
-from mcrun.episodes.found import FoundStates
 from mcrun.errors import counted
-from mcrun.mdp.graph import Graph
-from mcrun.mdp.linear import Budget, TooCostly
-from mcrun.mdp.model import Start
-from mcrun.mdp.solver import Solution
+from mcrun.mdp.model import Graph, Start
+from mcrun.mdp.solver import Budget, Solution, TooCostly
 from mcrun.parallel.helpers import with_helpers
 from mcrun.parallel.pool import on_threads
 from mcrun.parsers import finite
 from mcrun.progress import Progress
 from mcrun.results.summary import Summary
 from mcrun.results.tables import Rows, Run, Tables, height_of, tables_of
+from mcrun.statistics.grading import budget_for, rmse
+from mcrun.statistics.intervals import interval, over_seeds
+from mcrun.worlds.states import StateTable
 
 ROWS_PER_PIECE = 50_000
 EPISODES_WORTH_A_THREAD = 20_000  # shorter runs spend their time in Python, where threads queue
@@ -45,7 +43,8 @@ class SeededJob(Job, ABC):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         assert plan.method
-        self.method, self.learners = plan.method, Learners(plan)
+        self.method = plan.method
+        self.learners = Learners(plan)
         self.notes += self.learners.notes
         self.exact: Solution | None = None
         self.exact_start: float | None = None
@@ -77,7 +76,8 @@ class SeededJob(Job, ABC):
     def pieces_of(self, seeds: range, progress: Progress, jobs: int) -> Iterator[Tables]:
         if self.config.runs > 1 and self.plan.seeds[1] in seeds:  # once, wherever that runs
             self.source.check_seeds(progress)
-        waiting, rows = [], 0
+        waiting: list[Run] = []
+        rows = 0
         for run in filter(None, self._runs(seeds, progress, jobs)):
             waiting.append(run)
             rows += sum(map(height_of, run.values()))
@@ -85,7 +85,8 @@ class SeededJob(Job, ABC):
                 break  # the next seed would only do the same
             if rows > ROWS_PER_PIECE:
                 yield tables_of(waiting)
-                waiting, rows = [], 0
+                waiting = []
+                rows = 0
         if waiting:
             yield tables_of(waiting)
 
@@ -134,7 +135,8 @@ class SeededJob(Job, ABC):
         if diverged:
             scores = math.inf if math.isnan(own) else own, math.inf, math.inf
         else:
-            initial, (states, pairs) = self.config.initial_value or 0.0, self._scored
+            initial = self.config.initial_value or 0.0
+            states, pairs = self._scored
             values = np.where(np.isnan(values), initial, values)
             if math.isnan(own):
                 own = start.value(values) if start_value is None else initial
@@ -227,9 +229,11 @@ def without_intervals(values: Floats, visits: Ints, sizes: Floats | None = None)
     return {"value": values, **dict.fromkeys(INTERVAL), "visits": visits, "ess": sizes}
 
 
-def found_counts(found: FoundStates | None, states: int, complete: bool) -> dict[str, int]:
-    """For a seed's row of `runs`."""
-    return {"states_found": states, "past_limit": int(found.full and not complete)} if found else {}
+def found_counts(states: StateTable, is_complete: bool) -> dict[str, int]:
+    """Returns the part of a seed's row in `runs` that is about the states which it has found."""
+    if not states.finds_states:
+        return {}
+    return {"states_found": states.count, "past_limit": int(states.is_full and not is_complete)}
 
 
 def _mean_count(counts: pl.Series) -> float:

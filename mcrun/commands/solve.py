@@ -5,15 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from mcrun.assessment.grading import budget_for, regret
-from mcrun.assessment.intervals import interval
 from mcrun.commands.job import Job
 from mcrun.errors import InputError
-from mcrun.mdp.linear import Budget, TooCostly
-from mcrun.mdp.solver import Solution, Solver
+from mcrun.mdp.solver import Budget, Solution, Solver, TooCostly
 from mcrun.progress import Progress
 from mcrun.results.summary import Summary
 from mcrun.results.tables import Run, Tables, tables_of
+from mcrun.statistics.grading import budget_for, regret
+from mcrun.statistics.intervals import interval
 
 
 class Solve(Job):

@@ -12,25 +12,24 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from mcrun.arrays import Floats, Records
+from mcrun.arrays import Floats, Records, as_bytes
 from mcrun.commands.job import Job
 from mcrun.commands.learners import Learners
 from mcrun.commands.plan import Plan
 from mcrun.commands.predict import Prediction
 from mcrun.commands.seeded import SeededJob
-from mcrun.compiling.interpreted import with_attributes
-from mcrun.episodes.log import Log
 from mcrun.episodes.steps import CUT, ENDED, Episodes
 from mcrun.errors import InputError
 from mcrun.learning import averages
+from mcrun.learning.action_values import Tournament
 from mcrun.learning.learner import Learner
-from mcrun.learning.ordered_predictor import OrderedPredictor
-from mcrun.learning.tournament import Tournament
+from mcrun.learning.predictor import OrderedPredictor
 from mcrun.learning.weights import UNIT
+from mcrun.logs.log import Log
+from mcrun.logs.source import LogSource
 from mcrun.methods.method import Need
 from mcrun.progress import Stop
 from mcrun.results.writer import without_nan
-from mcrun.sources.log import LogSource
 from mcrun.sources.source import fitting
 
 MAX_STEPS = 1000
@@ -61,7 +60,9 @@ def check_traceable(plan: Plan) -> None:
 def trace(job: Job) -> pl.DataFrame:
     """A row for each estimate that a step could update, in the order of learning."""
     assert isinstance(job, SeededJob) and isinstance(job.source, LogSource)
-    log, method, seed = job.source.log, job.method, job.config.seed
+    log = job.source.log
+    method = job.method
+    seed = job.config.seed
     if method.origin or not method.average:
         learners = Learners(job.plan, in_python=True)
         return learners.run(seed, lambda one: _table(job, log, _CallTracer(learners, one)))
@@ -76,7 +77,7 @@ def _table(
     episodes, rows = log.episodes, []
     for number in range(episodes.count):
         steps = episodes.part(number, number + 1).steps
-        if steps["after"][-1] == CUT and job.config.cut == "drop":
+        if steps["status"][-1] == CUT and job.config.cut == "drop":
             continue
         returns = [0.0]
         for reward in steps["reward"][::-1]:
@@ -106,14 +107,18 @@ class _PredictionTracer:
         firsts = {field: _first_visits(steps[field]) for field in ("pair", "state")}
         for t in reversed(range(len(steps)) if steps["pair"][0] < self.job.space.pairs else ()):
             rest = steps[t:].copy()
-            rest["opens"][0], rest["counted"][0], rest["counted"][1:] = 1, True, False
+            rest["opens"][0] = 1
+            rest["counted"] = np.arange(len(rest)) == 0
             alone = self.learned.blank().learn(Episodes(rest, 1))
-            for table, field, part in (("Q", "pair", alone.pairs), ("V", "state", alone.states)):
+            for table, field, part in (
+                ("Q", "pair", alone.pair_places),
+                ("V", "state", alone.state_places),
+            ):
                 index = part.start + int(steps[field][t])
                 average, sample = self.learned.values[index : index + 1], alone.values[[index]]
                 before = averages.means(average)[0]
                 counts = steps["counted"][t] and (
-                    self.learned.setup.every_visit or firsts[field][t]
+                    self.learned.recipe.settings.every_visit or firsts[field][t]
                 )
                 if counts:
                     averages.merge(average, sample, True)
@@ -140,23 +145,30 @@ class _ControlTracer:
         self.learner = learner
 
     def updates(self, steps: Records) -> Iterator[tuple[int, int, Row]]:
-        learner, steps, tables = self.learner, steps.copy(), self.learner.tables
-        if not learner.setup.every_visit:
+        learner = self.learner
+        estimates = learner.agent.estimates
+        steps = steps.copy()
+        if not learner.recipe.settings.every_visit:
             steps["counted"] &= _first_visits(steps["pair"])
-        if steps["after"][-1] == CUT:
-            steps["counted"][(len(steps) + 1) // 2 :], steps["after"][-1] = False, ENDED
-        changing = tables.pairs, tables.states, tables.tournaments, tables.now.base
+        if steps["status"][-1] == CUT:
+            steps["counted"][(len(steps) + 1) // 2 :] = False
+            steps["status"][-1] = ENDED
+        changing = [
+            as_bytes(part) for part in (*estimates, learner.counts, learner.agent.schedules)
+        ]
         beginning = [array.copy() for array in changing]
-        policy = with_attributes(Tournament(tables.target, tables.pairs, tables.tournaments))
+        policy = Tournament(learner.agent.target, estimates.pairs, estimates.tournaments)
         weight = 1.0
         for t in reversed(range(len(steps))):
-            pair, earlier = int(steps["pair"][t]), tables.pairs.copy()
+            pair = int(steps["pair"][t])
+            earlier = estimates.pairs.copy()
             for array, saved in zip(changing, beginning, strict=True):
                 array[:] = saved
             learner.replay(Episodes(steps[t:], 1))
             if pair == learner.space.pairs:
                 return
-            was, now = earlier[pair], tables.pairs[pair]
+            was = earlier[pair]
+            now = estimates.pairs[pair]
             share = policy.probability_of(SimpleNamespace(row=steps["state"][t], pair=pair))
             note = "greedy" if share else "not greedy"
             if now["visits"] == was["visits"]:
@@ -180,7 +192,9 @@ class _CallTracer:
 
     def __init__(self, learners: Learners, learner: Learner) -> None:
         self.learner, self.rule = learner, learners.callees["rule"]
-        self.learned = None if learner.setup.control else OrderedPredictor(learner, False, Stop())
+        self.learned = (
+            None if learner.recipe.switches.control else OrderedPredictor(learner, False, Stop())
+        )
 
     def _estimates(self) -> dict[str, tuple[Floats, bool]]:
         """Each table as one row, and whether that is by state."""
@@ -191,21 +205,23 @@ class _CallTracer:
             else (table[learner.space.cells], False)
             for name, table in learner.arrays().items()
         }
-        for name in learner.setup.signature.averages:
+        for name in learner.recipe.signature.averages:
             values = learner.action_values()
             if learned:
                 values = averages.means(
-                    learned.values[learned.states if name == "V" else learned.pairs]
+                    learned.values[learned.state_places if name == "V" else learned.pair_places]
                 )
             found[name] = values, name == "V"
         return found
 
     def updates(self, steps: Records) -> list[tuple[int | None, int, Row]]:
-        learner, earlier, times = self.learner, self._estimates(), itertools.count()
+        learner = self.learner
+        earlier = self._estimates()
+        times = itertools.count()
         found: list[tuple[int | None, int, Row]] = []
 
         def compare() -> None:
-            t = next(times) if learner.form.stepwise else None
+            t = next(times) if learner.recipe.switches.by_step else None
             for name, (table, by_state) in self._estimates().items():
                 before, earlier[name] = earlier[name][0], (table, by_state)
                 same = np.isclose(table, before, rtol=0, atol=0, equal_nan=True)

@@ -1,1 +1,1 @@
-"""All that mcrun asks of Numba."""
+"""This package holds all that mcrun asks of Numba."""

@@ -22,13 +22,14 @@ CHECKSUM_BYTES = 32
 
 
 def cache_home() -> Path:
+    """Returns the folder in which mcrun keeps what it can make again."""
     chosen = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME")
     return Path(chosen, "mcrun") if chosen else platformdirs.user_cache_path("mcrun", False)
 
 
 @functools.cache
 def cache_folder() -> Path | None:
-    """A writable folder named after mcrun's source, if there is one."""
+    """Returns a writable folder that is named after mcrun's source, if there can be one."""
     folder = cache_home() / build()
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -45,7 +46,7 @@ def _announce() -> None:
 
 
 def load(key: object) -> bytes | None:
-    """Each kernel is one file, behind a checksum."""
+    """Returns a kernel's machine code, if its file is there and matches its checksum."""
     with suppress(OSError):
         content = _path(key).read_bytes()
         checksum, payload = content[:CHECKSUM_BYTES], content[CHECKSUM_BYTES:]
@@ -56,6 +57,7 @@ def load(key: object) -> bytes | None:
 
 
 def save(key: object, payload: bytes) -> None:
+    """Writes a kernel's machine code, so that the file appears whole or not at all."""
     with suppress(OSError):
         draft = _path(key).with_name(uuid.uuid4().hex)
         try:

@@ -1,4 +1,8 @@
-"""Making machine code. This is the one file that uses Numba's private names."""
+"""Making machine code, and teaching Numba the functions of `helpers.py`.
+
+This file uses Numba's private names, so `pyproject.toml` allows only the versions that are tested.
+A function whose name begins with `_lower` writes LLVM instructions, which is how Numba is extended.
+"""
 
 import inspect
 import operator
@@ -9,38 +13,68 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils, event, serialize
 from numba.core.ccallback import CFunc
 from numba.core.compiler import CompileResult
 from numba.core.typing import templates
 
+from mcrun.arrays import Struct
 from mcrun.compiling import cache, helpers
+from mcrun.compiling.helpers import FAILURE
 
+DISABLED = bool(numba.config.DISABLE_JIT)  # then a debugger can step through the kernels
+
+# Without `_nrt` nothing can be allocated, and so no references are counted.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _INLINED = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
-_methods: dict[str, dict[type, Any]] = {}
+_CALLED = types.int64(types.int64, types.int64)  # the signature that `helpers.call` expects
+
+_methods: dict[str, dict[type, Any]] = {}  # of our named tuples: by name, and then by class
 
 
-def compile_kernel(function: Callable[..., Any], cached: bool) -> Any:
+def compile_kernel(function: Callable[..., Any]) -> Any:
+    """Returns the function as Numba will compile it, or load it, at its first call."""
+    if DISABLED:
+        return np.errstate(all="ignore")(function)  # the random counter overflows on purpose
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
-    if cached:
-        dispatcher._cache = KernelCache(f"{function.__module__}.{function.__qualname__}")
+    dispatcher._cache = KernelCache(f"{function.__module__}.{function.__qualname__}")
     return dispatcher
 
 
+def entry_point(kernel: Any, arguments: tuple[Any, ...]) -> Any:
+    """Returns a kernel's machine code for the types of these arguments."""
+    if DISABLED:
+        return kernel
+    return kernel.compile(tuple(map(numba.typeof, arguments)))
+
+
 def checked(function: Callable[..., Any], inlined: bool, bounds: bool = True, **more: Any) -> Any:
-    """A user's function may allocate, and raises an exception where Python would."""
+    """Compiles a function as a user's must be: it may allocate, and may raise exceptions."""
     options = {"_nrt": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, **more}
-    return numba.njit(boundscheck=bounds, error_model="python", forceinline=inlined, **options)(
-        function
-    )
+    jit = numba.njit(boundscheck=bounds, error_model="python", forceinline=inlined, **options)
+    return jit(function)
 
 
-def compile_callback(function: Any, example: Any, name: str, cached: bool) -> Any:
-    """A C function that takes the `address_of` a tuple like `example`, and passes that tuple on.
+def c_function(function: Any, name: str, cached: bool, signature: Any = _CALLED) -> Any:
+    """Compiles a function so that it can be called at its `address`.
 
-    It returns 0 where `function` raises an exception, and otherwise 1.
+    Machine code is linked by name, so each function needs a `name` of its own.
+    """
+    _register_waiting()
+    function.__qualname__ += f"_{name[:16]}"
+    compiled = CFunc(function, (signature.args, signature.return_type), {}, {"forceinline": True})
+    if cached:
+        compiled._cache = KernelCache(name)
+    compiled.compile()
+    return compiled
+
+
+def c_function_of_tuple(function: Any, example: Any, name: str, cached: bool) -> Any:
+    """Returns a C function that passes `function` the tuple whose `address_of` it is given.
+
+    That tuple must have the types of `example`. The C function returns 0, or else FAILURE.
     """
     kind = numba.typeof(example)
 
@@ -48,42 +82,32 @@ def compile_callback(function: Any, example: Any, name: str, cached: bool) -> An
         pointer = builder.inttoptr(arguments[0], context.get_value_type(kind).as_pointer())
         return _unowned(builder, kind, builder.load(pointer))
 
-    value_at = extending.intrinsic(lambda context, address: (kind(address), lower))
+    tuple_at = extending.intrinsic(lambda context, address: (kind(address), lower))
 
-    def callback(address: int) -> int:
+    def guarded(_: int, address: int) -> int:
         try:
-            function(value_at(address))
+            function(tuple_at(address))
         except Exception:
-            return 0
-        return 1
+            return FAILURE
+        return 0
 
-    return c_function(callback, types.int64, name, cached)
-
-
-def c_function(function: Any, returns: Any, name: str, cached: bool) -> Any:
-    """It takes an address. Machine code is linked by name, so each needs its own."""
-    _register_waiting()
-    function.__qualname__ += f"_{name[:16]}"
-    compiled = CFunc(function, ((types.int64,), returns), {}, {"forceinline": True})
-    if cached:
-        compiled._cache = KernelCache(name)
-    compiled.compile()
-    return compiled
+    return c_function(guarded, name, cached)
 
 
 def _unowned(builder: Any, kind: Any, value: Any) -> Any:
-    """A kernel's arrays have no owner, which is their first field. Once that is a constant, the
-    counting of references compiles away."""
+    """Says that the arrays in a value have no owner, so that no references to them are counted."""
     if isinstance(kind, types.Array):
-        return builder.insert_value(value, value.type.elements[0](None), 0)
-    for place, member in enumerate(kind if isinstance(kind, types.BaseTuple) else ()):
-        part = _unowned(builder, member, builder.extract_value(value, place))
-        value = builder.insert_value(value, part, place)
+        no_owner = value.type.elements[0](None)
+        return builder.insert_value(value, no_owner, 0)
+    if isinstance(kind, types.BaseTuple):
+        for place, member in enumerate(kind):
+            part = _unowned(builder, member, builder.extract_value(value, place))
+            value = builder.insert_value(value, part, place)
     return value
 
 
 class KernelCache:
-    """What Numba asks of a cache."""
+    """Answers what Numba asks of a cache, from the files of `cache.py`."""
 
     cache_path = None
 
@@ -91,6 +115,7 @@ class KernelCache:
         self.name = name
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        """Returns the machine code for these types, or None if it must be compiled."""
         with suppress(Exception):
             context.refresh()
             if payload := cache.load((self.name, signature, context.codegen().magic_tuple())):
@@ -98,25 +123,33 @@ class KernelCache:
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
+        """Keeps machine code, unless it holds addresses that only this process has."""
         with suppress(Exception):
-            if not (compiled.library.has_dynamic_globals or compiled.lifted):  # hold addresses
+            if not (compiled.library.has_dynamic_globals or compiled.lifted):
                 key = self.name, signature, compiled.codegen.magic_tuple()
                 cache.save(key, serialize.dumps(compiled._reduce()))
 
 
-def _register(helper: Any) -> None:
-    if isinstance(helper, np.dtype):
-        for flag in helper.names or ():
-            if flag.startswith("read_"):
-                _register_watch(numba.from_dtype(helper), flag)
-    elif isinstance(helper, type):
-        for name, method in vars(helper).items():
-            if inspect.isfunction(method) and method.__module__ == helper.__module__:
-                if name not in _methods:
-                    _register_method_name(name, inspect.signature(method))
-                _methods[name][helper] = method
-    else:
-        extending.register_jitable(**_INLINED)(helper)
+# What `inline` has taken note of.
+
+
+def _register_waiting() -> None:
+    while helpers.unregistered:
+        helper = helpers.unregistered.pop()
+        if not isinstance(helper, type):
+            extending.register_jitable(**_INLINED)(helper)
+        elif issubclass(helper, Struct):
+            _register_watched_fields(helper)
+        else:
+            _register_methods(helper)
+
+
+def _register_methods(named_tuple: type) -> None:
+    for name, method in vars(named_tuple).items():
+        if inspect.isfunction(method) and method.__module__ == named_tuple.__module__:
+            if name not in _methods:
+                _register_method_name(name, inspect.signature(method))
+            _methods[name][named_tuple] = method
 
 
 def _register_method_name(name: str, signature: inspect.Signature) -> None:
@@ -134,21 +167,65 @@ def _register_method_name(name: str, signature: inspect.Signature) -> None:
         extending.overload_method(types.BaseNamedTuple, name, **options)(choose)
 
 
-def _register_watch(kind: Any, flag: str) -> None:
+def _register_watched_fields(struct: type[Struct]) -> None:
+    for name in struct.layout.names or ():
+        if name.startswith("read_"):
+            _register_watched_field(numba.from_dtype(struct.layout), name)
+
+
+def _register_watched_field(kind: Any, flag: str) -> None:
     name = flag.removeprefix("read_")
 
     def lower(context: Any, builder: Any, _: Any, record: Any) -> Any:
         assign = context.get_setattr(flag, types.none(kind, types.boolean))
         assign(builder, (record, cgutils.true_bit))
-        unwatched = context.get_getattr(kind, flag)  # the same for all other fields
-        return unwatched(context, builder, kind, record, name)
+        read_any_field = context.get_getattr(kind, flag)
+        return read_any_field(context, builder, kind, record, name)
 
     extending.lower_getattr(kind, name)(lower)
+
+
+class _BeforeCompiling(event.Listener):  # type: ignore[misc]
+    """Registers the inline functions of modules that were imported since the last compilation."""
+
+    def on_start(self, compilation: Any) -> None:
+        _register_waiting()
+
+    def on_end(self, compilation: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _BeforeCompiling())
+
+
+# The functions of `helpers.py`.
+
+
+def _lower_on_stack(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    copy = cgutils.alloca_once(builder, context.get_data_type(signature.args[0]))
+    copy.align = 8
+    _copy_record(builder, signature.args[0], copy, arguments[0])
+    return copy
+
+
+def _lower_write_back(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    _copy_record(builder, signature.args[0], *arguments)
+    return context.get_dummy_value()
+
+
+def _copy_record(builder: Any, kind: Any, target: Any, source: Any) -> None:
+    cgutils.raw_memcpy(builder, target, source, cgutils.intp_t(1), kind.size)
 
 
 def _lower_address_of(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     place = cgutils.alloca_once_value(builder, arguments[0])
     return builder.ptrtoint(place, context.get_value_type(types.int64))
+
+
+def _lower_call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    function, *passed = arguments
+    kind = ir.FunctionType(function.type, [function.type, function.type])
+    return builder.call(builder.inttoptr(function, kind.as_pointer()), passed)
 
 
 def _lower_lowest_bit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -161,20 +238,39 @@ def _compiled_as_pair(value: Any) -> Any:
     return lambda value: (float(value), 0)
 
 
+def _teach(function: Any, returns: Any, lower: Any, *takes: Any) -> None:
+    """`returns` gives the type of the result, or a whole signature, from the arguments' types."""
+    extending.type_callable(function)(lambda context: returns)
+    extending.lower_builtin(function, *takes)(lower)
+
+
+_WORDS = (types.int64,) * 3
+_teach(helpers.on_stack, lambda record: record, _lower_on_stack, types.Record)
+_teach(helpers.write_back, lambda old, new: types.none, _lower_write_back, *[types.Record] * 2)
+_teach(helpers.address_of, lambda value: types.int64, _lower_address_of, types.Any)
+_teach(helpers.call, lambda f, argument, address: types.int64(*_WORDS), _lower_call, *_WORDS)
+_teach(helpers.lowest_bit, lambda word: types.int64, _lower_lowest_bit, types.uint64)
+extending.overload(helpers.as_pair, jit_options=_INLINED, strict=False)(_compiled_as_pair)
+
+
+# What users' named tuples need.
+
+
 class _Fields(templates.AttributeTemplate):  # type: ignore[misc]
-    """A field comes before the methods of all other named tuples: a user's may be called `step`."""
+    """Puts a field before the methods of our named tuples, since a user's may be called `step`."""
 
     def generic_resolve(self, kind: Any, name: str) -> Any:
         return kind[kind.fields.index(name)] if name in kind.fields else None
 
 
 class _Replace(templates.AttributeTemplate):  # type: ignore[misc]
-    """Numba lacks a named tuple's `_replace`, by which many simulators make their next state."""
+    """Adds a named tuple's `_replace`, by which many simulators make their next state."""
 
     key = types.BaseNamedTuple
 
     @templates.bound_function("_replace")  # type: ignore[untyped-decorator]
     def resolve__replace(self, old: Any, unnamed: Any, changed: Any) -> Any:
+        """Returns the signature of a call. A field that isn't changed is passed as None."""
         if unnamed or types.none in changed.values() or not set(changed) <= set(old.fields):
             return None
         kinds = [changed.get(name, kind) for name, kind in zip(old.fields, old, strict=True)]
@@ -199,24 +295,3 @@ for _key in (types.NamedTuple, types.NamedUniTuple):
     extending.infer_getattr(type("Fields", (_Fields,), {"key": _key}))
 extending.infer_getattr(_Replace)
 extending.lower_builtin("_replace", types.BaseNamedTuple, types.VarArg(types.Any))(_lower_replace)
-extending.type_callable(helpers.address_of)(lambda context: lambda value: types.int64)
-extending.lower_builtin(helpers.address_of, types.Any)(_lower_address_of)
-extending.type_callable(helpers.lowest_bit)(lambda context: lambda word: types.int64)
-extending.lower_builtin(helpers.lowest_bit, types.uint64)(_lower_lowest_bit)
-extending.overload(helpers.as_pair, jit_options=_INLINED, strict=False)(_compiled_as_pair)
-
-
-def _register_waiting() -> None:
-    while helpers.unregistered:
-        _register(helpers.unregistered.pop())
-
-
-class _BeforeCompiling(event.Listener):  # type: ignore[misc]
-    def on_start(self, compilation: Any) -> None:
-        _register_waiting()
-
-    def on_end(self, compilation: Any) -> None:
-        pass
-
-
-event.register("numba:compile", _BeforeCompiling())

@@ -1,7 +1,8 @@
-"""Where Numba would silently differ from Python, a simulator's function fails instead.
+"""Checks in the compiler, for where Numba would silently differ from Python.
 
-What depends on the values raises an exception, which hands that one call to Python. What shows in
-the types isn't compiled at all.
+A difference that depends on the values raises an exception, which hands that one call to Python. A
+function with a difference that shows in the types isn't compiled at all. The checks are passes over
+Numba's private form of a function, which is a list of blocks of simple statements.
 """
 
 import math
@@ -13,11 +14,15 @@ from numba import extending, types
 from numba.core import analysis, compiler, errors, ir, ir_utils, typed_passes, untyped_passes
 from numba.core.compiler_machinery import FunctionPass, register_pass
 
+from mcrun.compiling.tuples import sliced
+
 _jitable: Any = extending.register_jitable(forceinline=True)
 RANKS = (types.Boolean, types.Integer, types.Float)
 
 
 def _finite(function: Any) -> Any:
+    """Returns a function of `math` that raises an exception where Numba would give NaN."""
+
     def checked(x: float) -> float:
         result = function(x)
         if not math.isfinite(result):
@@ -79,14 +84,18 @@ STAND_INS = {id(f): _finite(f) for f in PARTIAL} | {id(pow): _power, id(round): 
 
 @register_pass(mutates_CFG=False, analysis_only=False)
 class CheckValues(FunctionPass):  # type: ignore[misc]
+    """Puts checks into a function, wherever a difference would depend on the values."""
+
     _name = "mcrun_check_values"
 
     def __init__(self) -> None:
         FunctionPass.__init__(self)
 
     def run_pass(self, state: Any) -> bool:
+        """Rewrites each statement, and says that the function has changed."""
         code = state.func_ir
-        blocks, code._definitions = code.blocks, ir_utils.build_definitions(code.blocks)
+        blocks = code.blocks
+        code._definitions = ir_utils.build_definitions(blocks)
         first = blocks[min(blocks)]
         flags = {
             name: first.scope.redefine("$bound", first.loc) for name in _read_too_early(blocks)
@@ -101,18 +110,24 @@ class CheckValues(FunctionPass):  # type: ignore[misc]
 
 
 def _read_too_early(blocks: Any) -> list[str]:
-    """The variables that some path through the code reads before it has set them."""
+    """Returns the variables that some path through the code reads before it has set them."""
     uses, graph = analysis.compute_use_defs(blocks), analysis.compute_cfg_from_blocks(blocks)
-    needed, before = {label: set(uses.usemap[label]) for label in blocks}, None
-    while before != (before := sum(map(len, needed.values()))):
+    needed = {label: set(uses.usemap[label]) for label in blocks}
+    has_grown = True
+    while has_grown:
+        before = sum(map(len, needed.values()))
         for label in sorted(blocks, reverse=True):
             for following, _ in graph.successors(label):
                 needed[label] |= needed[following] - uses.defmap[label]
+        has_grown = sum(map(len, needed.values())) > before
     return sorted(needed[min(blocks)])
 
 
 def _checked(code: Any, block: Any, statement: Any, flags: dict[str, Any]) -> Iterator[Any]:
-    """`flags` say whether each variable that may be read too early has been set."""
+    """Yields the statements that replace one.
+
+    `flags` has a variable for each one that may be read too early, which says whether it is set.
+    """
     where, assigns = statement.loc, isinstance(statement, ir.Assign)
     value: Any = statement.value if assigns else None
 
@@ -138,14 +153,30 @@ def _checked(code: Any, block: Any, statement: Any, flags: dict[str, Any]) -> It
         statement.value = ir.Global(stand_in.__name__, stand_in, where)
     if operation in ("binop", "inplace_binop") and value.fn in (operator.pow, operator.ipow):
         yield from call(_power, statement.target, value.lhs, value.rhs)
+    elif operation == "getitem" and _is_varying_slice(code, value.index):
+        yield from call(sliced, statement.target, value.value, value.index)
     else:
         yield statement
     if assigns and statement.target.name in flags:
         yield ir.Assign(ir.Const(True, where), flags[statement.target.name], where)
 
 
+def _is_varying_slice(code: Any, index: Any) -> bool:
+    """Says whether an index is a slice whose bounds aren't constants."""
+    made = ir_utils.guard(ir_utils.get_definition, code, index)
+    if not (isinstance(made, ir.Expr) and made.op == "call"):
+        return False
+    function = ir_utils.guard(ir_utils.get_definition, code, made.func)
+    if getattr(function, "value", None) is not slice:
+        return False
+    bounds = [ir_utils.guard(ir_utils.get_definition, code, bound) for bound in made.args]
+    return not all(isinstance(bound, ir.Const | ir.Global | ir.FreeVar) for bound in bounds)
+
+
 @register_pass(mutates_CFG=False, analysis_only=True)
 class CheckTypes(FunctionPass):  # type: ignore[misc]
+    """Refuses a function whose types show that it would differ from Python."""
+
     _name = "mcrun_check_types"
 
     def __init__(self) -> None:
@@ -160,7 +191,7 @@ class CheckTypes(FunctionPass):  # type: ignore[misc]
 
 
 def _rank(kind: Any) -> list[int]:
-    """A tuple has one for each of its numbers."""
+    """Returns the place in RANKS of each number in a type."""
     if isinstance(kind, types.BaseTuple):
         return [rank for part in kind for rank in _rank(part)]
     if isinstance(kind, types.List | types.Array):
@@ -169,6 +200,7 @@ def _rank(kind: Any) -> list[int]:
 
 
 def _difference(statement: Any, kinds: Any) -> str:
+    """Returns how a statement would differ from Python, or nothing if it is known not to."""
     if isinstance(statement, ir.SetItem | ir.StaticSetItem):
         holder = kinds[statement.target.name]
         held = _rank(holder if isinstance(holder, types.List) else getattr(holder, "value_type", 0))
@@ -198,6 +230,8 @@ def _difference(statement: Any, kinds: Any) -> str:
 
 
 class LikePython(compiler.CompilerBase):  # type: ignore[misc]
+    """Numba's compiler, with the two passes above."""
+
     def define_pipelines(self) -> list[Any]:
         passes = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
         passes.add_pass_after(CheckValues, untyped_passes.InlineClosureLikes)

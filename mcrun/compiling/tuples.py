@@ -1,7 +1,7 @@
-"""What simulators do with tuples, and Numba lacks. Its tuples have their length beforehand.
+"""What simulators do with tuples, and Numba lacks.
 
-So a new tuple is taken to be as long as the old one. Where it isn't, an exception hands the call
-to Python.
+Numba must know a tuple's length beforehand. So a tuple that is built from a list, or from slices,
+is taken to be as long as the state's. Where it isn't, an exception hands the call to Python.
 """
 
 import operator
@@ -10,37 +10,47 @@ from typing import Any, NamedTuple
 
 from numba import extending, types
 
-OPTIONS = {"strict": False, "jit_options": {"_nrt": True, "boundscheck": True}}
+CHECKED: Any = {"_nrt": True, "boundscheck": True}
+TUPLE_MAKER = """
+def make(items):
+    if len(items) != {length}:
+        raise ValueError
+    return ({items})
+"""
 
 
 class Part(NamedTuple):
-    """On the way to `board[:place] + (mark,) + board[place + 1 :]`."""
+    """A slice of a tuple, on the way to `board[:place] + (mark,) + board[place + 1 :]`."""
 
-    part_items: Any
-    part_of: Any
+    part_items: Any  # a list
+    part_of: Any  # the whole tuple
 
 
 @cache
 def tuple_maker(length: int) -> Any:
-    """To stand for `tuple`."""
+    """Returns a function that stands in for `tuple`."""
     items = "".join(f"items[{place}], " for place in range(length))
     names: dict[str, Any] = {"__name__": f"{__name__}_{length}"}
-    source = f"def make(items):\n if len(items) != {length}: raise ValueError\n return ({items})"
-    exec(compile(source, "<mcrun>", "exec"), names)
-    return extending.register_jitable(**OPTIONS["jit_options"])(names["make"])  # type: ignore[arg-type]
+    exec(compile(TUPLE_MAKER.format(length=length, items=items), "<mcrun>", "exec"), names)
+    return extending.register_jitable(**CHECKED)(names["make"])
+
+
+def sliced(whole: Any, part: Any) -> Any:
+    """Stands in for `whole[part]`, so that slices change only in the functions that we compile."""
+    return whole[part]
+
+
+def _compiled_sliced(whole: Any, part: Any) -> Any:
+    if isinstance(whole, types.UniTuple):
+        return lambda whole, part: Part(list(whole)[part], whole)
+    return sliced
 
 
 def _is_part(kind: Any) -> bool:
     return getattr(kind, "instance_class", None) is Part
 
 
-def _slice(whole: Any, part: Any) -> Any:
-    if isinstance(whole, types.UniTuple) and isinstance(part, types.SliceType):
-        return lambda whole, part: Part(list(whole)[part], whole)
-    return None
-
-
-def _add(first: Any, second: Any) -> Any:
+def _compiled_add(first: Any, second: Any) -> Any:
     if _is_part(first) and _is_part(second):
         make = tuple_maker(len(first[1]))
         return lambda first, second: make(first.part_items + second.part_items)
@@ -49,7 +59,7 @@ def _add(first: Any, second: Any) -> Any:
     return None
 
 
-def _count(items: Any, wanted: Any) -> Any:
+def _compiled_count(items: Any, wanted: Any) -> Any:
     def count(items: Any, wanted: Any) -> int:
         found = 0
         for item in items:
@@ -73,7 +83,9 @@ def _all(items: Any) -> bool:
     return True
 
 
-extending.overload(operator.getitem, **OPTIONS)(_slice)
-extending.overload(operator.add, **OPTIONS)(_add)
-extending.overload_method(types.UniTuple, "count", **OPTIONS)(_count)
+extending.overload(sliced, jit_options=CHECKED, strict=False)(_compiled_sliced)
+extending.overload(operator.add, jit_options=CHECKED, strict=False)(_compiled_add)
+extending.overload_method(types.UniTuple, "count", jit_options=CHECKED, strict=False)(
+    _compiled_count
+)
 BUILTINS = {"any": extending.register_jitable(_any), "all": extending.register_jitable(_all)}

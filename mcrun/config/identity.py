@@ -15,10 +15,10 @@ from mcrun.config.keys import COMMANDS
 from mcrun.config.request import Request
 from mcrun.config.settings import Config
 from mcrun.config.yaml_io import to_yaml
-from mcrun.envs.registry import env_title
 from mcrun.errors import listed
 from mcrun.files.inputs import Inputs, name_of
 from mcrun.parsers import Function, Text
+from mcrun.problems.registry import env_title
 from mcrun.results.folder import read_manifest
 from mcrun.user_code.objects import UserObject
 

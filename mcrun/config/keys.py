@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from mcrun import parsers
 from mcrun.config.algo import is_function, parse_algo
-from mcrun.envs.registry import parse_env
 from mcrun.errors import InputError, shown
 from mcrun.parsers import Parser, fields, label, labels, number, one_of, whole_number
+from mcrun.problems.registry import parse_env
 from mcrun.user_code.objects import UserObject
 
 MAX_EPISODES = 10**12

@@ -52,9 +52,9 @@ def wrapped(key: str, value: Any) -> Any:
 
 
 def _environment(value: Any) -> UserObject:
-    if type(value).__module__ == "mcrun.envs.problem":  # a model
+    if type(value).__module__ == "mcrun.problems.problem":  # a model
         return UserObject(value, value.digest())
-    if callable(value) or type(value).__module__ == "mcrun.episodes.functions":
+    if callable(value) or type(value).__module__ == "mcrun.worlds.functions":
         return UserObject.of(value)
     if not hasattr(value, "observation_space"):
         raise InputError(

@@ -1,1 +1,1 @@
-"""The episode type and its three sources: a model, a simulator and a log."""
+"""This package has what episodes are made of: steps, random numbers, a policy and a stop rule."""

@@ -1,4 +1,4 @@
-"""The ways in which control acts: one file for each. Only this list names them."""
+"""This package has one file for each way in which control acts. Only this list names them."""
 
 from mcrun.exploration import detours, epsilon, softmax, starts, ucb
 

@@ -5,52 +5,87 @@ good one. So some episodes begin with a walk, and then a random action. The walk
 action has lately led to a state where fewer walks have stopped. Nothing is learned from it.
 """
 
-from typing import Any
+from typing import NamedTuple
 
-from mcrun.episodes.acting import pairs_of, random_pair
-from mcrun.episodes.rng import random_bits, uniform
+import numpy as np
+
+from mcrun.arrays import Ints
 from mcrun.episodes.steps import GOES_ON, NONE
+from mcrun.episodes.stopping import StopRule
 from mcrun.exploration.epsilon import epsilon_greedy
-from mcrun.exploration.way import Exploration
+from mcrun.exploration.way import Exploration, from_the_start
 from mcrun.jit import inline
-from mcrun.learning.loop import from_the_start
-from mcrun.learning.tables import Tables
+from mcrun.learning.agent import ANY_PAIR, Agent, Episode
+from mcrun.worlds.states import Room
+from mcrun.worlds.world import Handle
 
 PERIOD = 4  # one episode in so many is a detour
-# The columns of `tables.counters`.
-STOPS = 0  # by state: how many walks have stopped there
-BEYOND = 1  # by pair: the stops of the state that it last led to
-ENDINGS = 2  # by pair: how much more often it ended a walk than not
+
+
+class Walks(NamedTuple):
+    """What earlier walks have shown."""
+
+    stops: Ints  # for each state, how many walks have stopped there
+    beyond: Ints  # for each pair, the stops of the state that it last led to
+    endings: Ints  # for each pair, how much more often it ended a walk than not
+
+
+def new_walks(room: Room, stop_rule: StopRule) -> Walks:
+    return Walks(
+        stops=np.zeros(room.states, np.int64),
+        beyond=np.zeros(room.pairs, np.int64),
+        endings=np.zeros(room.pairs, np.int64),
+    )
 
 
 @inline
-def with_detours(source: Any, tables: Tables) -> tuple[int, int, int]:
-    now, counters, walked = tables.now, tables.counters, 0
-    state, _, after = from_the_start(source, tables)
+def with_detours(world: Handle, agent: Agent, walks: Walks, episode: Episode) -> None:
+    """Begins an episode at the start, and now and then walks on from there."""
+    from_the_start(world, agent, walks, episode)
+    counts = agent.counts
+    is_due = counts.episodes % PERIOD == PERIOD - 1
     # Under a time limit a walk would shorten the returns after it. A bandit has nowhere to walk.
-    if now.episodes % PERIOD < PERIOD - 1 or now.truncated or now.steps <= now.episodes:
-        return state, NONE, after
-    while after == GOES_ON and walked < now.limit:
-        pair, fewest = NONE, counters[state, STOPS]
-        for other in pairs_of(tables.behavior, state):
-            if tables.behavior.allowed[other] and counters[other, BEYOND] < fewest:
-                pair, fewest = other, counters[other, BEYOND]
+    if not is_due or counts.truncated or counts.steps <= counts.episodes:
+        return
+
+    stop_rule = agent.settings.stop_rule
+    walked = 0
+    while stop_rule.status_after(walked, episode.limit, episode.status) == GOES_ON:
+        pair = _toward_fewer_stops(agent, walks, episode.state)
         if pair == NONE:
-            counters[state, STOPS] += 1
+            walks.stops[episode.state] += 1
             break
-        reward, next_state, after = source.step(pair, tables.rng)
-        now.G, now.discount = now.G + now.discount * reward, now.discount * now.gamma
-        # An ending wastes the episode, so an action that mostly ends is tried ever more rarely.
-        counters[pair, ENDINGS] += -1 if after == GOES_ON else 1
-        if after == GOES_ON:
-            counters[pair, BEYOND] = counters[next_state, STOPS]
-        elif counters[pair, ENDINGS] > 0:
-            counters[pair, BEYOND] = 2 * counters[state, STOPS]
-        state, walked = next_state, walked + 1
-    now.steps += walked
-    if after != GOES_ON:
-        return state, NONE, after
-    return state, random_pair(tables.behavior, state, uniform(random_bits(tables.rng))), after
+        _walk(world, agent, walks, episode, pair)
+        walked += 1
+    counts.steps += walked
+    episode.pair = ANY_PAIR
 
 
-WAY = Exploration("detours", begin=with_detours, choose=epsilon_greedy)
+@inline
+def _toward_fewer_stops(agent: Agent, walks: Walks, state: int) -> int:
+    """Returns the pair that promises the fewest stops, or NONE if none beats staying here."""
+    best = NONE
+    fewest = walks.stops[state]
+    for pair in agent.behavior.pairs_of(state):
+        if agent.behavior.legal[pair] and walks.beyond[pair] < fewest:
+            best = pair
+            fewest = walks.beyond[pair]
+    return best
+
+
+@inline
+def _walk(world: Handle, agent: Agent, walks: Walks, episode: Episode, pair: int) -> None:
+    reward, next_state, episode.status = world.step(pair, episode.rng)
+    episode.G += episode.discount * reward
+    episode.discount *= agent.settings.gamma
+    if episode.status == GOES_ON:
+        walks.endings[pair] -= 1
+        walks.beyond[pair] = walks.stops[next_state]
+    else:  # that wastes the episode, so an action that mostly ends is tried ever more rarely
+        walks.endings[pair] += 1
+        if walks.endings[pair] > 0:
+            walks.beyond[pair] = 2 * walks.stops[episode.state]
+    episode.state = next_state
+
+
+WAY = Exploration("detours", choose=epsilon_greedy, begin=with_detours, memory=new_walks)

@@ -4,29 +4,32 @@ As a function of `q` it would search all actions at every step. It asks the gree
 which is several times quicker.
 """
 
+from typing import Any
+
 import numpy as np
 
-from mcrun.episodes.acting import policy_pair, random_pair
-from mcrun.episodes.rng import random_bits, uniform
+from mcrun.episodes.rng import random_number
 from mcrun.exploration.way import Exploration
 from mcrun.jit import inline
-from mcrun.learning.schedule import epsilon_in
-from mcrun.learning.tables import Tables
+from mcrun.learning.agent import Agent, Episode, epsilon_in
 
 
 @inline
-def epsilon_greedy(tables: Tables, state: int) -> tuple[int, float]:
-    """The pair, and its probability."""
-    policy, epsilon, word = tables.behavior, epsilon_in(tables, state), random_bits(tables.rng)
+def epsilon_greedy(agent: Agent, memory: Any, episode: Episode) -> tuple[int, float]:
+    """Returns the pair to take, and its probability."""
+    policy = agent.behavior
+    state = episode.state
     row = policy.rows[np.uint64(state)]
+    epsilon = epsilon_in(agent, state)
+    u = random_number(episode.rng)
     if epsilon == 0 and row.only_pair >= 0:
         return row.only_pair, 1.0
-    u = uniform(word)
+    # One number decides both whether to explore and, stretched out again, which action to take.
     if u < epsilon:
-        pair = random_pair(policy, state, u / epsilon)
+        pair = policy.draw_any(state, u / epsilon)
     else:
-        pair = policy_pair(policy, state, (u - epsilon) / (1 - epsilon))
-    return pair, epsilon / row.choices + (1 - epsilon) * policy.probability[pair]
+        pair = policy.draw(state, (u - epsilon) / (1 - epsilon))
+    return pair, epsilon / row.legal_actions + (1 - epsilon) * policy.probability[pair]
 
 
 WAY = Exploration("epsilon", choose=epsilon_greedy)

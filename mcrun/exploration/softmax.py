@@ -3,7 +3,7 @@
 import numpy as np
 
 from mcrun.arrays import Floats
-from mcrun.exploration.way import Exploration
+from mcrun.exploration.way import by_function
 from mcrun.user_code.function import own_function
 
 
@@ -14,4 +14,4 @@ def softmax(q: Floats, temperature: float = 0.1) -> Floats:
     return np.asarray(weights / weights.sum())
 
 
-WAY = Exploration("softmax", own_function(softmax))
+WAY = by_function("softmax", own_function(softmax))

@@ -2,21 +2,25 @@
 
 from typing import Any
 
-from mcrun.episodes.acting import random_pair
-from mcrun.episodes.rng import random_bits, uniform
-from mcrun.episodes.steps import GOES_ON, NONE
+import numpy as np
+
+from mcrun.episodes.steps import NONE
 from mcrun.exploration.epsilon import epsilon_greedy
 from mcrun.exploration.way import Exploration
 from mcrun.jit import inline
-from mcrun.learning.tables import Tables
+from mcrun.learning.agent import ANY_PAIR, Agent, Episode
+from mcrun.worlds.world import Handle
 
 
 @inline
-def anywhere(source: Any, tables: Tables) -> tuple[int, int, int]:
-    state, pair, after = source.reset_anywhere(tables.rng)
-    if pair == NONE and after == GOES_ON:  # the source has left the action to us
-        pair = random_pair(tables.behavior, state, uniform(random_bits(tables.rng)))
-    return state, pair, after
+def anywhere(world: Handle, agent: Agent, memory: Any, episode: Episode) -> None:
+    """Begins an episode in a random state. A model draws the first action too."""
+    episode.state, pair, episode.status = world.reset_anywhere(episode.rng)
+    if pair == NONE:
+        episode.pair = ANY_PAIR
+    else:
+        episode.pair = pair
+        episode.probability = 1 / agent.behavior.rows[np.uint64(episode.state)].legal_actions
 
 
-WAY = Exploration("starts", begin=anywhere, choose=epsilon_greedy, places=True)
+WAY = Exploration("starts", choose=epsilon_greedy, begin=anywhere, places=True)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mcrun.arrays import Floats
-from mcrun.exploration.way import Exploration
+from mcrun.exploration.way import by_function
 from mcrun.user_code.function import own_function
 
 
@@ -18,4 +18,4 @@ def ucb(q: Floats, visits: Floats, c: float = 2.0) -> Floats:
     return np.asarray(best / best.sum())
 
 
-WAY = Exploration("ucb", own_function(ucb))
+WAY = by_function("ucb", own_function(ucb))

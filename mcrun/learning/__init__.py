@@ -1,1 +1,1 @@
-"""The loop that calls a rule, and its tables. They see sampled steps, never a model."""
+"""This package has the loops that call a rule, and its tables. They see steps, never a model."""

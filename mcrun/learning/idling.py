@@ -5,24 +5,35 @@ waiting for ever loses, and no single estimate shows that. The observed steps do
 of some states never paid, never ended, and only ever led to one another.
 """
 
+from typing import Annotated, Any
+
 import numpy as np
 from scipy.sparse import csgraph, csr_array
 
-from mcrun.arrays import Bools, Floats, Record, Records
+from mcrun.arrays import Bools, Floats, Records, Struct, UInt32
 from mcrun.episodes.steps import ENDED
 from mcrun.jit import inline
 from mcrun.mdp.space import Space
 
 MOST_SUCCESSORS = 7
-SUCCESSORS = np.dtype([("count", np.uint32), ("states", np.uint32, MOST_SUCCESSORS)])
 EVENTFUL = MOST_SUCCESSORS + 1  # as a count: the pair has paid or ended, or leads to many states
 
 
+class Successors(Struct):
+    """The states that a pair has led to, as long as it has never paid or ended."""
+
+    count: UInt32
+    states: Annotated[Any, (np.uint32, MOST_SUCCESSORS)]
+
+
 @inline
-def observe(successors: Record, reward: float, next_state: int, after: int, states: int) -> None:
-    if reward != 0 or after == ENDED:
+def note_successor(
+    successors: Successors, reward: float, next_state: int, status: int, is_known: bool
+) -> None:
+    """Notes what a step of some pair has done. `is_known` says that `next_state` is a state."""
+    if reward != 0 or status == ENDED:
         successors.count = EVENTFUL
-    elif next_state < states and successors.count != EVENTFUL:
+    elif is_known and successors.count != EVENTFUL:
         for index in range(successors.count):
             if successors.states[index] == next_state:
                 return
@@ -34,7 +45,7 @@ def observe(successors: Record, reward: float, next_state: int, after: int, stat
 def without_idling(
     space: Space, policy: Floats, action_values: Floats, successors: Records
 ) -> Floats:
-    """Where `policy` idles and an action promises more than 0, take the cheapest way out."""
+    """Takes the cheapest way out wherever a policy idles and an action promises more than 0."""
     greedy = policy > 0
     idle = np.isinf(_ways_out(space, successors, greedy, np.ones(space.pairs))[0])
     if not idle.any():
@@ -49,8 +60,10 @@ def without_idling(
 def _ways_out(
     space: Space, successors: Records, taken: Bools, cost: Floats
 ) -> tuple[Floats, Records]:
-    """For each state: the least cost of coming to an eventful pair, and the pair to begin with."""
-    count, pairs, size = successors["count"], np.flatnonzero(taken), space.states + space.pairs
+    """Returns each state's least cost of coming to an eventful pair, and the pair to begin with."""
+    count = successors["count"]
+    pairs = np.flatnonzero(taken)
+    size = space.states + space.pairs
     # Nothing speaks against a pair that was never tried.
     eventful = (count == EVENTFUL) | (count == 0)
     pair, slot = np.nonzero(

@@ -1,38 +1,87 @@
-"""A learner that takes its episodes in order, as all of control does, and what it comes to."""
+"""A learner that takes its episodes in order, as all of control does.
 
-import time
-from array import array
-from collections.abc import Callable, Iterator, Mapping
+It is Python's side of an `Agent`: it makes the tables, grows them, calls the loops, and reads off
+what has been learned.
+"""
+
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcrun.arrays import Bools, Floats, Ints, Record, Records, copied
-from mcrun.compiling.callbacks import raise_pending
-from mcrun.episodes.acting import Actor, pairs_of, room_for, write_row
-from mcrun.episodes.found import Entry, Full
-from mcrun.episodes.masks import restrict
+from mcrun.arrays import Bools, Floats, Ints, Records, copied, with_room
+from mcrun.compiling.helpers import raise_pending
+from mcrun.episodes import policy_table as tables
+from mcrun.episodes.policy_table import PolicyTable, policy_table
+from mcrun.episodes.rng import Rng, stream
 from mcrun.episodes.steps import Episodes
-from mcrun.jit import by_name, inline, kernel
-from mcrun.learning.action_values import make_greedy
-from mcrun.learning.functions import HELPERS, Bind, CompiledCallFailed
-from mcrun.learning.idling import without_idling
-from mcrun.learning.loop import player
-from mcrun.learning.noting import Form
-from mcrun.learning.replay import batch_replayer, replayer
-from mcrun.learning.setup import Setup, grown, new_tables
+from mcrun.episodes.stopping import StopRule
+from mcrun.jit import Kernel, by_name, inline, kernel
+from mcrun.learning.action_values import Node, PairRecord, StateRecord, make_greedy
+from mcrun.learning.agent import (
+    FIRST,
+    NO_FUNCTION,
+    WATCHED,
+    Agent,
+    Counts,
+    Episode,
+    Estimates,
+    Finished,
+    RuleArrays,
+    RuleStep,
+    Settings,
+)
+from mcrun.learning.averages import NO_AVERAGES
+from mcrun.learning.idling import Successors, without_idling
+from mcrun.learning.loop import replay_loop
+from mcrun.learning.own_functions import HELPERS, Bind, CompiledCallFailed
+from mcrun.learning.recording import Switches
+from mcrun.learning.schedules import Schedules
 from mcrun.learning.signature import Signature
-from mcrun.learning.tables import WATCHED, Tables
-from mcrun.progress import Progress, Stop
+from mcrun.mdp.space import Space
+from mcrun.progress import Pace, Stop
+from mcrun.worlds.states import Options, Room, StateTable, TableFull
+from mcrun.worlds.world import World
 
-Feed = Callable[[int], None]  # gives a learner some episodes, toward this many in all
+FIRST_STEPS = 64  # of room for an episode. It doubles when an episode fills it
+MAX_CELLS = 100_000_000  # of a rule's arrays
 
-CALL_SECONDS = 0.02  # Ctrl-C is noticed only between calls of a kernel
+
+class FirstPolicies(NamedTuple):
+    """The policies that a learner begins with, over the states that are known beforehand."""
+
+    space: Space
+    target: Floats
+    behavior: Floats | None  # None where the target acts
+    is_given: bool  # whether the user gave control this target, to improve on
+
+
+class Acting(NamedTuple):
+    """How control acts: by a way to explore, or by a method's own loop."""
+
+    loop: Callable[[Switches, type], Kernel[..., None]]  # for a type of world
+    # Makes the NamedTuple that the loop gets as its `memory`, if it keeps any. When more room is
+    # needed, it is made anew, and each old array is copied into the beginning of the new one.
+    memory: Callable[[Room, StopRule], Any]
+
+
+class Recipe(NamedTuple):
+    """All that it takes to make a learner for any seed."""
+
+    policies: FirstPolicies
+    settings: Settings
+    schedules: Schedules  # each learner gets a copy
+    signature: Signature
+    switches: Switches
+    acting: Acting
+    initial_value: float  # -inf keeps an untried action from being greedy
+    off_policy: bool  # otherwise its values include the random actions
+    is_cautious: bool  # it leaves a given policy only where that is clearly worse
 
 
 class Conclusion(NamedTuple):
-    """NaN stands for what was never tried."""
+    """What control has learned. NaN stands for what was never tried."""
 
     policy: Floats
     values: Floats
@@ -40,229 +89,325 @@ class Conclusion(NamedTuple):
 
 
 @inline
-def through_pointer(tables: Tables) -> None:
-    tables.rule.call(tables.now)
+def by_address(agent: Agent, address: int) -> bool:
+    """Calls a rule that is compiled apart from the loop."""
+    return agent.rule.succeeds(address)
 
 
 @cache
-def _inlined(rule: Any, signature: Signature, in_tournament: bool, all_count: bool) -> Any:
-    spelled = signature.expressions(True, in_tournament, all_count)
-    return inline(
-        by_name(inline(rule), "_tables", spelled, HELPERS), f"_{in_tournament}_{all_count}"
+def inlined(rule: Any, signature: Signature, in_tournament: bool, all_count: bool) -> Any:
+    """Returns a call of one of our rules of control, which becomes part of the loop."""
+    expressions = signature.expressions(True, in_tournament, all_count)
+    call = by_name(inline(rule), "_, address", expressions, HELPERS, result="({}, True)[1]")
+    return inline(call, f"_{in_tournament}_{all_count}")
+
+
+def new_agent(recipe: Recipe) -> Agent:
+    """Returns the tables of a learner that has seen nothing yet."""
+    space, first_target, first_behavior, _ = recipe.policies
+    switches = recipe.switches
+    target = policy_table(space, first_target)
+    estimates = Estimates(
+        states=StateRecord.array(space.states + 1),
+        pairs=PairRecord.array(space.pairs + 1),
+        successors=Successors.array(space.pairs + 1 if switches.may_idle else 0),
+        tournaments=Node.array(2 * (space.pairs + 1) if switches.in_tournament else 0),
+    )
+    _initialise(estimates.states, estimates.pairs, recipe.initial_value)
+    by_state, by_pair = _rule_arrays(recipe, space.states, max(space.width, 1))
+    for place in recipe.signature.like_Q:
+        by_pair[place][space.cells] = recipe.initial_value
+    # Where no state comes twice, this is room for any episode, and the loop doesn't check.
+    steps = FIRST + space.states if switches.all_count else FIRST_STEPS
+    return Agent(
+        settings=recipe.settings,
+        schedules=recipe.schedules.clone(),
+        counts=Counts.new(),
+        steps=RuleStep.array(steps + 1),
+        finished=Finished.new(),
+        target=target,
+        behavior=target if first_behavior is None else policy_table(space, first_behavior),
+        estimates=estimates,
+        averages=NO_AVERAGES,
+        arrays=RuleArrays(by_state, by_pair, target.rows["legal_actions"].astype(np.int64)),
+        rule=NO_FUNCTION,
     )
 
 
-def form_of(setup: Setup, rule: Any = None, explores_by_function: bool = False) -> Form:
-    """A `rule` that is given becomes part of the loop. With none, the loop calls its pointer."""
-    signature, control, in_tournament = setup.signature, setup.control, setup.in_tournament
-    return Form(
-        learn=_inlined(rule, signature, in_tournament, setup.all_count)
-        if rule
-        else through_pointer,
-        stepwise=signature.stepwise,
-        control=control,
-        arrays="Q" not in signature.averages or not control,
-        follows_Q=control and "policy" not in signature.names,
-        in_tournament=in_tournament,
-        complete=not rule or explores_by_function or setup.epsilon.visits > 0,
-        ratios=setup.off_policy or (control and not rule),
-        all_count=setup.all_count,
-        may_idle=setup.may_idle,
-        averages=bool(signature.averages),
+def _initialise(states: Records, pairs: Records, initial_value: float) -> None:
+    states["runner_up"] = np.inf
+    if initial_value:  # zeros take no memory until they are used
+        pairs["Q"] = initial_value
+
+
+def _rule_arrays(recipe: Recipe, states: int, width: int) -> tuple[Floats, Floats]:
+    """Returns a rule's own arrays. In those like Q, no state has any action yet."""
+    signature = recipe.signature
+    by_state = np.zeros((len(signature.by_state), states + 1))
+    by_state[[name == "V" for name in signature.by_state], :-1] = recipe.initial_value
+    by_pair = np.zeros((len(signature.by_pair), states + 1, width))
+    by_pair[signature.like_Q, :-1] = -np.inf
+    return by_state, by_pair
+
+
+def _grown(agent: Agent, recipe: Recipe, room: Room) -> Agent:
+    old = agent.estimates
+    estimates = old._replace(
+        states=with_room(old.states, room.states),
+        pairs=with_room(old.pairs, room.pairs),
+        successors=with_room(old.successors, room.pairs),
     )
+    new_states = estimates.states[len(old.states) - 1 :]
+    _initialise(new_states, estimates.pairs[len(old.pairs) - 1 :], recipe.initial_value)
+
+    by_state, by_pair = _rule_arrays(recipe, room.states, room.width)
+    _, states, width = agent.arrays.by_pair[:, :-1].shape
+    by_state[:, :states] = agent.arrays.by_state[:, :-1]
+    by_pair[:, :states, :width] = agent.arrays.by_pair[:, :-1]
+    arrays = RuleArrays(by_state, by_pair, with_room(agent.arrays.actions, room.states))
+
+    target = behavior = tables.grown(agent.target, room.states, room.pairs)
+    if agent.behavior is not agent.target:
+        behavior = tables.grown(agent.behavior, room.states, room.pairs)
+    return agent._replace(target=target, behavior=behavior, estimates=estimates, arrays=arrays)
+
+
+def _carried_over(old: Any, new: Any) -> Any:
+    """Returns a larger memory with all that the old one held."""
+    if old is None:
+        return None
+    fields = []
+    for was, fresh in zip(old, new, strict=True):
+        if isinstance(was, np.ndarray):
+            fresh[: len(was)] = was
+            fields.append(fresh)
+        else:
+            fields.append(was)
+    return old._make(fields)
 
 
 class Learner:
-    def __init__(
-        self,
-        setup: Setup,
-        seed: int,
-        form: Form,
-        explore: tuple[Any, Any] = (None, None),
-        functions: Mapping[str, Bind] = {},
-    ) -> None:
-        """`explore` has the loop's `begin` and `choose`."""
-        self.setup, self.form, self._explore = setup, form, explore
-        self.space = setup.space  # the tables may have room for more
-        bound: Any = {slot: bind(lambda: self.tables) for slot, bind in functions.items()}
-        self.tables = new_tables(setup, seed)._replace(**bound)
-        self.now = self.tables.now
-        self._first_policy = array("d", setup.target.tobytes()) if setup.has_policy else None
-        self.late_cuts = 0  # since the checkpoint before the last
-        self._work = 8  # the steps of one call, which follow how long they take
+    """One seed's learner. `functions` has any of the user's, by the roles `rule` and `explore`."""
 
-    @property
-    def allowed(self) -> Bools:
-        return self.tables.target.allowed[: self.space.pairs]
+    def __init__(self, recipe: Recipe, seed: int, functions: Mapping[str, Bind] = {}) -> None:
+        policies = recipe.policies
+        stop_rule = recipe.settings.stop_rule
+        self.recipe = recipe
+        self.states = StateTable(policies.space)
+        self.agent = new_agent(recipe)
+        self.counts = self.agent.counts
+        self.memory = recipe.acting.memory(self.states.room, stop_rule)
+        rng = Rng.new(counter=stream(seed))
+        self.episode = Episode.new(rng=rng, discount=1, limit=stop_rule.limit)
+        self._given = policy_table(policies.space, policies.target) if policies.is_given else None
+        self._pace = Pace()
 
-    @property
-    def pairs(self) -> Records:
-        return self.tables.pairs[: self.space.pairs]
+        self._functions = {}
+        if "rule" in functions:
+            self._functions["rule"] = functions["rule"](lambda: self.agent)
+            self.agent = self.agent._replace(rule=self._functions["rule"])
+        if "explore" in functions:
+            self._functions["explore"] = functions["explore"](lambda: self.memory)
+            self.memory = self.memory._replace(function=self._functions["explore"])
 
-    @property
-    def episodes(self) -> int:
-        return int(self.now["episodes"])
+    # Learning.
 
-    def play(self, source: Any, stop: Stop, episodes: int, steps: int = 2**62) -> None:
-        """Play and learn, toward so many `episodes` or `steps` in all. It may return sooner."""
-        kind: Any = type(source)
-        loop, began = self.setup.loop, time.perf_counter()
-        play = loop(kind) if loop else player(self.form, *self._explore, kind)
-        stop.abandoning(self._run, play, source, self.tables, episodes, steps, self._work)
-        quick = time.perf_counter() - began < CALL_SECONDS
-        self._work = min(4 * self._work, 2**20) if quick else max(self._work // 2, 1)
+    def play(self, world: World, stop: Stop, episodes: int) -> None:
+        """Plays and learns for a moment, until there are at most so many episodes in all."""
+        loop = self.recipe.acting.loop(self.recipe.switches, world.kind)
+        arguments = self.agent, self.memory, self.episode, episodes
+        with self._pace.timing() as work:
+            world.run(loop, *arguments, work, stop=stop)
+        self._after_loop()
 
     def replay(self, episodes: Episodes, stop: Stop | None = None) -> None:
-        """Learn from episodes that others have played."""
+        """Learns from episodes that others have played."""
 
         def work(rest: Records) -> None:
             while len(rest):
-                rest = rest[self._run(replay, rest, self.tables) :]
+                taken = loop.quickly(rest, self.agent, self.episode)
+                raise_pending()
+                self._after_loop()
+                rest = rest[taken:]
 
-        replay = (batch_replayer if self.setup.in_batches else replayer)(self.form)
+        loop = replay_loop(self.recipe.switches)
         (stop or Stop()).abandoning(work, np.ascontiguousarray(episodes.steps))
 
-    def _run(self, loop: Any, *arguments: Any) -> Any:
-        result, now, steps = loop.quickly(*arguments), self.now, self.tables.steps
-        raise_pending()
-        if now["failed"]:
-            raise CompiledCallFailed(now.calls)
-        if now["first"] + now["length"] >= len(steps) and not self.form.stepwise:
-            self.tables = self.tables._replace(steps=copied(steps, 2 * len(steps)))
-        return result
+    def _after_loop(self) -> None:
+        for role, function in self._functions.items():
+            # In Python, a failure has raised its own exception, or else it was Ctrl-C.
+            if function.calls.has_failed and function.usual != function.in_python:
+                raise CompiledCallFailed(role, function.calls.made)
+        steps = self.agent.steps
+        if not self.recipe.switches.by_step and FIRST + self.episode.length >= len(steps):
+            self.agent = self.agent._replace(steps=copied(steps, 2 * len(steps)))
 
-    def add_state(self, state: int, first: int, entry: Entry) -> bool:
-        """A simulator has come to a new one. Returns whether the tables have moved."""
-        old, actions = self.tables, len(entry.actions)
-        room, width = room_for(old.target, state, first + actions), old.choice.shape[1]
-        if room or actions > width:
-            room = room or (len(old.states) - 1, len(old.target.allowed) - 1)
-            wider = max(actions, width + width // 4) if actions > width else width
-            self.tables = grown(old, self.setup, *room, wider)
-        tables = self.tables
-        write_row(tables.target, state, first, entry.behavior if self.form.keeps else entry.target)
-        if tables.behavior is not tables.target:
-            write_row(tables.behavior, state, first, entry.behavior)
-        tables.actions[state] = actions
-        if self._first_policy is not None:
-            self._first_policy.frombytes(entry.target.probability.tobytes())
-        for index in self.setup.signature.like_Q:
-            tables.by_pair[index, state, :actions] = self.setup.initial_value
-        return tables is not old
+    # Following a table of states.
 
-    def restrict(self, state: int, allowed: Bools) -> None:
-        """A simulator has shown which of a state's actions it allows."""
-        tables = self.tables
-        restrict(self.space, tables.target, state, allowed)
-        if tables.behavior is not tables.target:
-            restrict(self.space, tables.behavior, state, allowed)
-        tables.actions[state] = allowed.sum()
-        if len(tables.pairs):
-            tables.pairs["Q"][self.space.first_pair[state] + np.flatnonzero(~allowed)] = -np.inf
-        for index in self.setup.signature.like_Q:
-            tables.by_pair[index, state, ~allowed] = -np.inf
+    def follow(self, states: StateTable) -> None:
+        """Gives the learner a row for each state that this table finds from now on."""
+        self.states = states
+        states.lead(self)
 
-    def through(
-        self, checkpoints: list[int], feed: Feed, progress: Progress
-    ) -> Iterator[tuple[int, float]]:
-        """Learn up to each checkpoint, or to a stop: the episodes, and their recent mean return."""
-        now, full = self.now, False
-        for checkpoint in checkpoints:
-            first, cut, now["return_sum"] = self.episodes, now["cut"], 0
-            while (played := self.episodes) < checkpoint and not (full or progress.stop.requested):
-                try:
-                    feed(checkpoint)
-                except Full:
-                    full = True
-                progress.advance(self.episodes - played)
-            if played == first:
-                return
-            self.late_cuts = int(now["cut"] - cut)
-            yield played, now["return_sum"] / (played - first)
+    def resize(self, room: Room) -> None:
+        if len(self.recipe.signature.by_pair) * room.states * room.width > MAX_CELLS:
+            raise TableFull
+        self.agent = _grown(self.agent, self.recipe, room)
+        larger = self.recipe.acting.memory(room, self.recipe.settings.stop_rule)
+        self.memory = _carried_over(self.memory, larger)
+        if self._given:
+            self._given = tables.grown(self._given, room.states, room.pairs)
 
-    def has_read(self) -> set[str]:
-        """Those of a step's watched fields that the rule has looked at."""
-        return {name for name in WATCHED if self.tables.steps[f"read_{name}"].any()}
+    def write(self, states: range, first_pair: int, options: Options) -> None:
+        agent = self.agent
+        tables.write_rows(agent.target, states, first_pair, options.target)
+        if agent.behavior is not agent.target:
+            tables.write_rows(agent.behavior, states, first_pair, options.behavior)
+        if self._given:
+            tables.write_rows(self._given, states, first_pair, options.target)
+        if self.recipe.switches.full_steps:  # then a rule may look at its arrays
+            rows = slice(states.start, states.stop)
+            actions = len(options.actions)
+            agent.arrays.actions[rows] = actions
+            for place in self.recipe.signature.like_Q:
+                agent.arrays.by_pair[place, rows, :actions] = self.recipe.initial_value
+
+    def restrict(self, state: int, legal: Bools, options: Options) -> None:
+        agent = self.agent
+        tables.restrict_row(agent.target, state, legal, options.target)
+        if agent.behavior is not agent.target:
+            tables.restrict_row(agent.behavior, state, legal, options.behavior)
+        if self._given:
+            tables.restrict_row(self._given, state, legal, options.target)
+        agent.arrays.actions[state] = legal.sum()
+        agent.estimates.pairs["Q"][self.states.first_pair[state] + np.flatnonzero(~legal)] = -np.inf
+        for place in self.recipe.signature.like_Q:
+            agent.arrays.by_pair[place, state, ~legal] = -np.inf
+
+    # What it has learned. Each array has an entry for each state or pair so far.
+
+    @property
+    def space(self) -> Space:
+        return self.states.space()
+
+    @property
+    def episodes(self) -> int:
+        return self.counts.episodes
+
+    @property
+    def legal(self) -> Bools:
+        return self.agent.target.legal[: self.states.pairs]
+
+    @property
+    def _pairs(self) -> Records:
+        return self.agent.estimates.pairs[: self.states.pairs]
+
+    def fields_read(self) -> set[str]:
+        """Returns those of a step's watched fields that the rule has looked at."""
+        return {name for name in WATCHED if self.agent.steps[f"read_{name}"].any()}
 
     def arrays(self) -> dict[str, Floats]:
-        signature, tables = self.setup.signature, self.tables
+        """Returns the rule's own arrays, by their names."""
+        signature = self.recipe.signature
         names = (*signature.by_state, *signature.by_pair)
-        return dict(zip(names, (*tables.by_state, *tables.by_pair), strict=True))
+        arrays = (*self.agent.arrays.by_state, *self.agent.arrays.by_pair)
+        return dict(zip(names, arrays, strict=True))
 
     def visits(self) -> Ints:
-        return np.array(self.pairs["visits"])
+        return np.array(self._pairs["visits"])
 
     def seen_states(self) -> Bools:
-        return self.space.per_state(self.visits() + self.pairs["episode"]) > 0
-
-    def first_policy(self) -> Floats:
-        assert self._first_policy is not None
-        return np.array(self._first_policy[: self.space.pairs])
+        """Returns which states an episode has acted in, even if that visit didn't count."""
+        return self.space.per_state(self.visits() + self._pairs["episode"]) > 0
 
     def estimated_states(self) -> Bools:
         return self.space.per_state(~np.isnan(self.action_values())) > 0
 
+    def given_policy(self) -> Floats:
+        assert self._given
+        return self._given.probability[: self.states.pairs].copy()
+
     def action_values(self) -> Floats:
-        """NaN where there is no estimate."""
-        if not self.form.arrays:
-            return known(self.pairs["Q"], self.pairs["visits"])
-        if "Q" not in self.setup.signature.by_pair:
-            return np.full(self.space.pairs, np.nan)
-        return known(self.tables.by_pair[0][self.space.cells], self.visits())
+        """Returns Q, with NaN where there is no estimate."""
+        if not self.recipe.switches.counts_visits:
+            return known(self._pairs["Q"], self._pairs["visits"])
+        if "Q" not in self.recipe.signature.by_pair:
+            return np.full(self.states.pairs, np.nan)
+        return known(self.agent.arrays.by_pair[0][self.space.cells], self.visits())
 
     def diverged(self) -> int:
-        """How many visited action values are NaN or infinite."""
-        has_Q = self.setup.control or "Q" in self.setup.signature.by_pair
-        if not has_Q or self.form.learn is not through_pointer:  # our averages can't diverge
+        """Returns how many visited action values are NaN or infinite. Our averages never are."""
+        switches = self.recipe.switches
+        has_Q = switches.control or "Q" in self.recipe.signature.by_pair
+        if not has_Q or switches.learn is not by_address:
             return 0
         return int((np.isnan(self.action_values()) & (self.visits() > 0)).sum())
 
     @np.errstate(all="ignore")
     def effective_sizes(self) -> Floats:
-        pairs = self.pairs
-        sizes = np.where(pairs["visits"] > 0, pairs["C"] ** 2 / pairs["CC"], 0)
-        return np.full(len(pairs), np.nan) if self.form.arrays else sizes
+        """Returns how many equally weighted episodes each average is worth."""
+        pairs = self._pairs
+        if self.recipe.switches.counts_visits:
+            return np.full(len(pairs), np.nan)
+        return np.where(pairs["visits"] > 0, pairs["C"] ** 2 / pairs["CC"], 0)
 
     def conclude(self, mended: bool = True) -> Conclusion:
-        """The greedy policy, with its values. Unless it is `mended`, it may wait for ever."""
-        setup, tables, action_values = self.setup, self.tables, self.action_values()
-        pairs = self.space.pairs
-        final = self.episodes == setup.episodes or setup.epsilon.visits
-        epsilon = 0.0 if setup.off_policy else setup.epsilon.end if final else self.now.epsilon
-        greedy = Actor(
-            copied(tables.target.rows), np.empty(len(tables.pairs)), tables.target.allowed
-        )
-        values, Q = np.empty(self.space.states), np.empty((len(tables.pairs), 2))[:, 0]
-        np.fmax(action_values, -np.inf, out=Q[:pairs])  # spaced like a field, to compile one search
-        _conclude.quickly(greedy, copied(tables.states), Q, float(epsilon), values)
-        policy = greedy.probability[:pairs]
-        if self._first_policy is not None:  # it goes on acting where nothing was learned
-            unseen = np.isnan(values)[self.space.pair_state]
-            policy[unseen] = self.first_policy()[unseen]
-        if setup.may_idle and mended:
-            policy = without_idling(self.space, policy, action_values, tables.successors[:pairs])
+        """Returns the greedy policy, with its values. Unless it is `mended`, it may idle."""
+        agent = self.agent
+        space = self.space
+        action_values = self.action_values()
+
+        target = agent.target
+        rows = copied(target.rows, space.states)
+        greedy = PolicyTable(rows, np.empty(space.pairs), target.legal)
+        states = copied(agent.estimates.states, space.states)
+        # Spaced like a field of records, so that `make_greedy` is compiled only once.
+        Q = np.empty((max(space.pairs, 2), 2))[:, 0]
+        np.fmax(action_values, -np.inf, out=Q[: space.pairs])
+        values = np.empty(space.states)
+        _greedy_values.quickly(greedy, states, Q, self._valued_epsilon(), values)
+
+        policy = greedy.probability
+        if self._given:  # it goes on acting where nothing was learned
+            unseen = np.isnan(values)[space.pair_state]
+            policy[unseen] = self.given_policy()[unseen]
+        if self.recipe.switches.may_idle and mended:
+            successors = agent.estimates.successors[: space.pairs]
+            policy = without_idling(space, policy, action_values, successors)
         # A round's estimates may still be young, and rollouts leave a given policy with caution.
-        if 0 < self.now["rounds_done"] < setup.rounds or (setup.cautious and setup.has_policy):
-            policy = tables.target.probability[:pairs].copy()
+        rounds = agent.schedules.rounds
+        if 0 < rounds.done < rounds.planned or (self.recipe.is_cautious and self._given):
+            policy = target.probability[: space.pairs].copy()
         return Conclusion(policy, values, action_values)
+
+    def _valued_epsilon(self) -> float:
+        """Returns the share of random actions in the policy whose values are learned."""
+        if self.recipe.off_policy:
+            return 0.0
+        schedules = self.agent.schedules
+        epsilon = schedules.epsilon
+        is_final = self.episodes == schedules.episodes or epsilon.visits
+        return float(epsilon.end if is_final else epsilon.value)
 
 
 def known(estimates: Floats, visits: Ints) -> Floats:
+    """Returns the estimates with NaN for those that were never visited, or aren't finite."""
     return np.where((visits > 0) & np.isfinite(estimates), estimates, np.nan)
 
 
 @kernel
-def _conclude(greedy: Actor, states: Records, Q: Floats, epsilon: float, values: Floats) -> None:
+def _greedy_values(
+    greedy: PolicyTable, states: Records, Q: Floats, epsilon: float, values: Floats
+) -> None:
+    """Fills in a policy and its values. Untried actions have -inf, so they lose to tried ones."""
     for state in range(len(values)):
-        values[state] = _greedy_value(greedy, np.uint32(state), states[state], Q, epsilon)
-
-
-@inline
-def _greedy_value(greedy: Actor, number: Any, state: Record, Q: Floats, epsilon: float) -> float:
-    """Untried actions have -inf. So it is greedy among the tried ones, or else uniform."""
-    make_greedy(greedy, number, state, Q)
-    best, total, tried = -np.inf, 0.0, 0
-    for pair in pairs_of(greedy, np.int64(number)):
-        if Q[pair] > -np.inf:
-            best, total, tried = max(best, Q[pair]), total + Q[pair], tried + 1
-    return float((1 - epsilon) * best + epsilon * total / tried) if tried else np.nan
+        make_greedy(greedy, np.uint32(state), states[state], Q)
+        best = -np.inf
+        total = 0.0
+        tried = 0
+        for pair in greedy.pairs_of(np.uint32(state)):
+            if Q[pair] > -np.inf:
+                best = max(best, Q[pair])
+                total += Q[pair]
+                tried += 1
+        values[state] = (1 - epsilon) * best + epsilon * total / tried if tried else np.nan

@@ -1,110 +1,277 @@
-"""The one loop that acts: reset, choose an action, step, and call the rule.
+"""The loops that call a rule: two that act in a world, and one for episodes that were played.
 
-A source is a tuple with the methods `reset`, `reset_anywhere` and `step`. The loop is compiled for
-each source, way to explore and form of rule, with the branches that these don't need left out.
-
-`learn(tables)` is the rule, with the arguments that it names. `note` writes a step into the episode
-that the rule will get, and marks it if it is a first visit.
+Each is compiled into one kernel for its world, its way to explore and its `Switches`. A kernel
+returns after a bounded amount of work, or when a table needs room. It then goes on from the
+`Episode` at its next call. The small functions that it uses are compiled into it.
 """
 
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcrun.episodes.steps import DISCOUNTED_AWAY, ENDED, GOES_ON, NONE, PAUSED
-from mcrun.jit import Kernel, address_of, inline, kernel
-from mcrun.learning.action_values import follow_Q
-from mcrun.learning.noting import Form, is_state, noter, stop_short
-from mcrun.learning.schedule import adapt_schedules, count_episode
-from mcrun.learning.tables import Tables
+from mcrun.arrays import Records
+from mcrun.compiling.helpers import address_of, on_stack, write_back
+from mcrun.episodes.rng import random_number
+from mcrun.episodes.steps import CUT, ENDED, FAILED, GOES_ON, NONE
+from mcrun.jit import Kernel, inline, kernel
+from mcrun.learning.action_values import Tournament, make_greedy
+from mcrun.learning.agent import ANY_PAIR, FIRST, Agent, Episode, is_state
+from mcrun.learning.averages import add_settled
+from mcrun.learning.recording import (
+    Switches,
+    count_episode,
+    imagine_next_action,
+    move_on,
+    recorder,
+    uncount_second_half,
+)
+from mcrun.learning.schedules import advance
+from mcrun.worlds.world import Handle
+
+Begin = Callable[[Handle, Agent, Any, Episode], None]
+Choose = Callable[[Agent, Any, Episode], tuple[int, float]]
 
 
-@inline
-def from_the_start(source: Any, tables: Tables) -> tuple[int, int, int]:
-    """The usual beginning. Returns the state, any pair that must be taken there, and what comes."""
-    tables.now.G, state, after = source.reset(tables.rng)
-    return state, NONE, after
+class Parts(NamedTuple):
+    """What the two loops that act are made of."""
+
+    open_episode: Any
+    choose_action: Any
+    take_step: Any
+    tell_rule: Any
+    close_episode: Any
 
 
 @cache
-def player(form: Form, begin: Any, choose: Any, kind_of_source: Any) -> Kernel[..., None]:
-    learn, note, stepwise, arrays = form.learn, noter(form), form.stepwise, form.arrays
-    follows_Q, complete, may_stop = form.follows_Q, form.complete, not form.all_count
-    keeps = form.keeps
-    weighs = complete or keeps or form.ratios  # otherwise no probability is worked out
+def control_loop(
+    begin: Begin, choose: Choose, switches: Switches, _world: type
+) -> Kernel[..., None]:
+    """Returns the kernel that plays and learns. `begin` and `choose` are a way to explore's.
 
-    def play(source: Any, tables: Tables, episodes: int, steps: int, work: int) -> None:
-        """Until there are so many `episodes` or `steps`, but for no more than `work` steps now."""
-        now, rows = tables.now, tables.behavior.rows
-        now.address = address_of(tables) if complete else 0
-        state, pair, probability = now.state, now.pair, now.probability
-        t, G, discount = now.length, now.G, now.discount
-        while work > 0 and not (complete and now.failed):
-            if state == NONE:
-                if now.episodes >= episodes or now.steps >= steps:
-                    break
-                now.G, now.discount = 0.0, 1.0
-                state, pair, after = begin(source, tables)
-                t, G, discount = 0, now.G, now.discount
-                if after != GOES_ON:  # there is no decision to learn from
-                    state, work = NONE, work - 1
-                    if after == PAUSED:
-                        break
-                    count_episode(now, 0, G, after)
-                    adapt_schedules(now)
-                    continue
-                if pair != NONE:  # a random one
-                    probability = 1 / rows[np.uint64(state)].choices
-                    if follows_Q:
-                        follow_Q(tables, state, arrays)
+    The kernel takes the world, the agent, the way's own memory and the episode under way. It plays
+    until there are so many `episodes` in all, but for only about so many steps of `work` at a time.
+    """
+    name = f"_{switches}_{begin.__qualname__}_{choose.__qualname__}"
+    open_episode, choose_action, take_step, tell_rule, close_episode = (
+        inline(part, name) for part in _parts(begin, choose, switches)
+    )
+    may_be_long = not switches.all_count
 
-            while True:  # until the rule is due
-                place, after = now.first + (0 if stepwise else t), PAUSED
-                if may_stop and place == len(tables.steps):
+    def learn_by_episodes(
+        world: Handle, agent: Agent, memory: Any, saved: Episode, episodes: int, work: int
+    ) -> None:
+        episode = on_stack(saved)
+        address = address_of(agent)
+        while work > 0:
+            if not episode.is_open:
+                if agent.counts.episodes >= episodes:
                     break
-                if pair == NONE:
-                    if follows_Q:
-                        follow_Q(tables, state, arrays)
-                    pair, probability = choose(tables, state)
-                    if complete and now.failed:
-                        break
-                reward, next_state, after = source.step(pair, tables.rng)
-                if after == PAUSED:
+                open_episode(world, agent, memory, episode)
+
+            while episode.status == GOES_ON and not world.needs_room():
+                if may_be_long and FIRST + episode.length == len(agent.steps):
                     break
-                at_limit = may_stop and t + 1 == now.limit and after != ENDED
-                if at_limit and (after == GOES_ON or now.after_limit == DISCOUNTED_AWAY):
-                    after = now.after_limit
-                counted = t < now.counted if may_stop else True
-                step = note(
-                    tables, place, t, state, pair, probability, reward, next_state, after, counted
-                )
-                t, G, discount = t + 1, G + discount * reward, discount * now.gamma
-                state, pair = next_state, NONE
-                if stepwise or after != GOES_ON:
-                    break
-            if after == PAUSED:
+                if choose_action(agent, memory, episode):
+                    take_step(world, agent, episode)
+            if episode.status in (GOES_ON, FAILED) or world.needs_room():
                 break
 
-            now.length, now.after, work = t, after, work - (1 if stepwise else t)
-            if may_stop and not keeps and after > ENDED:
-                stop_short(tables, step, state, stepwise, arrays)
-            if stepwise and is_state(tables, state):  # Sarsa needs the next action first
-                if follows_Q:
-                    follow_Q(tables, state, arrays)
-                pair, probability = choose(tables, state)
-                step.next_action = max(pair - rows[state].first_pair, 0)
-                step.read_next_action = False
-            if not stepwise or (not now.failed and (after == ENDED or pair != NONE)):
-                learn(tables)
-            if stepwise and not step.read_next_action:  # Q-learning chooses it afterward
-                pair = NONE
-            if after != GOES_ON:
-                count_episode(now, t, G, after)
-                if not keeps:
-                    adapt_schedules(now)
-                state, t = NONE, 0
-        now.state, now.pair, now.probability = state, pair, probability if weighs else 1.0
-        now.length, now.G, now.discount = t, G, discount
+            if episode.length > 0 and not tell_rule(agent, episode, address):
+                break
+            work -= max(episode.length, 1)
+            close_episode(agent, episode)
+        write_back(saved, episode)
 
-    return kernel(play, f"_{form}_{begin.__qualname__}_{choose.__qualname__}")
+    def learn_by_steps(
+        world: Handle, agent: Agent, memory: Any, saved: Episode, episodes: int, work: int
+    ) -> None:
+        episode = on_stack(saved)
+        address = address_of(agent)
+        step = agent.steps[FIRST]
+        for _ in range(work):
+            if not episode.is_open:
+                if agent.counts.episodes >= episodes:
+                    break
+                open_episode(world, agent, memory, episode)
+            if episode.status == FAILED or world.needs_room():
+                break
+
+            # The rule learns from the step that has led here, if it is known where that is.
+            has_arrived = is_state(agent, episode.state)
+            if episode.length > 0 and (has_arrived or episode.status == ENDED):
+                if has_arrived:  # Sarsa needs the next action first
+                    if not choose_action(agent, memory, episode):
+                        break
+                    first_pair = agent.behavior.rows[episode.state].first_pair
+                    step.next_action = max(episode.pair - first_pair, 0)
+                    step.read_next_action = False
+                if not tell_rule(agent, episode, address):
+                    break
+                if not step.read_next_action:  # Q-learning chooses it after the update
+                    episode.pair = NONE
+
+            if episode.status != GOES_ON:
+                close_episode(agent, episode)
+            elif choose_action(agent, memory, episode):
+                take_step(world, agent, episode)
+        write_back(saved, episode)
+
+    return kernel(learn_by_steps if switches.by_step else learn_by_episodes, name)
+
+
+def _parts(begin: Begin, choose: Choose, switches: Switches) -> Parts:
+    record = recorder(switches)
+    learn = switches.learn
+    by_step = switches.by_step
+    keeps_greedy = switches.keeps_greedy
+    Q_is_array = switches.counts_visits
+    may_stop = not switches.all_count
+    needs_probability = switches.ratios or switches.full_steps
+
+    def open_episode(world: Handle, agent: Agent, memory: Any, episode: Episode) -> None:
+        episode.is_open = True
+        episode.length = 0
+        episode.G = 0.0
+        episode.discount = 1.0
+        episode.pair = NONE
+        begin(world, agent, memory, episode)
+        if keeps_greedy and episode.pair >= 0:
+            follow_Q(agent, episode.state, Q_is_array)
+
+    def choose_action(agent: Agent, memory: Any, episode: Episode) -> bool:
+        """Fills in the episode's next pair, if it has none. Returns false after a failure."""
+        if episode.pair >= 0:
+            return True
+        if keeps_greedy:
+            follow_Q(agent, episode.state, Q_is_array)
+        if episode.pair == ANY_PAIR:
+            episode.pair = agent.behavior.draw_any(episode.state, random_number(episode.rng))
+            probability = 1 / agent.behavior.rows[episode.state].legal_actions
+        else:
+            episode.pair, probability = choose(agent, memory, episode)
+        if needs_probability:  # otherwise it is never worked out
+            episode.probability = probability
+        return episode.status != FAILED
+
+    def take_step(world: Handle, agent: Agent, episode: Episode) -> None:
+        reward, next_state, status = world.step(episode.pair, episode.rng)
+        if status == FAILED:
+            episode.status = FAILED
+            return
+        counted = True
+        if may_stop:
+            stop_rule = agent.settings.stop_rule
+            status = stop_rule.status_after(episode.length + 1, episode.limit, status)
+            counted = episode.length < stop_rule.counted
+        record(agent, episode, reward, next_state, status, counted)
+        move_on(episode, agent.settings.gamma, reward, next_state, status)
+        episode.pair = NONE
+
+    def tell_rule(agent: Agent, episode: Episode, address: int) -> bool:
+        """Calls the rule, and returns false if that has failed."""
+        agent.finished.length = episode.length
+        agent.finished.status = episode.status
+        if may_stop and not by_step and episode.status != ENDED:
+            imagine_next_action(agent, episode, agent.steps[FIRST + episode.length - 1])
+            if episode.status == CUT:
+                uncount_second_half(agent, episode.length, Q_is_array)
+        return learn(agent, address)
+
+    def close_episode(agent: Agent, episode: Episode) -> None:
+        count_episode(agent, episode)
+        advance(agent.schedules, agent.counts.episodes, agent.counts.steps)
+        episode.is_open = False
+
+    return Parts(open_episode, choose_action, take_step, tell_rule, close_episode)
+
+
+@inline
+def follow_Q(agent: Agent, state: int, Q_is_array: bool) -> None:
+    """Makes the policy greedy in a state, for a rule that may have changed any estimate."""
+    pairs = agent.estimates.pairs
+    if Q_is_array:
+        row = agent.target.rows[state]
+        for action in range(row.actions):
+            pairs[row.first_pair + action].Q = agent.arrays.by_pair[0, state, action]
+    make_greedy(agent.target, np.uint32(state), agent.estimates.states[state], pairs["Q"])
+
+
+@cache
+def replay_loop(switches: Switches) -> Kernel[..., int]:
+    """Returns the kernel that learns from the steps of a log, or of a fixed policy.
+
+    The kernel returns how many of the given steps it has taken, before any lack of room.
+    """
+    record = recorder(switches)
+    learn = switches.learn
+    by_step = switches.by_step
+    control = switches.control
+    counts_visits = switches.counts_visits
+    keeps_greedy = switches.keeps_greedy
+    in_tournament = switches.in_tournament
+    averages_returns = switches.has_averages and not control
+
+    def replay(given: Records, agent: Agent, saved: Episode) -> int:
+        episode = on_stack(saved)
+        address = address_of(agent)
+        taken = 0
+        for old in given:
+            if not by_step and FIRST + episode.length == len(agent.steps):
+                break
+            taken += 1
+            status: Any = np.int64(old.status)
+            if is_state(agent, old.state):
+                episode.state = old.state
+                episode.pair = old.pair
+                episode.probability = old.probability
+                if keeps_greedy:
+                    follow_Q(agent, episode.state, counts_visits)
+                step = record(agent, episode, old.reward, old.next_state, status, old.counted)
+                move_on(episode, agent.settings.gamma, old.reward, old.next_state, status)
+                if in_tournament:
+                    estimates = agent.estimates
+                    greedy = Tournament(agent.target, estimates.pairs, estimates.tournaments)
+                    step.ratio = greedy.probability_of(step) / episode.probability
+                if by_step and status == GOES_ON:
+                    _look_ahead(agent, step, given[taken])
+                if status > ENDED:
+                    imagine_next_action(agent, episode, step)
+                if control and not by_step and status == CUT:
+                    uncount_second_half(agent, episode.length, counts_visits)
+
+                # A step at which a log stops, and doesn't say where, would pass for an ending.
+                is_due = status != GOES_ON
+                if by_step:
+                    is_due = status == ENDED or is_state(agent, episode.state)
+                if is_due:
+                    agent.finished.length = episode.length
+                    agent.finished.status = status
+                    if not learn(agent, address):
+                        break
+            else:  # an episode with no decision
+                episode.G = old.reward
+                episode.status = status
+                if averages_returns:
+                    unit = agent.finished.cluster or agent.counts.episodes + 1
+                    add_settled(agent.averages, episode.G, unit)
+
+            if status != GOES_ON:
+                count_episode(agent, episode)
+                if control:
+                    advance(agent.schedules, agent.counts.episodes, agent.counts.steps)
+                episode.length = 0
+                episode.G = 0.0
+                episode.discount = 1.0
+        write_back(saved, episode)
+        return taken
+
+    return kernel(replay, f"_{switches}")
+
+
+@inline
+def _look_ahead(agent: Agent, step: Any, following: Any) -> None:
+    """Tells a step what the next one does. It is the last if the rule won't get that one."""
+    step.next_action = following.pair - agent.target.rows[following.state].first_pair
+    step.last = following.status > ENDED and not is_state(agent, following.next_state)

@@ -11,16 +11,18 @@ from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from typing import NamedTuple
 
-from mcrun.episodes.found import Full
-from mcrun.episodes.steps import Episodes, PlayBlock
+from mcrun.episodes.steps import Episodes
 from mcrun.learning.predictor import Predictor
 from mcrun.parallel.pool import on_threads
 from mcrun.progress import Progress
+from mcrun.worlds.states import TableFull
 
 SMALL_BLOCKS = 6  # the first blocks, which grow
 
 
 class LearnedBlock(NamedTuple):
+    """What a block has taught, with its numbers of episodes, cut episodes and steps."""
+
     learned: Predictor
     played: int
     cut: int
@@ -28,27 +30,39 @@ class LearnedBlock(NamedTuple):
 
 
 class PredictionRun:
+    """Feeds a predictor its blocks, and takes a row of the curve at each checkpoint.
+
+    Args:
+        play: Gives a block by its number, with at most so many episodes.
+        cut: What the key `cut` says.
+        inspect: May refuse some episodes.
+        measure: Gives the figures of a checkpoint.
+    """
+
     def __init__(
         self,
         learned: Predictor,
-        play: PlayBlock,
+        play: Callable[[int, int], Episodes],
         checkpoints: list[int],
         cut: str | None,
         inspect: Callable[[Episodes], None],
         measure: Callable[[Predictor], dict[str, float]],
     ) -> None:
-        """`inspect` may refuse episodes, and `measure` gives the figures of a checkpoint."""
-        self.learned, self.play, self.checkpoints = learned, play, checkpoints
-        self._cut_rule, self._inspect, self._measure = cut, inspect, measure
+        self.learned = learned
+        self.play = play
+        self.checkpoints = checkpoints
+        self._cut_rule = cut
+        self._inspect = inspect
+        self._measure = measure
         self.played = self.cut = self.steps = 0
         self._planned = checkpoints
-        # At the last checkpoint: how far to go on, if at all.
+        # It is asked at the last checkpoint for the time being, and says how far to go on.
         self.go_on: Callable[[], int | None] = lambda: None
         self.curve: list[dict[str, float]] = []
         self._at_checkpoint = 0, 0.0  # the episodes learned, and the sum of their returns
 
     def end_at(self, until: int) -> None:
-        """For now. The rest of the block in which that lies is left out."""
+        """Ends the run after so many episodes, unless `go_on` then asks for more."""
         until = min(until, self._planned[-1])
         later = [point for point in self._planned if self.played < point < until]
         self.checkpoints = [*self.checkpoints[: len(self.curve)], *later, until]
@@ -58,9 +72,9 @@ class PredictionRun:
         return episodes.part(0, self.checkpoints[-1] - self.played)
 
     def finish(self, progress: Progress, jobs: int | None) -> None:
-        """`jobs` is None where blocks come only in order. No tables are merged then."""
+        """Learns to the end. `jobs` is None where blocks can be played only in order."""
         threads = jobs if jobs and self.learned.merges else 1
-        with closing(self._learned_ahead(progress, threads)) as ahead, suppress(Full):
+        with closing(self._learned_ahead(progress, threads)) as ahead, suppress(TableFull):
             for number, block in enumerate(ahead):
                 if not self.learned.merges:
                     self._learn_in_order(number, progress)
@@ -95,7 +109,7 @@ class PredictionRun:
     def _learned_ahead(
         self, progress: Progress, jobs: int
     ) -> Generator[LearnedBlock | None, None, None]:
-        """Blocks from other threads. None leaves a block to be learned in its turn."""
+        """Yields blocks from other threads, or None for one that must be learned in its turn."""
 
         def learn(number: int) -> LearnedBlock | None:
             episodes = self.play(number, self._planned[-1])
@@ -108,11 +122,13 @@ class PredictionRun:
         while jobs == 1 or number < SMALL_BLOCKS or self._until_checkpoint() < 3 * size:
             before = self.played
             yield None
-            number, size = number + 1, self.played - before
+            number += 1
+            size = self.played - before
         yield from on_threads(learn, itertools.count(number), jobs, progress.stop)
 
     def _learn_in_order(self, number: int, progress: Progress) -> None:
-        episodes, first = self._block(number), self.played
+        episodes = self._block(number)
+        first = self.played
         self._inspect(episodes)
         while (taken := self.played - first) < episodes.count:
             part = episodes.part(taken, taken + self._until_checkpoint())
@@ -122,7 +138,7 @@ class PredictionRun:
                 return
 
     def _learn_in_turn(self, number: int, into: Callable[[], Predictor]) -> LearnedBlock:
-        """The curve gets its own copy of the tables, so checkpoints can't change their rounding."""
+        """Learns a block. The curve gets copies of the tables, so that it changes no rounding."""
         episodes = self._block(number)
         self._inspect(episodes)
         inside = self.checkpoints[
@@ -138,10 +154,11 @@ class PredictionRun:
 
     def _learn(self, predictor: Predictor, episodes: Episodes) -> LearnedBlock:
         kept = episodes.without_cut() if self._cut_rule == "drop" else episodes
-        played, steps = predictor.episodes, predictor.decisions
+        played_before = predictor.episodes
+        steps_before = predictor.decisions
         predictor.learn(kept)
-        played = predictor.episodes - played + episodes.count - kept.count
-        steps = predictor.decisions - steps + len(episodes.steps) - len(kept.steps)
+        played = predictor.episodes - played_before + episodes.count - kept.count
+        steps = predictor.decisions - steps_before + len(episodes.steps) - len(kept.steps)
         return LearnedBlock(predictor, played, episodes.cut, steps)
 
     def _mark(self, learned: Predictor, episode: int) -> None:

@@ -1,172 +1,195 @@
-"""The tables of a prediction method that averages."""
+"""The tables of prediction: an average for whole episodes, for each state and for each pair."""
 
 import copy
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 
 from mcrun.arrays import Bools, Floats, Ints, Records, as_bytes, copied
-from mcrun.episodes.acting import Actor, actor_for, grown_actor, room_for, write_row
-from mcrun.episodes.found import Entry
-from mcrun.episodes.masks import restrict
-from mcrun.episodes.steps import STATE_COUNTS, Episodes
+from mcrun.episodes import policy_table as tables
+from mcrun.episodes.policy_table import PolicyTable, policy_table
+from mcrun.episodes.steps import FOR_STATE, Episodes
 from mcrun.learning import averages, block_driver
+from mcrun.learning.averages import FIRST_STATE, START, Average, AverageTables
 from mcrun.learning.block_driver import BlockTables
-from mcrun.learning.setup import Setup
-from mcrun.learning.value_averages import FIRST_STATE, START
+from mcrun.learning.learner import Learner, Recipe, known
+from mcrun.mdp.space import Space
+from mcrun.progress import Stop
+from mcrun.worlds.states import Options, Room, StateTable
 
 MOST_PAIRS_IN_A_CURVE = 100_000
 
 
 class Predictor:
-    """One average for whole episodes, one for each state and one for each pair."""
+    """Learns by one of our rules with averages, which can take its episodes in any order.
 
-    merges = True  # whether it may learn blocks apart, in any order
+    Args:
+        average: What the rule's tables make of its returns, as in `Method.average`.
+        watches_returns: Whether it notes the extreme returns, which intervals need with no model.
+    """
 
-    def __init__(self, setup: Setup, rule: Any, average: str, watches_returns: bool) -> None:
-        self.setup, self.space = setup, setup.space  # the tables may have room for more
-        self.target = actor_for(setup.space, setup.target)
-        self._rule, self._average, self.watches_returns = rule, average, watches_returns
+    merges = True  # whether it may learn blocks apart, and then merge them
+
+    def __init__(self, recipe: Recipe, rule: Any, average: str, watches_returns: bool) -> None:
+        self.recipe = recipe
+        self.states = StateTable(recipe.policies.space)
+        self.target = policy_table(recipe.policies.space, recipe.policies.target)
+        self.watches_returns = watches_returns
+        self._rule = rule
+        self._average = average
         self._clear()
 
     def _clear(self) -> None:
+        self.episodes = 0
+        self.return_sum = 0.0
+        self._steps = 0
+        self._watched = 0  # the episodes whose visits have been marked
+        self._is_incomplete = False  # whether some sums are still to be inferred from others
+        self._new_tables()
+
+    def _new_tables(self) -> None:
         self._first_pair = FIRST_STATE + len(self.target.rows)
-        size = self._first_pair + len(self.target.allowed)
-        self._values = self._weights = np.zeros(size, averages.AVERAGE)
+        size = self._first_pair + len(self.target.legal)
+        self._values = self._weights = Average.array(size)
         if self._average in ("ordinary", "any"):
-            self._weights = np.zeros(size, averages.AVERAGE)
-        self.episodes = self._steps = self._watched = 0
-        self.return_sum, self._incomplete, self._seen = 0.0, False, np.zeros(size, np.int64)
-        self.extremes = np.tile([np.inf, -np.inf], ((size + 1) * self.watches_returns, 1))
+            self._weights = Average.array(size)
+        self._latest_visit = np.zeros(size, np.int64)
+        # The lowest and the highest return of each average, and last of all those of the rewards.
+        self.extremes = np.tile([np.inf, -np.inf], (size + 1 if self.watches_returns else 0, 1))
+
+    @property
+    def space(self) -> Space:
+        return self.states.space()
 
     @property
     def values(self) -> Records:
-        if self._incomplete:  # it takes a pass over the table, so it waits until that is read
+        """All the averages. `state_places` and `pair_places` say which are whose."""
+        if self._is_incomplete:  # it takes a pass over the table, so it waits until that is read
             averages.complete(self._values)
-            self._incomplete = False
+            self._is_incomplete = False
         return self._values
 
     @property
-    def of_states(self) -> Records:
-        """Those before the pairs'."""
-        if self._incomplete:
+    def values_before_pairs(self) -> Records:
+        """The beginning of `values`, which is quicker to have."""
+        if self._is_incomplete:
             averages.complete(self._values[: self._first_pair])
         return self._values[: self._first_pair]
 
     @property
     def weights(self) -> Records:
+        """The averages that have the importance weights, which may be `values` itself."""
         return self.values if self._weights is self._values else self._weights
 
     @property
-    def states(self) -> slice:
-        return slice(FIRST_STATE, FIRST_STATE + self.space.states)
+    def state_places(self) -> slice:
+        return slice(FIRST_STATE, FIRST_STATE + self.states.count)
 
     @property
-    def pairs(self) -> slice:
-        return slice(self._first_pair, self._first_pair + self.space.pairs)
+    def pair_places(self) -> slice:
+        return slice(self._first_pair, self._first_pair + self.states.pairs)
 
     @property
     def decisions(self) -> int:
-        """The steps that it has itself learned from, without episodes that are settled at once."""
+        """The steps that it has itself learned from, without episodes that were settled at once."""
         return self._steps - int(self._values["visits"][self._first_pair - 1])
 
-    def restrict(self, state: int, allowed: Bools) -> None:
-        restrict(self.space, self.target, state, allowed)
+    # Following a table of states.
 
-    def add_state(self, state: int, first: int, entry: Entry) -> bool:
-        if room := room_for(self.target, state, first + len(entry.actions)):
-            self._move_to(grown_actor(self.target, *room))
-        write_row(self.target, state, first, entry.target)
-        return bool(room)
+    def follow(self, states: StateTable) -> None:
+        """Gives the predictor a row for each state that this table finds from now on."""
+        self.states = states
+        states.lead(self)
 
-    def _move_to(self, target: Actor) -> None:
-        """The pairs' averages come after the states', so they move up."""
-        old, self.target = copy.copy(self), target
-        self._clear()
-        for name in ("episodes", "_steps", "_watched", "return_sum", "_incomplete"):
-            setattr(self, name, getattr(old, name))
-        for name in ("_values", "_weights", "extremes")[: 2 + self.watches_returns]:
-            was, now = getattr(old, name)[: len(old._values)], getattr(self, name)
-            states, pairs = was[: old._first_pair], was[old._first_pair :]
-            as_bytes(now)[: states.nbytes] = as_bytes(states)
-            as_bytes(now[self._first_pair :])[: pairs.nbytes] = as_bytes(pairs)
-        self.extremes[-1:] = old.extremes[-1:]
+    def resize(self, room: Room) -> None:
+        self._move_to(tables.grown(self.target, room.states, room.pairs))
 
-    def state_values(self) -> tuple[Floats, Ints, int]:
-        """With their visits, and how many estimates aren't finite."""
-        kept = self.of_states[self.states]
-        values = averages.means(kept)
-        return values, kept["visits"], int((np.isnan(values) & (kept["w"] != 0)).sum())
+    def write(self, states: range, first_pair: int, options: Options) -> None:
+        tables.write_rows(self.target, states, first_pair, options.target)
 
-    def action_values(self) -> Floats | None:
-        """None where it keeps none."""
-        kept = self.values[self.pairs]
-        return averages.means(kept) if len(kept) else None
+    def restrict(self, state: int, legal: Bools, options: Options) -> None:
+        tables.restrict_row(self.target, state, legal, options.target)
 
-    def start_index(self, only_state: int | None, exploring: bool) -> int | None:
-        """The average that holds the start value, unless that must be weighted together."""
-        if only_state is not None:
-            return int(self.states.start + only_state)
-        return None if exploring else START
+    def _move_to(self, target: PolicyTable) -> None:
+        """Makes the averages as large as a new target. Those of the pairs must move up."""
+        old = copy.copy(self)
+        self.target = target
+        self._new_tables()
+        moves = [(old._values, self._values)]
+        if self._weights is not self._values:
+            moves.append((old._weights, self._weights))
+        if self.watches_returns:
+            moves.append((old.extremes[:-1], self.extremes))
+            self.extremes[-1] = old.extremes[-1]
+        for before, after in moves:
+            states = before[: old._first_pair]
+            pairs = before[old._first_pair :]
+            as_bytes(after)[: states.nbytes] = as_bytes(states)
+            as_bytes(after[self._first_pair :])[: pairs.nbytes] = as_bytes(pairs)
+
+    # Learning.
+
+    def learn(self, episodes: Episodes, clusters: Ints | None = None) -> Self:
+        """Adds some episodes. Neighbours with one number in `clusters` are one unit of sampling."""
+        settings = self.recipe.settings
+        is_marked = self._watch(episodes)
+        revisits = settings.every_visit or clusters is not None
+        driver = block_driver.driver(self._rule, revisits, self._average, is_marked)
+        cluster_of_step = np.empty(0, np.int64)
+        if clusters is not None:
+            cluster_of_step = np.repeat(clusters + 1, episodes.lengths)
+        block = BlockTables(
+            averages=AverageTables(self._values, self._weights, self._first_pair),
+            target=self.target.probability,
+            gamma=settings.gamma,
+            earlier_steps=self._steps,
+            clusters=cluster_of_step,
+        )
+        self.return_sum += driver.quickly(np.ascontiguousarray(episodes.steps), block)
+        self._steps += len(episodes.steps)
+        self.episodes += episodes.count
+        self._is_incomplete = self._average != "weighted" and not revisits
+        return self
+
+    def _watch(self, episodes: Episodes) -> bool:
+        """Notes the extreme returns. Returns whether the visits that count had to be marked."""
+        steps = episodes.steps
+        settings = self.recipe.settings
+        has_pairs = len(self._values) > self._first_pair
+        is_marked = not (episodes.all_count and has_pairs)
+        if is_marked:
+            block_driver.mark_visits(
+                steps, self._latest_visit, self._watched, self._first_pair, settings.every_visit
+            )
+            self._watched += episodes.count
+        if not has_pairs:
+            steps["counts_for"] &= FOR_STATE
+        if self.watches_returns:
+            block_driver.note_extremes(
+                steps, settings.gamma, self._first_pair, is_marked, self.extremes
+            )
+        return is_marked
 
     def blank(self) -> Self:
-        """The same method, with nothing learned."""
+        """Returns a predictor of the same method, with nothing learned."""
         twin = copy.copy(self)
         twin._clear()
         return twin
 
     def for_curve(self) -> Self:
-        """A copy that goes on alone, and without the pairs' averages if they are very many."""
+        """Returns a copy that goes on alone, without the pairs' averages if they are very many."""
         twin = copy.copy(self)
-        kept = None if self.space.pairs <= MOST_PAIRS_IN_A_CURVE else self._first_pair
-        twin._values, twin._weights = copied(self._values, kept), copied(self._weights, kept)
-        twin._seen, twin.watches_returns = np.zeros(len(self._seen), np.int64), False
+        kept = None if self.states.pairs <= MOST_PAIRS_IN_A_CURVE else self._first_pair
+        twin._values = copied(self._values, kept)
+        twin._weights = copied(self._weights, kept)
+        twin._latest_visit = np.zeros(len(self._latest_visit), np.int64)
+        twin.watches_returns = False
         return twin
 
-    def learn(self, episodes: Episodes, clusters: Ints | None = None) -> Self:
-        """Episodes with one number in `clusters` are one unit of sampling, and are adjacent."""
-        steps, marked = episodes.steps, self.watch(episodes)
-        revisits = self.setup.every_visit or clusters is not None
-        driver = block_driver.driver(self._rule, revisits, self._average, marked)
-        by_step = (
-            np.empty(0, np.int64)
-            if clusters is None
-            else np.repeat(clusters + 1, np.diff(episodes.offsets))
-        )
-        tables = BlockTables(
-            self._values,
-            self._weights,
-            self.target.probability,
-            self.pairs.start,
-            float(self.setup.gamma),
-            self._steps,
-            by_step,
-        )
-        self.return_sum += driver.quickly(np.ascontiguousarray(steps), tables)
-        self._steps += len(steps)
-        self.episodes += episodes.count
-        self._incomplete = self._average != "weighted" and not revisits
-        return self
-
-    def watch(self, episodes: Episodes) -> bool:
-        """Note the extreme returns. Returns whether the visits that count had to be marked."""
-        steps, first_pair = episodes.steps, self.pairs.start
-        has_pairs = len(self._values) > first_pair
-        marked = not (episodes.all_count and has_pairs)
-        if marked:
-            every = self.setup.every_visit
-            block_driver.mark_visits(steps, self._seen, self._watched, first_pair, every)
-            self._watched += episodes.count
-        if not has_pairs:
-            steps["visit"] &= STATE_COUNTS
-        if self.watches_returns:
-            block_driver.note_extremes(
-                steps, float(self.setup.gamma), first_pair, marked, self.extremes
-            )
-        return marked
-
     def merge(self, other: Self) -> Self:
-        averages.merge(self.values, other.values, self._average != "plain" or None)
+        """Adds all that another predictor has learned from other episodes."""
+        averages.merge(self.values, other.values, None if self._average == "plain" else True)
         if self._average == "ordinary":
             averages.merge(self.weights, other.weights, True)
         self.episodes += other.episodes
@@ -175,15 +198,119 @@ class Predictor:
         np.maximum(self.extremes[:, 1], other.extremes[:, 1], out=self.extremes[:, 1])
         return self
 
-    def reach(self) -> Floats:
-        """How far below and above each estimate one more return may lie, by the episodes alone.
+    # What it has learned.
 
-        It may be as extreme as that estimate's own were. Or it may hold a reward that was seen
-        elsewhere, as far as that stays within all the returns.
+    def state_values(self) -> tuple[Floats, Ints, int]:
+        """Returns V, each state's visits, and how many estimates aren't finite."""
+        kept = self.values_before_pairs[self.state_places]
+        values = averages.means(kept)
+        return values, kept["visits"], int((np.isnan(values) & (kept["w"] != 0)).sum())
+
+    def action_values(self) -> Floats | None:
+        """Returns Q, or None if it keeps none."""
+        kept = self.values[self.pair_places]
+        return averages.means(kept) if len(kept) else None
+
+    def start_place(self, only_state: int | None, exploring: bool) -> int | None:
+        """Returns which average holds the start value, unless several must be weighted together."""
+        if only_state is not None:
+            return FIRST_STATE + only_state
+        return None if exploring else START
+
+    def reach(self) -> Floats:
+        """Returns how far below and above each estimate one more return may lie.
+
+        It may be as extreme as that estimate's own returns were. Or it may hold a reward that was
+        seen elsewhere, as far as that stays within all the returns.
         """
-        sides, means = np.array([[-1], [1]]), averages.means(self.values)
-        returns, rewards = self.extremes[:-1].T, np.ptp(np.append(self.extremes[-1], 0))
-        counted = returns[:, START:]
-        anywhere = np.array([[counted[0].min()], [counted[1].max()]])
-        elsewhere = np.fmin(sides * (anywhere - means), rewards)
-        return np.asarray(np.fmax(np.fmax(sides * (returns - means), elsewhere), 0))
+        sides = np.array([[-1], [1]])
+        means = averages.means(self.values)
+        own = self.extremes[:-1].T
+        anywhere = np.array([[own[0, START:].min()], [own[1, START:].max()]])
+        range_of_rewards = np.ptp(np.append(self.extremes[-1], 0))
+        elsewhere = np.fmin(sides * (anywhere - means), range_of_rewards)
+        return np.asarray(np.fmax(np.fmax(sides * (own - means), elsewhere), 0))
+
+
+class OrderedPredictor(Predictor):
+    """Learns by a rule that takes its episodes in order: a user's, or one of ours with arrays."""
+
+    merges = False
+
+    def __init__(self, learner: Learner, watches_returns: bool, stop: Stop) -> None:
+        super().__init__(learner.recipe, None, "any", watches_returns)
+        self.learner = learner
+        self.target = learner.agent.target
+        self._stop = stop
+        self._share_averages()
+
+    def _share_averages(self) -> None:
+        shared = AverageTables(self._values, self._weights, self._first_pair)
+        self.learner.agent = self.learner.agent._replace(averages=shared)
+
+    @property
+    def decisions(self) -> int:
+        return self.learner.counts.steps
+
+    def follow(self, states: StateTable) -> None:
+        self.learner.states = states
+        super().follow(states)
+
+    def resize(self, room: Room) -> None:
+        self.learner.resize(room)
+        self._move_to(self.learner.agent.target)
+        self._share_averages()
+
+    def write(self, states: range, first_pair: int, options: Options) -> None:
+        self.learner.write(states, first_pair, options)
+
+    def restrict(self, state: int, legal: Bools, options: Options) -> None:
+        self.learner.restrict(state, legal, options)
+
+    def learn(self, episodes: Episodes, clusters: Ints | None = None) -> Self:
+        learner = self.learner
+        if self.watches_returns:
+            self._watch(episodes)
+        if clusters is None:
+            learner.replay(episodes, self._stop)
+        else:
+            bounds = np.flatnonzero(np.diff(clusters, prepend=-1, append=-1))
+            for first, stop in pairwise(bounds.tolist()):
+                learner.agent.finished.cluster = clusters[first] + 1
+                learner.replay(episodes.part(first, stop))
+        self.episodes = learner.episodes
+        self.return_sum = float(learner.counts.return_sum)
+        return self
+
+    def state_values(self) -> tuple[Floats, Ints, int]:
+        """For a rule that has no V, a state's value is the target's mean of Q."""
+        learner = self.learner
+        signature = self.recipe.signature
+        space = self.space
+        visits = space.per_state(learner.visits()).astype(np.int64)
+        diverged = 0
+        if "V" in signature.averages:
+            values, visits, diverged = super().state_values()
+        elif "V" in signature.names:
+            values = known(learner.arrays()["V"][: space.states], visits)
+            diverged = int((np.isnan(values) & (visits > 0)).sum())
+        else:
+            policy = self.target.probability[: space.pairs]
+            values = known(space.per_state(np.where(policy > 0, policy * self._Q(), 0)), visits)
+        return values, visits, diverged + learner.diverged()
+
+    def _Q(self) -> Floats:
+        if "Q" in self.recipe.signature.averages:
+            return averages.means(self.values[self.pair_places])
+        return self.learner.action_values()
+
+    def action_values(self) -> Floats | None:
+        return self._Q() if "Q" in self.recipe.signature.names else None
+
+    def start_place(self, only_state: int | None, exploring: bool) -> int | None:
+        if "V" not in self.recipe.signature.averages:
+            return None
+        place = super().start_place(only_state, exploring)
+        if place == START and self.values["visits"][START] != self.episodes:
+            return None  # the rule hasn't added each episode's first step
+        return place

@@ -1,4 +1,4 @@
-"""What a rule asks for, by its arguments' names, and where the loop keeps each of those."""
+"""What a rule asks for, by its arguments' names, and where the `Agent` keeps each of those."""
 
 import inspect
 import re
@@ -7,48 +7,52 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-FIRST = "_tables.now.first"
-# Each argument is an expression in `_tables`, and may use `functions.HELPERS`.
+# Each argument is an expression in the agent `_`, and may use `own_functions.HELPERS`.
+N = "_.counts.episodes + 1"
 OFFERED = {
-    "episode": f"_tables.steps[uint32({FIRST}) : uint32({FIRST} + _tables.now.length)]",
-    "step": "_tables.steps[1]",
-    "gamma": "_tables.now.gamma",
-    "n": "_tables.now.episodes + 1",
-    "epsilon": "epsilon_in(_tables, _tables.steps[1].next_state)",
-    "actions": "_tables.actions",
-    "step_size": "_tables.now.step_size",
+    "episode": "_.steps[uint32(FIRST) : uint32(FIRST + _.finished.length)]",
+    "step": "_.steps[FIRST]",
+    "gamma": "_.settings.gamma",
+    "n": N,
+    "epsilon": "epsilon_in(_, _.steps[FIRST].state)",
+    "actions": "_.arrays.actions",
+    "step_size": "_.settings.step_size",
 }
-IN_PREDICTION = {"target": "Target(_tables.target.probability)"}
-IN_CONTROL = {  # beside a Q of averages
-    "policy": "GreedyPolicy(_tables.target, _tables.states, _tables.pairs)",
-    "softness": "softness(_tables.now)",
-    "round": "this_round(_tables.now)",
-    "recency": "_tables.now.recency",
+IN_PREDICTION = {"target": "Target(_.target.probability)"}
+IN_CONTROL = {  # these need a Q of averages
+    "policy": "GreedyPolicy(_.target, _.estimates.states, _.estimates.pairs)",
+    "softness": f"softness(_.schedules, {N}, _.finished.length)",
+    "round": f"round_of(_.schedules, {N}, _.finished.status)",
+    "recency": "_.schedules.recency.power",
 }
-ALWAYS = ("episode", "step", "gamma", "V", "Q")  # are never parameters
+NEVER_PARAMETERS = ("episode", "step", "gamma", "V", "Q")
 
 
 def parameters_of(function: Any) -> dict[str, Any]:
-    """With their defaults."""
+    """Returns a function's parameters, which are its arguments with defaults, and those."""
     return {
         name: argument.default
         for name, argument in inspect.signature(function).parameters.items()
-        if argument.default is not argument.empty and name not in ALWAYS
+        if argument.default is not argument.empty and name not in NEVER_PARAMETERS
     }
 
 
 @dataclass(frozen=True)
 class Signature:
-    names: tuple[str, ...]  # of the arguments that aren't parameters
-    averages: tuple[str, ...]  # those tables that are averages. The others are arrays
+    """The arguments of a rule that mcrun fills in. One that begins with a capital is a table."""
+
+    names: tuple[str, ...]
+    averages: tuple[str, ...]  # the tables that are our averages. The others are plain arrays
 
     @classmethod
     def of(cls, rule: Any, averages: Collection[str]) -> "Signature":
-        names = tuple(n for n in inspect.signature(rule).parameters if n not in parameters_of(rule))
+        parameters = parameters_of(rule)
+        names = tuple(name for name in inspect.signature(rule).parameters if name not in parameters)
         return cls(names, tuple(name for name in names if name in averages))
 
     @cached_property
-    def stepwise(self) -> bool:
+    def by_step(self) -> bool:
+        """Whether the rule is called after each step, and not after each episode."""
         return "step" in self.names
 
     @cached_property
@@ -59,35 +63,41 @@ class Signature:
     def by_pair(self) -> list[str]:
         """The arrays that are shaped like Q, with any Q first."""
         arrays = [name for name in self.tables if name not in (*self.averages, "V")]
-        shaped = [name for name in arrays if "Q" in self.names or is_like_Q(name)]
+        shaped = [name for name in arrays if "Q" in self.names or _is_like_Q(name)]
         return sorted(shaped, key=lambda name: name != "Q")
 
     @cached_property
     def like_Q(self) -> list[int]:
-        """The places of the estimates among those."""
-        return [place for place, name in enumerate(self.by_pair) if is_like_Q(name)]
+        """The places among those of the ones that hold estimates, such as Q1 and Q2."""
+        return [place for place, name in enumerate(self.by_pair) if _is_like_Q(name)]
 
     @cached_property
     def by_state(self) -> list[str]:
+        """The arrays that are shaped like V."""
         return [name for name in self.tables if name not in (*self.averages, *self.by_pair)]
 
     def expressions(self, control: bool, in_tournament: bool, all_count: bool) -> dict[str, str]:
-        spelled = OFFERED | (IN_CONTROL if control else IN_PREDICTION)
-        if not self.stepwise:
-            spelled["epsilon"] = f"epsilon_in(_tables, _tables.steps[{FIRST}].state)"
+        """Returns the source of each argument, as `jit.by_name` takes it."""
+        found = OFFERED | (IN_CONTROL if control else IN_PREDICTION)
+        if self.by_step:
+            found["epsilon"] = "epsilon_in(_, _.steps[FIRST].next_state)"
         if in_tournament:
-            spelled["policy"] = "Tournament(_tables.target, _tables.pairs, _tables.tournaments)"
-        if control:  # where there are rounds, the rule gives them their weights
-            weight = "1.0" if "round" in self.names else "_tables.now.weight"
-            spelled["Q"] = (
-                f"ActionValues(_tables.pairs, _tables.now.step_size, {weight}, {all_count})"
-            )
+            found["policy"] = "Tournament(_.target, _.estimates.pairs, _.estimates.tournaments)"
+        if control:
+            # Where there are rounds, the rule gives them their weights.
+            weight = "1.0" if "round" in self.names else "_.schedules.recency.weight"
+            settings = f"_.settings.step_size, {weight}, {all_count}"
+            found["Q"] = f"ActionValues(_.estimates.pairs, {settings})"
         else:
-            averages = "GeneralAverages(_tables.averages, _tables.weights, _tables.now, {})"
-            spelled |= {"V": averages.format(True), "Q": averages.format(False)}
-        spelled |= {name: f"_tables.by_state[{i}]" for i, name in enumerate(self.by_state)}
-        return spelled | {name: f"_tables.by_pair[{i}]" for i, name in enumerate(self.by_pair)}
+            unit = f"_.finished.cluster or {N}"
+            found["V"] = f"GeneralAverages(_.averages, {unit}, True)"
+            found["Q"] = f"GeneralAverages(_.averages, {unit}, False)"
+        for place, name in enumerate(self.by_state):
+            found[name] = f"_.arrays.by_state[{place}]"
+        for place, name in enumerate(self.by_pair):
+            found[name] = f"_.arrays.by_pair[{place}]"
+        return found
 
 
-def is_like_Q(name: str) -> bool:
+def _is_like_Q(name: str) -> bool:
     return bool(re.fullmatch(r"Q\d*", name))

@@ -23,17 +23,17 @@ class Weight(NamedTuple):
         return Weight(size, scale)
 
     def times(self, number: float) -> float:
-        """The product as a float, which may be infinite."""
+        """Returns the product with a number as a float, which may be infinite."""
         return rescaled(self.size * number, self.scale)
 
     def discounted(self, gamma: float) -> "Weight":
-        """1 - gamma + gamma W: either the episode stops here, or it goes on and W applies."""
+        """Returns 1 - gamma + gamma W: either the episode stops here, or W applies."""
         if gamma == 1 or (self.scale > 0 and self.size > 0):
             return Weight(gamma * self.size, self.scale)
         return Weight(1 - gamma + gamma * rescaled(self.size, self.scale), 0)
 
     def share_going_on(self, gamma: float) -> float:
-        """gamma W / (1 - gamma + gamma W)."""
+        """Returns gamma W / (1 - gamma + gamma W)."""
         if gamma == 1 or (self.scale > 0 and self.size > 0):
             return 1.0
         going_on = gamma * rescaled(self.size, self.scale)
@@ -45,7 +45,7 @@ ONE = Weight(1.0, 0)
 
 @inline
 def rescaled(number: float, scale: int) -> float:
-    """`number` * UNIT ** `scale`, which may be infinite."""
+    """Returns `number` * UNIT ** `scale`, which may be infinite."""
     while scale > 0 and 0 < abs(number) < math.inf:
         number, scale = number * UNIT, scale - 1
     while scale < 0 and number != 0:

@@ -1,8 +1,10 @@
 """The states of a problem and the actions that each allows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,57 @@ from numpy.typing import NDArray
 
 from mcrun.arrays import Bools, Floats, Ints, groups_of, totals
 from mcrun.errors import InputError, shown
-from mcrun.mdp.labels import name_of_state
+
+Cells = tuple[Any, ...]  # a state, as a number or a text for each column
+
+NUMBERS: Any = (int, float, np.bool_, Real)  # the first two are the quickest to check
+
+
+def text_of(value: Any, inner: bool = False) -> str:
+    """Equal values get the same text: 1, 1.0 and True agree, and a set has no order."""
+    if isinstance(value, Enum):
+        return str(value.name)
+    if isinstance(value, tuple | frozenset):
+        texts = [text_of(part, True) for part in value]
+        text = " ".join(texts if isinstance(value, tuple) else sorted(texts))
+        return f"({text})" if inner or not text else text
+    if isinstance(value, NUMBERS) and value % 1 == 0:
+        return str(int(value))
+    text = str(value)
+    return text if text and text == text.strip() else f'"{text}"'  # a reader drops bare blanks
+
+
+def column_names(state: Any) -> list[str]:
+    if not (isinstance(state, tuple) and state):
+        return ["state"]
+    return list(getattr(state, "_fields", (f"state_{index}" for index in range(len(state)))))
+
+
+def cells_of(state: Any, columns: int) -> Cells:
+    """Where a tuple has grown, the last column holds the rest."""
+    parts = state if isinstance(state, tuple) else (state,)
+    if len(parts) != columns:
+        parts = (*parts[: columns - 1], *[()] * (columns - 1 - len(parts)), parts[columns - 1 :])
+    return tuple([part if isinstance(part, NUMBERS) else text_of(part) for part in parts])
+
+
+def column_of(cells: Sequence[Any]) -> Any:
+    """Whole numbers if all are, else numbers if all are, else text."""
+    if all(issubclass(kind, NUMBERS) for kind in set(map(type, cells))):
+        numbers = np.array(cells, np.float64)
+        if (numbers % 1).any():
+            return numbers
+        if np.abs(numbers).max(initial=0) < 2**63 - 1024:
+            return np.array(cells, np.int64)
+    return np.array(list(map(text_of, cells)), object)
+
+
+def name_of_state(columns: Iterable[str], cells: Iterable[Any]) -> str:
+    texts = [repr(cell[:77]) if isinstance(cell, str) else text_of(cell) for cell in cells]
+    if len(texts) == 1:
+        return f"state {texts[0]}"
+    return f"state ({', '.join(map(' '.join, zip(columns, texts, strict=True)))})"
+
 
 MAX_PAIRS = 5_000_000
 
@@ -50,6 +102,11 @@ class Space:
         return len(self.pair_action)
 
     @cached_property
+    def width(self) -> int:
+        """The most actions that one state has."""
+        return int(np.diff(self.first_pair).max(initial=0))
+
+    @cached_property
     def pair_state(self) -> Ints:
         return groups_of(self.first_pair)
 
@@ -61,6 +118,10 @@ class Space:
     def per_state(self, by_pair: NDArray[Any]) -> Floats:
         """The sum over each state's pairs."""
         return totals(self.pair_state, by_pair, self.states)
+
+    def covered(self, policy: NDArray[Any]) -> Bools:
+        """Returns for each pair whether a policy has any action for that pair's state."""
+        return np.asarray(self.per_state(policy)[self.pair_state] > 0)
 
     def uniform(self) -> Floats:
         return 1.0 / np.diff(self.first_pair)[self.pair_state]

@@ -36,7 +36,7 @@ ROLLOUT = Method(
     {"epsilon": 0.05, "recency": "auto"},
     needs=(Need.CHOICE, Need.BRANCHING),
     off_policy=True,
-    loop=Later(_rollout, "walker"),
+    acting=Later(_rollout, "acting"),
     cautious=True,
 )
 

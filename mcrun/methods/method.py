@@ -61,8 +61,7 @@ class Method:
     aliases: tuple[str, ...] = ()
     # Another form of the method, for some settings of the config's keys.
     variant: Callable[[Mapping[str, Any]], "Method | None"] = lambda keys: None
-    # For a kind of source: a loop of its own, in place of `learning/loop.py`.
-    loop: Callable[[type], Any] | None = None
+    acting: Callable[[], Any] | None = None  # gives its own `Acting`, in place of a way to explore
     cautious: bool = False  # it leaves a given policy only for a better one
     origin: UserFunction | None = None  # of a user's rule
 

@@ -66,7 +66,7 @@ def _keys(signature: Signature, control: bool) -> dict[str, Any]:
     keys: dict[str, Any] = {"behavior": None, "initial_value": 0.0}
     if control:
         keys |= {"explore": None, "epsilon": "auto" if "softness" in signature.names else 0.1}
-    elif not signature.stepwise:
+    elif not signature.by_step:
         keys["cut"] = None
     if signature.averages:
         keys |= {"visit": "first", **({"recency": "auto", "step_size": None} if control else {})}
@@ -90,7 +90,7 @@ def _check(signature: Signature, control: bool) -> None:
         *OFFERED,
         *(IN_CONTROL if control and averages else () if control else IN_PREDICTION),
     ]
-    if signature.stepwise:
+    if signature.by_step:
         offered = [name for name in offered if name not in ("round", "softness")]
     for name in names:
         if name not in (*offered, *signature.tables):

@@ -2,161 +2,248 @@
 
 The luck of a long return would drown the difference between two actions. So all of a state's
 actions meet the same luck, and each path stops where it meets the first one: the rest is the same.
+
+This method goes back to a state, so it has a loop of its own. A *walk* follows the policy to pick
+the states, and in each of them a *trial* plays out every action once.
 """
 
 import math
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcrun.episodes.acting import pairs_of, policy_pair, random_pair
-from mcrun.episodes.rng import STEP_STRIDE, bits, random_bits, uniform
-from mcrun.episodes.steps import GOES_ON, NONE, PAUSED
+from mcrun.arrays import Floats, Ints, Records, Struct
+from mcrun.episodes.rng import STEP_STRIDE, bits, random_bits, random_number, uniform
+from mcrun.episodes.steps import FAILED, GOES_ON, NONE
+from mcrun.episodes.stopping import StopRule
 from mcrun.jit import Kernel, inline, kernel
-from mcrun.learning.action_values import ActionValues, make_greedy
-from mcrun.learning.idling import observe
-from mcrun.learning.schedule import adapt_schedules
-from mcrun.learning.tables import Tables
-from mcrun.methods.arguments import Averages, Table
+from mcrun.learning.action_values import ActionValues, add_return, make_greedy
+from mcrun.learning.agent import Agent, Episode, is_state
+from mcrun.learning.idling import note_successor
+from mcrun.learning.learner import Acting
+from mcrun.learning.recording import Switches
+from mcrun.learning.schedules import advance
+from mcrun.worlds.states import Room
+from mcrun.worlds.world import RepeatingHandle
 
 CLEARLY = 1.5  # by so many standard errors, an action must beat that of a given policy
 PLACED = 8  # one trial in so many is in a random state
-RETURNS = 0  # the row of `tables.choice` that has the return of each action
-GIVEN = 0  # the column of `tables.counters` that has a state's given pair, from 1
+BROKEN_OFF = -1  # in place of a number of steps: the world has failed, or needs room
 
 
-@inline
-def play_out(source: Any, tables: Tables, pair: int, length: int, meets: int) -> tuple[float, int]:
-    """The return and the steps of a pair and then the policy; or -1 steps, after a pause.
+class Waypoint(Struct):
+    """A step on the first path of a trial."""
 
-    The first path is kept, with its return so far at each step. A later one `meets` so many.
-    """
-    now, path, luck, G = tables.now, tables.steps, tables.rng.counter, 0.0
-    source.back(tables.rng)
-    for t in range(length):
-        luck += STEP_STRIDE
-        source.seek(bits(luck))
-        reward, state, after = source.step(pair, tables.rng)
-        G, now.steps = G + reward, now.steps + 1
-        if after == PAUSED:
-            return G, -1
-        if t == 0 and len(tables.successors):
-            observe(tables.successors[pair], reward, state, after, len(tables.states) - 1)
-        if meets == NONE:
-            if t + 1 == len(path):
-                now.first = len(path)  # asks for more room
-                return G, -1
-            path[t].row, path[t].reward = state, G
-        if after != GOES_ON:
-            return G, t + 1
-        if t < meets and path[t].row == state:
-            return G + path[meets - 1].reward - path[t].reward, t + 1
-        pair = policy_pair(tables.target, state, uniform(bits(~luck)))
-    return G, length
+    state: int  # that it led to
+    G: float  # the return up to there
 
 
-@inline
-def try_all(source: Any, tables: Tables, state: int, shows_all: bool) -> bool:
-    """Returns whether there is now a return for each action."""
-    now = tables.now
-    policy = tables.target
-    returns = tables.choice[RETURNS]
-    luck = tables.rng.counter
-    # A discount is a chance of ending, so no return needs a tail.
-    lifetime = (
-        1 + math.log(1 - uniform(bits(luck))) / math.log(now.gamma) if now.gamma < 1 else np.inf
+class Tally(Struct):
+    """The trials so far."""
+
+    trials: int
+    placed: int  # how many of those were in a random state
+    is_placed: bool  # whether the present one is
+    tries: int  # the actions of the present one that have been counted as episodes
+
+
+class Trials(NamedTuple):
+    """The memory of the loop."""
+
+    tally: Tally
+    path: Records  # of Waypoint
+    returns: Floats  # of each action, in the latest trial
+    given: Ints  # for each state, the one pair that a given policy takes there, or NONE
+    squares: Floats  # for each pair, the mean square of its gain over that pair
+
+
+def new_trials(room: Room, stop_rule: StopRule) -> Trials:
+    return Trials(
+        tally=Tally.new(),
+        path=Waypoint.array(stop_rule.limit),
+        returns=np.zeros(room.width),
+        given=np.full(room.states, NONE),
+        squares=np.zeros(room.pairs),
     )
-    length, first = int(min(lifetime, now.limit)), policy.rows[state].first_pair
-    usual = policy_pair(policy, state, uniform(bits(~luck)))
-    returns[usual - first], steps = play_out(source, tables, usual, length, NONE)
-    meets = steps if shows_all else 0
-    for pair in pairs_of(policy, state):
-        if pair != usual and steps > 0:
-            returns[pair - first], steps = play_out(source, tables, pair, length, meets)
-    return bool(steps > 0)
 
 
 @inline
-def rollout(tables: Tables, state: int, Q: Averages, Squares: Table) -> None:
-    """Average each action's returns, and improve the policy. `Squares` has the mean square of each
-    action's gain over the given policy's."""
-    policy = tables.target
-    returns = tables.choice[RETURNS]
-    step = tables.steps[0]
-    pairs = tables.pairs
+def rollout(agent: Agent, trials: Trials, state: int, Q: ActionValues) -> None:
+    """Averages the returns of a trial, and improves the policy in its state."""
+    policy = agent.target
+    pairs = agent.estimates.pairs
     row = policy.rows[state]
     if not pairs[row.first_pair].visits and row.only_pair >= 0:
-        tables.counters[state, GIVEN] = row.only_pair + 1
-    best = given = tables.counters[state, GIVEN] - 1
-    for action in range(row.actions):
-        step.pair = row.first_pair + action
-        Q.add(step, returns[action])
+        trials.given[state] = row.only_pair
+    for pair in policy.pairs_of(state):
+        add_return(Q, pairs[pair], trials.returns[pair - row.first_pair], Q.weight, 0.0)
+
+    given = trials.given[state]
     if given == NONE:
-        make_greedy(policy, np.uint32(state), tables.states[state], pairs["Q"])
+        make_greedy(policy, np.uint32(state), agent.estimates.states[state], pairs["Q"])
         return
-    share, samples = tables.now.weight / pairs[given].C, pairs[given].C ** 2 / pairs[given].CC
-    for action in range(row.actions):
-        pair, gain = row.first_pair + action, returns[action] - returns[given - row.first_pair]
-        Squares[state, action] += share * (gain**2 - Squares[state, action])
-        clear = (
-            CLEARLY * math.sqrt(Squares[state, action] / samples) < pairs[pair].Q - pairs[given].Q
-        )
-        best = pair if clear and pairs[pair].Q > pairs[best].Q else best
-    policy.probability[row.only_pair], policy.probability[best], row.only_pair = 0.0, 1.0, best
+
+    share = Q.weight / pairs[given].C
+    samples = pairs[given].C ** 2 / pairs[given].CC
+    best = given
+    for pair in policy.pairs_of(state):
+        gain = trials.returns[pair - row.first_pair] - trials.returns[given - row.first_pair]
+        trials.squares[pair] += share * (gain**2 - trials.squares[pair])
+        standard_error = math.sqrt(trials.squares[pair] / samples)
+        is_clear = CLEARLY * standard_error < pairs[pair].Q - pairs[given].Q
+        if is_clear and pairs[pair].Q > pairs[best].Q:
+            best = pair
+    policy.probability[row.only_pair] = 0.0
+    policy.probability[best] = 1.0
+    row.only_pair = best
 
 
 @inline
-def _arrive(source: Any, tables: Tables, state: int, after: int) -> None:
-    tables.now.state = state if after == GOES_ON else NONE
-    if after == GOES_ON:
-        tables.now.shows_all = source.mark(tables.rng)
+def try_all(world: RepeatingHandle, agent: Agent, trials: Trials, walk: Episode) -> int:
+    """Plays out each action of the walk's state. Returns the steps, or else BROKEN_OFF."""
+    policy = agent.target
+    first = policy.rows[walk.state].first_pair
+    luck = walk.rng.counter
+
+    # A discount is a chance of ending, so no return needs a tail.
+    limit = walk.limit
+    if agent.settings.gamma < 1:
+        lifetime = 1 + math.log(1 - uniform(bits(luck))) / math.log(agent.settings.gamma)
+        limit = int(min(lifetime, limit))
+
+    usual = policy.draw(walk.state, uniform(bits(~luck)))
+    trials.returns[usual - first], total = play_out(
+        world, agent, trials, walk, usual, (limit, NONE)
+    )
+    path_length = 0 if world.hides_state() else total
+    for pair in policy.pairs_of(walk.state):
+        if pair != usual and total != BROKEN_OFF:
+            bounds = limit, path_length
+            trials.returns[pair - first], steps = play_out(world, agent, trials, walk, pair, bounds)
+            total = BROKEN_OFF if steps == BROKEN_OFF else total + steps
+    return total
+
+
+@inline
+def play_out(
+    world: RepeatingHandle, agent: Agent, trials: Trials, walk: Episode, pair: int, bounds: Any
+) -> tuple[float, int]:
+    """Takes a pair and then follows the policy. Returns the return, and the steps or BROKEN_OFF.
+
+    `bounds` are the limit on the steps, and the length of the first path, or NONE for that path.
+    """
+    limit, path_length = bounds
+    path = trials.path
+    luck = walk.rng.counter
+    G = 0.0
+    t = 0
+    world.restore()
+    while True:
+        luck += STEP_STRIDE
+        world.seek(bits(luck))
+        reward, state, status = world.step(pair, walk.rng)
+        if status == FAILED or world.needs_room():
+            return G, BROKEN_OFF
+        G += reward
+        if t == 0 and len(agent.estimates.successors):
+            successors = agent.estimates.successors[pair]
+            note_successor(successors, reward, state, status, is_state(agent, state))
+        if path_length == NONE:
+            path[t].state = state
+            path[t].G = G
+        if status == GOES_ON and t < path_length and path[t].state == state:
+            return G + path[path_length - 1].G - path[t].G, t + 1
+        t += 1
+        if agent.settings.stop_rule.status_after(t, limit, status) != GOES_ON:
+            return G, t
+        pair = agent.target.draw(state, uniform(bits(~luck)))
+
+
+@inline
+def begin_walk(world: RepeatingHandle, agent: Agent, tally: Tally, walk: Episode) -> None:
+    """Walks alone never lead far from the policy, so some trials are in a random state instead."""
+    world.seek(bits(random_bits(walk.rng)))
+    tally.is_placed = not world.hides_state() and tally.placed < tally.trials // PLACED
+    if tally.is_placed:
+        walk.state, _, walk.status = world.reset_anywhere(walk.rng)
+    else:
+        __, walk.state, walk.status = world.reset(walk.rng)
+        agent.counts.walks += 1
+    walk.length = 0
+    arrive(world, walk)
+
+
+@inline
+def walk_on(world: RepeatingHandle, agent: Agent, tally: Tally, walk: Episode) -> None:
+    """Takes the policy's action, or now and then a random one, unless the walk ends here."""
+    rng = walk.rng
+    status = agent.settings.stop_rule.status_after(walk.length + 1, walk.limit, GOES_ON)
+    if tally.is_placed or random_number(rng) >= agent.settings.gamma or status != GOES_ON:
+        walk.is_open = False
+        return
+    explores = random_number(rng) < agent.schedules.epsilon.value
+    u = random_number(rng)
+    pair = agent.target.draw_any(walk.state, u) if explores else agent.target.draw(walk.state, u)
+    world.restore()
+    world.seek(bits(random_bits(rng)))
+    _, walk.state, walk.status = world.step(pair, rng)
+    walk.length += 1
+    arrive(world, walk)
+
+
+@inline
+def arrive(world: RepeatingHandle, walk: Episode) -> None:
+    walk.is_open = walk.status == GOES_ON
+    if walk.is_open:
+        world.save()
 
 
 @cache
-def walker(kind_of_source: Any) -> Kernel[..., None]:
-    def walk(source: Any, tables: Tables, episodes: int, steps: int, work: int) -> None:
-        """Follow the policy, but for a random action now and then. That picks the states."""
-        now, policy, rng, stop = tables.now, tables.target, tables.rng, tables.now.steps + work
-        now.first, now.return_sum = 0, np.nan  # it plays no whole episodes
-        while now.steps < stop and work > 0:
-            if now.state == NONE:
-                source.seek(bits(random_bits(rng)))
-                # Walks alone never lead far from the policy, so they miss a far, good ending.
-                now.placed = now.shows_all and now.placed_trials < now.trials // PLACED
-                if now.placed:
-                    state, _, after = source.reset_anywhere(rng)
-                else:
-                    __, state, after = source.reset(rng)
-                if after == PAUSED:
-                    return
-                now.walks, now.depth, work = now.walks + (not now.placed), 0, work - 1
-                _arrive(source, tables, state, after)
-                continue
-            state = now.state
-            while now.tried < policy.rows[state].actions:  # each counts as an episode
-                if now.episodes >= episodes:
-                    return
-                now.tried, now.episodes = now.tried + 1, now.episodes + 1
-                adapt_schedules(now)
-            if not try_all(source, tables, state, now.shows_all):
-                return
-            Q: Any = ActionValues(tables.pairs, 0.0, now.weight, True)
-            rollout(tables, state, Q, tables.by_pair[0])
-            rng.counter, now.tried = bits(rng.counter ^ STEP_STRIDE), 0
+def loop(switches: Switches, _world: type) -> Kernel[..., None]:
+    """Returns the kernel, which is called as those of `learning/loop.py` are."""
 
-            now.trials, now.placed_trials = now.trials + 1, now.placed_trials + now.placed
-            if now.placed or uniform(random_bits(rng)) >= now.gamma or now.depth + 1 >= now.limit:
-                now.state = NONE
+    def learn_by_rollouts(
+        world: RepeatingHandle,
+        agent: Agent,
+        trials: Trials,
+        walk: Episode,
+        episodes: int,
+        work: int,
+    ) -> None:
+        counts = agent.counts
+        tally = trials.tally
+        counts.return_sum = np.nan  # it plays no whole episodes
+        while work > 0 and walk.status != FAILED and not world.needs_room():
+            if not walk.is_open:
+                begin_walk(world, agent, tally, walk)
+                work -= 1
                 continue
-            explores, u = uniform(random_bits(rng)) < now.epsilon, uniform(random_bits(rng))
-            source.back(rng)
-            source.seek(bits(random_bits(rng)))
-            pair = random_pair(policy, state, u) if explores else policy_pair(policy, state, u)
-            _, state, after = source.step(pair, rng)
-            if after == PAUSED:
-                return
-            now.depth += 1
-            _arrive(source, tables, state, after)
 
-    return kernel(walk, f"_{kind_of_source.__name__}")
+            while tally.tries < agent.target.rows[walk.state].actions:
+                if counts.episodes >= episodes:
+                    return
+                tally.tries += 1
+                counts.episodes += 1
+                advance(agent.schedules, counts.episodes, counts.steps)
+
+            steps = try_all(world, agent, trials, walk)
+            if steps == BROKEN_OFF:  # once there is room, the trial is made again on the same luck
+                return
+            counts.steps += steps
+            work -= steps
+            Q = ActionValues(agent.estimates.pairs, 0.0, agent.schedules.recency.weight, True)
+            rollout(agent, trials, walk.state, Q)
+
+            walk.rng.counter = bits(walk.rng.counter ^ STEP_STRIDE)
+            tally.tries = 0
+            tally.trials += 1
+            if tally.is_placed:
+                tally.placed += 1
+            walk_on(world, agent, tally, walk)
+
+    return kernel(learn_by_rollouts)
+
+
+def acting() -> Acting:
+    return Acting(loop, new_trials)

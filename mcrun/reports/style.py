@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
 from mcrun.arrays import Floats
-from mcrun.assessment.intervals import margin_of
+from mcrun.statistics.intervals import margin_of
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 BLUE, VERMILION, GREEN, PINK, SKY, ORANGE = PALETTE = (

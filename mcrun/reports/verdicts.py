@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from mcrun.errors import listed
-from mcrun.estimators import RESTS_ON
+from mcrun.logs.verdicts import RESTS_ON
 from mcrun.reports.facts import interval, short
 from mcrun.results.summary import Summary
 

@@ -2,8 +2,8 @@
 
 from typing import Any, TypedDict
 
-from mcrun.assessment.intervals import Interval
 from mcrun.caveats import Caveat, Kind
+from mcrun.statistics.intervals import Interval
 
 Row = dict[str, Any]
 

@@ -9,7 +9,7 @@ import polars as pl
 import polars.selectors as select
 
 from mcrun.arrays import Bools, Floats, Ints
-from mcrun.episodes.lookup import label_frame
+from mcrun.mdp.lookup import label_frame
 from mcrun.mdp.space import Space
 
 Tables = dict[str, pl.DataFrame]

@@ -1,1 +1,1 @@
-"""Where episodes come from: a model, a simulator or a log. Each owns its checks."""
+"""This package joins a config to the problem that its episodes come from, and checks the two."""

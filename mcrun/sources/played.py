@@ -1,37 +1,51 @@
-"""What a model and a simulator share: mcrun plays the episodes, and so decides how far."""
+"""What a model and a simulator share as sources: mcrun plays their episodes, in a `World`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
-from typing import Any, NoReturn
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from mcrun.arrays import Bools, Floats
 from mcrun.config.settings import Config
-from mcrun.envs.problem import Problem
-from mcrun.episodes.found import FoundStates
-from mcrun.episodes.limits import LONGEST, has_tail, limits_for, tail
-from mcrun.episodes.steps import CUT, Episodes, Limits
+from mcrun.episodes import stopping
+from mcrun.episodes.steps import CUT, Episodes
+from mcrun.episodes.stopping import Reach, StopRule
 from mcrun.errors import InputError
 from mcrun.files.inputs import Inputs
 from mcrun.learning.learner import Learner
+from mcrun.mdp.model import Start
 from mcrun.methods.method import Method, Need
+from mcrun.playing.blocks import StartCounts
+from mcrun.playing.paired import Paired, Terms
+from mcrun.policies.policy import Policy
+from mcrun.problems.problem import Problem
 from mcrun.progress import Progress
-from mcrun.sources.paired import Paired, Terms
-from mcrun.sources.source import Source, ask_for_cut
+from mcrun.sources.source import Source, Training, ask_for_cut
+from mcrun.statistics.policy_values import PolicyValue
+from mcrun.worlds.world import World
 
-LONGEST_COUNTED = LONGEST // 2
-LONGEST_IN_CONTROL = 1_000_000
-FIRST_CONTROL_LIMIT = 1000
-FEWEST_COUNTED = 100
-COUNTED_IF_ENDING = 10_000
-FEWEST_TESTS, USUAL_TESTS = 100, 1000
+FEWEST_TESTS = 100
+USUAL_TESTS = 1000
 TEST_STEPS = 100_000  # that the usual tests may take
-TEST_PATIENCE = 10
+TEST_BLOCK = 2**31  # far along the seed's stream, where learning never comes
+
+
+class Candidate(NamedTuple):
+    """A policy to be compared."""
+
+    policy: Policy
+    spec: Any  # as the config has it. It is None for one that was learned
 
 
 class PlayedSource(Source, ABC):
+    """A subclass gives the world, and says what is known of it beforehand."""
+
+    known_start: Start | None  # how episodes begin, unless only play can show that
+    endless_after = 0  # control refuses ratios if none of so many episodes ends. 0 is no check
+
     def __init__(
         self, config: Config, method: Method | None, inputs: Inputs, problem: Problem
     ) -> None:
@@ -42,25 +56,66 @@ class PlayedSource(Source, ABC):
                 "behavior", "`estimate` counts the actions in a log. Give `log`, or a policy."
             )
         super().__init__(config, method, inputs)
-        self.problem, self.exploring = problem, self.needs(Need.PLACING)
+        self.problem = problem
+        self.exploring = self.needs(Need.PLACING)
         self.control = config.command == "control"
-        if config.command == "compare":
-            with config.about("policy"):
-                self.targets = list(map(self._resolve, config.policy))
-        elif config.policy:
-            with config.about("policy"):
-                self.target = self._resolve(config.policy)
-            self.targets = [self.target]
+
+        specs = config.policy
+        if config.command != "compare":
+            specs = [config.policy] if config.policy else []
+        with config.about("policy"):
+            self.candidates = [Candidate(self.reader.read(spec, problem), spec) for spec in specs]
+        self.targets = [self._tabulated(candidate.policy) for candidate in self.candidates]
+        if config.command != "compare" and config.policy:
+            self.target = self.targets[0]
+        self.behavior_policy: Policy | None = None
         if config.behavior:
             with config.about("behavior"):
-                self.behavior = self._resolve(config.behavior)
+                self.behavior_policy = self.reader.read(config.behavior, problem)
+            self.behavior = self._tabulated(self.behavior_policy)
 
-    def _resolve(self, spec: Any) -> Floats:
-        return self.policies.resolve(spec, self.problem)
+    def _tabulated(self, policy: Policy) -> Floats:
+        return np.zeros(0) if self.problem.finds_states else policy.tabulate(self.problem.space)
 
     @classmethod
     def lacks(cls, config: Config, problem: Problem | None) -> Mapping[Need, str]:
         return {Need.LOG: "learns from a log, and none is given. `mcrun sample` writes one"}
+
+    @abstractmethod
+    def world(self, seed: int, progress: Progress) -> AbstractContextManager[World]:
+        """Gives a world for one thread to play a seed in."""
+
+    @abstractmethod
+    def test(self, world: World, learner: Learner, seed: int, policy: Floats) -> PolicyValue:
+        """Measures a learned policy on fresh episodes, in the world where it was learned."""
+
+    @abstractmethod
+    def paired(
+        self, candidates: Sequence[Candidate], terms: Terms, progress: Progress
+    ) -> AbstractContextManager[Paired]:
+        """Gives a way to play some policies on common random numbers."""
+
+    def check_candidates(self) -> None:
+        """Refuses a candidate of `compare` that is known to lack an action which it will need."""
+
+    @contextmanager
+    def training(self, learner: Learner, seed: int, progress: Progress) -> Iterator[Training]:
+        starts = StartCounts(self.known_start)
+        trial = min(self.endless_after, self.config.episodes) if self.multiplies_ratios else 0
+
+        def feed(until: int) -> None:
+            if learner.episodes < trial:
+                until = min(until, trial)
+            try:
+                learner.play(world, progress.stop, until)
+            finally:
+                starts.add(world.latest_starts, world.states.count)
+            if trial and learner.episodes == learner.counts.discounted_away == trial:
+                raise self.never_ends("the simulator's episodes")
+
+        with self.world(seed, progress) as world:
+            learner.follow(world.states)
+            yield Training(feed, starts.start, partial(self.test, world, learner, seed))
 
     @property
     def needed(self) -> Floats:
@@ -73,10 +128,12 @@ class PlayedSource(Source, ABC):
 
     @property
     def multiplies_ratios(self) -> bool:
+        """Whether the method weighs a return by all of its episode's ratios, and those aren't 1."""
         differs = self.control or not np.array_equal(self.needed, self.acting)
         return self.needs(Need.ENDINGS) and differs
 
     def check_coverage(self, states: Bools) -> None:
+        """Refuses a behavior that never takes a needed action in one of these states."""
         space = self.problem.space
         missed = np.flatnonzero((self.needed > 0) & (self.acting == 0) & states[space.pair_state])
         if len(missed):
@@ -89,73 +146,50 @@ class PlayedSource(Source, ABC):
             "some probability, as with `behavior: uniform`.",
         )
 
-    def set_limits(self, depth: int, ends: bool, longest: int, shortest: int = 0) -> None:
-        """The farthest state is `depth` steps away, and `ends` says that episodes surely end."""
-        gamma, max_steps = self.config.gamma, self.config.max_steps
-        if self.config.command == "play":  # no return needs completing
-            self.limits, self.highest_limit = Limits(max_steps, max_steps, CUT), max_steps
+    def set_stop_rule(self, reach: Reach) -> None:
+        """Chooses how far episodes are played. With a tail, the saved config says what it chose."""
+        config = self.config
+        if config.command == "play":  # no return needs completing
+            self.stop_rule = stopping.cut_after(config.max_steps)
             return
-        if has_tail(gamma):
-            # As many steps count as it takes to complete them: at most half the work is overhead.
-            least = COUNTED_IF_ENDING if ends and not self.control else FEWEST_COUNTED
-            automatic = min(max(int(tail(gamma)), 2 * depth, least), LONGEST_COUNTED)
-        elif self.control:
-            automatic = min(max(FIRST_CONTROL_LIMIT, 10 * depth, shortest), LONGEST_IN_CONTROL)
-        else:
-            automatic = longest
-        self.limits = limits_for(gamma, max_steps or automatic)
-        grows = self.control and not has_tail(gamma) and not max_steps
-        self.highest_limit = LONGEST_IN_CONTROL if grows else self.limits.limit
-        if has_tail(gamma):
-            self.config = self.config.having(max_steps=self.limits.counted)
-
-    @abstractmethod
-    def candidate(self, spec: Any, table: Floats) -> Any:
-        """A policy in the form that `paired` takes. `table` is what the `spec` was resolved to."""
-
-    @abstractmethod
-    def learned_candidate(self, policy: Floats, found: FoundStates | None) -> Any: ...
-
-    @abstractmethod
-    def paired(
-        self, candidates: Sequence[Any], terms: Terms, progress: Progress
-    ) -> AbstractContextManager[Paired]:
-        """Their episodes, on common random numbers."""
+        make_rule = stopping.for_control if self.control else stopping.for_prediction
+        self.stop_rule = make_rule(config.gamma, config.max_steps, reach)
+        if stopping.has_tail(config.gamma):
+            self.config = config.having(max_steps=self.stop_rule.counted)
 
     def measures(self) -> list[str]:
-        """Those that `compare` sums beside the reward."""
-        if self.config.measures:
+        """Returns what `compare` sums beside the reward."""
+        simulator = self.problem.simulator
+        measures = simulator.measures(self.config.measures) if simulator else None
+        if measures is None and self.config.measures:
             self.config.refuse(
                 "measures",
                 "they are numbers in a Gymnasium step's `info`. Remove the key: a function gives "
                 "its own by a reward that is a named tuple.",
             )
-        return []
+        return measures or []
 
     def test_episodes(self, learner: Learner) -> int:
-        """A hundred often miss a rare loss, and their interval can't allow for what never came."""
+        """Returns how many episodes measure a learned policy."""
         if self.config.test_episodes is not None:
             return self.config.test_episodes
-        affordable = TEST_STEPS * learner.episodes // max(int(learner.now["steps"]), 1)
-        whole = int(learner.now["walks"]) or self.config.episodes  # rollouts are no whole episodes
+        counts = learner.counts
+        # A hundred often miss a rare loss, so there are more unless they would take too long.
+        affordable = TEST_STEPS * counts.episodes // max(counts.steps, 1)
+        whole = counts.walks or self.config.episodes  # the tries of rollouts are no whole episodes
         return max(whole // 10, min(USUAL_TESTS, affordable), FEWEST_TESTS)
 
-    def test_limits(self, learner: Learner) -> Limits:
-        """Only the first return matters. A policy may take longer than the one that explored."""
-        if has_tail(self.config.gamma):
-            return limits_for(self.config.gamma, 1)
-        limit = min(TEST_PATIENCE * int(learner.now["limit"]), self.highest_limit)
-        return Limits(limit, limit, CUT)
+    def test_rule(self, learner: Learner) -> StopRule:
+        """Returns how far those episodes are played."""
+        return stopping.for_test(self.config.gamma, self.stop_rule, learner.episode.limit)
 
     def inspect(self, episodes: Episodes) -> None:
         if not (episodes.cut and self.minds_cuts):
             return
-        if (
-            np.diff(episodes.offsets).max() < (limit := self.limits.limit)
-            or self.limits.after != CUT
-        ):
+        rule = self.stop_rule
+        if episodes.lengths.max() < rule.limit or rule.at_limit != CUT:
             raise InputError(ask_for_cut("the simulator truncated an episode"))
-        what = f"an episode was still going after {limit:,} steps (`max_steps`)"
+        what = f"an episode was still going after {rule.limit:,} steps (`max_steps`)"
         raise InputError(
             f"{ask_for_cut(what)} Or allow more steps. If it may never end, set `gamma` below 1, "
             "to 0.99999 or less."

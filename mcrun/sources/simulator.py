@@ -1,49 +1,57 @@
-"""A simulator: only playing shows what it does, and often which states it has."""
+"""A simulator as a source. Only playing shows what it does, and often which states it has."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Mapping
-from contextlib import AbstractContextManager, closing, contextmanager
-from functools import partial
-from typing import Any, NamedTuple
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from mcrun.arrays import Floats
-from mcrun.assessment.policy_value import PolicyValue, measure
-from mcrun.config.policy import policy_name
+from mcrun.compiling.kernels import DISABLED
+from mcrun.config.algo import Algo
+from mcrun.config.policy import is_function_spec, policy_name
 from mcrun.config.settings import Config
-from mcrun.envs.problem import Problem
-from mcrun.episodes.found import Actions, FoundStates, Row, even_row
-from mcrun.episodes.simulator import uncovered
-from mcrun.episodes.stepper import Stepper
-from mcrun.episodes.steps import CUT, Episodes, Limits
-from mcrun.errors import InputError, shown
+from mcrun.episodes.policy_table import MIXED, Choice, even_choice
+from mcrun.episodes.rng import SIMULATOR, stream
+from mcrun.episodes.steps import Episodes
+from mcrun.episodes.stopping import LONGEST, Reach, cut_after
+from mcrun.errors import InputError, NotCompiled, SimulatorError, shown
 from mcrun.files.inputs import Inputs
 from mcrun.learning.learner import Learner
-from mcrun.learning.predictor import Predictor
-from mcrun.mdp.labels import Cells, name_of_state
+from mcrun.mdp.space import name_of_state
 from mcrun.methods.method import Method, Need
+from mcrun.playing.blocks import Block, StartCounts, SteppedBlocks, play_block
+from mcrun.playing.fixed_policy import Player
+from mcrun.playing.folding import CompiledPlayer, Group, PythonPlayer, compiled_group
+from mcrun.playing.paired import Paired, Terms
+from mcrun.policies.policy import Otherwise, Policy, Refusal, Uniform
+from mcrun.problems.problem import Problem
 from mcrun.progress import Progress
-from mcrun.sources.found_policies import Policy, found_policy
-from mcrun.sources.played import USUAL_TESTS, PlayedSource
-from mcrun.sources.player import Player
-from mcrun.sources.source import ALONE, Blocks, Helpers, Training
-from mcrun.sources.stepped_blocks import Block, BlockPlayer, StartCounts, SteppedBlocks
+from mcrun.sources.played import TEST_BLOCK, USUAL_TESTS, Candidate, PlayedSource
+from mcrun.sources.source import ALONE, Blocks, Helpers, Result
+from mcrun.statistics.policy_values import PolicyValue, measure
+from mcrun.user_code.origin import reported
+from mcrun.worlds.compiled import CompiledWorld
+from mcrun.worlds.functions import FunctionSimulator
+from mcrun.worlds.machine_code import Machine, machine_for
+from mcrun.worlds.python import PythonWorld, SimulatorWorld
+from mcrun.worlds.states import Options, State, StateTable, uncovered
+from mcrun.worlds.world import World
 
-LONGEST_STEPPED = 1_000_000
-TEST_BLOCK = 2**31  # far along the seed's stream, where learning never comes
-TRIAL_SEEDS, TRIAL_EPISODES, TRIAL_STEPS = range(2**30, 2**30 + 4), 10, 20
-UNENDED_EPISODES = 200  # a simulator that ends none of so many is taken never to end
+# For the check that different seeds give different episodes.
+TRIAL_SEEDS = range(2**30, 2**30 + 4)
+TRIAL_EPISODES = 10
+TRIAL_STEPS = 20
 
 
-class Candidate(NamedTuple):
-    policy: Policy
-    spec: Any
+class SimulatorSource(PlayedSource):
+    """Plain functions are played as machine code where Numba can, and all else in Python."""
 
-
-class SimulatorSource(PlayedSource, ABC):
     is_simulator = True
-    how_to_seed: str
+    endless_after = 200
 
     def __init__(
         self, config: Config, method: Method | None, inputs: Inputs, problem: Problem
@@ -57,96 +65,267 @@ class SimulatorSource(PlayedSource, ABC):
                 f"{simulator.name} can only be stepped{why}: it has no model to solve. Use `mcrun "
                 "predict` or `mcrun control`, or list its outcomes for mcrun.model(outcomes=...).",
             )
-        self._by_state: dict[int, Policy] = {}  # by the id of their spec
         super().__init__(config, method, inputs, problem)
+        self.known_start = simulator.given_starts.listed if simulator.given_starts else None
+        self._why_not_compiled = ""
+        self._all_folded = False  # whether all candidates have been compiled into the step
         self.check_coverage(problem.space.per_state(self.acting) > 0)
-        self.set_limits(0, False, LONGEST_STEPPED, max(simulator.time_limit or 0, config.horizon))
+        self.set_stop_rule(Reach(LONGEST, time_limit=max(simulator.time_limit, config.horizon)))
 
     @classmethod
     def lacks(cls, config: Config, problem: Problem | None) -> Mapping[Need, str]:
         assert problem and problem.simulator
-        name, remedy = problem.simulator.name, problem.simulator.unplaceable
-        why = f"starts in random states, and {name} can't be placed in a state. {remedy}"
-        return {**super().lacks(config, problem), **({Need.PLACING: why} if remedy else {})}
+        simulator = problem.simulator
+        lacks = dict(super().lacks(config, problem))
+        if simulator.why_not_placed:
+            lacks[Need.PLACING] = (
+                f"starts in random states, and {simulator.name} can't be placed in a state. "
+                f"{simulator.why_not_placed}"
+            )
+        if simulator.why_not_restored:
+            why = simulator.why_not_restored
+            lacks[Need.BRANCHING] = f"tries each action on the same luck, and {why}"
+        return lacks
 
-    @abstractmethod
-    def stepper(
-        self, seed: int, progress: Progress, learner: Learner | None = None
-    ) -> AbstractContextManager[Stepper]: ...
+    @classmethod
+    def suits(cls, problem: Problem) -> Need | None:
+        assert problem.simulator
+        return None if problem.simulator.why_not_restored else Need.BRANCHING
 
-    @abstractmethod
-    def steps_in(self, block: int) -> int:
-        """They grow, so that a short run has many blocks too."""
+    # Compiled or not.
 
-    def depends_on_earlier_play(self, stepper: Stepper) -> bool:
-        return self.exploring and bool(stepper.found)
+    @cached_property
+    def machine(self) -> Machine | None:
+        """The simulator's machine code. It takes a second, so it is made only once it is wanted."""
+        if DISABLED or not isinstance(self.simulator, FunctionSimulator):
+            return None
+        try:
+            return machine_for(self.simulator)
+        except NotCompiled as error:
+            self._why_not_compiled = str(error)
+            return None
 
-    def _resolve(self, spec: Any) -> Floats:
-        if not self.problem.finds_states:
-            return super()._resolve(spec)
-        self._by_state[id(spec)] = found_policy(spec, self.policies, self.problem)
-        return np.zeros(0)
+    @property
+    def runs_python(self) -> bool:
+        return not (self._all_folded or self.machine)
+
+    @property
+    def wants_processes(self) -> bool:
+        return not self.machine or self.machine.grows_lists
+
+    @property
+    def run_notes(self) -> list[str]:
+        if not (self.runs_python and self._why_not_compiled):
+            return []
+        return [
+            f"{self.simulator.name} runs as plain Python, which is much slower. Numba can't "
+            f"compile it: {self._why_not_compiled}."
+        ]
+
+    def attempt(self, work: Callable[[], Result]) -> Result:
+        """Play may come to a state that machine code can't hold. Python gives the same numbers."""
+        try:
+            return work()
+        except NotCompiled as error:
+            self.machine = None
+            self._why_not_compiled = str(error)
+            return work()
+
+    # Its world.
+
+    @contextmanager
+    def world(self, seed: int, progress: Progress) -> Iterator[SimulatorWorld]:
+        simulator = self.simulator
+        if self.machine:
+            with reported(simulator.name, SimulatorError):
+                yield self._compiled_world(seed, progress)
+        else:
+            with simulator.opened(seed) as simulation:
+                yield PythonWorld(simulator, simulation, self._states(), self.describe, progress)
+
+    def _compiled_world(self, seed: int, progress: Progress) -> CompiledWorld:
+        assert self.machine and isinstance(self.simulator, FunctionSimulator)
+        world = CompiledWorld(self.simulator, self.machine, self._states(), self.describe, progress)
+        world.simulation.luck.counter = stream(seed, SIMULATOR)
+        if self.needs(Need.BRANCHING):
+            world.simulation.bits.expect_repeats()
+        return world
+
+    def _states(self) -> StateTable:
+        policies = [self.behavior_policy, *(candidate.policy for candidate in self.candidates)]
+        are_uniform = all(policy in (None, Uniform()) for policy in policies)
+        usual = self.simulator.usual_options() if are_uniform else None
+        return StateTable(self.problem.space, usual)
+
+    def describe(self, state: State) -> Options:
+        """Asks the target and the behavior what they do in a state that play has come to."""
+        labels = state.actions.labels
+        even = even_choice(len(labels))
+        target = even
+        if self.candidates:
+            choice = self.candidates[0].policy.choice(state)
+            if choice:
+                target = choice
+            elif not self.control:
+                target = self._no_choice(state, self.config.policy)
+        if not self.behavior_policy:
+            return Options(labels, target, target)
+
+        behavior = self.behavior_policy.choice(state)
+        if not behavior:
+            return Options(labels, target, self._no_choice(state, self.config.behavior))
+        if behavior is not even:
+            needed = even if self.control else target
+            for action in np.flatnonzero((needed.probability > 0) & (behavior.probability == 0)):
+                self.refuse_behavior(f"action {shown(labels[action])} in {self._name(state)}")
+        return Options(labels, target, behavior)
+
+    def _no_choice(self, state: State, spec: Any) -> Choice:
+        """An exploring start may come to any listed state. It fails only if the policy must act."""
+        if self.problem.finds_states:
+            raise uncovered(self._name(state), policy_name(spec))
+        return Choice(np.zeros(len(state.actions.labels)), MIXED)
+
+    def _name(self, state: State) -> str:
+        return name_of_state(self.problem.space.columns, state.cells)
+
+    # A fixed policy.
+
+    @contextmanager
+    def blocks(self, seed: int, progress: Progress, helpers: Helpers = ALONE) -> Iterator[Blocks]:
+        starts = StartCounts(self.known_start)
+        run = SteppedBlocks(self.simulator.name, self._states(), starts, progress, self.exploring)
+        with self._shared_out(run, seed, helpers) as blocks, closing(blocks):
+            yield Blocks(lambda _, most: run.next(blocks, most), starts.start, run.states)
+
+    @contextmanager
+    def _shared_out(
+        self, run: SteppedBlocks, seed: int, helpers: Helpers
+    ) -> Iterator[Generator[Block, None, None]]:
+        progress = run.progress
+        others = helpers.processes
+        if self.exploring and self.simulator.learns_its_starts:  # a block depends on those before
+            others = 0
+        if self.wants_processes:
+            with self.world(seed, progress) as world:
+                prepare = partial(_help, helpers.plan, seed)
+                yield run.by_processes(self.player(world, progress), seed, others, prepare)
+            return
+
+        def new_player() -> Player:
+            return self.player(self._compiled_world(seed, progress), progress)
+
+        with reported(self.simulator.name, SimulatorError):
+            yield run.by_threads(new_player, seed, threads=1 + others)
+
+    def player(self, world: World, progress: Progress) -> Player:
+        """Returns the player of the blocks."""
+        return Player(world, self.acting, self.stop_rule, self.exploring, progress.stop)
+
+    def test(self, world: World, learner: Learner, seed: int, policy: Floats) -> PolicyValue:
+        assert isinstance(world, SimulatorWorld)
+        if world.states.is_full:
+            return PolicyValue()
+
+        def by_target(state: State) -> Options:
+            options = self.describe(state)
+            return options._replace(behavior=options.target)
+
+        seen = np.append(learner.estimated_states(), False)
+        learner.states = world.states.frozen()  # the states that the test finds are not its own
+        world.describe = by_target
+        player = Player(world, policy, self.test_rule(learner), False, world.progress.stop)
+        player.seed(seed, TEST_BLOCK)
+        episodes = self.test_episodes(learner)
+        if self.config.policy:  # it is measured again beside that, so these only find unseen states
+            episodes = min(episodes, USUAL_TESTS)
+        play = partial(player.play, steps=self.simulator.steps_in(TEST_BLOCK))
+        return measure(play, episodes, self.config.gamma, seen)
+
+    # Several policies.
+
+    @contextmanager
+    def paired(
+        self, candidates: Sequence[Candidate], terms: Terms, progress: Progress
+    ) -> Iterator[Paired]:
+        simulator = self.simulator
+        policies = list(map(self._completed, candidates))
+        measures = None if self.control else self.measures()
+        groups = self._groups(candidates)
+        is_compiled = sum(len(group.columns) for group in groups) == len(policies)
+        if is_compiled and "machine" not in vars(self):  # then no other machine code is needed
+            self._all_folded = True
+
+        if self.runs_python:
+            with simulator.opened(0, measures) as simulation:
+                by_column = dict(enumerate(policies))
+                player = PythonPlayer(simulator, simulation, by_column, terms, progress)
+                if player.repeats():
+                    yield Paired(player.play, "processes", check=simulation.check_measured)
+                else:
+                    note = (
+                        f"The seed doesn't decide {simulator.name}'s episodes. So the policies "
+                        f"meet different luck, and one core plays them. {simulator.how_to_seed}."
+                    )
+                    yield Paired(player.play, "here", (note,), simulation.check_measured)
+            return
+
+        assert isinstance(simulator, FunctionSimulator)
+        machine = None if is_compiled else self.machine
+        own = threading.local()
+
+        def play(first: int, scores: Floats) -> None:
+            if not hasattr(own, "player"):
+                setting = terms, measures, progress
+                own.player = CompiledPlayer(simulator, machine, policies, groups, setting)
+            with reported(simulator.name, SimulatorError):
+                own.player.play(first, scores)
+
+        machines = [machine, *(group.machine for group in groups)]
+        grows_lists = any(one and one.grows_lists for one in machines)
+        yield Paired(play, "processes" if grows_lists else "threads")
+
+    def _completed(self, candidate: Candidate) -> Policy:
+        """Returns a policy that acts in every state, or else refuses the state."""
+        if candidate.policy == Uniform() or self.control:
+            return candidate.policy
+        refusal = Refusal(policy_name(candidate.spec), list(self.problem.space.columns))
+        return Otherwise(candidate.policy, refusal)
+
+    def _groups(self, candidates: Sequence[Candidate]) -> list[Group]:
+        """Compiles the candidates that are a plain function into the step, where it can."""
+        if DISABLED or not isinstance(self.simulator, FunctionSimulator):
+            return []
+        alike: dict[Any, dict[int, Any]] = defaultdict(dict)
+        for column, (_, spec) in enumerate(candidates):
+            while isinstance(spec, Mapping) and set(spec) == {"base", "label"}:
+                spec = spec["base"]
+            if is_function_spec(spec) and not self.reader.epsilon(spec):
+                spec = spec if isinstance(spec, Algo) else Algo(spec, {})
+                given = self.reader.parameters(spec)
+                alike[self.reader.function(spec).plain, *sorted(given)][column] = given
+        groups = []
+        for (function, *_), parameters in alike.items():
+            with suppress(NotCompiled):
+                groups.append(compiled_group(self.simulator, function, parameters))
+        return groups
+
+    # Checks that only play can make.
 
     @property
     def multiplies_ratios(self) -> bool:
         differs = self.config.behavior not in (None, self.config.policy)
-        unlisted = self.problem.finds_states and self.needs(Need.ENDINGS) and differs
-        return unlisted or super().multiplies_ratios
-
-    def rows(self, seen: Any, cells: Cells, actions: Actions) -> tuple[Row, Row]:
-        """What the target and the behavior do in a state that was just found."""
-        config, even = self.config, even_row(len(actions.labels))
-        rows: list[Row | None] = []
-        for spec in (config.policy, config.behavior):
-            row = self._by_state[id(spec)](seen, cells, actions) if spec else None
-            if spec and not row and not (self.control and not rows):
-                raise uncovered(name_of_state(self.problem.space.columns, cells), policy_name(spec))
-            rows.append(row)
-        target, behavior = rows[0] or even, rows[1]
-        if behavior and behavior is not even and not behavior.probability.all():
-            needed = even if self.control else target
-            for action in np.flatnonzero((needed.probability > 0) & (behavior.probability == 0)):
-                state = name_of_state(self.problem.space.columns, cells)
-                self.refuse_behavior(f"action {shown(actions.labels[action])} in {state}")
-        return target, behavior or target
-
-    def candidate(self, spec: Any, table: Floats) -> Candidate:
-        policy = self._by_state.get(id(spec)) or self._of_table(table)
-        columns = self.problem.space.columns
-
-        def complete(seen: Any, cells: Cells, actions: Actions) -> Row:
-            if row := policy(seen, cells, actions):
-                return row
-            if self.control:
-                return even_row(len(actions.labels))
-            raise uncovered(name_of_state(columns, cells), policy_name(spec))
-
-        return Candidate(complete, spec)
-
-    def learned_candidate(self, policy: Floats, found: FoundStates | None) -> Candidate:
-        if not found:
-            return Candidate(self._of_table(policy), None)
-
-        def learned(seen: Any, cells: Cells, actions: Actions) -> Row:
-            if (state := found.numbers.get(cells)) is None or found.first_pair[state] >= len(
-                policy
-            ):
-                return self.rows(seen, cells, actions)[0]
-            return Row.of(policy[found.first_pair[state] : found.first_pair[state + 1]])
-
-        return Candidate(learned, None)
-
-    def _of_table(self, table: Floats) -> Policy:
-        """Only Gymnasium's states can be listed."""
-        raise NotImplementedError
+        if self.problem.finds_states and self.needs(Need.ENDINGS) and differs:
+            return True
+        return super().multiplies_ratios
 
     def check_seeds(self, progress: Progress) -> None:
-        """A generator that mcrun can't find gives every run the same luck."""
+        """A generator that mcrun can't find would give every run the same luck."""
 
         def episodes_of(seed: int) -> list[str]:
-            limits, episodes = Limits(TRIAL_STEPS, TRIAL_STEPS, CUT), []
-            with self.stepper(seed, Progress(progress.stop)) as stepper:
-                player = Player(stepper, self.problem.space, self.acting, limits, False)
+            episodes = []
+            with self.world(seed, Progress(progress.stop)) as world:
+                player = Player(world, self.acting, cut_after(TRIAL_STEPS), False, progress.stop)
                 for _ in range(min(TRIAL_EPISODES, self.config.episodes)):
                     player.seed(0, 0)
                     episodes.append(repr(player.play(1, 1).steps[["pair", "reward"]].tolist()))
@@ -158,69 +337,8 @@ class SimulatorSource(PlayedSource, ABC):
             self.config.refuse(
                 "runs",
                 f"{self.simulator.name}'s episodes vary, but are the same for every seed, so runs "
-                f"would repeat one another. {self.how_to_seed}, or use one run.",
+                f"would repeat one another. {self.simulator.how_to_seed}, or use one run.",
             )
-
-    @contextmanager
-    def blocks(
-        self,
-        seed: int,
-        progress: Progress,
-        learned: Predictor | None = None,
-        helpers: Helpers = ALONE,
-    ) -> Iterator[Blocks]:
-        run = SteppedBlocks(self.simulator, learned, progress, self.exploring)
-        with self.shared_out(run, seed, helpers) as blocks, closing(blocks):
-            yield Blocks(lambda _, most: run.next(blocks, most), run.starts.start, run.found)
-
-    @contextmanager
-    def shared_out(
-        self, run: SteppedBlocks, seed: int, helpers: Helpers
-    ) -> Iterator[Generator[Block, None, None]]:
-        with self.stepper(seed, run.progress) as stepper:
-            yield run.by_processes(
-                self.block_player(stepper, seed),
-                helpers.processes,
-                partial(_help, helpers.plan, seed),
-                partial(self.depends_on_earlier_play, stepper),
-            )
-
-    def block_player(self, stepper: Stepper, seed: int) -> BlockPlayer:
-        player = Player(stepper, self.problem.space, self.acting, self.limits, self.exploring)
-        return BlockPlayer(player, seed, self.steps_in)
-
-    @contextmanager
-    def training(self, learner: Learner, seed: int, progress: Progress) -> Iterator[Training]:
-        patience = min(UNENDED_EPISODES, self.config.episodes) if self.multiplies_ratios else 0
-        starts = StartCounts(self.simulator)
-
-        def test(policy: Floats) -> PolicyValue:
-            if stepper.found and stepper.found.full:
-                return PolicyValue()
-            stepper.acting = lambda *state: (self.rows(*state)[0],) * 2
-            player = Player(stepper, learner.space, policy, self.test_limits(learner), False)
-            player.seed(seed, TEST_BLOCK)
-            seen = np.append(learner.estimated_states(), False)
-            play = partial(player.play, steps=self.steps_in(TEST_BLOCK))
-            # Beside a given policy it is measured again, and these only meet the unseen states.
-            episodes = self.test_episodes(learner)
-            episodes = min(episodes, USUAL_TESTS) if self.config.policy else episodes
-            return measure(play, episodes, self.config.gamma, seen)
-
-        def feed(until: int) -> None:
-            until = min(until, patience) if learner.episodes < patience else until
-            try:
-                learner.play(stepper.source, progress.stop, until)
-            finally:
-                learner.space = stepper.found.space() if stepper.found else learner.space
-                starts.add(stepper.take_starts(), learner.space.states)
-            if 0 < patience == learner.episodes == learner.now["discounted_away"]:
-                raise self.never_ends("the simulator's episodes")
-
-        with self.stepper(seed, progress, learner) as stepper:
-            if stepper.found:
-                stepper.found.on_state = learner.add_state
-            yield Training(feed, starts.start, test, stepper.found)
 
     def inspect(self, episodes: Episodes) -> None:
         super().inspect(episodes)
@@ -231,11 +349,12 @@ class SimulatorSource(PlayedSource, ABC):
 
     def _refuse_growth(self, episodes: Episodes) -> None:
         """The tail is too short for rewards that grow nearly as fast as the discount shrinks."""
-        steps, (counted, limit, _) = episodes.steps, self.limits
-        first = episodes.offsets[:-1][np.diff(episodes.offsets) == limit][:1]
-        for rewards in (np.abs(steps["reward"][at : at + limit]) for at in first):
-            usual, late = rewards[:counted].max(), rewards[-3:].min()
-            if usual and late * self.config.gamma ** (limit - counted) > 1e-4 * usual:
+        rule = self.stop_rule
+        for first in episodes.offsets[:-1][episodes.lengths == rule.limit][:1]:
+            rewards = np.abs(episodes.steps["reward"][first : first + rule.limit])
+            usual = rewards[: rule.counted].max()
+            late = rewards[-3:].min()
+            if usual and late * self.config.gamma ** (rule.limit - rule.counted) > 1e-4 * usual:
                 raise InputError(
                     f"the rewards grow from {usual:.3g} to {late:.3g}, so the discount doesn't "
                     "make the later ones negligible. Give a `horizon`, or use `mcrun compare`."
@@ -246,8 +365,8 @@ class SimulatorSource(PlayedSource, ABC):
 def _help(
     plan: Callable[[], Any], seed: int, progress: Progress
 ) -> Iterator[Callable[[int], Block]]:
-    """In a helper, which doesn't know how many episodes are still wanted."""
+    """Plays blocks in a helper process, which doesn't know how many episodes are still wanted."""
     source: SimulatorSource = plan().source
-    with source.stepper(seed, progress) as stepper:
-        player = source.block_player(stepper, seed)
-        yield lambda number: player.play(number, source.config.episodes).named()
+    with source.world(seed, progress) as world:
+        player = source.player(world, progress)
+        yield lambda number: play_block(player, seed, number, source.config.episodes).portable()

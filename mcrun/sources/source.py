@@ -1,4 +1,4 @@
-"""What every source of episodes offers."""
+"""What a command can ask of the source of its episodes, which is a model, a simulator or a log."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -6,30 +6,40 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeVar
 
 from mcrun.arrays import Bools, Floats, Ints
-from mcrun.assessment.moments import Transitions
-from mcrun.assessment.policy_value import PolicyValue
 from mcrun.caveats import Caveat
 from mcrun.config.settings import Config
-from mcrun.envs.problem import Problem
-from mcrun.episodes.found import FoundStates
-from mcrun.episodes.steps import CUT, Episodes, Limits, PlayBlock
+from mcrun.episodes.steps import Episodes
+from mcrun.episodes.stopping import cut_after
 from mcrun.errors import InputError, counted
 from mcrun.files.inputs import Inputs
-from mcrun.learning.learner import Feed, Learner
-from mcrun.learning.predictor import Predictor
+from mcrun.learning.learner import Learner
 from mcrun.mdp.model import Start
 from mcrun.methods import METHODS
 from mcrun.methods.method import Method, Need
+from mcrun.policies.reader import PolicyReader
+from mcrun.problems.problem import Problem
 from mcrun.progress import Progress
-from mcrun.sources.policies import Policies
+from mcrun.statistics.moments import Transitions
+from mcrun.statistics.policy_values import PolicyValue
+from mcrun.worlds.states import StateTable
 
-Outcome = TypeVar("Outcome")
+Result = TypeVar("Result")
 
 
 class Blocks(NamedTuple):
-    play: PlayBlock
+    """A fixed policy's episodes, for `predict`, `sample` and `play`."""
+
+    play: Callable[[int, int], Episodes]  # gives a block by its number, with at most so many
     start: Callable[[], Start]  # how episodes begin, as far as is known so far
-    found: FoundStates | None = None  # where the states aren't known beforehand
+    states: StateTable
+
+
+class Training(NamedTuple):
+    """The episodes of `control`, whose policy changes as it learns."""
+
+    feed: Callable[[int], None]  # gives the learner some episodes, toward so many in all
+    start: Callable[[], Start]
+    test: Callable[[Floats], PolicyValue]  # measures the learned policy, once learning is over
 
 
 class Helpers(NamedTuple):
@@ -42,52 +52,54 @@ class Helpers(NamedTuple):
 ALONE = Helpers(0, lambda: None)
 
 
-class Training(NamedTuple):
-    feed: Feed
-    start: Callable[[], Start]
-    test: Callable[[Floats], PolicyValue]  # of the learned policy, once learning is over
-    found: FoundStates | None = None
-
-
 class Source(ABC):
-    """Making one reads the policies, and refuses what has no right answer."""
+    """Making a source reads the policies, and refuses whatever has no right answer.
+
+    Its policies are tabulated over the states that are known beforehand, which may be none.
+    """
 
     any_order = False  # whether blocks can be played in any order, and again
-    suits: Need | None = None  # by default, a method that makes use of this comes first
     is_simulator = False  # then it is the user's code, which may depend on anything
-    may_idle = True  # whether a loop may pay nothing
+    may_idle = True  # whether a loop of states may pay nothing
     revisits = True  # whether an episode may come to a state twice
     problem: Problem
 
     def __init__(self, config: Config, method: Method | None, inputs: Inputs) -> None:
-        self.config, self.method = config, method
-        self.policies = Policies(inputs, config.columns, config.gamma)
+        self.config = config
+        self.method = method
+        self.reader = PolicyReader(inputs, config.columns, config.gamma)
         self.target: Floats | None = None  # in control, the policy to begin with
-        self.targets: list[Floats | None] = []  # that one, or all the candidates of `evaluate`
+        self.targets: list[Floats | None] = []  # that one, or else all the candidates
         self.behavior: Floats | None = None
-        self.reachable: Bools | None = None  # None where only playing can tell
-        self.limits = Limits(0, 0, CUT)
-        self.highest_limit = 0  # up to which control may raise the limit on an episode's steps
+        self.reachable: Bools | None = (
+            None  # the states that episodes can come to, if that is known
+        )
+        self.stop_rule = cut_after(0)  # a log's episodes have stopped already
         self.caveats: list[Caveat] = []
 
     @classmethod
     def lacks(cls, config: Config, problem: Problem | None) -> Mapping[Need, str]:
-        """What it plainly can't offer. Each reason follows a method's name in a message."""
+        """Returns what it can't offer. In a message, each reason follows a method's name."""
         return {}
+
+    @classmethod
+    def suits(cls, problem: Problem) -> Need | None:
+        """Returns what it offers that a default method should make use of, if anything."""
+        return None
 
     @property
     def runs_python(self) -> bool:
-        """The user's, at each step."""
-        return self.is_simulator
+        """Whether each step runs the user's Python."""
+        return False
 
     @property
     def wants_processes(self) -> bool:
-        """To use more cores, since threads wouldn't help."""
-        return self.runs_python
+        """Whether it takes processes to use more cores, since threads wouldn't help."""
+        return False
 
     @property
     def run_notes(self) -> list[str]:
-        """On how it is played."""
+        """What the user should know about how it is played."""
         return []
 
     @property
@@ -97,43 +109,40 @@ class Source(ABC):
 
     @abstractmethod
     def blocks(
-        self,
-        seed: int,
-        progress: Progress,
-        learned: Predictor | None = None,
-        helpers: Helpers = ALONE,
+        self, seed: int, progress: Progress, helpers: Helpers = ALONE
     ) -> AbstractContextManager[Blocks]:
-        """A fixed policy's episodes, in numbered blocks. `learned` is told of new states."""
+        """Gives one seed's episodes of a fixed policy."""
 
     @abstractmethod
     def training(
         self, learner: Learner, seed: int, progress: Progress
     ) -> AbstractContextManager[Training]:
-        """The episodes of control, whose policy changes as it learns."""
+        """Gives one seed's episodes of control."""
 
     @abstractmethod
     def inspect(self, episodes: Episodes) -> None:
-        """Refuse episodes that prediction can't use as they are."""
+        """Refuses episodes that prediction can't use as they are."""
 
-    def attempt(self, work: Callable[[], Outcome]) -> Outcome:
-        """Do work that plays episodes. It may be begun a second time."""
+    def attempt(self, work: Callable[[], Result]) -> Result:
+        """Does work that plays episodes. It may begin it a second time."""
         return work()
 
     def check_seeds(self, progress: Progress) -> None:  # noqa: B027
-        """Refuse several runs that wouldn't be independent."""
+        """Refuses several runs that wouldn't be independent."""
 
     def require_probabilities(self) -> None:  # noqa: B027
-        """Refuse to go on if the steps' probabilities aren't known."""
+        """Refuses to go on if the probabilities of the actions taken aren't known."""
 
     def transitions(self) -> Transitions | None:
-        """What can follow what, if that is known without looking at the episodes."""
+        """Returns what can follow what, if that is known without looking at the episodes."""
         return None
 
     def by_cluster(self) -> tuple[Episodes, Ints] | None:
-        """Where episodes aren't independent: all of them, sorted by cluster, and their clusters."""
+        """Returns dependent episodes sorted by cluster, and their clusters."""
         return None
 
     def coverage_caveats(self, target: Floats, who: str) -> list[Caveat]:
+        """Returns a warning if a policy takes actions that the episodes never show."""
         return []
 
     def needs(self, need: Need) -> bool:
@@ -147,6 +156,7 @@ class Source(ABC):
         return not self.config.cut
 
     def never_ends(self, which: str) -> InputError:
+        """Returns the refusal of a method that needs endings, where `which` episodes have none."""
         assert self.method
         why = f"would multiply hundreds of ratios into nonsense, since {which} never end"
         lacks = {**self.lacks(self.config, self.problem), Need.ENDINGS: why}
@@ -154,12 +164,12 @@ class Source(ABC):
 
 
 def fitting(config: Config, lacks: Mapping[Need, str]) -> list[Method]:
-    """The built-in methods that can do without all that a source lacks."""
+    """Returns the built-in methods that can do without all that a source lacks."""
     return [method for method in METHODS[config.command] if not lacks.keys() & set(method.needs)]
 
 
 def unfit(config: Config, method: Method, lacks: Mapping[Need, str]) -> InputError:
-    """The refusal of a method that needs what its source doesn't offer."""
+    """Returns the refusal of a method that needs what its source doesn't offer."""
     why = next(lacks[need] for need in method.needs if need in lacks)
     others = fitting(config, lacks)
     if config.command == "predict":
@@ -169,6 +179,7 @@ def unfit(config: Config, method: Method, lacks: Mapping[Need, str]) -> InputErr
 
 
 def ask_for_cut(what: str) -> str:
+    """Returns the message that asks what to do about the cut which `what` describes."""
     return (
         f"{what}, and a cut episode biases the values whichever way it is treated. Choose "
         "`cut: keep` (values up to the cut) or `cut: drop` (only episodes that ended)."
@@ -176,12 +187,14 @@ def ask_for_cut(what: str) -> str:
 
 
 def cut_caveats(cut: int, rule: str | None) -> list[Caveat]:
+    """Returns a warning if the key `cut` has been applied to any episodes."""
     effect = "Kept" if rule == "keep" else "Dropped"
     text = f"{effect} {counted(cut, 'cut episode')}, so the values aren't those of whole episodes."
     return [Caveat("cut", text)] if cut and rule else []
 
 
 def truncation_caveats(truncated: int, where: str = "") -> list[Caveat]:
+    """Returns a warning if a simulator has truncated any episodes."""
     text = (
         f"The simulator truncated {counted(truncated, 'episode')}{where}, so the values count the "
         "rewards up to its limit."

@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from mcrun.arrays import Floats
-from mcrun.assessment.intervals import ROUNDING, Interval, margin_of, over_seeds, verdict_of
 from mcrun.results.result import Result
 from mcrun.results.tables import Tables
+from mcrun.statistics.intervals import ROUNDING, Interval, margin_of, over_seeds, verdict_of
 
 FIGURES = ("start_value", "rmse", "regret", "policy_value")
 MORE_FIGURES = ("q_rmse", "squared_error", "mean_rmse", "mean_regret", "mean_return")

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from mcrun.commands.compare import Block, Elsewhere
+from mcrun.commands.compare import Block, OnCluster
 from mcrun.commands.plan import Plan
 from mcrun.errors import InputError, McrunError
 from mcrun.parallel.pool import Pool
@@ -44,7 +44,7 @@ def run_tasks(
 
 
 @contextmanager
-def paired_on(address: str) -> Iterator[Elsewhere]:
+def paired_on(address: str) -> Iterator[OnCluster]:
     """For `compare`, whose tasks are ranges of episodes."""
 
     def play(

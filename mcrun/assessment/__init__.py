@@ -1,1 +1,0 @@
-"""Grading against exact answers, and deciding what can be trusted."""

@@ -1,1 +1,0 @@
-"""The built-in problems, and adapters for the ones that users bring."""

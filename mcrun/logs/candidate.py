@@ -1,0 +1,203 @@
+"""A policy to be judged from a log, and its importance weights."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from mcrun.arrays import Floats, Ints, Records
+from mcrun.jit import kernel
+from mcrun.logs.log import Sample
+from mcrun.statistics.intervals import FEWEST_EPISODES, REASONS, TRUSTED, clearly_above, ends
+
+ROUNDING = 1e-14
+# Each completes the sentence "It can't be trusted, since ...".
+DOUBTS = REASONS | {
+    "uncovered": "the logging policy never takes some of its actions",
+    "no_weight": "no logged episode follows it far enough",
+    "never_ends": "whole-episode weights make no sense where episodes never end",
+    "thin_data": "it often takes actions that the log shows only a few times",
+    "hidden_state": "what happened earlier in an episode matters beyond the state",
+    "cut_episodes": "the state doesn't show when an episode is cut",
+    "no_value": "the fitted model loops for ever under it, or is too large to solve",
+    "learned_here": "it was learned from this log",
+}
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float = math.nan
+    # Each unit's share of the error: their squares sum to its variance.
+    influence: Floats = field(default_factory=lambda: np.zeros(0))
+    ess: float = math.nan
+    down: float = 0.0  # how far one more extreme episode would move it
+    up: float = 0.0
+    doubt: str = TRUSTED  # or a key of DOUBTS
+    shortfall: float = math.nan  # about how many times the episodes would remove the doubt
+    inflation: float = 1.0  # of the standard error
+
+    @property
+    def stderr(self) -> float:
+        return self.inflation * standard_error(self.influence)
+
+    def doubted(self, doubt: str, shortfall: float = math.nan) -> "Estimate":
+        """The first doubt stands."""
+        return self if self.doubt or not doubt else replace(self, doubt=doubt, shortfall=shortfall)
+
+    def checked(self) -> "Estimate":
+        """With the doubts that apply to any estimator."""
+        if not math.isfinite(self.value):
+            return self.doubted("no_weight")
+        if self.ess < FEWEST_EPISODES - 1e-9:
+            return self.doubted(
+                "few_episodes", FEWEST_EPISODES / self.ess if self.ess else math.nan
+            )
+        if not math.isfinite(stderr := self.stderr):
+            return self.doubted("overflow")
+        varies = stderr + self.down + self.up > ROUNDING * abs(self.value)
+        return self if varies else self.doubted("equal_returns")
+
+    def columns(self) -> dict[str, float]:
+        stderr, low, high = self.stderr, math.nan, math.nan
+        if not self.doubt:
+            low, high = map(float, ends(self.value, stderr, self.ess, self.down, self.up))
+        fair = self.doubt in (TRUSTED, "few_episodes") and stderr > 0
+        return {
+            "value": self.value,
+            "stderr": stderr if fair else math.nan,
+            "ci_low": low,
+            "ci_high": high,
+            "ess": self.ess,
+        }
+
+
+@np.errstate(all="ignore")
+def standard_error(influence: Floats) -> float:
+    count = len(influence)
+    return math.sqrt((influence**2).sum() * count / (count - 1)) if count > 1 else math.nan
+
+
+@np.errstate(all="ignore")
+def effective_size(weights: Floats) -> float:
+    return float(np.nan_to_num(weights.sum() ** 2 / (weights**2).sum()))
+
+
+def shifts(
+    value: float, extremes: tuple[float, float], ess: float, unsupported: float = 0.0
+) -> tuple[float, float]:
+    """For one more unit, whose return is as extreme as any in the log.
+
+    It has the typical weight, or that of all the episodes that the log says nothing about.
+    """
+    (lowest, highest), weight = extremes, max(1 / (ess + 1), unsupported)
+    return max(value - lowest, 0) * weight, max(highest - value, 0) * weight
+
+
+MISSING_BY = 3  # standard errors
+
+
+@dataclass(frozen=True)
+class Weights:
+    """One for each episode."""
+
+    scaled: Floats  # so that the largest is 1
+    log_scale: float
+    ess: float
+    mean: float  # near 1, if the logger covers the candidate
+    error: float  # of the mean
+    doubt: str
+    shortfall: float
+
+
+@dataclass(frozen=True)
+class Candidate:
+    sample: Sample
+    ratios: Floats  # [steps]: its probability of the logged action, over the logger's
+    # Its policy. A column has none, and a learned one has one for each fold, from the other folds.
+    tables: Sequence[Floats]
+
+    @classmethod
+    def of_tables(cls, sample: Sample, tables: Sequence[Floats]) -> "Candidate":
+        chances = np.pad(tables, ((0, 0), (0, 1)), constant_values=1)
+        ratios = chances[sample.step_folds if len(tables) > 1 else 0, sample.column("pair")]
+        ratios /= sample.column("probability")
+        return cls(sample, ratios, tables)
+
+    @classmethod
+    def of_column(cls, sample: Sample, chances: Floats) -> "Candidate":
+        return cls(sample, chances / sample.column("probability"), ())
+
+    @cached_property
+    def unsupported(self) -> float:
+        """The share of its episodes on which the log can have nothing to say.
+
+        Where the logger could hardly have done otherwise, a row says nothing of another action.
+        Such rows are those that together would show one other action, or less. A mean ratio that
+        is clearly below 1 also shows that some of its actions are never taken.
+        """
+        logged, count = self.sample.column("probability"), self.sample.count
+        other = 1 - self.ratios * logged
+        differs = other > 1e-9
+        gaps, other = 1 - logged[differs], other[differs]
+        ordered = np.sort(gaps)
+        taken = int(np.searchsorted(np.cumsum(ordered), 1, side="right"))
+        last = ordered[taken - 1] if taken else -1.0
+        below, tied = gaps < last, gaps == last
+        silent = other[below].sum() + other[tied].sum() * (taken - below.sum()) / max(tied.sum(), 1)
+
+        lacks = self.sample.by_unit(self.sample.by_episode(1 - self.ratios))
+        missing = lacks.sum() - MISSING_BY * math.sqrt(len(lacks) * lacks.var())
+        return float(min(max(silent, missing) / count, 1))
+
+    @cached_property
+    def whole_weights(self) -> Weights:
+        """The product of all of an episode's ratios."""
+        return self._weights(1.0)
+
+    @cached_property
+    def discounted_weights(self) -> Weights:
+        """The products up to each step, averaged by the discount."""
+        return self.whole_weights if self.sample.gamma == 1 else self._weights(self.sample.gamma)
+
+    @np.errstate(all="ignore")
+    def _weights(self, gamma: float) -> Weights:
+        sample, count = self.sample, self.sample.count
+        scaled = np.empty(count)
+        _log_weights(self.ratios, sample.log.episodes.offsets, gamma, scaled)
+        log_scale = float(np.nan_to_num(scaled.max(), neginf=0))
+        np.exp(np.subtract(scaled, log_scale, out=scaled), out=scaled)
+        ess = effective_size(sample.by_unit(scaled))
+        mean = float(scaled.mean() * np.exp(log_scale))
+        error = mean * math.sqrt(max(1 / ess - 1 / count, 0)) if ess else 0.0
+        doubt, needed = TRUSTED, self._episodes_needed(gamma)
+        if math.isinf(needed):
+            doubt = "infinite_variance"
+        elif FEWEST_EPISODES <= count < needed:
+            doubt = "heavy_weights"
+        elif count >= FEWEST_EPISODES and clearly_above(1, mean, error):
+            doubt = "missing_weight"
+        shortfall = needed / count if doubt == "heavy_weights" else math.nan
+        return Weights(scaled, log_scale, ess, mean, error, doubt, shortfall)
+
+    def _episodes_needed(self, gamma: float) -> float:
+        sample, log = self.sample, self.sample.log
+        if len(self.tables) == 1:
+            return sample.logged_transitions.needs(self.tables[0], log.start, gamma).start
+        # With no one table, the logged frequencies stand in, and the sums carry the ratios.
+        relative = self.ratios / np.append(log.frequencies, 1.0)[sample.column("pair")]
+        transitions = sample.transitions(self.ratios * relative, self.ratios * relative**2)
+        return transitions.needs(log.frequencies, log.start, gamma).start
+
+
+@kernel
+def _log_weights(ratios: Records, offsets: Ints, gamma: float, weights: Floats) -> None:
+    log_gamma, log_stop = np.log(gamma), np.log(1 - gamma)
+    for episode in range(len(weights)):
+        weight = 0.0
+        for t in range(offsets[episode + 1] - 1, offsets[episode] - 1, -1):
+            if gamma < 1 and t < offsets[episode + 1] - 1:
+                weight = np.logaddexp(log_stop, log_gamma + weight)
+            weight += np.log(ratios[t])
+        weights[episode] = weight

@@ -1,0 +1,104 @@
+"""Reading a config's log, and the problem that it shows where no `env` has the states."""
+
+from dataclasses import replace
+from typing import Any
+
+from mcrun.config.policy import always_action, bases_of, policy_column, policy_file
+from mcrun.config.settings import Config
+from mcrun.errors import InputError
+from mcrun.logs import rows as log_rows
+from mcrun.logs.log import Log, to_log
+from mcrun.logs.rows import Rows
+from mcrun.mdp import lookup
+from mcrun.mdp.space import Space
+from mcrun.policies.reader import PolicyReader
+from mcrun.problems.gym.simulator import GymSimulator
+from mcrun.problems.problem import Problem, with_horizon
+from mcrun.progress import Progress
+from mcrun.worlds.simulator import Simulator
+
+
+def read_log(
+    config: Config,
+    reader: PolicyReader,
+    problem: Problem | None,
+    specs: list[Any],
+    progress: Progress,
+) -> tuple[Problem, Log]:
+    """`specs` are the policies that will be asked about."""
+    space = problem.space if problem else None
+    if problem and problem.extension:  # the log's order gives the rest
+        space = problem.extension.base
+    assert config.log
+    own_names = config.columns
+    with config.about("columns"):
+        names = list(space.columns) if space else lookup.state_names(config.columns.get("state"))
+    simulator = problem.simulator if problem and problem.finds_states else None
+    borders = problem.borders if problem else ()
+    if simulator:  # it has names for the columns, and only the log has states
+        problem = space = None
+        own_names = {"state": names if len(names) > 1 else names[0], **own_names}
+    columns = [name for name in map(policy_column, specs) if name is not None]
+    rows = log_rows.read_rows(
+        reader.inputs,
+        config.log,
+        space,
+        own_names,
+        config.bandit,
+        progress.reading,
+        columns if config.command == "evaluate" else [],
+        borders,
+    )
+    reader.only_state = None if names[0] in rows.table else log_rows.ANY_STATE
+    progress.begin("Checking the log")
+    if problem is None:
+        rows, problem = _own_problem(config, reader, rows, names, specs, simulator)
+        space = problem.extension.base if problem.extension else problem.space
+    assert space
+    log = to_log(rows, space, config.gamma)
+    if problem.extension:
+        log = log.extended(problem.space, problem.extension.state_at, config.horizon)
+    return problem, log
+
+
+def _own_problem(
+    config: Config,
+    reader: PolicyReader,
+    rows: Rows,
+    names: list[str],
+    specs: list[Any],
+    simulator: Simulator | None,
+) -> tuple[Rows, Problem]:
+    """With no `env`, the states are the log's, and their actions also the policies'."""
+
+    has_own_states = simulator and not isinstance(simulator, GymSimulator)  # otherwise numbers
+
+    def as_simulated() -> list[Any]:
+        assert simulator
+        try:
+            return [simulator.state_of(s if len(names) > 1 else [s]) for s in states()]
+        except ValueError:
+            raise InputError(
+                f"the log's states aren't like those of {simulator.name}, or those aren't "
+                "made of numbers and tuples. Remove `env`, and a function gets the log's cells."
+            ) from None
+
+    def timed(space: Space) -> Problem:
+        with config.about("horizon"):
+            problem = Problem(space, states=as_simulated if has_own_states else states)
+            return with_horizon(problem, config.horizon) if config.horizon else problem
+
+    seen, states = log_rows.shown_by(rows, names, config.bandit)
+    if config.bandit:
+        reader.blank_state = log_rows.BLANK
+        rows = replace(rows, decisions=rows.decisions.filled(names, log_rows.BLANK))
+    tables, always = [], list[str]()
+    fill = config.command == "control" and config.initial_value is not None
+    for key, spec in (*(("policy", spec) for spec in specs), ("behavior", config.behavior)):
+        for base in bases_of(spec):
+            with config.about(key):
+                fill |= base == "uniform" or bool(reader.epsilon(base))
+                always += filter(None, [always_action(base)])
+                if file := policy_file(base):
+                    tables.append(reader.table(file, timed(seen)))
+    return rows, timed(log_rows.space_of(rows, seen, tables, always, fill))

@@ -1,0 +1,184 @@
+"""Scoring policies from a log, and saying which is better when the log can tell."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mcrun.logs import fitted_model, importance_sampling
+from mcrun.logs.candidate import DOUBTS, ROUNDING, Candidate, Estimate, standard_error
+from mcrun.logs.importance_sampling import NEGLIGIBLE, logged
+from mcrun.logs.log import Sample
+from mcrun.statistics.intervals import FEWEST_EPISODES, clearly_above, ends, rounded_up
+
+ESTIMATORS = {
+    "ordinary": importance_sampling.ordinary,
+    "weighted": importance_sampling.weighted,
+    "per-decision": importance_sampling.per_decision,
+    "weighted-per-decision": importance_sampling.weighted_per_decision,
+    "doubly-robust": importance_sampling.doubly_robust,
+    "fitted-model": fitted_model.estimate,
+}
+
+# Those that may decide a verdict, and what it then rests on.
+RESTS_ON = {
+    "weighted-per-decision": "the logged probabilities being right",
+    "doubly-robust": "the logged probabilities being right",
+    "fitted-model": "the state holding all that matters. The log shows no sign against that",
+}
+
+
+POWER = 2  # so many times the episodes that would just show a difference do so four times in five
+ADVICE = {
+    "hidden_state": "Add what matters to the state, such as the step's number or earlier actions.",
+    "thin_data": "Merge similar states, or try a candidate that departs less from the logger.",
+    "cut_episodes": "Try a candidate that departs less from the logger.",
+    "no_value": "Try a `gamma` below 1, or fewer states.",
+    "uncovered": "Let it do as the logger did wherever the log lacks its action.",
+    "learned_here": "The run that learned it has a fair `policy_value`. Or use another log.",
+}
+
+
+@dataclass(frozen=True)
+class Score:
+    episodes: int
+    rows: dict[str, dict[str, Any]]  # each estimator's columns
+    deciding: dict[str, Estimate]  # of those that may decide
+    ess: float
+    mean_weight: float = 1.0
+    largest_share: float = math.nan  # of one episode in all the weight
+    overweight: bool = False  # the mean is clearly above 1, so the logged probabilities are wrong
+    unsupported: float = 0.0
+
+
+def score_logged(sample: Sample) -> Score:
+    estimate = logged(sample)
+    rows = dict.fromkeys(ESTIMATORS, _row(estimate))
+    return Score(
+        sample.count, rows, dict.fromkeys(RESTS_ON, estimate), estimate.ess, 1.0, 1 / sample.count
+    )
+
+
+def score(candidate: Candidate, doubt: str = "") -> Score:
+    """`doubt` is one that holds for all estimators."""
+    sample, weights = candidate.sample, candidate.discounted_weights
+    lost = 0.0
+    if sample.estimated and len(candidate.tables) == 1:
+        # An action that the log never shows has no estimated probability, and its episodes drop
+        # out of the weights. That must be too little to change the estimate.
+        lost = sample.logged_transitions.lost_share(
+            candidate.tables[0], sample.log.start, sample.gamma
+        )
+    rows = {}
+    deciding: dict[str, Estimate] = {}
+    for name, estimator in ESTIMATORS.items():
+        if estimate := estimator(candidate):
+            if doubt or lost * np.ptp(sample.returns) > NEGLIGIBLE * estimate.stderr:
+                estimate = replace(estimate, doubt=doubt or "uncovered", shortfall=math.nan)
+            # Each fold helps to learn the others' policies, which can double the variance.
+            estimate = replace(
+                estimate, inflation=math.sqrt(2) if len(candidate.tables) > 1 else 1.0
+            )
+            if doubt == "learned_here":  # no number that flatters is given
+                estimate = Estimate(doubt=doubt)
+            rows[name] = _row(estimate)
+            deciding |= {name: estimate} if name in RESTS_ON else {}
+    overweight = clearly_above(weights.mean, 1, weights.error) and weights.ess >= FEWEST_EPISODES
+    total = weights.scaled.sum()
+    largest = 1 / total if total else math.nan
+    return Score(
+        sample.count,
+        rows,
+        deciding,
+        weights.ess,
+        weights.mean,
+        largest,
+        bool(overweight),
+        candidate.unsupported,
+    )
+
+
+def _row(estimate: Estimate) -> dict[str, Any]:
+    return {**estimate.columns(), "doubt": estimate.doubt or None}
+
+
+def compare(ours: Score, theirs: Score, among: int = 1) -> dict[str, Any]:
+    """By the trusted estimator whose interval is narrowest, whichever answer that gives.
+
+    It is one `among` so many comparisons, and the chance that any is false is 5%.
+    """
+    pairs = {
+        name: (e, theirs.deciding[name])
+        for name, e in ours.deciding.items()
+        if name in theirs.deciding
+    }
+    trusted = {
+        name: _difference(*both, among)
+        for name, both in pairs.items()
+        if not any(e.doubt for e in both)
+    }
+    if not trusted:
+        unknown = dict.fromkeys(("difference", "ci_low", "ci_high"), math.nan)
+        return {
+            **unknown,
+            "verdict": "unclear",
+            "estimator": None,
+            "reason": _untrusted(pairs, ours.episodes),
+        }
+    name = min(trusted, key=lambda name: trusted[name][2] - trusted[name][1])
+    difference, low, high = trusted[name]
+    verdict, reason = "better" if low > 0 else "worse" if high < 0 else "unclear", None
+    if low == high:
+        reason = "They act alike in all that this log shows."
+    elif verdict == "unclear" and (silent := max(ours.unsupported, theirs.unsupported)) > 3 / min(
+        estimate.ess for estimate in pairs[name]
+    ):
+        reason = (
+            f"In {silent:.1%} of the episodes the logger could hardly have done as the candidate "
+            "does, so anything may happen there. Log a policy that tries each action everywhere."
+        )
+    elif verdict == "unclear":
+        reason = "The difference is within the noise."
+        margin = difference - low if difference > 0 else high - difference
+        if abs(difference) > margin / 10:
+            needed = rounded_up(POWER * ours.episodes * (margin / difference) ** 2)
+            reason += f" If it is real, about {needed:,} episodes would show it."
+        reason += " Until then, the interval says how much is at stake."
+    return {
+        "difference": difference,
+        "ci_low": low,
+        "ci_high": high,
+        "verdict": verdict,
+        "estimator": name,
+        "reason": reason,
+    }
+
+
+def _difference(ours: Estimate, theirs: Estimate, among: int) -> tuple[float, float, float]:
+    """With its interval. Both come from the same episodes, so much of their noise cancels."""
+    stderr = max(ours.inflation, theirs.inflation) * standard_error(
+        ours.influence - theirs.influence
+    )
+    difference = ours.value - theirs.value
+    if abs(difference) + stderr < 100 * ROUNDING * (abs(ours.value) + ours.stderr) * bool(
+        ours.stderr
+    ):
+        return 0.0, 0.0, 0.0
+    down, up = max(ours.down, theirs.up), max(ours.up, theirs.down)
+    low, high = ends(difference, stderr, min(ours.ess, theirs.ess), down, up, among)
+    return difference, float(low), float(high)
+
+
+def _untrusted(pairs: dict[str, tuple[Estimate, Estimate]], episodes: int) -> str:
+    doubted = [ours if ours.doubt else theirs for ours, theirs in pairs.values()]
+    by_weights, by_model = doubted[0], doubted[-1]
+    reason = f"No estimate can be trusted: {DOUBTS[by_weights.doubt]}"
+    if by_model.doubt != by_weights.doubt and len(pairs) == len(RESTS_ON):
+        reason += f", and a fitted model fails since {DOUBTS[by_model.doubt]}"
+    advice = ADVICE.get(by_model.doubt, "")
+    if by_weights.doubt in ("heavy_weights", "infinite_variance", "missing_weight", "no_weight"):
+        advice = advice or ADVICE["cut_episodes"]
+    if math.isfinite(shortfall := by_weights.shortfall) and shortfall < 1e6:
+        advice += f" About {rounded_up(shortfall * episodes):,} episodes would give an interval."
+    return f"{reason}. {advice.strip()}".strip()

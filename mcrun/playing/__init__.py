@@ -1,0 +1,1 @@
+"""This package has the loops that play policies which don't learn: alone, or on common luck."""

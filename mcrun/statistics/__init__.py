@@ -1,0 +1,1 @@
+"""This package grades against exact answers, and decides which intervals can be trusted."""

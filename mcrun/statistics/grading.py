@@ -1,0 +1,133 @@
+"""How far from its mean a return may lie, from a model's exact moments.
+
+A sample that missed a rare reward can't show it. But the return's second, third and fourth central
+moments can: exactly one distribution on the three points -below, 0 and above has them. For a
+jackpot, `above` is the jackpot. For a normal distribution both are 1.7 standard deviations.
+"""
+
+import math
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg.blas import dnrm2
+
+from mcrun.arrays import Floats
+from mcrun.mdp.model import Model
+from mcrun.mdp.solver import Budget, Solution, Solver, TooCostly
+
+LEAST_WORK = 1e10  # about fifteen seconds: any run may spend this on its exact answer
+WORK_PER_EPISODE = 1000
+CURVE_WORK = 2e9  # for the regret at a run's checkpoints before the last
+
+
+def budget_for(episodes: int) -> Budget:
+    return Budget(LEAST_WORK + WORK_PER_EPISODE * episodes)
+
+
+def rmse(values: Floats, exact: Floats) -> float:
+    """Over those that have both an estimate and an exact value."""
+    errors = values - exact
+    errors = errors[~np.isnan(errors)]
+    # This norm doesn't overflow where an ordinary importance sampling estimate is huge.
+    return float(dnrm2(errors)) / len(errors) ** 0.5 if len(errors) else math.nan
+
+
+class Regret:
+    """What a policy loses against the optimal one, from the start."""
+
+    def __init__(self, solver: Solver, optimal: Solution, episodes: int, checkpoints: int) -> None:
+        self.solver, self.episodes = solver, episodes
+        self.best = solver.model.start.value(optimal.values)
+        trial = Budget()
+        if not solver.acyclic:
+            solver.values(optimal.policy, trial)
+        # On a large model, grading every checkpoint would cost far more than the run.
+        self.stride = max(1, math.ceil(trial.spent * checkpoints / CURVE_WORK))
+        self._latest = threading.local()
+
+    def value_of(self, policy: Floats) -> float | None:
+        """NaN if the policy may pay for ever, and None if it is too costly to solve."""
+        latest = vars(self._latest)
+        if not latest or not np.array_equal(policy, latest["policy"]):
+            latest.update(policy=policy, value=None)
+            with suppress(TooCostly):
+                values = self.solver.values(policy, budget_for(self.episodes))
+                latest["value"] = self.solver.model.start.value(values)
+        value: float | None = latest["value"]
+        return value
+
+    def score(self, policy: Floats) -> float:
+        """Infinite for a policy that may pay for ever."""
+        if (value := self.value_of(policy)) is None:
+            return math.nan
+        return math.inf if math.isnan(value) else regret(self.best, value)
+
+    def of(self, policy: Floats) -> float:
+        return regret(self.best, math.nan if (value := self.value_of(policy)) is None else value)
+
+
+def regret(best: float, value: float) -> float:
+    return 0.0 if best - value <= 1e-12 * abs(best) else best - value
+
+
+ROUNDING = 1e-12  # of the terms of a surprise
+
+
+@dataclass(frozen=True)
+class Reach:
+    """Each has two rows: how far below the value, and how far above."""
+
+    states: Floats
+    pairs: Floats
+    start: Floats
+
+
+def exact_reach(model: Model, gamma: float, exact: Solution, budget: Budget) -> Reach:
+    values, action_values = np.nan_to_num(exact.values), np.nan_to_num(exact.action_values)
+    following = gamma * np.append(values, 0.0)[model.next_state]
+
+    def surprises(expected: Floats) -> Floats:
+        surprise = model.reward + following - expected
+        sizes = np.abs(model.reward) + np.abs(following) + np.abs(expected)
+        return np.where(np.abs(surprise) > ROUNDING * sizes, surprise, 0.0)
+
+    # G - V = surprise + gamma (G' - V'), so each moment is a value, paid by the lower ones.
+    moments, later = np.zeros((2, 3, model.space.states + 1))
+    surprise = surprises(values[model.outcome_state])
+    for index, power in enumerate((2, 3, 4)):
+        reward = _moments(surprise, later[:, model.next_state])[index]
+        solver = Solver(replace(model, reward=reward), gamma**power)
+        moments[index, :-1] = np.nan_to_num(solver.values(exact.policy, budget))
+        later[index] = gamma**power * moments[index]
+
+    by_outcome = _moments(surprises(action_values[model.outcome_pair]), later[:, model.next_state])
+    by_pair = np.array([model.per_pair(model.probability * moment) for moment in by_outcome])
+    start = model.start
+    settled_chance, settled_reward = np.array(start.settled).reshape(-1, 2).T
+    openings = np.append(values, settled_reward) - start.value(values)
+    by_opening = _moments(openings, np.pad(moments[:, :-1], ((0, 0), (0, len(settled_reward)))))
+    whole = (by_opening * np.append(start.probability, settled_chance)).sum(axis=1)
+    return Reach(_three_points(moments[:, :-1]), _three_points(by_pair), _three_points(whole))
+
+
+def _moments(shift: Floats, central: Floats) -> Floats:
+    """The second to fourth moments of `shift` plus something whose mean is 0."""
+    second, third, fourth = central
+    square = shift * shift
+    return np.array(
+        [
+            square + second,
+            shift * (square + 3 * second) + third,
+            square * (square + 6 * second) + 4 * shift * third + fourth,
+        ]
+    )
+
+
+@np.errstate(all="ignore")
+def _three_points(moments: Floats) -> Floats:
+    second, third, fourth = moments
+    lean = third / second  # above - below
+    width = np.sqrt(np.maximum(4 * fourth / second - 3 * lean**2, lean**2))  # above + below
+    return np.asarray(np.nan_to_num([(width - lean) / 2, (width + lean) / 2], posinf=0, neginf=0))

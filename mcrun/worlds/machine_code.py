@@ -1,0 +1,397 @@
+"""A simulator's functions as machine code: one C function that resets, and one that steps.
+
+Both get the address of a `Frame`, which is followed by the *words* of the present state (see
+`compiling/memory.py`). They find the state's number in a hash table. Wherever the user's code
+raises an exception, or returns something unusual, they hand that one call over to Python.
+
+`compiled.py` owns this memory, and answers for Python.
+"""
+
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+
+from mcrun.arrays import Struct, UInt64
+from mcrun.compiling import memory, tuples
+from mcrun.compiling.helpers import FAILURE, call
+from mcrun.compiling.kernels import c_function, checked
+from mcrun.compiling.like_python import LikePython
+from mcrun.compiling.memory import WORD, Shape, items_of
+from mcrun.compiling.user_functions import built_once, compiled
+from mcrun.episodes.rng import STRIDE, bits
+from mcrun.episodes.steps import ENDED, GOES_ON, NO_STATE
+from mcrun.errors import NotCompiled
+from mcrun.jit import inline, kernel
+from mcrun.parsers import MAX_REWARD
+from mcrun.worlds.compiled_generator import RNG, rng_at
+from mcrun.worlds.functions import FunctionSimulator
+from mcrun.worlds.generator import bits_at
+from mcrun.worlds.python import Mailbox
+
+
+class Index(Struct):
+    """The hash table from a state's key to its number."""
+
+    slots: int  # the address of an array whose rows hold a number from 1, or 0, and then a key
+    mask: int  # one less than the number of slots, which is a power of two
+    keys: int  # the address of an array with each state's key
+    width: int  # the words of a key
+    room: int  # the states that fit
+
+
+class Helpers(Struct):
+    """The addresses of Python's functions."""
+
+    reset: int
+    step: int
+    meet: int  # it is told of each new state. This is 0 where nobody needs to be
+
+
+class Frame(Struct):
+    """All that machine code needs to find."""
+
+    mailbox: Mailbox
+    index: Index
+    python: Helpers
+    rng: int  # the address of the Bits
+    luck_before: UInt64  # their counter before the present call, so that Python can repeat it
+    horizon: int
+    actions: int  # the address of the actions' words, or of each pair's address of them
+    saved: int  # the address of a copy of the state
+    state_words: int  # how many words that copy has
+
+
+class Layout(NamedTuple):
+    """Where each value begins among the words. The key comes first, and is what policies see."""
+
+    time: int  # under a horizon, it is the last word of the key
+    state: int  # it is 0 where the state is the key itself
+    reward: int  # and any other fields of a reward
+    saved: int  # a copy of the words before the reward; and a place to convert a state
+    end: int
+
+
+class Shapes(NamedTuple):
+    """The shapes of the values that a simulator's functions pass to each other."""
+
+    state: Shape
+    seen: Shape
+    action: Shape
+    reward: Shape
+
+
+class Machine(NamedTuple):
+    """A simulator's compiled functions."""
+
+    reset: Any
+    step: Any
+    shapes: Shapes
+    layout: Layout
+    grows_lists: bool  # then threads would wait for one another in the C library's `realloc`
+
+
+class Compiled(NamedTuple):
+    """The user's functions as Numba has them. The last two may be None."""
+
+    begin: Any
+    step: Any
+    observe: Any
+    actions: Any  # only where `observe` hides something that the actions might depend on
+
+
+FRAME_BYTES = Frame.layout.itemsize
+frame_at = memory.record_reader(Frame.layout)
+load_word = memory.loader(int)
+load_float = memory.loader(float)
+store_word = memory.storer(int)
+
+
+def machine_for(simulator: FunctionSimulator) -> Machine:
+    """Compiles a simulator, unless an equal one has been compiled. Raises NotCompiled."""
+    content = [simulator.functions, simulator.begin, bool(simulator.horizon)]
+    with simulator.scope():
+        return built_once(content, partial(_build, simulator))
+
+
+def _build(simulator: FunctionSimulator, key: str) -> Machine:
+    own = _compiled_functions(simulator, key)
+    shapes = _shapes(simulator, own)
+    time = len(items_of(shapes.seen))
+    state = time + 1 if own.observe else 0
+    reward = max(time + 1, state + len(items_of(shapes.state)))
+    saved = reward + len(items_of(shapes.reward))
+    layout = Layout(time, state, reward, saved, end=saved + 2 * reward)
+
+    reset, step = _entry_points(simulator, own, shapes, layout, key)
+    instructions = reset.inspect_llvm() + step.inspect_llvm()
+    if "_random_state" in instructions:  # Numba's own generator, which no Python could repeat
+        raise NotCompiled("it draws from `random` or `np.random`, and not only from `rng`")
+    return Machine(reset, step, shapes, layout, grows_lists="realloc" in instructions)
+
+
+def _compiled_functions(simulator: FunctionSimulator, key: str) -> Compiled:
+    functions = simulator.functions
+    builtins = dict(tuples.BUILTINS)
+    lengths = _lengths_of_tuples(simulator.example)
+    if len(lengths) == 1:
+        builtins["tuple"] = tuples.tuple_maker(*lengths)
+    made = partial(compiled, key=key, builtins=builtins, pipeline_class=LikePython)
+    observe = actions = None
+    if functions.observe:
+        observe = made(functions.observe)
+        if callable(functions.actions):
+            actions = made(functions.actions)
+    return Compiled(made(simulator.begin), made(functions.step), observe, actions)
+
+
+def _lengths_of_tuples(value: Any) -> set[int]:
+    """Returns the lengths of the innermost tuples that have no names."""
+    if not isinstance(value, tuple):
+        return set()
+    if inner := set().union(*map(_lengths_of_tuples, value)):
+        return inner
+    return {len(value)} if type(value) is tuple else set()
+
+
+def _shapes(simulator: FunctionSimulator, own: Compiled) -> Shapes:
+    """Works out the shapes from the types that Numba gives to the functions' results."""
+    actions = simulator.functions.actions
+    action = _shape_of_actions(actions(simulator.example) if callable(actions) else actions)
+
+    # A start of whole numbers may lead to fractions, so the state's shape grows until it settles.
+    state = memory.shape_of(_result_type(own.begin, RNG), "the state")
+    while True:
+        _require_numbers(items_of(state))
+        result = _result_type(own.step, memory.numba_type(state), memory.numba_type(action), RNG)
+        following, reward = _shapes_of_outcome(result)
+        wider = memory.joined(state, following or state, "the state")
+        if wider == state:
+            break
+        state = wider
+
+    seen = state
+    if own.observe:
+        result = _result_type(own.observe, memory.numba_type(state))
+        seen = memory.shape_of(result, "what `observe` gives")
+        _require_numbers(items_of(seen) or [None])
+    return Shapes(state, seen, action, reward)
+
+
+def _result_type(function: Any, *takes: Any) -> Any:
+    template, _, kinds, named = function.get_call_template(takes, {})
+    return template(function.typingctx).apply(kinds, named).return_type
+
+
+def _require_numbers(items: list[Shape]) -> None:
+    if not set(items) <= set(memory.NUMBERS):
+        raise NotCompiled("only states of numbers are compiled")
+
+
+def _shape_of_actions(values: Any) -> Shape:
+    shape, *others = [memory.shape_of(numba.typeof(value), "an action") for value in values]
+    for other in others:
+        shape = memory.joined(shape, other, "an action")
+    return shape
+
+
+def _shapes_of_outcome(result: Any) -> tuple[Shape, Shape]:
+    """Returns the shapes of the next state and the reward. Python will explain any other result."""
+    shape = memory.shape_of(result, "what `step` returns")
+    if isinstance(shape, tuple) and len(shape) == 3:
+        following, reward, ended = shape
+        fields = reward if hasattr(reward, "_fields") else [reward]
+        is_flag = ended is bool or (ended is int and reward is not bool)
+        if is_flag and set(fields) <= set(memory.NUMBERS):
+            return following, memory.filled(reward, iter([float] * len(fields)))
+    raise NotCompiled("`step` doesn't return a state, a reward and a truth value")
+
+
+def _entry_points(
+    simulator: FunctionSimulator, own: Compiled, shapes: Shapes, layout: Layout, key: str
+) -> tuple[Any, Any]:
+    """Writes the two C functions around the user's. All that they close over is a constant."""
+    begin, user_step, observe, actions_of = own
+    observes = observe is not None
+    checks_actions = actions_of is not None
+    has_horizon = bool(simulator.horizon)
+    width = layout.time + 1 if has_horizon else layout.time
+    same_actions = len(simulator.same_actions.values) if simulator.same_actions else 0
+    action_words = 1 + len(items_of(shapes.action))
+    time_at, state_at, reward_at, saved_at, _ = layout
+    spare_at = saved_at + reward_at
+
+    load_state = memory.loader(shapes.state)
+    load_action = memory.loader(shapes.action)
+    store_state = memory.storer(shapes.state)
+    store_seen = memory.storer(shapes.seen)
+    store_reward = memory.storer(shapes.reward)
+
+    def part(function: Any) -> Any:
+        function.__qualname__ += f"_{key[:16]}"
+        return checked(function, inlined=True)
+
+    @part
+    def move_to(words: int, state: Any) -> bool:
+        """Makes a state the present one. It changes nothing if the user's `observe` fails."""
+        if not observes:
+            return bool(store_state(words, state_at, state))
+        if not store_state(words, spare_at, state):
+            return False
+        converted = load_state(words, spare_at)
+        store_seen(words, 0, observe(converted))
+        return bool(store_state(words, state_at, converted))
+
+    @part
+    def try_reset(frame: Frame, words: int) -> bool:
+        store_word(words, time_at, 0)
+        return bool(move_to(words, begin(rng_at(frame.rng))))
+
+    @part
+    def try_step(frame: Frame, words: int, pair: int) -> bool:
+        """Returns false, with the state as it was, if Python must make this step."""
+        if same_actions:
+            place = np.int64(np.uint64(pair) % np.uint64(same_actions))
+            listed = frame.actions + WORD * action_words * place
+        else:
+            listed = load_word(frame.actions, pair)
+        state = load_state(words, state_at)
+        action = load_action(listed, 1)  # after the length of its list
+        if checks_actions:  # the list is that of the first state which looked like this one
+            actions = actions_of(state)
+            if len(actions) != load_word(listed, 0) or action not in actions:
+                return False
+
+        following, reward, ended = user_step(state, action, rng_at(frame.rng))
+
+        store_reward(words, reward_at, reward)
+        for field in range(reward_at, saved_at):
+            if not abs(load_float(words, field)) <= MAX_REWARD:
+                return False
+        if np.uint64(ended) > 1:
+            return False
+        frame.mailbox.reward = load_float(words, reward_at)
+        time = load_word(words, time_at) + 1 if has_horizon else 0
+        if ended or (has_horizon and time == frame.horizon):
+            frame.mailbox.status = ENDED
+            return True
+        if not move_to(words, following):
+            return False
+        if has_horizon:
+            store_word(words, time_at, time)
+        return True
+
+    def reset(_: int, address: int) -> int:
+        frame = frame_at(address)
+        frame.luck_before = bits_at(frame.rng).luck.counter
+        try:
+            is_done = try_reset(frame, address + FRAME_BYTES)
+        except Exception:
+            is_done = False
+        if not is_done and call(frame.python.reset, 0, 0) == FAILURE:
+            return FAILURE
+        return _number(frame, address + FRAME_BYTES, width)
+
+    def step(pair: int, address: int) -> int:
+        frame = frame_at(address)
+        frame.luck_before = bits_at(frame.rng).luck.counter
+        try:
+            is_done = try_step(frame, address + FRAME_BYTES, pair)
+        except Exception:
+            is_done = False
+        if not is_done and call(frame.python.step, pair, 0) == FAILURE:
+            return FAILURE
+        if frame.mailbox.status != GOES_ON:
+            return NO_STATE
+        return _number(frame, address + FRAME_BYTES, width)
+
+    # `step` first, since the user's line in its errors is the likelier one to help.
+    compiled_step = c_function(step, key, cached=False)
+    return c_function(reset, key, cached=False), compiled_step
+
+
+@inline
+def _number(frame: Frame, key: int, width: int) -> int:
+    """Returns the number of the state whose key is at an address. A new one gets the next."""
+    slot = _slot_for(frame.index, key, width)
+    number: int = load_word(slot, 0) - 1
+    if number >= 0:
+        return number
+    if frame.python.meet and call(frame.python.meet, 0, 0) == FAILURE:
+        return FAILURE
+    number = frame.mailbox.states
+    _copy_words(key, frame.index.keys + WORD * width * number, width)
+    _fill_slot(slot, number, key, width)
+    frame.mailbox.states += 1
+    if frame.mailbox.states >= frame.index.room:
+        frame.mailbox.needs_room = True
+    return number
+
+
+@inline
+def _slot_for(index: Index, key: int, width: int) -> int:
+    """Returns the address of the slot that has a key, or else of the free one where it belongs."""
+    mixed = np.uint64(0)
+    for word in range(width):  # the products don't wait for one another, as a chain of them would
+        number = np.uint64(load_word(key, word))
+        factor = bits(STRIDE * np.uint64(word + 1)) | np.uint64(1)
+        mixed += (number ^ number >> np.uint64(32)) * factor
+    place = np.int64(mixed >> np.uint64(36)) & index.mask
+    while True:
+        slot = index.slots + WORD * (1 + width) * place
+        differences = 0
+        for word in range(width):
+            differences |= load_word(slot, 1 + word) ^ load_word(key, word)
+        if differences == 0 or load_word(slot, 0) == 0:
+            return int(slot)
+        place = (place + 1) & index.mask
+
+
+@inline
+def _fill_slot(slot: int, number: int, key: int, width: int) -> None:
+    store_word(slot, 0, number + 1)
+    _copy_words(key, slot + WORD, width)
+
+
+@inline
+def _copy_words(source: int, target: int, count: int) -> None:
+    for word in range(count):
+        store_word(target, word, load_word(source, word))
+
+
+@kernel
+def fill_index(index: Index, states: int) -> None:
+    """Puts the keys of the first `states` into empty slots."""
+    for number in range(states):
+        key = index.keys + WORD * index.width * number
+        _fill_slot(_slot_for(index, key, index.width), number, key, index.width)
+
+
+# These three only copy words, so they are the same for all simulators.
+
+
+def _place(state: int, address: int) -> int:
+    """Only a simulator with no `observe` is placed, so a key is the whole state."""
+    index = frame_at(address).index
+    _copy_words(index.keys + WORD * index.width * state, address + FRAME_BYTES, index.width)
+    return state
+
+
+def _save(_: int, address: int) -> int:
+    frame = frame_at(address)
+    _copy_words(address + FRAME_BYTES, frame.saved, frame.state_words)
+    return 0
+
+
+def _restore(_: int, address: int) -> int:
+    frame = frame_at(address)
+    _copy_words(frame.saved, address + FRAME_BYTES, frame.state_words)
+    return 0
+
+
+@cache
+def place_save_restore() -> list[Any]:
+    """Returns the three C functions that need no code of the user's."""
+    functions = _place, _save, _restore
+    return [c_function(function, function.__name__, cached=True) for function in functions]
