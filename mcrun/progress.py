@@ -1,4 +1,4 @@
-"""How a long job reports its progress, and how it is stopped."""
+"""A long job reports its progress, and can be stopped, through the classes here."""
 
 import signal
 import threading
@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from typing import Any
 from weakref import WeakSet
 
-CALL_SECONDS = 0.02
-MOST_WORK = 2**20
+CALL_SECONDS = 0.02  # how long one call of a kernel should take
+MOST_WORK = 2**20  # steps in one call
 
 
 class Stopped(BaseException):
-    """Raised into work that a stop abandons."""
+    """It is raised into work that a stop abandons."""
 
 
 class Stop:
@@ -30,7 +30,7 @@ class Stop:
             part.request()
 
     def abandoning(self, work: Callable[..., None], *arguments: Any) -> None:
-        """Do work that may block for any time, so that Ctrl-C breaks it off."""
+        """Does work that may block for any time, in such a way that Ctrl-C breaks it off."""
         thread = threading.get_ident()
         try:
             self._abandoning.add(thread)
@@ -42,12 +42,15 @@ class Stop:
             self._abandoning.discard(thread)
 
     def abandoning_threads(self) -> set[int]:
+        """Returns the ids of the threads that are inside `abandoning`, here or in a part."""
         return self._abandoning.union(*(part.abandoning_threads() for part in self._parts))
 
     def is_abandoning(self) -> bool:
+        """Says whether the calling thread is inside `abandoning`."""
         return threading.get_ident() in self.abandoning_threads()
 
     def part(self) -> "Stop":
+        """Returns a new flag that is set along with this one, and that can also be set alone."""
         part = Stop()
         self._parts.add(part)
         part.requested |= self.requested
@@ -77,19 +80,28 @@ class Progress:
     def __init__(self, stop: Stop | None = None) -> None:
         self.stop = stop or Stop()
         self.resumable = False  # whether the results so far are on disk already
-        self.task, self.unit, self.done, self.total = "Preparing", "", 0, 0
+        self.task = "Preparing"
+        self.unit = ""
+        self.done = 0
+        self.total = 0
         self.has_results = False  # whether stopping now leaves something to keep
         self._lock = threading.Lock()
 
     def begin(self, task: str, total: int = 0, unit: str = "", done: int = 0) -> None:
-        self.task, self.unit, self.done, self.total = task, unit, done, total
+        """Begins a new task, which will count up to `total` in the given `unit`."""
+        self.task = task
+        self.unit = unit
+        self.done = done
+        self.total = total
 
     def advance(self, amount: int) -> None:
+        """Counts more work as done. Any thread may call it."""
         with self._lock:
             self.done += amount
             self.has_results |= amount > 0
 
     def reading(self, rows: int, total: int) -> None:
+        """Reports how many rows of a file have been read."""
         self.begin("Reading", total, "rows", rows)
 
     @contextmanager

@@ -1,1 +1,1 @@
-"""One file for each command, and the plan that they all start from."""
+"""This package has the work of each command, and the plan that they all start from."""

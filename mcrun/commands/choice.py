@@ -1,4 +1,4 @@
-"""Which method runs, how it explores, and with which keys and parameters."""
+"""This module chooses which method runs, how it explores, and with which keys and parameters."""
 
 import inspect
 from collections.abc import Mapping
@@ -20,11 +20,14 @@ from mcrun.methods.own import check_function, own_method, parameter_value
 from mcrun.sources.source import fitting, unfit
 from mcrun.user_code.function import load_function
 
-EPISODES_PER_ROUND, FEWEST_ROUNDS = 100, 20
+EPISODES_PER_ROUND = 100
+FEWEST_ROUNDS = 20
 BOOK = {"recency": 0.0, "initial_value": 0.0}  # what the key `book` stands for
 
 
 class Choice(NamedTuple):
+    """The method and the way of exploring that a config comes to."""
+
     config: Config  # as the method takes it
     method: Method | None = None  # where the command has one
     exploration: Exploration = EXPLORATIONS["epsilon"]
@@ -34,14 +37,18 @@ class Choice(NamedTuple):
 def choose(
     config: Config, inputs: Inputs, lacks: Mapping[Need, str], suits: Need | None = None
 ) -> Choice:
-    """`lacks` and `suits` are the source's."""
+    """Returns the method that the config names, or else the default, after checking its keys.
+
+    `lacks` has what the source of episodes can't offer, each with the reason. `suits` is what it
+    offers that a default method should make use of.
+    """
     if config.command not in METHODS:
         return Choice(config)
-    algo, notes = config.algo or Algo(_default(config, lacks, suits).name, {}), []
+    algo = config.algo or Algo(_default(config, lacks, suits).name, {})
+    notes = []
     usual = METHODS[config.command][0]
-    if not (config.algo or config.explore or suits) and Need.PLACING in lacks.keys() & set(
-        usual.needs
-    ):
+    wants_usual = not (config.algo or config.explore or suits)
+    if wants_usual and Need.PLACING in lacks and Need.PLACING in usual.needs:
         notes.append(f"{algo} is used, since {usual.name} {lacks[Need.PLACING]}, to use that.")
     with config.about("algo"):
         if isinstance(algo.name, str):
@@ -56,11 +63,12 @@ def choose(
         config, method, exploration = _exploring(config, method, inputs, lacks)
     if config.rounds > config.episodes and "rounds" in method.parameters:
         config.refuse("rounds", f"{config.rounds} rounds need as many episodes. Use fewer rounds.")
-    stated, config = config.stated, config.using(method)
+    stated = config.stated
+    config = config.using(method)
     if config.rounds and "rounds" not in stated:  # a short run has fewer
         most = max(config.episodes // EPISODES_PER_ROUND, min(FEWEST_ROUNDS, config.episodes))
         config = config.having(rounds=min(config.rounds, most))
-    if config.epsilon == "auto" != method.parameters.get("epsilon"):
+    if config.epsilon == "auto" and method.parameters.get("epsilon") != "auto":
         config.refuse("epsilon", f"{method.name} has no `auto` with these settings. Give a number.")
     if (
         config.stated.get("epsilon") == 0
@@ -78,8 +86,9 @@ def choose(
 
 
 def _default(config: Config, lacks: Mapping[Need, str], suits: Need | None) -> Method:
-    """The first that fits, and that can explore as it is asked to."""
-    way, keys = config.explore and config.explore.name, config.stated.keys()
+    """Returns the first method that fits, and that can explore as it is asked to."""
+    way = config.explore and config.explore.name
+    keys = config.stated.keys()
     able = [
         method
         for method in fitting(config, lacks)
@@ -91,7 +100,10 @@ def _default(config: Config, lacks: Mapping[Need, str], suits: Need | None) -> M
 
 
 def _with_parameters(config: Config, key: str, named: Algo, function: Any) -> Config:
-    """What stands under the key is a parameter of its function, or else a key of the method."""
+    """Returns the config with the settings under `algo` or `explore` sorted out.
+
+    Each is a parameter of that key's function, or else a key of the method, or else unused.
+    """
     defaults = parameters_of(function) if function else {}
     own = {
         name: value for name, value in defaults.items() if type(value) in (bool, int, float, str)
@@ -102,7 +114,8 @@ def _with_parameters(config: Config, key: str, named: Algo, function: Any) -> Co
         named = Algo(named.name, {**named.parameters, "label": named.label})
     if key == "algo" and "step_size" in defaults and config.step_size:
         # So that one key sweeps theirs beside ours.
-        own["step_size"], keys["step_size"] = config.step_size, None
+        own["step_size"] = config.step_size
+        keys["step_size"] = None
     for name, value in named.parameters.items():
         with parsers.about(name):
             if name in defaults:
@@ -116,8 +129,11 @@ def _with_parameters(config: Config, key: str, named: Algo, function: Any) -> Co
 
 
 def _as_in_the_book(config: Config, method: Method) -> Config:
-    """It is only a short form, and isn't saved. A number that is given wins, unless that is in a
-    file and `book` is a flag."""
+    """Returns the config with `book` replaced by the keys that it stands for.
+
+    `book` is only a short form, and isn't saved. A number that is given wins, unless that is in a
+    file and `book` is a flag.
+    """
     if config.book and (method.is_fitted or method.acting):
         config = replace(config, unused=(*config.unused, "book"))
     if not (config.book and "recency" in method.parameters and not method.acting):
@@ -136,7 +152,7 @@ def _as_in_the_book(config: Config, method: Method) -> Config:
 def _exploring(
     config: Config, method: Method, inputs: Inputs, lacks: Mapping[Need, str]
 ) -> tuple[Config, Method, Exploration]:
-    """With the method as that way of exploring leaves it."""
+    """Returns the way of exploring, after the config and the method as that way leaves them."""
     named = config.explore
     if named and isinstance(named.name, str):
         if (name := parsers.normalise_name(named.name)) not in EXPLORATIONS:
@@ -144,12 +160,9 @@ def _exploring(
             raise InputError(f"{shown(named.name)} is unknown. {advice}")
         named = named._replace(name=name)
     if "explore" not in method.parameters:
-        agrees = named == Algo(method.explore, {})
-        return (
-            config.having(explore=None) if agrees else config,
-            method,
-            EXPLORATIONS[method.explore],
-        )
+        if named == Algo(method.explore, {}):  # the method explores in that way anyway
+            config = config.having(explore=None)
+        return config, method, EXPLORATIONS[method.explore]
     if config.log or config.behavior:
         return config, method, EXPLORATIONS["epsilon"]
     if not named:
@@ -186,7 +199,7 @@ def _check_exploring_function(name: str, function: Any) -> None:
 
 
 def _departures(config: Config, method: Method, exploration: Exploration) -> list[str]:
-    """What the key `book` would undo."""
+    """Returns a note on what the key `book` would undo, if there is anything."""
     if "recency" not in method.parameters or method.acting:
         return []
     found = {
@@ -201,7 +214,10 @@ def _departures(config: Config, method: Method, exploration: Exploration) -> lis
 
 
 def refuse_unknown_parameters(choices: list[Choice]) -> None:
-    """In a sweep of several algorithms, a parameter may well belong to only one."""
+    """Refuses a parameter that none of the choices' functions takes.
+
+    In a sweep of several algorithms, a parameter may well belong to only one.
+    """
     known = {
         f"{key}.{name}"
         for choice in choices
@@ -221,6 +237,7 @@ def refuse_unknown_parameters(choices: list[Choice]) -> None:
 
 
 def _functions(choice: Choice) -> dict[str, Any]:
+    """Returns the functions that may have parameters, by the key that names each."""
     exploring = choice.exploration.function
     functions = {
         "algo": choice.method and choice.method.rule,

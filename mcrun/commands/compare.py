@@ -1,4 +1,4 @@
-"""`compare`: policies played on common random numbers, and which of them is best."""
+"""`compare` plays policies on common random numbers, and says which of them is best."""
 
 import math
 import time
@@ -40,6 +40,8 @@ OnCluster = Callable[[Plan, Iterator[range], Progress], Generator[Block, None, N
 
 
 class Comparison(Job):
+    """Plays all candidates in blocks of episodes, and sums up their paired scores."""
+
     source: PlayedSource
     on_cluster: OnCluster | None = None  # plays the blocks on a cluster
 
@@ -61,17 +63,21 @@ class Comparison(Job):
         if config.cut == "drop":
             config.refuse("cut", "to drop episodes would undo their pairing. Use `keep`.")
         self.sums = PairedSums(len(self.names), len(self.measures))
-        self.cut = self.truncated = 0
+        self.cut = 0
+        self.truncated = 0
         self._size = 1  # of the next block, in episodes
         # After so many episodes it will look whether there are enough.
         self._look = min(FIRST_LOOK if config.precision else math.inf, config.episodes)
 
     @contextmanager
     def player(self, progress: Progress) -> Iterator[tuple[Paired, Callable[[range], Block]]]:
+        """Gives the player of all candidates, and a function that plays a range of episodes."""
+
         def play(episodes: range) -> Block:
             began = time.perf_counter()
             scores = new_scores(len(episodes), len(self.names), len(self.measures))
             paired.play(episodes.start, scores)
+            # After a stop, only the first episodes have a status for every policy.
             finished = int(np.append(scores[:, :, STATUS].all(axis=1), False).argmin())
             return scores[:finished], time.perf_counter() - began
 
@@ -97,10 +103,13 @@ class Comparison(Job):
     def _shared_out(
         self, play: Callable[[range], Block], where: str, progress: Progress, jobs: int
     ) -> Generator[Block, None, None]:
+        """Yields the blocks in order, played by threads, processes or a cluster."""
+
         def ranges() -> Iterator[range]:
             first = 0
             while first < self.config.episodes:
-                yield (block := range(first, min(first + self._size, self.config.episodes)))
+                block = range(first, min(first + self._size, self.config.episodes))
+                yield block
                 first = block.stop
 
         if where == "cluster" and self.on_cluster:
@@ -112,7 +121,7 @@ class Comparison(Job):
         return with_helpers(play, ranges(), helpers.processes, prepare, progress, depth=2)
 
     def _take(self, blocks: Iterator[Block], seconds: float, progress: Progress) -> None:
-        """Until there are enough."""
+        """Adds up blocks until there are enough episodes. It sizes later ones to last `seconds`."""
         sums = self.sums
         config = self.config
         for scores, took in blocks:
@@ -132,11 +141,13 @@ class Comparison(Job):
                     if look is None:
                         self._look = sums.episodes
                         return
-                    progress.total = self._look = min(look, config.episodes)
+                    self._look = min(look, config.episodes)
+                    progress.total = self._look
             if progress.stop.requested:  # later blocks may have gaps before them
                 return
 
     def _inspect(self, scores: Floats) -> None:
+        """Counts the cut and the truncated episodes, and refuses a cut that wasn't allowed."""
         cut = scores[:, :, STATUS] == CUT
         if cut.any() and not self.config.cut:
             name = self.names[int(np.argwhere(cut)[0, 1])]
@@ -149,6 +160,7 @@ class Comparison(Job):
         self.truncated += int((scores[:, :, STATUS] == TRUNCATED).sum())
 
     def _exact(self, policy: Floats | None) -> float:
+        """Returns a policy's exact value, or NaN if that is unknown or too costly."""
         model = self.plan.problem.model
         terms = self.terms
         if model is None or policy is None:
@@ -173,8 +185,8 @@ class Comparison(Job):
         exact = list(map(self._exact, self.source.targets))
         return {
             "estimates": pl.DataFrame(
-                row | sums.estimate(n, m) | {"exact": math.nan if m else exact[n]}
-                for n, m, row in rows
+                row | sums.estimate(number, place) | {"exact": math.nan if place else exact[number]}
+                for number, place, row in rows
             ),
             "comparisons": pl.DataFrame(
                 {"policy": name, "against": self.names[best]} | sums.against(number, best)
@@ -182,8 +194,8 @@ class Comparison(Job):
             ),
             "quantiles": pl.DataFrame(
                 row | {"level": level, "value": value}
-                for n, m, row in rows
-                for level, value in zip(LEVELS, quantiles[n, m].tolist(), strict=True)
+                for number, place, row in rows
+                for level, value in zip(LEVELS, quantiles[number, place].tolist(), strict=True)
             ),
         }
 
@@ -197,11 +209,12 @@ class Comparison(Job):
         met = sums.widest() <= config.precision
         if config.precision and complete and not met:
             self.miss_precision(sums.episodes, sums.widest())
-        if equal := [
-            r["policy"]
-            for r in rows["estimates"]
-            if r["ci_low"] is None and r["measure"] == "reward"
-        ]:
+        equal = [
+            row["policy"]
+            for row in rows["estimates"]
+            if row["ci_low"] is None and row["measure"] == "reward"
+        ]
+        if equal:
             self.warn("intervals", f"No interval for {listed(equal)}: all returns were equal.")
         self.caveats += cut_caveats(self.cut, config.cut) + truncation_caveats(self.truncated)
         return {
@@ -215,7 +228,7 @@ class Comparison(Job):
         }
 
     def _parameters(self) -> list[dict[str, Any]]:
-        """Of each candidate that has some, with the policy that they belong to."""
+        """Returns each candidate's numeric parameters, with the policy that they belong to."""
         return [
             {"policy": name, "of": policy_name(_bare(spec)), "values": numbers}
             for name, spec in zip(self.names, self.config.policy, strict=True)
@@ -224,6 +237,7 @@ class Comparison(Job):
 
 
 def _bare(spec: Any) -> Any:
+    """Returns a policy's spec without its numeric parameters."""
     base = base_of(spec)
     if not hasattr(base, "parameters"):
         return base
@@ -234,5 +248,6 @@ def _bare(spec: Any) -> Any:
 
 @contextmanager
 def _help(plan: Callable[[], Plan], progress: Progress) -> Iterator[Callable[[range], Block]]:
+    """Gives a helper process its function that plays a block."""
     with Comparison(plan()).player(progress) as (_, play):
         yield play

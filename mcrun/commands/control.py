@@ -1,4 +1,4 @@
-"""`control`: a learned policy, and how much it loses against the optimal one."""
+"""`control` learns a policy, and says how much it loses against the optimal one."""
 
 import math
 from typing import Any, NamedTuple
@@ -38,6 +38,8 @@ class Learning(NamedTuple):
 
 
 class Control(SeededJob):
+    """Learns a policy for each seed, and grades it where the problem has a model."""
+
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         self.regret: Regret | None = None
@@ -140,7 +142,7 @@ class Control(SeededJob):
         return worth, more
 
     def policy_without(self, fold: int, sample: Sample) -> Floats:
-        """The policy that the method learns from a log's other folds."""
+        """Returns the policy that the method learns from all of a log's folds but one."""
 
         def learn(learner: Learner) -> Floats:
             learner.replay(sample.log.only(np.flatnonzero(sample.folds != fold)).episodes)
@@ -197,7 +199,10 @@ class Control(SeededJob):
         }
 
     def _loops_at_a_loss(self, policy: Floats, regret: float) -> bool:
-        """Without a discount, waiting can tie with acting in every state, and never collect."""
+        """Says whether the policy may loop for ever where that isn't optimal.
+
+        Without a discount, waiting can tie with acting in every state, and never collect.
+        """
         model = self.plan.problem.model
         if not (model and self.regret) or self.regret.solver.acyclic:
             return False
@@ -233,9 +238,12 @@ class Control(SeededJob):
                     "policy": "the learned policy",
                     "against": "the logger",
                     "difference": row["difference"],
+                    "ci_low": row["difference_low"],
+                    "ci_high": row["difference_high"],
+                    "verdict": row["verdict"],
+                    "estimator": row["estimator"],
+                    "reason": row["reason"],
                 }
-                | {"ci_low": row["difference_low"], "ci_high": row["difference_high"]}
-                | {name: row[name] for name in ("verdict", "estimator", "reason")}
             ]
         return summary
 
@@ -245,12 +253,12 @@ class Control(SeededJob):
             advice = "Try more episodes, a `horizon`, or a `gamma` below 1."
             if self.config.max_steps:
                 advice = "Raise `max_steps`, or give a `horizon`."
+            in_seeds = f" in {unfinished:,} of the seeds" if runs.height > 1 else ""
             self.warn(
                 "loop",
                 f"The learned policy didn't finish a test episode in "
                 f"{runs['unfinished_after'].to_numpy().max():,} steps"
-                f"{f' in {unfinished:,} of the seeds' if runs.height > 1 else ''}, so its value is "
-                f"unknown. {advice}",
+                f"{in_seeds}, so its value is unknown. {advice}",
             )
         if "gain" in runs:
             able = fitting(self.config, self.source.lacks(self.config, self.plan.problem))
@@ -269,8 +277,8 @@ class Control(SeededJob):
             self.warn(
                 "ungraded", f"The regret is unknown{seeds}: the policy is too costly to solve."
             )
-        books = self.method.average == "ordinary" and self.config.stated.get("recency") == 0
-        if books and self.exact and self.exact.values.max() < 0:
+        is_as_in_book = self.method.average == "ordinary" and self.config.stated.get("recency") == 0
+        if is_as_in_book and self.exact and self.exact.values.max() < 0:
             self.warn(
                 "algorithm",
                 "All values are negative here, and the zeros in the book's ordinary average then "
@@ -304,7 +312,10 @@ def _feed(learner: Learner, training: Training, episodes: int, progress: Progres
 
 
 def _over_runs(runs: pl.DataFrame, *columns: str | None) -> Interval:
-    """From an estimate, its standard error and its ends: one seed's own, or else over the seeds."""
+    """Returns one seed's own interval, or else the interval over the seeds.
+
+    The columns are those of an estimate, its standard error and its two ends.
+    """
     if runs.height > 1:
         return over_seeds(runs[str(columns[0])].cast(pl.Float64).to_numpy())
     return interval(*(column and runs[column][0] for column in columns))

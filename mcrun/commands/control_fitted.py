@@ -1,4 +1,4 @@
-"""`control` by a method that takes a whole log at once, as a fitted model."""
+"""This is `control` by a method that takes a whole log at once, as a fitted model."""
 
 from typing import Any
 
@@ -19,6 +19,8 @@ from mcrun.user_code.running import running
 
 
 class FittedControl(Control):
+    """Runs control with a learner that fits a model to the log."""
+
     source: LogSource
 
     def run(self, seed: int, progress: Progress, jobs: int) -> Run | None:
@@ -30,6 +32,7 @@ class FittedControl(Control):
         return self.policy_in(Fit(sample, all_but(fold)))
 
     def policy_in(self, fit: Fit) -> Floats:
+        """Returns the policy that the method's rule finds in a fitted model."""
         if not (origin := self.method.origin):
             return np.asarray(self.method.rule(fit))
         assert self.config.algo
@@ -82,5 +85,5 @@ class FittedLearner(Learner):
         return self.space.per_state(self.visits()) > 0
 
     def diverged(self) -> int:
-        """An action's value may be unknown here, where the log doesn't say what followed."""
+        """Returns 0. A value may well be unknown here, if the log doesn't say what followed."""
         return 0

@@ -1,4 +1,4 @@
-"""`evaluate`: candidate policies scored from a log, side by side."""
+"""`evaluate` scores candidate policies from a log, side by side."""
 
 from collections.abc import Iterator
 from itertools import combinations
@@ -25,6 +25,8 @@ from mcrun.statistics.grading import budget_for
 
 
 class Evaluation(Job):
+    """Scores each candidate, and compares it with the logger and with each other one."""
+
     source: LogSource
 
     def __init__(self, plan: Plan) -> None:
@@ -37,7 +39,8 @@ class Evaluation(Job):
         log = self.source.log
         candidates = self.candidates
         progress.begin("Scoring", len(candidates), "policies")
-        scores = self.scores = {LOGGED: score_logged(self.source.sample())}
+        scores = {LOGGED: score_logged(self.source.sample())}
+        self.scores = scores
         for spec, (name, target) in zip(self.config.policy, candidates.items(), strict=True):
             scores[name] = self._score(spec, target)
             progress.done += 1
@@ -77,6 +80,7 @@ class Evaluation(Job):
             yield {"unseen_actions": named.insert_column(0, pl.lit(name).alias("candidate"))}
 
     def _score(self, spec: Any, target: Floats | None) -> Score:
+        """Returns a candidate's score. With no `target`, its probabilities are a log's column."""
         sample = self.source.sample()
         if target is None:
             return score(Candidate.of_column(sample, sample.log.chances[policy_column(spec) or ""]))
@@ -86,6 +90,7 @@ class Evaluation(Job):
         return score(Candidate.of_tables(sample, [target]), doubt)
 
     def _exact(self, policy: Floats | None) -> float:
+        """Returns a policy's exact value, or NaN if that is unknown or too costly."""
         model = self.plan.problem.model
         if model is None or policy is None:
             return np.nan

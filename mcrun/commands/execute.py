@@ -1,4 +1,4 @@
-"""From a config to a result: plan it, check where it goes, run it, write it."""
+"""This module turns a config into a result: it plans the work, runs it, and writes it out."""
 
 import base64
 import time
@@ -68,6 +68,7 @@ def make_job(plan: Plan) -> Job:
 def execute(
     config: Config, options: Options, progress: Progress, on_cluster: OnCluster | None = None
 ) -> Result:
+    """Runs one experiment. If it is stopped early, `Interrupted` carries the results so far."""
     began = time.perf_counter()
     plan = make_plan(config, Inputs(), progress)
     refuse_unknown_parameters([plan.choice])
@@ -99,6 +100,7 @@ def execute(
 def choose_folder(
     options: Options, name: str, experiment: str, inputs: Inputs, changes: list[Caveat]
 ) -> Folder | None:
+    """Returns the folder for the results, or None if they stay in memory."""
     if options.out is None and not options.write:
         return None
     path = options.out or identity.default_folder(name, experiment)
@@ -116,10 +118,11 @@ def collect(
     began: float,
     **manifest: Any,
 ) -> Result:
-    """Take a job's tables into a folder or, with none, into memory."""
+    """Takes a job's tables into a folder or, with none, into memory, and returns the result."""
     kept: dict[str, list[pl.DataFrame]] = defaultdict(list)
     with folder.draft() if folder else nullcontext(Path()) as draft:
-        writer, scores = TableWriter(draft, extension), []
+        writer = TableWriter(draft, extension)
+        scores = []
         for piece in pieces:
             if "scores" in piece:
                 scores.append(piece.pop("scores"))
@@ -155,7 +158,7 @@ def collect(
 
 
 def _undrawn(model: Model) -> str:
-    """The states that no episode comes to, or where all is over: as bits, for the manifest."""
+    """Returns the states that no episode comes to, or where all is over, as bits in base 64."""
     reached = np.isfinite(Graph(model).steps_from(model.start.states))
     moves = (model.reward != 0) | (
         (model.next_state != END) & (model.next_state != model.outcome_state)
@@ -165,7 +168,7 @@ def _undrawn(model: Model) -> str:
 
 
 def _start_of(job: Job) -> str | None:
-    """What a start value is the value of, in words."""
+    """Says in words what a start value is the value of."""
     problem = job.plan.problem
     start = problem.model.start if problem.model else None
     if not start and problem.simulator and problem.simulator.given_starts:
@@ -181,18 +184,17 @@ def _start_of(job: Job) -> str | None:
 
 
 def _summary(job: Job, runs: pl.DataFrame, folder: Folder | None, began: float) -> Summary:
-    config, own = job.config, job.summary(runs)
+    config = job.config
+    own = job.summary(runs)
     if not own["complete"]:
         why = f", since {too_many_states()}" if job.past_limit else "."
         job.warn("stopped", f"The run was stopped after {own['episodes_played']:,} episodes{why}")
 
     def stated(key: str) -> Any:
         value = config.stated.get(key)
-        return (
-            value.name
-            if isinstance(value, UserObject)
-            else identity.with_paths(value, lambda p: p.name)
-        )
+        if isinstance(value, UserObject):
+            return value.name
+        return identity.with_paths(value, lambda path: path.name)
 
     return {
         "format": FORMAT,
@@ -217,7 +219,7 @@ def _summary(job: Job, runs: pl.DataFrame, folder: Folder | None, began: float) 
 def closing(
     caveats: list[Caveat], notes: list[str], folder: Folder | None, began: float
 ) -> Summary:
-    """What every summary ends with."""
+    """Returns the entries that every summary ends with."""
     caveats = list(dict.fromkeys(caveats))
     return {
         "warnings": [caveat.text for caveat in caveats],

@@ -1,4 +1,4 @@
-"""What the policy that `control` was given is worth, beside the one that it has learned."""
+"""This module finds what the policy given to `control` is worth, beside the one it has learned."""
 
 import math
 from collections.abc import Sequence
@@ -67,7 +67,10 @@ def _on_paired_episodes(
     episodes: range,
     progress: Progress,
 ) -> Improvement:
-    """All is unknown if either policy doesn't finish an episode."""
+    """Returns the values of both policies and the gain, from the same episodes.
+
+    All of that is unknown if either policy doesn't finish an episode.
+    """
     sums = PairedSums(policies=2, measures=1)
     with source.paired(both, terms, progress) as paired:
         while sums.episodes < len(episodes) and not progress.stop.requested:

@@ -1,4 +1,4 @@
-"""What every command's work looks like from outside."""
+"""A `Job` is what every command's work looks like from outside."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from mcrun.worlds.states import StateTable
 
 
 class Job(ABC):
-    """Making one finishes the checks. After that, it yields its tables a piece at a time."""
+    """One command's work. Making it finishes the checks. Then it yields its tables in pieces."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
@@ -32,6 +32,7 @@ class Job(ABC):
         self.caveats.append(Caveat(kind, text))
 
     def miss_precision(self, episodes: int, width: float) -> None:
+        """Warns that so many episodes gave an interval wider than `precision` asks for."""
         wanted = self.config.precision
         advice = "There is no interval."
         if width > 0:
@@ -52,18 +53,19 @@ class Job(ABC):
         return Labels(states.labelled(range(states.count)), sorts=True)
 
     def trajectories(self, seed: int | None, policy: Floats) -> Run:
-        """Where the environment can show them, the paths that a policy takes."""
+        """Returns the paths that a policy takes, where the environment can show them."""
         if not (paths := self.plan.problem.trajectories):
             return {}
         first = {} if seed is None else {"seed": seed}
         return {"trajectories": [first | row for row in paths(policy)]}
 
     @abstractmethod
-    def pieces(self, progress: Progress, jobs: int) -> Iterator[Tables]: ...
+    def pieces(self, progress: Progress, jobs: int) -> Iterator[Tables]:
+        """Does the work on up to `jobs` cores, and yields the tables a piece at a time."""
 
     @abstractmethod
     def summary(self, runs: pl.DataFrame) -> Summary:
-        """Its part of summary.json, once the pieces are out. `runs` has a row for each seed.
+        """Returns its part of summary.json, once the pieces are out, and completes `caveats`.
 
-        It also completes `caveats`.
+        `runs` has a row for each seed.
         """

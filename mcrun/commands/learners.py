@@ -1,4 +1,4 @@
-"""From a plan to a learner for each seed, with any functions of the user's."""
+"""This module makes a learner for each seed of a plan, with any functions of the user's."""
 
 import math
 from collections.abc import Callable
@@ -57,7 +57,9 @@ class Learners:
     def _compile(self) -> None:
         # All agents have the same types, so a tiny one shows them to the compiler.
         tiny = Space.full({"state": np.arange(1)}, ["action"])
-        recipe = self.recipe._replace(policies=FirstPolicies(tiny, tiny.uniform(), None, False))
+        recipe = self.recipe._replace(
+            policies=FirstPolicies(tiny, tiny.uniform(), None, is_given=False)
+        )
         if "rule" in self.callees:
             self.callees["rule"].compile(new_agent(recipe))
         if "explore" in self.callees:
@@ -66,6 +68,7 @@ class Learners:
 
     @property
     def notes(self) -> list[str]:
+        """Returns a note for each function that Numba can't compile."""
         return [
             f"{callee.origin.name} runs as plain Python, which is much slower. Numba can't "
             f"compile it: {callee.why_not_compiled}."
@@ -167,7 +170,10 @@ def _first_policies(plan: Plan) -> FirstPolicies:
 
 
 def _is_called_by_address(plan: Plan) -> bool:
-    """A user's rule is, and so is one of ours with plain arrays. The others are part of a loop."""
+    """Says whether the rule is called by its address, and isn't compiled into a loop.
+
+    A user's rule is, and so is one of ours with plain arrays.
+    """
     assert plan.method
     return bool(plan.method.origin or not plan.method.average) and not plan.method.is_fitted
 

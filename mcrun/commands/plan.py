@@ -1,4 +1,4 @@
-"""A plan: a config with its problem built, its policies read, and all of it checked."""
+"""A plan is a config with its problem built, its policies read, and all of it checked."""
 
 import hashlib
 from dataclasses import dataclass, replace
@@ -32,10 +32,12 @@ MODEL_COLUMNS = (*LOG_COLUMNS, "reward", "cost", "done")
 
 @dataclass
 class Plan:
+    """All that a job needs in order to begin."""
+
     config: Config
-    inputs: Inputs
-    choice: Choice
-    source: Source
+    inputs: Inputs  # the files that have been read
+    choice: Choice  # the method, and its way of exploring
+    source: Source  # of the episodes: a model, a simulator or a log
     notes: list[str]
 
     @property
@@ -48,6 +50,7 @@ class Plan:
 
     @cached_property
     def checkpoints(self) -> list[int]:
+        """Returns the numbers of episodes after which a run is measured. The last is its end."""
         episodes = self.config.episodes
         wanted = self.config.checkpoints
         if isinstance(wanted, int):
@@ -56,7 +59,10 @@ class Plan:
 
     @cached_property
     def finished(self) -> dict[str, str]:
-        """By key, a hash of each table that code or an object made. That alone identifies it."""
+        """Returns, by key, a hash of each table that code or an object has made.
+
+        That hash alone identifies the table, whatever the code was.
+        """
         config = self.config
         source = self.source
         found = {}
@@ -75,7 +81,7 @@ class Plan:
 
     @property
     def runs_users_code(self) -> bool:
-        """Whether episodes or updates come from code that may depend on anything."""
+        """Says whether episodes or updates come from code that may depend on anything."""
         return self.source.is_simulator or bool(self._users_functions)
 
     @property
@@ -89,7 +95,7 @@ class Plan:
         return [path for function in functions for path in function.sources]
 
     def identity(self, *without: str) -> str:
-        """A hash of all that is known to decide the numbers."""
+        """Returns a hash of all that is known to decide the numbers, except the keys `without`."""
         config = self.config
         stated = {key: value for key, value in config.stated.items() if key not in without}
         # These come from file names, which otherwise don't count.
@@ -98,25 +104,25 @@ class Plan:
         return fingerprint([config.command, stated | self.finished, names, code], self.inputs)
 
     def files(self) -> list[Path]:
-        """Those that mcrun reads itself."""
+        """Returns the input files that mcrun reads itself."""
         parts = parts_of([self.config.stated, self.problem.sources, self._rule_sources])
         return [part for part in parts if isinstance(part, Path)]
 
     def digests(self) -> dict[Path | str, str]:
-        """A hash of each input, by its path or its name."""
+        """Returns a hash of each input, by its path or its name."""
         digests: dict[Path | str, str] = {path: self.inputs.digest(path) for path in self.files()}
         if "env" in self.finished:
             digests[f"the table of {env_title(self.config.env)}"] = self.finished["env"]
         return digests
 
     def portable(self) -> tuple[Config, Inputs]:
-        """What another process needs to make this plan again."""
+        """Returns what another process needs to make this plan again."""
         # What was typed may hold Python objects that can't travel as they are.
         request = Request(origins=self.config.request.origins)
         return replace(self.config, request=request), self.inputs.only(self.files())
 
     def helpers(self, jobs: int) -> Helpers:
-        """Those that `jobs` cores leave room for."""
+        """Returns the helper processes that `jobs` cores leave room for, if any would help."""
         alone = jobs == 1 or not self.runs_users_code
         return ALONE if alone else Helpers(jobs - 1, partial(_again, *self.portable()))
 
@@ -131,6 +137,7 @@ class Plan:
 
 
 def make_plan(config: Config, inputs: Inputs, progress: Progress) -> Plan:
+    """Builds the problem, chooses the method, and prepares the source of episodes."""
     problem = problem_of(config, inputs) if config.env else None
     source: Source
     # Each source is imported only when it is wanted, which shortens the start.
@@ -156,7 +163,10 @@ def make_plan(config: Config, inputs: Inputs, progress: Progress) -> Plan:
 
 
 def _check_columns(config: Config, inputs: Inputs) -> None:
-    """Where a file lacks a column that the user names, the usual one serves. Some file needs it."""
+    """Refuses a name under `columns` that no file has.
+
+    One file may lack it, and then the usual column serves there.
+    """
     headers = set(map(normalise_name, inputs.headers))
     read = set()
     if "file" in config.env:
@@ -186,7 +196,7 @@ def _again(config: Config, inputs: Inputs) -> Plan:
 
 
 def _log_spaced(episodes: int, count: int) -> list[int]:
-    """`count` different episode numbers, or all of them if there are no more."""
+    """Spaces up to `count` episode numbers evenly on a log scale, and returns all but the last."""
     points = [0]
     for left in range(min(count, episodes), 0, -1):
         ratio = (episodes / points[-1]) ** (1 / left) if points[-1] else 1

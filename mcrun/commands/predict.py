@@ -1,4 +1,4 @@
-"""`predict`: a policy's values beside the exact ones."""
+"""`predict` estimates a policy's values, and shows them beside the exact ones."""
 
 import math
 from collections.abc import Callable
@@ -29,6 +29,8 @@ Outcome = TypeVar("Outcome")
 
 
 class Prediction(SeededJob):
+    """Estimates the values for each seed, and grades them where the problem has a model."""
+
     splits_a_run = True
 
     def __init__(self, plan: Plan) -> None:
@@ -49,22 +51,24 @@ class Prediction(SeededJob):
             )
         self.intervals = Intervals(plan, self.target, self.exact) if self.averaged else None
         if self.config.precision and (self.config.runs > 1 or not self.intervals):
-            why = (
-                "one run's interval. Remove `runs`"
-                if self.intervals
-                else f"an interval, and {self.method.name} gives none. Use another `algo`"
-            )
+            if self.intervals:
+                why = "one run's interval. Remove `runs`"
+            else:
+                why = f"an interval, and {self.method.name} gives none. Use another `algo`"
             self.config.refuse("precision", f"it is the width of {why}, or remove `precision`.")
         self._watches_returns = bool(self.intervals and not self.intervals.reach)
 
     def blank(self) -> Predictor:
-        """For a rule of ours with averages."""
+        """Returns a predictor that has learned nothing yet, for a rule of ours with averages."""
         method = self.method
         assert method.average
         return Predictor(self.learners.recipe, method.rule, method.average, self._watches_returns)
 
     def _only(self, start: Start) -> int | None:
-        """The state whose value is the start's. Later visits may only look like the start."""
+        """Returns the one state whose value is the start's, if there is such a state.
+
+        Where a simulator hides part of its state, later visits may only look like the start.
+        """
         simulator = self.plan.problem.simulator
         if simulator and simulator.hides_state and self.learners.recipe.settings.every_visit:
             return None
@@ -202,6 +206,6 @@ class Prediction(SeededJob):
 
 
 def _width(row: dict[str, Any]) -> float:
-    """Of the start value's interval, to its wider side."""
+    """Returns the width of the start value's interval, on its wider side."""
     value = row["start_value"]
     return float(np.max([row["ci_high"] - value, value - row["ci_low"]]))

@@ -1,4 +1,4 @@
-"""The intervals of prediction, where the rule's tables are averages."""
+"""This module gives prediction its confidence intervals, where the rule's tables are averages."""
 
 import math
 from contextlib import suppress
@@ -30,6 +30,8 @@ START_REASONS = REASONS | {
 
 
 class Intervals:
+    """Works out the intervals of a run's estimates, and withholds those that can't be trusted."""
+
     def __init__(self, plan: Plan, target: Floats, exact: Solution | None) -> None:
         assert plan.method
         self.plan = plan
@@ -45,7 +47,10 @@ class Intervals:
                 self.reach = exact_reach(model, config.gamma, exact, budget_for(config.episodes))
 
     def transitions(self) -> Transitions | None:
-        """With no model behind the episodes, the weights are judged by what a run adds to these."""
+        """Returns an empty record of transitions for a run to fill, if one is needed.
+
+        With no model behind off-policy episodes, their weights are judged by that record.
+        """
         sampled = self.method.off_policy and not self._known
         return Transitions(self.plan.problem.space) if sampled else None
 
@@ -62,7 +67,7 @@ class Intervals:
         return transitions.needs(target, start, 1 if whole else self.plan.config.gamma)
 
     def _reach_of(self, learned: Predictor) -> Floats:
-        """How far below and above each estimate a return may lie."""
+        """Returns how far below and above each estimate a return may lie."""
         if not self.reach:
             return learned.reach()
         reach = np.zeros((2, len(learned.values)))
@@ -79,7 +84,10 @@ class Intervals:
         index: int | None,
         row: dict[str, Any],
     ) -> tuple[dict[str, dict[str, Any]], dict[str, Any]]:
-        """The columns of V and of Q, and more for the seed's `row`. `index` is the start's."""
+        """Returns the columns of V and of Q, and more entries for the seed's `row`.
+
+        `index` says which average holds the start value, if a single one does.
+        """
         states = learned.state_places
         pairs = learned.pair_places
         required = self._required_by_model
@@ -105,7 +113,7 @@ class Intervals:
         withheld = np.concatenate((found.withheld[states], found.withheld[pairs]))
         shortfalls = np.concatenate((found.shortfall[states], found.shortfall[pairs]))
         return {"V": columns(states), "Q": columns(pairs)}, {
-            **{n: getattr(found, n)[index] if index else math.nan for n in INTERVAL},
+            **{name: getattr(found, name)[index] if index else math.nan for name in INTERVAL},
             "withheld": None if reason == TRUSTED else reason,
             "visits_needed": visits[index or START],
             **{reason: int((withheld == reason).sum()) for reason in REASONS},
@@ -117,6 +125,7 @@ class Intervals:
 
 
 def doubt_over_seeds(runs: pl.DataFrame) -> str:
+    """Returns why the mean over the seeds gets no interval, or "" if it does get one."""
     # All seeds together are one larger sample, and miss the heavy weights just as one does.
     needed = runs["visits_needed"].fill_null(math.inf).to_numpy().max()
     if needed > runs["episodes"].sum():
@@ -125,6 +134,8 @@ def doubt_over_seeds(runs: pl.DataFrame) -> str:
 
 
 def interval_caveats(runs: pl.DataFrame, where: str) -> list[Caveat]:
+    """Returns the warnings about values that have no interval, with the reasons."""
+
     def remedy(column: str, sentence: str) -> str:
         needed = finite(runs[column].max())
         return sentence.format(f"{rounded_up(needed):,}") if needed else ""

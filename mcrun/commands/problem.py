@@ -1,4 +1,4 @@
-"""A config's environment, with its start and its horizon."""
+"""This module builds a config's problem, and gives it the config's start and horizon."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -29,6 +29,7 @@ MOST_LISTED = 100_000  # states of a simulator that each get a row, whether visi
 
 
 def problem_of(config: Config, inputs: Inputs) -> Problem:
+    """Returns the problem of `env`, as the config's other keys and its command shape it."""
     with config.about("env"):
         # `compare` keeps no table of states, so an observation may be anything.
         bins = config.bins or (AS_THEY_ARE if config.command == "compare" else None)
@@ -62,7 +63,10 @@ def problem_of(config: Config, inputs: Inputs) -> Problem:
 
 
 def _has_time(problem: Problem, config: Config) -> bool:
-    """`compare` counts the steps itself, so there only a policy may need the time in the state."""
+    """Says whether a horizon puts the time into the states.
+
+    `compare` counts the steps itself, so there only a policy may need the time in the state.
+    """
     if config.command != "compare":
         return True
     bases = [base for policy in config.policy for base in bases_of(policy)]
@@ -72,7 +76,10 @@ def _has_time(problem: Problem, config: Config) -> bool:
 
 
 def _is_listed(simulator: GymSimulator, config: Config) -> bool:
-    """A log is checked against all states, and a policy's array is indexed by them."""
+    """Says whether all of a simulator's states are listed in advance, and not found in play.
+
+    A log is checked against all states, and a policy's array is indexed by them.
+    """
     if config.log and simulator.has_masks:  # no play will show them, so the log must
         return False
     states = simulator.declared_states * (config.horizon or 1)
@@ -86,6 +93,7 @@ def _is_listed(simulator: GymSimulator, config: Config) -> bool:
 
 
 def _with_start(problem: Problem, config: Config, inputs: Inputs) -> Problem:
+    """Returns the problem with the start states that the key `start` gives."""
     space = problem.space
     base = problem.own_space
     extension = problem.extension
@@ -119,7 +127,7 @@ def _with_start(problem: Problem, config: Config, inputs: Inputs) -> Problem:
 def _read_starts(
     spec: Any, space: Space, inputs: Inputs, own_names: Mapping[str, Any]
 ) -> tuple[Table, Floats, list[str]]:
-    """Its rows, their probabilities, and any notes on how it was read."""
+    """Returns the table of starts, their probabilities, and any notes on how it was read."""
     names = list(space.columns)
     if isinstance(spec, Mapping):
         columns = named([Column("probability", "number")], own_names)

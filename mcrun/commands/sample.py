@@ -1,4 +1,7 @@
-"""`sample`: a policy's episodes as a log. They are the ones that `predict` plays with that seed."""
+"""`sample` writes a policy's episodes as a log, and `play` shows a few of them.
+
+They are the episodes that `predict` plays with the same seed.
+"""
 
 import itertools
 from collections.abc import Iterator
@@ -25,9 +28,14 @@ FRAMES = {"episode": pl.Int64, "step": pl.Int64, "text": pl.String, "image": pl.
 
 
 class Sampling(Job):
+    """Plays a policy, and yields its episodes as a table with one row for each step."""
+
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
-        self.played = self.rows = self.cut = self.settled = 0
+        self.played = 0
+        self.rows = 0
+        self.cut = 0
+        self.settled = 0  # episodes that ended before any decision
         self._known = self.labels.pairs
         self._labelled = 0  # the found states whose pairs are among those
         self.marks_cuts = bool(self.config.max_steps or self.source.is_simulator)
@@ -63,11 +71,11 @@ class Sampling(Job):
             )
 
     def _settled(self, episodes: Episodes) -> Bools:
-        """The steps that stand for an episode with no decision."""
+        """Returns for each step whether it stands for an episode with no decision."""
         return np.asarray((episodes.steps["pair"] == self.space.pairs) & (self.space.pairs > 0))
 
     def _pairs(self, states: StateTable) -> pl.DataFrame:
-        """The labels of all pairs so far."""
+        """Returns the labels of all pairs so far."""
         if states.finds_states and self._labelled < states.count:
             new = Labels(states.labelled(range(self._labelled, states.count))).pairs
             self._known = concatenated([self._known, new]).rechunk() if self._labelled else new

@@ -1,4 +1,4 @@
-"""What prediction and control share: a run for each seed, and the summary over them."""
+"""Prediction and control share what is here: a run for each seed, and the summary over them."""
 
 import math
 from abc import ABC, abstractmethod
@@ -51,12 +51,14 @@ class SeededJob(Job, ABC):
 
     @abstractmethod
     def run(self, seed: int, progress: Progress, jobs: int) -> Run | None:
-        """One seed's tables, with its row of the table `runs`; None if it was stopped at once."""
+        """Returns one seed's tables and its row of `runs`, or None if it was stopped at once."""
 
     @abstractmethod
-    def add_caveats(self, runs: pl.DataFrame) -> None: ...
+    def add_caveats(self, runs: pl.DataFrame) -> None:
+        """Adds the command's own warnings, given a row for each seed."""
 
     def solve(self, method: Callable[[Budget], Solution]) -> Solution | None:
+        """Returns the exact solution that `method` finds, or warns that it costs too much."""
         try:
             return method(budget_for(self.config.episodes))
         except TooCostly as error:
@@ -64,6 +66,7 @@ class SeededJob(Job, ABC):
             return None
 
     def grade_against(self, exact: Solution | None) -> None:
+        """Takes this solution, if there is one, as the truth that errors are measured from."""
         if exact and self.plan.problem.model:
             self.exact = exact
             self.exact_start = finite(self.plan.problem.model.start.value(exact.values))
@@ -74,6 +77,7 @@ class SeededJob(Job, ABC):
         yield self.shared_tables()
 
     def pieces_of(self, seeds: range, progress: Progress, jobs: int) -> Iterator[Tables]:
+        """Runs these seeds, and yields their tables, joined into pieces of many rows."""
         if self.config.runs > 1 and self.plan.seeds[1] in seeds:  # once, wherever that runs
             self.source.check_seeds(progress)
         waiting: list[Run] = []
@@ -108,11 +112,11 @@ class SeededJob(Job, ABC):
         return None if progress.stop.requested else self.run(seed, progress, jobs)
 
     def shared_tables(self) -> Tables:
-        """The tables that are the same for all seeds."""
+        """Returns the tables that are the same for all seeds."""
         return {}
 
     def doubt_over_seeds(self, runs: pl.DataFrame) -> str:
-        """Why the spread of the seeds' start values says little of their error, if it does."""
+        """Says why the spread of the seeds' start values tells little of their error, if so."""
         return ""
 
     def measured(
@@ -123,10 +127,10 @@ class SeededJob(Job, ABC):
         diverged: bool,
         start_value: float | None = None,
     ) -> dict[str, float]:
-        """The FIGURES of a checkpoint. For a sweep they come again as scores, each after a #.
+        """Returns the FIGURES of a checkpoint. For a sweep they come again as scores, after a #.
 
-        Scores compare like with like: they cover the same states whatever was visited. A state
-        with no estimate counts as its initial value, and one that diverged as infinitely wrong.
+        Scores compare like with like: they cover the same states whatever was visited. A state with
+        no estimate counts as its initial value, and one that diverged as infinitely wrong.
         """
         own = start.value(values) if start_value is None else start_value
         figures = dict(zip(FIGURES, (own, *self._errors(values, Q)), strict=True))
@@ -146,6 +150,7 @@ class SeededJob(Job, ABC):
         return figures | {f"#{name}": score for name, score in zip(FIGURES, scores, strict=True)}
 
     def _errors(self, values: Floats, Q: Floats | None) -> tuple[float, float]:
+        """Returns the root mean squared errors of V and of Q."""
         if not self.exact:
             return math.nan, math.nan
         q_rmse = math.nan if Q is None else rmse(Q, self.exact.action_values)
@@ -153,7 +158,7 @@ class SeededJob(Job, ABC):
 
     @cached_property
     def _scored(self) -> tuple[Bools, Bools]:
-        """The states and pairs that the graded policy can reach; in control, any policy."""
+        """Returns the states and pairs that the graded policy (in control, any policy) reaches."""
         if not (self.exact and (model := self.plan.problem.model)):
             return np.zeros(1, np.bool_), np.zeros(1, np.bool_)
         taken = self.exact.policy > 0 if self.config.command == "predict" else None
@@ -161,7 +166,7 @@ class SeededJob(Job, ABC):
         return states, states[model.space.pair_state] & (True if taken is None else taken)
 
     def curves(self, seed: int, rows: list[dict[str, float]]) -> Run:
-        """From a row for each checkpoint."""
+        """Returns a seed's learning curve and any scores, from a row for each checkpoint."""
         columns = {name: np.array([row[name] for row in rows], np.float64) for name in rows[0]}
         episodes = {"episode": columns["episode"].astype(np.int64)}
         curve = Rows(seed, episodes | {name: columns[name] for name in CURVE if name in columns})
@@ -169,6 +174,7 @@ class SeededJob(Job, ABC):
         return {"curve": curve, "scores": scores} if self.scored else {"curve": curve}
 
     def unestimated(self, values: Floats, seen: Bools) -> int:
+        """Returns how many reachable states have no value. If need be, `seen` stands for those."""
         reachable = seen if self.source.reachable is None else self.source.reachable
         return int((reachable & np.isnan(values)).sum())
 
@@ -176,9 +182,8 @@ class SeededJob(Job, ABC):
         def column(name: str) -> Floats:
             return runs[name].cast(pl.Float64).to_numpy() if name in runs else np.array([np.nan])
 
-        down, up = (
-            np.nan_to_num(column(f"shift_{side}")).mean() / runs.height for side in ("down", "up")
-        )
+        down = np.nan_to_num(column("shift_down")).mean() / runs.height
+        up = np.nan_to_num(column("shift_up")).mean() / runs.height
         if self.source.is_simulator and not np.ptp(column("start_value")):
             down = up = 0  # such seeds may well be one and the same, and get no interval
         start = over_seeds(column("start_value"), down=down, up=up)
@@ -221,11 +226,12 @@ class SeededJob(Job, ABC):
 def _help(
     kind: type[SeededJob], plan: Callable[[], Plan], progress: Progress
 ) -> Iterator[Callable[[int], Run | None]]:
+    """Gives a helper process its function that runs one seed."""
     yield partial(kind(plan()).run_unless_stopped, progress, 1)
 
 
 def without_intervals(values: Floats, visits: Ints, sizes: Floats | None = None) -> dict[str, Any]:
-    """The columns of estimates for which no standard error would be true."""
+    """Returns the columns of estimates for which no standard error would be true."""
     return {"value": values, **dict.fromkeys(INTERVAL), "visits": visits, "ess": sizes}
 
 

@@ -1,4 +1,4 @@
-"""`solve`: exact values, and an optimal policy."""
+"""`solve` finds a model's exact values: those of a given policy, or of an optimal one."""
 
 from collections.abc import Iterator
 
@@ -17,20 +17,23 @@ from mcrun.statistics.intervals import interval
 
 class Solve(Job):
     def pieces(self, progress: Progress, jobs: int) -> Iterator[Tables]:
-        model, policy = self.plan.problem.model, self.source.target
+        model = self.plan.problem.model
+        policy = self.source.target
         assert model
         solver = Solver(model, self.config.gamma)
-        solution = (
-            solver.optimise(Budget()) if policy is None else solver.evaluate(policy, Budget())
-        )
-        optimal: Solution | None = solution
-        if policy is not None:
+        optimal: Solution | None
+        if policy is None:
+            solution = solver.optimise(Budget())
+            optimal = solution
+        else:
+            solution = solver.evaluate(policy, Budget())
             try:
                 optimal = solver.optimise(budget_for(0))
             except (InputError, TooCostly):  # a policy may have a value where no optimum exists
                 optimal = None
+        value = model.start.value(solution.values)
         row = {
-            "start_value": (value := model.start.value(solution.values)),
+            "start_value": value,
             "unknown_states": int(np.isnan(solution.values).sum()),
             "regret": regret(model.start.value(optimal.values), value) if optimal else np.nan,
         }

@@ -1,4 +1,4 @@
-"""Each update of a short log, to check by hand.
+"""`--trace` shows each update from a short log, so that it can be checked by hand.
 
 The numbers come from the learners themselves. Learning the last step of an episode, then its last
 two and so on, each from the same beginning, shows what one more step changes.
@@ -38,6 +38,7 @@ Row = dict[str, Any]
 
 
 def check_traceable(plan: Plan) -> None:
+    """Refuses a plan whose updates can't be shown."""
     if not plan.method:
         raise InputError("--trace shows the updates of `predict` and `control`. Remove it.")
     if not isinstance(plan.source, LogSource):
@@ -58,7 +59,7 @@ def check_traceable(plan: Plan) -> None:
 
 
 def trace(job: Job) -> pl.DataFrame:
-    """A row for each estimate that a step could update, in the order of learning."""
+    """Returns a row for each estimate that a step could update, in the order of learning."""
     assert isinstance(job, SeededJob) and isinstance(job.source, LogSource)
     log = job.source.log
     method = job.method
@@ -74,7 +75,8 @@ def trace(job: Job) -> pl.DataFrame:
 def _table(
     job: Job, log: Log, tracer: "_PredictionTracer | _ControlTracer | _CallTracer"
 ) -> pl.DataFrame:
-    episodes, rows = log.episodes, []
+    episodes = log.episodes
+    rows = []
     for number in range(episodes.count):
         steps = episodes.part(number, number + 1).steps
         if steps["status"][-1] == CUT and job.config.cut == "drop":
@@ -84,7 +86,8 @@ def _table(
             returns.insert(0, reward + job.config.gamma * returns[0])
         for t, pair, update in tracer.updates(steps):
             *state, action = job.labels.pairs.row(pair)
-            table, of_state = update.pop("table"), update.pop("of_state", False)
+            table = update.pop("table")
+            of_state = update.pop("of_state", False)
             names = state if of_state or table == "V" else [*state, action]
             row: Row = {"episode": number + 1, "step": t}
             if t is not None:
@@ -95,17 +98,23 @@ def _table(
 
 
 def _first_visits(numbers: Records) -> list[bool]:
+    """Returns for each step whether it is the first with its state or pair."""
     seen = numbers.tolist()
     return [seen.index(number) == t for t, number in enumerate(seen)]
 
 
 class _PredictionTracer:
+    """Shows what each step adds to the averages V and Q, for a built-in rule."""
+
     def __init__(self, job: Prediction) -> None:
-        self.job, self.learned = job, job.blank()
+        self.job = job
+        self.learned = job.blank()
 
     def updates(self, steps: Records) -> Iterator[tuple[int, int, Row]]:
         firsts = {field: _first_visits(steps[field]) for field in ("pair", "state")}
-        for t in reversed(range(len(steps)) if steps["pair"][0] < self.job.space.pairs else ()):
+        if steps["pair"][0] >= self.job.space.pairs:  # the episode had no decision
+            return
+        for t in reversed(range(len(steps))):
             rest = steps[t:].copy()
             rest["opens"][0] = 1
             rest["counted"] = np.arange(len(rest)) == 0
@@ -115,7 +124,8 @@ class _PredictionTracer:
                 ("V", "state", alone.state_places),
             ):
                 index = part.start + int(steps[field][t])
-                average, sample = self.learned.values[index : index + 1], alone.values[[index]]
+                average = self.learned.values[index : index + 1]
+                sample = alone.values[[index]]
                 before = averages.means(average)[0]
                 counts = steps["counted"][t] and (
                     self.learned.recipe.settings.every_visit or firsts[field][t]
@@ -126,21 +136,20 @@ class _PredictionTracer:
                 with np.errstate(over="ignore"):
                     size = weight["w"] * np.float64(UNIT) ** weight["scale"]
                 why = "not a first visit" if steps["counted"][t] else "not counted"
-                yield (
-                    t,
-                    int(steps["pair"][t]),
-                    {
-                        "table": table,
-                        "weight": size,
-                        "sample": sample["origin"][0] if counts else np.nan,
-                        "before": before,
-                        "after": averages.means(average)[0],
-                        "note": "" if counts else why,
-                    },
-                )
+                update = {
+                    "table": table,
+                    "weight": size,
+                    "sample": sample["origin"][0] if counts else np.nan,
+                    "before": before,
+                    "after": averages.means(average)[0],
+                    "note": "" if counts else why,
+                }
+                yield t, int(steps["pair"][t]), update
 
 
 class _ControlTracer:
+    """Shows how each step changes Q in control, for a built-in rule with averages."""
+
     def __init__(self, learner: Learner) -> None:
         self.learner = learner
 
@@ -173,38 +182,37 @@ class _ControlTracer:
             note = "greedy" if share else "not greedy"
             if now["visits"] == was["visits"]:
                 note = "no weight" if steps["counted"][t] else "not counted"
-            yield (
-                t,
-                pair,
-                {
-                    "table": "Q",
-                    "weight": weight,
-                    "before": was["Q"] if was["visits"] else np.nan,
-                    "after": now["Q"] if now["visits"] else np.nan,
-                    "note": note,
-                },
-            )
+            update = {
+                "table": "Q",
+                "weight": weight,
+                "before": was["Q"] if was["visits"] else np.nan,
+                "after": now["Q"] if now["visits"] else np.nan,
+                "note": note,
+            }
+            yield t, pair, update
             weight *= share / float(steps["probability"][t])
 
 
 class _CallTracer:
-    """What each call of the rule changed, in any of its tables."""
+    """Shows what each call of the rule has changed, in any of its tables."""
 
     def __init__(self, learners: Learners, learner: Learner) -> None:
-        self.learner, self.rule = learner, learners.callees["rule"]
+        self.learner = learner
+        self.rule = learners.callees["rule"]
         self.learned = (
             None if learner.recipe.switches.control else OrderedPredictor(learner, False, Stop())
         )
 
     def _estimates(self) -> dict[str, tuple[Floats, bool]]:
-        """Each table as one row, and whether that is by state."""
-        learner, learned = self.learner, self.learned
-        found = {
-            name: (table[:-1].copy(), True)
-            if table.ndim == 1
-            else (table[learner.space.cells], False)
-            for name, table in learner.arrays().items()
-        }
+        """Returns each table as a flat array, and whether that is by state."""
+        learner = self.learner
+        learned = self.learned
+        found = {}
+        for name, table in learner.arrays().items():
+            if table.ndim == 1:
+                found[name] = table[:-1].copy(), True
+            else:
+                found[name] = table[learner.space.cells], False
         for name in learner.recipe.signature.averages:
             values = learner.action_values()
             if learned:
@@ -223,7 +231,8 @@ class _CallTracer:
         def compare() -> None:
             t = next(times) if learner.recipe.switches.by_step else None
             for name, (table, by_state) in self._estimates().items():
-                before, earlier[name] = earlier[name][0], (table, by_state)
+                before = earlier[name][0]
+                earlier[name] = table, by_state
                 same = np.isclose(table, before, rtol=0, atol=0, equal_nan=True)
                 for index in np.flatnonzero(~same):
                     pair = learner.space.first_pair[index] if by_state else index

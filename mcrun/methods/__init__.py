@@ -1,4 +1,7 @@
-"""The algorithms: one file for each box in Sutton and Barto's book. Only this list names them."""
+"""This package has the algorithms, with one file for each box in Sutton and Barto's book.
+
+This module lists them for each command, and finds one by its name.
+"""
 
 from types import ModuleType
 
@@ -30,10 +33,10 @@ def _rollout() -> ModuleType:
 
 
 ROLLOUT = Method(
-    "rollout",
-    "tries each action of a state on the same luck",
-    Later(_rollout, "rollout"),
-    {"epsilon": 0.05, "recency": "auto"},
+    name="rollout",
+    summary="tries each action of a state on the same luck",
+    rule=Later(_rollout, "rollout"),
+    parameters={"epsilon": 0.05, "recency": "auto"},
     needs=(Need.CHOICE, Need.BRANCHING),
     off_policy=True,
     acting=Later(_rollout, "acting"),
@@ -69,11 +72,12 @@ METHODS = {
 
 
 def keys_of(command: str) -> set[str]:
-    """The config keys that some of a command's methods take."""
+    """Returns the config keys that some of a command's methods take."""
     return {key for method in METHODS.get(command, ()) for key in method.parameters}
 
 
 def find_method(command: str, name: str) -> Method:
+    """Returns the command's method with this name or alias, or refuses the name with advice."""
     homes = {
         home: method
         for home, methods in METHODS.items()
@@ -84,8 +88,9 @@ def find_method(command: str, name: str) -> Method:
         return homes[command]
     names = [method.name for method in METHODS[command]]
     if homes:
+        home = next(iter(homes))
         raise InputError(
-            f"{shown(name)} belongs to `mcrun {(home := next(iter(homes)))}`, which in a sweep is "
+            f"{shown(name)} belongs to `mcrun {home}`, which in a sweep is "
             f"`command: {home}`. For `mcrun {command}`, choose from {', '.join(names)}."
         )
     raise InputError(f"{shown(name)} is unknown. {suggest(name, names)}")

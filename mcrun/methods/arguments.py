@@ -1,4 +1,4 @@
-"""The types of a rule's arguments. The classes behind them are in `learning`."""
+"""These are the types of a rule's arguments. The classes behind them are in `learning`."""
 
 from typing import Any, Protocol
 
@@ -8,7 +8,7 @@ Table = Any  # a NumPy array: V[state], or Q[state, action]
 
 
 class Step(Protocol):
-    """docs/own-algorithm.md explains each field."""
+    """One step of an episode. docs/own-algorithm.md explains each field."""
 
     state: int
     action: int
@@ -34,33 +34,37 @@ class Averages(Protocol):
     They skip the visits that don't count, such as an episode's second to one state.
     """
 
-    def add(self, step: Step, G: float) -> None: ...
+    def add(self, step: Step, G: float) -> None:
+        """Adds the return G to the average of this step's state, or state and action."""
 
-    def add_weighted(self, step: Step, G: float, W: Weight | float) -> None: ...
+    def add_weighted(self, step: Step, G: float, W: Weight | float) -> None:
+        """Adds the return G with the weight W, which is a product of importance ratios."""
 
     def add_product(self, step: Step, WG: float, W: Weight | float) -> None:
-        """In prediction, for a return that holds its ratios already. W measures the sample size."""
+        """Adds a return that holds its ratios already, in prediction. W gives the sample size."""
 
     def add_ordinary(self, step: Step, G: float, W: Weight | float) -> None:
-        """In control: average Q + W (G - Q), but never step past G. A W of 0 changes nothing."""
+        """Averages Q + W (G - Q) in control, but never steps past G. A W of 0 changes nothing."""
 
     def fade(self, factor: float) -> None:
-        """In control: multiply the weights of all earlier returns. With 0 they are forgotten."""
+        """Multiplies the weights of all earlier returns, in control. With 0 they are forgotten."""
 
 
 class Policy(Protocol):
     def probability_of(self, step: Step) -> float:
-        """That it takes this step's action."""
+        """Returns the probability that the policy takes this step's action."""
 
 
 class GreedyPolicy(Policy, Protocol):
     def improve(self, step: Step) -> None:
-        """Make it greedy in this step's state."""
+        """Makes the policy greedy in this step's state."""
 
     def improve_everywhere(self) -> None: ...
 
 
 class Round(Protocol):
+    """The round of policy iteration that an episode belongs to."""
+
     number: int  # from 1
     begins: bool  # with this episode
     ends: bool
@@ -75,6 +79,7 @@ class FittedModel(Protocol):
     frequencies: Table  # the logger's policy
 
     def solve(self, policy: Table) -> Any:
-        """Its `values` and `action_values` in this model."""
+        """Returns the policy's solution in this model, with `values` and `action_values`."""
 
-    def standard_errors(self, solution: Any) -> Table: ...
+    def standard_errors(self, solution: Any) -> Table:
+        """Returns the standard error of each of the solution's action values."""

@@ -8,22 +8,26 @@ actions that were taken rarely keep their probabilities.
 from mcrun.methods.arguments import FittedModel, Table
 from mcrun.methods.method import Method, Need
 
-OFTEN = 20  # steps
+OFTEN = 20  # the steps with a state and action after which its value counts as known
 CAUTION = 1.5  # standard errors
 
 
 def safe_policy_iteration(model: FittedModel) -> Table:
+    """Returns a policy that departs from the logger's only where the log clearly supports that."""
     import numpy as np  # here, since `mcrun list` loads this file
 
-    space, logger, known = model.space, model.frequencies, model.counts >= OFTEN
+    space = model.space
+    logger = model.frequencies
+    known = model.counts >= OFTEN
     state = space.pair_state
     free = space.per_state(logger * known)[state].clip(max=1)  # the probability that may move
-    policy, solution = logger, model.solve(logger)
+    policy = logger
+    solution = model.solve(logger)
     while True:
         Q = solution.action_values
-        usual, current = (
-            space.per_state(np.where(known, p * Q, 0))[state] for p in (logger, policy)
-        )
+        # What the known actions add to each state's value, under the logger and under the policy.
+        usual = space.per_state(np.where(known, logger * Q, 0))[state]
+        current = space.per_state(np.where(known, policy * Q, 0))[state]
         errors = model.standard_errors(solution)
         usual_error = np.sqrt(space.per_state(np.where(known, logger * errors, 0) ** 2))[state]
         at_least = Q - CAUTION * errors
@@ -42,6 +46,7 @@ def safe_policy_iteration(model: FittedModel) -> Table:
 
 
 def _rounding(values: Table) -> Table:
+    """Returns a margin within which a difference may be only a rounding error."""
     return 1e-9 * abs(values) + 1e-300
 
 

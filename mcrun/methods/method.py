@@ -1,4 +1,4 @@
-"""What an algorithm says about itself."""
+"""A `Method` is what an algorithm says about itself: its rule, its keys and its needs."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -26,8 +26,8 @@ class Need(Enum):
 class Later:
     """A function whose file is imported at its first use, since `--help` can't wait for NumPy."""
 
-    module: Callable[[], Any]
-    name: str
+    module: Callable[[], Any]  # imports the module, and returns it
+    name: str  # of the function in that module
 
     @property
     def __wrapped__(self) -> Any:  # which gives it its signature
@@ -67,12 +67,15 @@ class Method:
 
     @property
     def exploring(self) -> bool:
+        """Says whether its episodes have exploring starts."""
         return Need.PLACING in self.needs
 
     @property
     def is_fitted(self) -> bool:
+        """Says whether it takes a whole log at once, as a fitted model."""
         return Need.LOG in self.needs
 
     @cached_property
     def signature(self) -> Signature:
+        """Returns what the rule's arguments ask for."""
         return Signature.of(self.rule, self.averages if self.average else ())

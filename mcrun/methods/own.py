@@ -1,4 +1,4 @@
-"""A user's function as a method. Its arguments say what it wants."""
+"""This module makes a method of a user's function, whose arguments say what it wants."""
 
 import inspect
 from collections.abc import Mapping
@@ -15,7 +15,9 @@ from mcrun.user_code.function import UserFunction
 
 
 def own_method(command: str, function: UserFunction) -> Method:
-    rule, control = function.plain, command == "control"
+    """Returns the method whose rule is a user's function, after checking its arguments."""
+    rule = function.plain
+    control = command == "control"
     with parsers.about(function.name):
         check_function(rule)
         signature = Signature.of(rule, _averages(rule))
@@ -23,11 +25,11 @@ def own_method(command: str, function: UserFunction) -> Method:
             return replace(fitted_model.METHOD, name=function.name, rule=rule, origin=function)
         _check(signature, control)
     method = Method(
-        function.name,
-        "your own",
-        rule,
-        _keys(signature, control),
-        needs=(Need.CHOICE,) * ("round" in signature.names),
+        name=function.name,
+        summary="your own",
+        rule=rule,
+        parameters=_keys(signature, control),
+        needs=(Need.CHOICE,) if "round" in signature.names else (),
         average="any" if signature.averages else None,
         averages=signature.averages,
         origin=function,
@@ -35,12 +37,14 @@ def own_method(command: str, function: UserFunction) -> Method:
     off_policy = replace(method, off_policy=True)
 
     def variant(stated: Mapping[str, Any]) -> Method | None:
-        return off_policy if ("policy" if "log" in stated else "behavior") in stated else None
+        second_policy = "policy" if "log" in stated else "behavior"
+        return off_policy if second_policy in stated else None
 
     return off_policy if control else replace(method, variant=variant)
 
 
 def check_function(function: Any) -> None:
+    """Refuses a class or a generator function, since calling it wouldn't run the user's rule."""
     if isinstance(function, type):
         raise InputError("it is a class, and no function.")
     if inspect.isgeneratorfunction(function):
@@ -48,7 +52,7 @@ def check_function(function: Any) -> None:
 
 
 def _averages(rule: Any) -> list[str]:
-    """The arguments that are annotated as `Averages`."""
+    """Returns the names of the arguments that are annotated as `Averages`."""
     found = []
     for name, argument in inspect.signature(rule).parameters.items():
         kind = argument.annotation
@@ -57,19 +61,22 @@ def _averages(rule: Any) -> list[str]:
                 kind = eval(kind, getattr(rule, "__globals__", {}))
             except Exception as error:
                 raise InputError(f"the annotation of `{name}` can't be read: {error}.") from None
-        found += [name] * (kind is Averages)
+        if kind is Averages:
+            found.append(name)
     return found
 
 
 def _keys(signature: Signature, control: bool) -> dict[str, Any]:
-    """Those that its arguments give a meaning to, with their defaults."""
+    """Returns the config keys that the rule's arguments give a meaning to, with their defaults."""
     keys: dict[str, Any] = {"behavior": None, "initial_value": 0.0}
     if control:
         keys |= {"explore": None, "epsilon": "auto" if "softness" in signature.names else 0.1}
     elif not signature.by_step:
         keys["cut"] = None
     if signature.averages:
-        keys |= {"visit": "first", **({"recency": "auto", "step_size": None} if control else {})}
+        keys["visit"] = "first"
+        if control:
+            keys |= {"recency": "auto", "step_size": None}
     if "step_size" in signature.names:
         keys["step_size"] = 0.1
     if "round" in signature.names:
@@ -78,18 +85,22 @@ def _keys(signature: Signature, control: bool) -> dict[str, Any]:
 
 
 def _check(signature: Signature, control: bool) -> None:
-    names, averages = signature.names, signature.averages
+    """Refuses a rule whose arguments mcrun can't supply, or that has no table of estimates."""
+    names = signature.names
+    averages = signature.averages
     if ("episode" in names) == ("step" in names):
         raise InputError("it must take either `episode` or `step`, to say when it is called.")
-    if other := set(averages) - {"Q", "Q" if control else "V"}:
+    may_be_averages = {"Q"} if control else {"V", "Q"}
+    if other := set(averages) - may_be_averages:
         raise InputError(
             f"only {'Q' if control else 'V and Q'} can be `Averages` here. Without the annotation, "
             f"`{min(other)}` is an array."
         )
-    offered = [
-        *OFFERED,
-        *(IN_CONTROL if control and averages else () if control else IN_PREDICTION),
-    ]
+    offered = list(OFFERED)
+    if not control:
+        offered.extend(IN_PREDICTION)
+    elif averages:
+        offered.extend(IN_CONTROL)
     if signature.by_step:
         offered = [name for name in offered if name not in ("round", "softness")]
     for name in names:
@@ -108,7 +119,7 @@ def _check(signature: Signature, control: bool) -> None:
 
 
 def parameter_value(given: Any, default: Any) -> Any:
-    """What was typed, read as the kind of value that its default is."""
+    """Returns what was typed, read as the kind of value that its default is."""
     if isinstance(default, bool):
         return parsers.truth(given)
     if isinstance(default, int | float):

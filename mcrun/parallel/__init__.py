@@ -1,1 +1,1 @@
-"""One pool of workers, which may be threads, processes or a cluster's."""
+"""This package shares work out among workers, which may be threads, processes or a cluster's."""

@@ -1,4 +1,4 @@
-"""Processes that help with work that Python itself does. They only ever save time.
+"""Helpers are processes that share the work which Python itself does. They only ever save time.
 
 This process begins at once, and they join one by one if the work lasts.
 """
@@ -26,7 +26,9 @@ GRACE_SECONDS = 3  # for a stopped helper to hand in what it has
 MOST_COMPRESSED = 1_000_000  # bytes
 SWITCH_SECONDS = 0.0005  # a busy main thread lets the others talk to the helpers this often
 
-_opened, _work = ExitStack(), list[Work[Any]]()  # in a helper
+# In a helper, these hold what `prepare` has opened, and the `work` that it gave.
+_opened = ExitStack()
+_work: list[Work[Any]] = []
 
 
 def with_helpers(
@@ -38,13 +40,19 @@ def with_helpers(
     trusts: Callable[[Work[Output]], bool] = lambda _: True,
     depth: int = 1,
 ) -> Generator[Output, None, None]:
-    """In order. `trusts` may try a helper's work first. A helper gets `depth` numbers at a time."""
-    pool, lock = Pool[Any, Output](numbers, progress.stop, ahead=8), threading.Lock()
+    """Yields `work` of each number in order, with the help of up to `count` processes.
+
+    Each helper gets its own `work` from `prepare`, and `depth` numbers at a time. `trusts` may try
+    a helper's work first, and reject it.
+    """
+    pool = Pool[Any, Output](numbers, progress.stop, ahead=8)
+    lock = threading.Lock()
     helpers: dict[Worker, bool] = {}  # and whether it is prepared
 
     def join(place: int, pickled: bytes) -> None:
         def remote(number: Any) -> Output:
-            future, waiting = helper.submit(_do, number), True
+            future = helper.submit(_do, number)
+            waiting = True
             while waiting:
                 waiting = bool(wait([future], POLL_SECONDS).not_done)
                 with lock:
@@ -57,12 +65,14 @@ def with_helpers(
             with lock:
                 if pool.over.is_set():
                     return
-                helpers[helper := Worker()] = False
+                helper = Worker()
+                helpers[helper] = False
                 ready = helper.submit(_prepare, pickled)
             ready.result()
             helpers[helper] = True
-            for _ in range(depth * trusts(remote)):
-                pool.add(remote)
+            if trusts(remote):
+                for _ in range(depth):
+                    pool.add(remote)
 
     switch = sys.getswitchinterval()
     try:
@@ -84,6 +94,7 @@ def with_helpers(
 
 
 def _dismiss(helpers: dict[Worker, bool], seconds: float) -> None:
+    """Gives the prepared helpers some seconds to tidy up, and then ends all of them."""
     closing = []
     for helper in filter(helpers.get, helpers):
         helper.request_stop()
@@ -99,7 +110,10 @@ def _prepare(pickled: bytes) -> None:
 
 
 def _do(number: Any) -> bytes:
-    """A result that fits the pipe lets the helper go on before the busy parent has read it."""
+    """Works on one number in a helper, and returns the result pickled and compressed.
+
+    A result that fits the pipe lets the helper go on before the busy parent has read it.
+    """
     content = pickle.dumps(_work[0](number))
     return zlib.compress(content, 1 if len(content) < MOST_COMPRESSED else 0)
 

@@ -1,4 +1,4 @@
-"""A process that takes one call at a time, and ends when its parent does."""
+"""A worker is a process that takes one call at a time, and ends when its parent does."""
 
 import os
 import signal
@@ -17,6 +17,8 @@ progress = Progress()  # in a worker: what its parent can watch, and stop
 
 
 class Worker:
+    """The parent's handle on one worker process."""
+
     def __init__(self) -> None:
         from loky import ProcessPoolExecutor
 
@@ -25,7 +27,10 @@ class Worker:
         self._pool = ProcessPoolExecutor(1, initializer=_serve, initargs=(theirs,))
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        """The first call starts the process. Ctrl-C reaches that too, but is for us to handle."""
+        """Asks the process to call a function. The first call starts the process.
+
+        Ctrl-C would reach that process too, but it is for the parent to handle.
+        """
         if not hasattr(signal, "pthread_sigmask"):
             return self._submit(function, arguments)
         resource_tracker.ensure_running()  # otherwise the first start does it, and clears the mask
@@ -40,7 +45,7 @@ class Worker:
         return future
 
     def advanced(self) -> int:
-        """How far its `progress` has come since the last call."""
+        """Returns how far the worker's `progress` has come since the last call."""
         amount = 0
         with suppress(EOFError, OSError):
             while self._line.poll():
@@ -57,6 +62,8 @@ class Worker:
 
 
 def _serve(line: Any) -> None:
+    """Sets up a new worker process."""
+
     def interrupted(*_: Any) -> None:
         if progress.stop.requested and progress.stop.is_abandoning():
             raise Stopped
@@ -69,6 +76,7 @@ def _serve(line: Any) -> None:
 
 
 def _listen(line: Any) -> None:
+    """Reports progress and takes requests to stop. It ends the process once the parent is gone."""
     reported = 0
     with suppress(EOFError, OSError):
         while True:
@@ -83,7 +91,7 @@ def _listen(line: Any) -> None:
 
 
 def _interrupt() -> None:
-    """Wake the main thread, even from a sleep."""
+    """Wakes the main thread, even from a sleep."""
     if hasattr(signal, "pthread_kill"):
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
     else:

@@ -1,4 +1,4 @@
-"""A user's model, from the arrays P and R."""
+"""This module makes a user's model from the arrays P and R, of probabilities and rewards."""
 
 import io
 import zipfile
@@ -17,18 +17,19 @@ from mcrun.parsers import MAX_REWARD, about, one_of
 from mcrun.problems.problem import Problem
 
 TOLERANCE = 1e-5  # of a sum of probabilities
-STATE_FIRST, ACTION_FIRST = LAYOUTS = "state-first", "action-first"
+STATE_FIRST = "state-first"  # P[state, action, next]
+ACTION_FIRST = "action-first"  # P[action, state, next]
+LAYOUTS = (STATE_FIRST, ACTION_FIRST)
 MAX_UNPACKED_BYTES = 4_000_000_000
 
 
 def read_arrays(path: Path, inputs: Inputs) -> Problem:
+    """Returns the problem in an .npz file, which holds the arguments of `array_model`."""
     with about(name_of(path)):
         try:
             content = io.BytesIO(inputs.read(path))
-            if (
-                sum(part.file_size for part in zipfile.ZipFile(content).infolist())
-                > MAX_UNPACKED_BYTES
-            ):
+            unpacked = sum(part.file_size for part in zipfile.ZipFile(content).infolist())
+            if unpacked > MAX_UNPACKED_BYTES:
                 raise InputError(f"its arrays pass the limit of {MAX_UNPACKED_BYTES // 10**9} GB.")
             content.seek(0)
             arrays = np.load(content)
@@ -47,9 +48,15 @@ def read_arrays(path: Path, inputs: Inputs) -> Problem:
 
 
 def array_model(P: Any, R: Any, start: Any, terminal: Any, layout: Any) -> Problem:
+    """Returns the problem that the arrays describe, after checking them.
+
+    A reward of -inf marks an action that a state lacks. States in `terminal` get no number in the
+    model: an outcome that leads to one ends the episode.
+    """
     with about("layout"):
         layout = None if layout is None else one_of(*LAYOUTS)(layout)
-    P, R = _numbers("P", P), _numbers("R", R, -np.inf)
+    P = _numbers("P", P)
+    R = _numbers("R", R, -np.inf)
     shape: Any = getattr(P, "shape", ())
     if len(shape) == 2 and shape[0] > shape[1] and getattr(R, "shape", ()) == shape[:1]:
         raise InputError(
@@ -61,8 +68,12 @@ def array_model(P: Any, R: Any, start: Any, terminal: Any, layout: Any) -> Probl
     check_size(states * actions)
     ends = _endings(terminal, states)
     rows = sparse.coo_array(chances)
-    pair, following, chance = rows.row.astype(np.int64), rows.col, rows.data
-    reward, barred, pays = _rewards(R, layout, states, actions, pair, following, chance)
+    pair = rows.row.astype(np.int64)
+    following = rows.col
+    chance = rows.data
+    reward, barred, pays = _rewards(
+        R, layout, states, actions, pair=pair, following=following, chance=chance
+    )
     if len(paying := np.flatnonzero(ends & pays.reshape(states, actions).any(axis=1))):
         raise InputError(
             f"state {paying[0]} is in `terminal`, so nothing is paid there, but R isn't 0 for it. "
@@ -72,7 +83,9 @@ def array_model(P: Any, R: Any, start: Any, terminal: Any, layout: Any) -> Probl
 
     kept = ~barred & np.repeat(~ends, actions)
     sums = totals(pair, chance, states * actions)
-    wrong = kept & ~((np.abs(sums - 1) <= TOLERANCE) & (totals(pair, chance < 0, len(kept)) == 0))
+    sums_to_one = np.abs(sums - 1) <= TOLERANCE
+    has_no_negatives = totals(pair, chance < 0, len(kept)) == 0
+    wrong = kept & ~(sums_to_one & has_no_negatives)
     if wrong.any():
         state, action = divmod(int(wrong.argmax()), actions)
         row = f"P[{action}, {state}]" if layout == ACTION_FIRST else f"P[{state}, {action}]"
@@ -95,7 +108,8 @@ def array_model(P: Any, R: Any, start: Any, terminal: Any, layout: Any) -> Probl
             f"R holds NaN, or a number beyond ±{MAX_REWARD:g}. Only -inf has a meaning."
         )
 
-    number, pairs = np.where(ends, END, np.cumsum(~ends) - 1), np.flatnonzero(kept)
+    number = np.where(ends, END, np.cumsum(~ends) - 1)
+    pairs = np.flatnonzero(kept)
     first_pair = offsets_of(number[pairs // actions], int((~ends).sum()))
     space = Space(
         {"state": np.flatnonzero(~ends)},
@@ -115,7 +129,7 @@ def array_model(P: Any, R: Any, start: Any, terminal: Any, layout: Any) -> Probl
 
 
 def _numbers(name: str, value: Any, masked: float = 0) -> Any:
-    """An array, a sparse matrix or a list of those. What a mask hides becomes `masked`."""
+    """Returns an array, a sparse matrix or a list of those. What a mask hides becomes `masked`."""
     several = isinstance(value, list | tuple) or getattr(value, "dtype", None) == np.dtype(object)
     if sparse.issparse(value):
         return value
@@ -130,13 +144,15 @@ def _numbers(name: str, value: Any, masked: float = 0) -> Any:
 
 
 def _by_pair(name: str, array: Any, layout: str | None) -> tuple[Any, int, int]:
-    """With a row for each state and action; and the numbers of states and of actions."""
+    """Returns a matrix with a row for each pair, and the numbers of states and of actions."""
     if isinstance(array, list):  # by default, a sparse matrix for each action
-        shape, layout = (len(array), *array[0].shape), layout or ACTION_FIRST
+        shape = (len(array), *array[0].shape)
+        layout = layout or ACTION_FIRST
         array = sparse.vstack(array)
     else:
         shape = array.shape
-    states, fitting = shape[-1] if shape else 0, []
+    states = shape[-1] if shape else 0
+    fitting = []
     if len(shape) == 3 and all(shape):
         fitting = [way for way, size in zip(LAYOUTS, shape, strict=False) if size == states]
     elif len(shape) == 2 and all(shape) and not shape[0] % states:
@@ -169,7 +185,7 @@ def _rewards(
     following: Any,
     chance: Floats,
 ) -> tuple[Floats, Any, Any]:
-    """For each outcome; and which pairs are unavailable, and which pay."""
+    """Returns each outcome's reward, which pairs are unavailable, and which pairs pay."""
     if not isinstance(R, list) and R.shape in ((states,), (states, actions)):
         by_state = (R.toarray() if sparse.issparse(R) else R).reshape(states, -1)
         by_pair = np.broadcast_to(by_state, (states, actions)).ravel()
@@ -191,6 +207,7 @@ def _pays(rewards: Any) -> Any:
 
 
 def _endings(terminal: Any, states: int) -> Bools:
+    """Returns for each state whether `terminal` lists it."""
     listed = _states("terminal", () if terminal is None else terminal, states)
     if listed.dtype != np.bool_ and len(np.unique(listed)) < len(listed):
         raise InputError(
@@ -203,6 +220,7 @@ def _endings(terminal: Any, states: int) -> Bools:
 
 
 def _states(name: str, value: Any, states: int) -> Any:
+    """Returns the states that a value gives, as their numbers or as a flag for each state."""
     array = np.ravel(list(value) if isinstance(value, set | range) else value)
     if array.dtype == np.bool_ and array.shape == (states,):
         return array
@@ -212,6 +230,7 @@ def _states(name: str, value: Any, states: int) -> Any:
 
 
 def _start(start: Any, ends: Any) -> Floats:
+    """Returns each state's probability of being the first. By default, only endings have none."""
     if start is None:
         return np.asarray(~ends / (~ends).sum())
     if np.ndim(start) == 0:

@@ -1,4 +1,4 @@
-"""Blackjack with an infinite deck: Sutton and Barto's Example 5.1."""
+"""This is blackjack with an infinite deck, as in Sutton and Barto's Example 5.1."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -20,6 +20,7 @@ EMPTY: Hand = (0, 0)
 
 
 def build() -> Problem:
+    """Returns the problem, with a policy `stick-N` for each sum N at which to begin sticking."""
     states = list(product(range(FIRST_DECISION, 22), CARDS, (0, 1)))
     model = tabulate(("player", "dealer", "usable_ace"), states, ACTIONS, outcomes, deals())
     space = model.space
@@ -44,17 +45,27 @@ def build() -> Problem:
 
 
 def outcomes(state: State, action: str) -> Iterator[Outcome]:
+    """Yields the probability, the next state and the reward of each outcome of an action."""
     player, dealer, usable_ace = state
     if action == "stick":
         for (final, _), chance in draw_to(DEALER_STICKS, add(EMPTY, dealer)).items():
-            yield chance, None, 1 if final > 21 else (player > final) - (player < final)
+            if final > 21 or player > final:
+                yield chance, None, 1
+            elif player == final:
+                yield chance, None, 0
+            else:
+                yield chance, None, -1
         return
     for card, chance in CARDS.items():
         total, usable = add((player, usable_ace), card)
-        yield (chance, None, -1) if total > 21 else (chance, (total, dealer, usable), 0)
+        if total > 21:
+            yield chance, None, -1
+        else:
+            yield chance, (total, dealer, usable), 0
 
 
 def deals() -> Iterator[Outcome]:
+    """Yields the outcomes of the deal. A player's natural ends the game before any decision."""
     natural = 2 * CARDS[1] * CARDS[10]
     yield natural * (1 - natural), None, 1
     yield natural * natural, None, 0
@@ -67,15 +78,19 @@ def deals() -> Iterator[Outcome]:
 
 
 def add(hand: Hand, card: int) -> Hand:
-    total, usable = hand[0] + card, hand[1]
+    """Returns the hand with one more card. An ace counts as 11 as long as that doesn't bust."""
+    total, usable = hand
+    total += card
     if card == 1 and total + 10 <= 21:
         return total + 10, 1
-    return (total - 10, 0) if total > 21 and usable else (total, usable)
+    if total > 21 and usable:
+        return total - 10, 0
+    return total, usable
 
 
 @cache
 def draw_to(goal: int, hand: Hand) -> dict[Hand, float]:
-    """The chance of each hand that results from hitting until the sum is at least `goal`."""
+    """Returns the chance of each hand that results from hitting until the sum reaches `goal`."""
     if hand[0] >= goal:
         return {hand: 1.0}
     finals: dict[Hand, float] = defaultdict(float)

@@ -1,4 +1,4 @@
-"""From the parsed `env` key to a problem."""
+"""This module builds the problem that the parsed `env` key names."""
 
 from collections.abc import Mapping
 from importlib import import_module

@@ -1,4 +1,4 @@
-"""Two small problems whose answers are known in closed form."""
+"""These are two small problems whose answers are known in closed form."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from mcrun.problems.problem import Problem
 
 
 def infinite_variance() -> Problem:
-    """Sutton and Barto's Example 5.5. Always going left is worth 1."""
+    """Returns Sutton and Barto's Example 5.5, in which always going left is worth 1."""
 
     def outcomes(state: State, action: str) -> list[Outcome]:
         return [(0.9, state, 0), (0.1, None, 1)] if action == "left" else [(1, None, 0)]
@@ -20,7 +20,7 @@ def infinite_variance() -> Problem:
 
 
 def random_walk(size: int) -> Problem:
-    """State k is worth k / (size + 1)."""
+    """Returns a walk on a line that pays 1 at the right end. State k is worth k / (size + 1)."""
 
     def outcomes(state: State, action: str) -> Iterator[Outcome]:
         for place in (state[0] - 1, state[0] + 1):

@@ -1,4 +1,4 @@
-"""Moves on a text map."""
+"""In a gridworld, the agent moves up, right, down or left on a map that is drawn as text."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ from mcrun.problems.problem import Problem
 LEGEND = {".": "floor", "#": "wall", "S": "start", "G": "goal", "P": "pit", "C": "cliff"}
 MOVES = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}
 ARROWS = {"up": "↑", "right": "→", "down": "↓", "left": "←"}
-MAX_FALLS = 20_000_000
+MAX_FALLS = 20_000_000  # cells at a cliff's edge × starts
 
 
 def build(
@@ -26,6 +26,7 @@ def build(
     cliff_reward: float,
     goal_reward: float | None = None,
 ) -> Problem:
+    """Returns the problem of a map. With the probability `slip`, a move goes to one side."""
     rows = map.rows(LEGEND)
     states, starts = _floor_and_starts(rows, map.name)
     cells = {cell: symbol for cell, symbol in cells_of(rows).items() if symbol != "#"}
@@ -56,7 +57,10 @@ def build(
 
 
 def _floor_and_starts(rows: list[str], name: str) -> tuple[list[Cell], list[Cell]]:
-    """Floor that walls seal off from every start is only scenery."""
+    """Returns the cells that are states, and those in which an episode may begin.
+
+    Floor that walls seal off from every start is only scenery.
+    """
     grid = grid_of(rows)
     floor = (grid == ".") | (grid == "S")
     starts = grid == "S" if "S" in grid else floor

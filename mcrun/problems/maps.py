@@ -1,4 +1,4 @@
-"""Maps drawn as text."""
+"""This module reads and checks the maps, drawn as text, of the gridworld and the racetrack."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,11 +16,13 @@ Cell = tuple[int, int]
 
 @dataclass(frozen=True)
 class Drawing:
+    """The lines of a map as the user wrote them, with a name for messages."""
+
     name: str
     lines: list[str]
 
     def rows(self, legend: dict[str, str]) -> list[str]:
-        """The rows, checked to be a rectangle of the legend's symbols."""
+        """Returns the rows, after checking that they are a rectangle of the legend's symbols."""
         numbered = [(n, line.rstrip().upper()) for n, line in enumerate(self.lines, 1)]
         numbered = [(n, line) for n, line in numbered if line]
         if not numbered:
@@ -49,11 +51,12 @@ def read_drawing(name: str, source: Path | list[str], inputs: Inputs) -> Drawing
 
 
 def grid_of(rows: list[str]) -> NDArray[np.str_]:
-    """The symbols as an array, in which even a huge map is quick to measure."""
+    """Returns the symbols as an array, in which even a huge map is quick to measure."""
     return np.array(rows).view("U1").reshape(len(rows), -1)
 
 
 def cells_of(rows: list[str]) -> dict[Cell, str]:
+    """Returns the symbol at each (row, column)."""
     return {(r, c): symbol for r, row in enumerate(rows) for c, symbol in enumerate(row)}
 
 

@@ -1,4 +1,4 @@
-"""A user's model, from a function that lists the outcomes of a state and an action."""
+"""This module makes a user's model from a function that lists a state and action's outcomes."""
 
 import numbers
 from array import array
@@ -24,6 +24,7 @@ MAX_OUTCOMES = 20_000_000
 
 
 def outcome_model(outcomes: Any, actions: Any, start: Any, terminal: Any) -> Problem:
+    """Returns the problem whose states are all those that `outcomes` leads to from `start`."""
     if (
         not callable(outcomes)
         or start is None
@@ -37,18 +38,18 @@ def outcome_model(outcomes: Any, actions: Any, start: Any, terminal: Any) -> Pro
     same = None if callable(actions) else _listed(actions)
     search = _Search(outcomes, actions if same is None else lambda _: same, terminal)
     with reported("the model's function", UserCodeError):
-        starts = (
-            start.items()
-            if isinstance(start, Mapping)
-            else [(s, 1 / len(several)) for s in several]
-        )
+        starts: Iterable[tuple[Any, float]]
+        if isinstance(start, Mapping):
+            starts = start.items()
+        else:
+            starts = [(state, 1 / len(several)) for state in several]
         opening = [(search.number(state), chance) for state, chance in starts]
         search.finish()
     return search.problem(opening)
 
 
 def _listed(values: Any) -> list[Any]:
-    """A name is one value, and not its letters."""
+    """Returns one value or several as a list. A name is one value, and not its letters."""
     if isinstance(values, str) or not isinstance(values, Iterable):
         return [] if values is None else [values]
     return list(islice(values, MAX_PAIRS + 1))
@@ -58,19 +59,24 @@ class _Search:
     """Finds the states, and numbers them as they come."""
 
     def __init__(self, outcomes: Any, actions: Any, terminal: Any) -> None:
-        self.outcomes, self.actions_of = outcomes, actions
+        self.outcomes = outcomes
+        self.actions_of = actions
         self.numbers: dict[Any, int] = {None: END}
-        self.terminal, self.pairs = terminal, 0
+        self.terminal = terminal
+        self.pairs = 0
         try:
             self.endings = dict.fromkeys(_listed(terminal))
         except TypeError:
             raise InputError("`terminal` must list states: numbers, names or tuples.") from None
         self.states: list[Any] = []
         self.choices: list[list[Any]] = []
-        self.pair, self.following = array("q"), array("q")
-        self.chance, self.reward = array("d"), array("d")
+        self.pair = array("q")
+        self.following = array("q")
+        self.chance = array("d")
+        self.reward = array("d")
 
     def number(self, state: Any) -> int:
+        """Returns a state's number, or END for an ending. A new state gets the next number."""
         try:
             return self.numbers[state]
         except KeyError:
@@ -87,15 +93,16 @@ class _Search:
         choices = list(dict.fromkeys(choices))
         self.pairs += len(choices)
         check_size(self.pairs)
-        self.numbers[state] = (
-            len(self.states) if choices else END
-        )  # with nothing to do, it has ended
         if choices:
+            self.numbers[state] = len(self.states)
             self.states.append(state)
             self.choices.append(choices)
+        else:  # with nothing to do, the episode has ended
+            self.numbers[state] = END
         return self.numbers[state]
 
     def finish(self) -> None:
+        """Asks for the outcomes of every state and action, until no new state turns up."""
         pair = 0
         for state, choices in zip(self.states, self.choices, strict=True):  # both grow meanwhile
             for action in choices:
@@ -117,7 +124,9 @@ class _Search:
                 )
 
     def _add(self, pair: int, state: Any, action: Any) -> None:
-        total, call = 0.0, f"outcomes({shown(state)}, {shown(action)})"
+        """Checks and records the outcomes of one state and action."""
+        total = 0.0
+        call = f"outcomes({shown(state)}, {shown(action)})"
         for row in self.outcomes(state, action) or ():
             try:
                 chance, following, reward = row
@@ -144,6 +153,7 @@ class _Search:
             )
 
     def problem(self, opening: list[tuple[int, float]]) -> Problem:
+        """Returns the problem, with its states sorted. `opening` has the starts' probabilities."""
         first, chances = np.array(opening, float).reshape(-1, 2).T
         if not self.states or (chances < 0).any() or not abs(chances.sum() - 1) <= TOLERANCE:
             raise InputError(
@@ -152,7 +162,8 @@ class _Search:
         order = list(range(len(self.states)))
         with suppress(TypeError):  # states of several kinds stay as they came
             order = sorted(order, key=self.states.__getitem__)
-        rank, states = np.append(np.argsort(order), END), [self.states[index] for index in order]
+        rank = np.append(np.argsort(order), END)
+        states = [self.states[index] for index in order]
         actions = list(dict.fromkeys(action for choices in self.choices for action in choices))
         if all(isinstance(action, numbers.Real) for action in actions):
             actions.sort()
@@ -177,6 +188,7 @@ class _Search:
 
 
 def _labels(what: str, values: list[Any]) -> tuple[str, ...]:
+    """Returns the values as text, and refuses two different ones that are written alike."""
     texts = tuple(
         " ".join(map(str, v)) if isinstance(v, tuple) else str(getattr(v, "name", v))
         for v in values
@@ -187,19 +199,23 @@ def _labels(what: str, values: list[Any]) -> tuple[str, ...]:
 
 
 def _columns(states: list[Any]) -> dict[str, Any]:
+    """Returns the states as columns: one for each field of a tuple, or else a single one."""
     size = len(states[0]) if isinstance(states[0], tuple) else 0
     if not size or any(not isinstance(state, tuple) or len(state) != size for state in states):
-        names, parts = ["state"], [states]
+        names = ["state"]
+        parts = [states]
     else:
         fields = next(filter(None, (getattr(state, "_fields", None) for state in states)), None)
         names = lookup.state_names(fields or [f"state_{index}" for index in range(size)])
         parts = list(map(list, zip(*states, strict=True)))
-    return {
-        name: np.array(part, np.int64)
-        if all(
-            isinstance(value, numbers.Integral | np.bool_) and abs(int(value)) < 2**63
-            for value in part
-        )
-        else np.array(_labels("states", part), object)
-        for name, part in zip(names, parts, strict=True)
-    }
+    return {name: _column(part) for name, part in zip(names, parts, strict=True)}
+
+
+def _column(values: list[Any]) -> Any:
+    """Returns an array of whole numbers if all values are such, and otherwise one of labels."""
+    if all(
+        isinstance(value, numbers.Integral | np.bool_) and abs(int(value)) < 2**63
+        for value in values
+    ):
+        return np.array(values, np.int64)
+    return np.array(_labels("states", values), object)

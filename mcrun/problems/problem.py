@@ -1,4 +1,4 @@
-"""What an environment gives to an experiment, and the same with a horizon."""
+"""A `Problem` is what an environment gives to an experiment. `with_horizon` limits its steps."""
 
 import hashlib
 from collections.abc import Callable
@@ -53,22 +53,22 @@ class Problem:
 
     @property
     def finds_states(self) -> bool:
-        """Whether its space is empty, since only play can show its states."""
+        """Says whether its space is empty, since only play can show its states."""
         return bool(self.simulator and self.simulator.finds_states)
 
     @property
     def is_only_logged(self) -> bool:
-        """Whether its states and actions are just those that a log shows."""
+        """Says whether its states and actions are just those that a log shows."""
         return not (self.model or self.simulator)
 
     @property
     def own_space(self) -> Space:
-        """The space as the user's own files and functions know it, without any extension."""
+        """Returns the space as the user's files and functions know it, without any extension."""
         return self.extension.base if self.extension else self.space
 
     @property
     def borders(self) -> list[Borders]:
-        """The borders of the bins in each of its own columns, if it has `bins`."""
+        """Returns the borders of the bins in each of its own columns, if it has `bins`."""
         if not isinstance(self.simulator, GymSimulator):
             return []
         return self.simulator.borders[: len(self.own_space.columns)]
@@ -86,7 +86,8 @@ class Problem:
 def with_horizon(problem: Problem, steps: int) -> Problem:
     """Returns a problem that ends after so many steps, and has the time in its states.
 
-    State s at time t gets the number s * steps + t.
+    What is best then depends on the time that is left. State s at time t gets the number s * steps
+    + t.
     """
     base = problem.space
     if "time" in base.columns:
@@ -145,6 +146,7 @@ def _timed_extension(problem: Problem, base_state: Ints, steps: int) -> Extensio
 
 
 def _timed_model(model: Model, space: Space, base_pair: Ints, steps: int, start: Start) -> Model:
+    """Returns the model with a copy of each outcome for each time. The last step always ends."""
     if (count := len(model.reward) * steps) > MAX_OUTCOMES:
         raise InputError(
             f"that makes {count:,} outcomes, and the limit is {MAX_OUTCOMES:,}. Use fewer steps."

@@ -1,4 +1,4 @@
-"""The racetrack: Sutton and Barto's Exercise 5.12.
+"""This is the racetrack of Sutton and Barto's Exercise 5.12.
 
 A state is a cell and a velocity: `v_row` cells up the map and `v_col` cells to the right.
 """
@@ -25,13 +25,17 @@ COLUMNS = ("row", "col", "v_row", "v_col")
 
 
 def accelerated(velocity: Sequence[int], action: str) -> tuple[int, int]:
-    """Speeds stay from 0 to 4."""
-    (v_row, v_col), (up, right) = velocity, ACTIONS[action]
+    """Returns the velocity after an action. Each speed stays from 0 to `TOP_SPEED`."""
+    (v_row, v_col) = velocity
+    (up, right) = ACTIONS[action]
     return min(max(v_row + up, 0), TOP_SPEED), min(max(v_col + right, 0), TOP_SPEED)
 
 
 def path(v_row: int, v_col: int) -> list[Cell]:
-    """A move has one cell for each step along the faster axis, with the other rounded half up."""
+    """Returns the cells that one move passes, as offsets down and to the right.
+
+    A move has one cell for each step along the faster axis, with the other rounded half up.
+    """
     steps = max(v_row, v_col, 1)
     return [
         (-((2 * k * v_row + steps) // (2 * steps)), (2 * k * v_col + steps) // (2 * steps))
@@ -40,6 +44,8 @@ def path(v_row: int, v_col: int) -> list[Cell]:
 
 
 class Track:
+    """The rules of driving on one map."""
+
     def __init__(self, rows: list[str]) -> None:
         self.cells = cells_of(rows)
         self.starts: list[State] = [
@@ -47,13 +53,13 @@ class Track:
         ]
 
     def steer(self, state: State, action: str) -> State:
-        """Off the start line, an action that would stop the car fails."""
+        """Returns the state with its new velocity. Off the start line, the car can't stop."""
         row, col, *velocity = state
         wanted = accelerated(velocity, action)
         return (row, col, *wanted) if any(wanted) or self.cells[row, col] == "S" else state
 
     def move(self, state: State) -> tuple[Cell, str]:
-        """Where one move stops, and the symbol there: the first F or # on its path stops it."""
+        """Returns where a move stops, and the symbol there. Any F or # on its path stops it."""
         row, col, *velocity = state
         for down, right in path(*velocity):
             cell = row + down, col + right
@@ -62,21 +68,25 @@ class Track:
         return cell, self.cells.get(cell, "#")
 
     def results(self, state: State) -> list[State | None]:
-        """The equally likely results of one move. None is the finish."""
+        """Returns the equally likely results of one move. None is the finish."""
         cell, symbol = self.move(state)
-        return (
-            [None] if symbol == "F" else [*self.starts] if symbol == "#" else [(*cell, *state[2:])]
-        )
+        if symbol == "F":
+            return [None]
+        if symbol == "#":  # after a crash, the car is put back on the start line
+            return [*self.starts]
+        return [(*cell, *state[2:])]
 
 
 def build(track: Drawing | str, noise: float) -> Problem:
+    """Returns the problem of a track. With the probability `noise`, an action has no effect."""
     if isinstance(track, str):
         text = files("mcrun.problems").joinpath(f"tracks/{track}.txt").read_text("utf-8")
         track = Drawing(track, text.splitlines())
     rows = track.rows(LEGEND)
     if not {"S", "F"} <= set("".join(rows)):
         raise InputError(f"{track.name} needs a start (S) and a finish (F). Add them.")
-    states, course = _reachable(rows), Track(rows)
+    states = _reachable(rows)
+    course = Track(rows)
     results = cache(course.results)
 
     def outcomes(state: State, action: str) -> Iterator[Outcome]:
@@ -92,7 +102,10 @@ def build(track: Drawing | str, noise: float) -> Problem:
 
 
 def _reachable(rows: list[str]) -> list[State]:
-    """A search in arrays, so that a track with too many states is refused at once."""
+    """Returns the states that a car can come to.
+
+    The search works on arrays, so that a track with too many states is refused at once.
+    """
     grid = np.pad(grid_of(rows), TOP_SPEED, constant_values="#")
     velocities = list(product(range(TOP_SPEED + 1), repeat=2))
     steered = np.array([[velocities.index(accelerated(v, a)) for a in ACTIONS] for v in velocities])
@@ -102,9 +115,11 @@ def _reachable(rows: list[str]) -> list[State]:
     drivable = ((grid == ".") | (grid == "S")).ravel()
 
     reached = np.zeros(grid.size * len(velocities), np.bool_)
-    new, count = np.flatnonzero(grid == "S") * len(velocities), 0
+    new = np.flatnonzero(grid == "S") * len(velocities)
+    count = 0
     while len(new):
-        reached[new], count = True, count + len(new)
+        reached[new] = True
+        count += len(new)
         check_size(count * len(ACTIONS))
         cell, velocity = np.divmod(new, len(velocities))
         moves = np.unique(cell[:, None] * len(velocities) + steered[velocity])
@@ -119,16 +134,24 @@ def _reachable(rows: list[str]) -> list[State]:
 
 
 def _drive(course: Track, numbers: dict[State, int], policy: Floats) -> list[dict[str, Any]]:
-    """From each start, the likeliest actions without noise, until a finish, a crash or a stall."""
-    likeliest, rows = policy.reshape(-1, len(ACTIONS)).argmax(axis=1), []
+    """Returns a row for each step of the path that a policy takes from each start.
+
+    The car takes the likeliest actions without noise, until a finish, a crash or a stall.
+    """
+    likeliest = policy.reshape(-1, len(ACTIONS)).argmax(axis=1)
+    rows = []
     for path, state in enumerate(course.starts):
-        cells, outcome = [state[:2]], None
+        cells = [state[:2]]
+        outcome = None
         while outcome is None:
             steered = course.steer(state, list(ACTIONS)[likeliest[numbers[state]]])
             cell, symbol = course.move(steered)
-            outcome = {"F": "finish", "#": "crash"}.get(
-                symbol, None if any(steered[2:]) else "stall"
-            )
+            if symbol == "F":
+                outcome = "finish"
+            elif symbol == "#":
+                outcome = "crash"
+            elif not any(steered[2:]):
+                outcome = "stall"
             cells.append(cell)
             state = (*cell, *steered[2:])
         rows += [

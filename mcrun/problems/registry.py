@@ -1,4 +1,7 @@
-"""The built-in environments and the `env` key. Plain data: nothing here loads NumPy or Numba."""
+"""This module lists the built-in environments, and parses the `env` key.
+
+It is plain data: nothing here loads NumPy or Numba.
+"""
 
 import re
 from collections.abc import Mapping
@@ -18,6 +21,8 @@ TRACKS = ("bend", "hook")
 
 
 class Parameter(NamedTuple):
+    """One setting of a built-in environment, which is given under `env`."""
+
     default: Any
     parse: Parser
     help: str
@@ -25,14 +30,16 @@ class Parameter(NamedTuple):
 
 @dataclass(frozen=True)
 class Environment:
+    """A built-in environment, as it is listed and built."""
+
     builder: str  # module:function in this package, which takes the parameters
     summary: str
-    policies: str = ""
+    policies: str = ""  # the names of its own policies, as text to show
     parameters: dict[str, Parameter] = field(default_factory=dict)
 
 
 def drawing(value: Any) -> Path | list[str]:
-    """A map's rows, or the file that holds them."""
+    """Parses a map, and returns its rows or the file that holds them."""
     if isinstance(value, list | tuple):
         return [str(row) for row in value]
     if isinstance(value, str) and ("\n" in value or re.fullmatch(r"[.#A-Z ]+", value)):
@@ -41,6 +48,7 @@ def drawing(value: Any) -> Path | list[str]:
 
 
 def track(value: Any) -> Path | list[str] | str:
+    """Parses a track, which is the name of a built-in one or else a map."""
     if isinstance(value, str) and re.fullmatch(r"(?![SF]+$)[\w-]+", value):
         return parsers.one_of(*TRACKS)(value)
     return drawing(value)
@@ -98,7 +106,7 @@ OWN_PROBLEMS = {
 
 
 def parse_env(value: Any) -> dict[str, Any]:
-    """The `env` key as a mapping with `name`, `file` or `transitions`, and every parameter."""
+    """Returns the `env` key as a mapping with `name`, `file` or `transitions`, and parameters."""
     given = dict(value) if isinstance(value, Mapping) else {"name": value}
     if (label := given.pop("label", None)) is not None:
         return parse_env(given) | {"label": parsers.label(label)}
@@ -129,6 +137,7 @@ def parse_env(value: Any) -> dict[str, Any]:
 
 
 def _transitions(rows: Any) -> list[dict[str, str]]:
+    """Parses the rows of a model that is written out in a config."""
     columns = ("state", "action", "next_state", "probability", "reward")
     if not isinstance(rows, list | tuple) or not rows:
         raise InputError(f"`transitions` must be a list of rows, each [{', '.join(columns)}].")
@@ -137,9 +146,8 @@ def _transitions(rows: Any) -> list[dict[str, str]]:
     for index, row in enumerate(rows, 1):
         with parsers.about(f"transitions, row {index}"):
             if isinstance(row, list | tuple) and len(row) in (4, 5):  # a chain has no action
-                row = dict(
-                    zip([c for c in columns if len(row) == 5 or c != "action"], row, strict=True)
-                )
+                names = [name for name in columns if len(row) == 5 or name != "action"]
+                row = dict(zip(names, row, strict=True))
             elif isinstance(row, Mapping) and not {"next_state", "done"} & row.keys():
                 raise InputError("`next_state` is missing. Use null to end the episode.")
             records.append({"next_state": "", **parsers.fields(row, keys)})
@@ -147,12 +155,12 @@ def _transitions(rows: Any) -> list[dict[str, str]]:
 
 
 def is_code(env: Mapping[str, Any]) -> bool:
-    """Whether Python other than mcrun's own makes the problem."""
+    """Says whether Python other than mcrun's own makes the problem."""
     return "name" in env and str(env["name"]) not in ENVIRONMENTS
 
 
 def env_title(env: Mapping[str, Any]) -> str:
-    """A short name, for summaries and folders."""
+    """Returns a short name of the environment, for summaries and folders."""
     name = env.get("name")
     if "label" in env:
         return str(env["label"])

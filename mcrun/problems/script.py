@@ -1,4 +1,8 @@
-"""A user's simulator or model, from a function in their Python file or as an object."""
+"""This module makes a problem of a user's simulator or model that is written in Python.
+
+That may be a function in their file or an object, and it may give a model, a Gymnasium environment
+or a simulator's plain functions.
+"""
 
 import copy
 import inspect
@@ -26,7 +30,7 @@ from mcrun.worlds.functions import Functions, FunctionSimulator
 from mcrun.worlds.generator import BitGenerator
 from mcrun.worlds.states import Actions
 
-LIMIT = "max_episode_steps"
+LIMIT = "max_episode_steps"  # Gymnasium's name for a limit on an episode's steps
 HIDDEN = "Remove `observe`, which hides what the rest of the state would be"
 
 
@@ -61,8 +65,9 @@ def scripted(
     bins: Bins,
     label: str | None,
 ) -> Problem:
-    """Returns the problem that a user's function or object stands for. `parameters` are passed to
-    it.
+    """Returns the problem that a user's function or object stands for.
+
+    The `parameters` are passed to it.
     """
     if isinstance(where, UserObject):
         name = env_title({"name": where})

@@ -1,4 +1,4 @@
-"""A user's model, from a table with one row for each outcome."""
+"""This module makes a user's model from a table with one row for each outcome."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -26,6 +26,7 @@ MAX_BYTES = 500_000_000
 
 
 def read_model(env: Mapping[str, Any], inputs: Inputs, own_names: OwnNames) -> Problem:
+    """Returns the problem in the table that `env` gives as a `file` or as `transitions`."""
     own_names = own_names if "file" in env else {}
     own_state = own_names.get("state")
     names = lookup.state_names(own_state if isinstance(own_state, list) else None)
@@ -52,6 +53,7 @@ def read_model(env: Mapping[str, Any], inputs: Inputs, own_names: OwnNames) -> P
 
 
 def _problem(table: Table, names: list[str], following: list[str], terminal: list[str]) -> Problem:
+    """Builds the model. `names` and `following` are the columns of a state and of the next one."""
     table.require(*names, "action")
     table = table.having(pl.Series("#reward", _rewards(table)))
     table = table.where(_available(table, names))
@@ -84,6 +86,7 @@ def _problem(table: Table, names: list[str], following: list[str], terminal: lis
 
 
 def _rewards(table: Table) -> Floats:
+    """Returns each row's reward, from the column of rewards or that of costs."""
     if ("#reward" in table) == ("#cost" in table):
         has = "both a `reward` and" if "#reward" in table else "neither a `reward` nor"
         raise InputError(
@@ -98,11 +101,12 @@ def _rewards(table: Table) -> Floats:
 
 
 def _available(table: Table, names: list[str]) -> Bools:
-    """A reward of minus infinity marks an action that its state doesn't have."""
+    """Returns the rows to keep. A reward of -inf marks an action that its state doesn't have."""
     barred: Bools = table.array("#reward") == -np.inf
     if not barred.any():
         return ~barred
-    (state, states), (pair, pairs) = table.distinct(names), table.distinct([*names, "action"])
+    (state, states) = table.distinct(names)
+    (pair, pairs) = table.distinct([*names, "action"])
     possible = table.frame["probability"].fill_null(0).to_numpy() > 0
     # An outcome that can't happen bars nothing, unless the action has no others.
     unavailable = totals(pair, barred & possible, len(pairs)) > 0
@@ -119,6 +123,7 @@ def _available(table: Table, names: list[str]) -> Bools:
 
 
 def _is_terminal(table: Table, columns: list[str], terminal: list[str]) -> Bools:
+    """Returns for each row whether the state in these columns is listed in `terminal`."""
     if not terminal:
         return np.zeros(table.frame.height, np.bool_)
     if len(columns) > 1:
@@ -130,7 +135,10 @@ def _is_terminal(table: Table, columns: list[str], terminal: list[str]) -> Bools
 def _without_terminal_rows(
     table: Table, names: list[str], following: list[str], terminal: list[str], ends: Bools
 ) -> tuple[Table, Bools]:
-    """Textbooks write an ending as a state that loops and pays 0. Those rows say nothing."""
+    """Returns the table and `ends` without the rows of terminal states.
+
+    Textbooks write an ending as a state that loops and pays 0. Those rows say nothing.
+    """
     if not terminal:
         return table, ends
     labels = pl.concat([table.labels(column)[1] for column in (following[0], names[0])])
@@ -151,7 +159,10 @@ def _without_terminal_rows(
 
 
 def _next_states(table: Table, space: Space, columns: list[str], ends: Bools) -> Ints:
-    """An empty cell ends the episode, and so does a mark such as NA that is no state's name."""
+    """Returns the number of each row's next state, or END.
+
+    An empty cell ends the episode, and so does a mark such as NA that is no state's name.
+    """
     states = lookup.find_states(space, table, columns)
     blank = (states == lookup.MISSING) & np.all([table.missing(name) for name in columns], axis=0)
     table.refuse(
@@ -162,7 +173,8 @@ def _next_states(table: Table, space: Space, columns: list[str], ends: Bools) ->
     )
     unknown = (states == lookup.MISSING) & ~blank & ~ends & (table.array("probability") > 0)
     if unknown.any():
-        row, terminal = int(unknown.argmax()), " or list it in `env.terminal`" * (len(columns) == 1)
+        row = int(unknown.argmax())
+        terminal = " or list it in `env.terminal`" if len(columns) == 1 else ""
         raise table.error(
             row,
             f"No row has that state. {lookup.advise(space, table, row, columns)} If it ends the "

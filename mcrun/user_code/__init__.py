@@ -1,1 +1,1 @@
-"""Loading, identifying and shipping users' Python: simulators, models and algorithms alike."""
+"""This package loads, identifies and ships users' Python: simulators, models and algorithms."""

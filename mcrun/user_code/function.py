@@ -1,4 +1,4 @@
-"""A user's function, from their file or as an object."""
+"""This module loads a user's function, from their file or as an object, and makes fresh copies."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -18,20 +18,25 @@ Scope = Callable[[], AbstractContextManager[None]]  # in which the user's import
 
 @dataclass(frozen=True)
 class UserFunction:
-    name: str
-    value: Any
+    """A loaded function, with what it takes to call it and to load it again."""
+
+    name: str  # as messages show it
+    value: Any  # the function itself
     source: tuple[Function | UserObject, Inputs] | None = None  # None for one of ours
     scope: Scope = nullcontext
     sources: tuple[Path, ...] = ()  # the user's modules that it imports
 
     @property
     def plain(self) -> Any:
-        """The user may have compiled it."""
+        """Returns the plain Python function, even if the user has compiled it with Numba."""
         return getattr(self.value, "py_func", self.value)
 
 
 def in_scope(function: Any, scope: Scope) -> Callable[[Any], Any]:
-    """For a quick function that any thread may call. A scope is slow, and only imports need it."""
+    """Returns the function in a form that enters the scope only after an import has failed.
+
+    This suits a quick function that any thread may call. A scope is slow, and only imports need it.
+    """
 
     def call(argument: Any) -> Any:
         try:
@@ -44,16 +49,18 @@ def in_scope(function: Any, scope: Scope) -> Callable[[Any], Any]:
 
 
 def own_function(function: Any) -> UserFunction:
-    """One of ours that is called as a user's is. It keeps no state."""
+    """Wraps a function of ours, so that it is called as a user's is. It must keep no state."""
     return UserFunction(function.__name__, function)
 
 
 def load_function(
     where: Function | UserObject, inputs: Inputs, workspace: Workspace | None = None
 ) -> UserFunction:
+    """Returns the function that `where` names. If that is in a file, the file is run."""
     if isinstance(where, UserObject):
         return UserFunction(where.name, where.value, (where, inputs))
-    name, workspace = name_of(where.file), workspace or Workspace(where.file.parent, inputs)
+    name = name_of(where.file)
+    workspace = workspace or Workspace(where.file.parent, inputs)
     with reported(name, UserCodeError):
         value = workspace.function(where)
     return UserFunction(
@@ -62,7 +69,10 @@ def load_function(
 
 
 def afresh(functions: list[UserFunction]) -> list[UserFunction]:
-    """A file runs again, and an object is copied. What they shared before, they share anew."""
+    """Returns the functions without any state that earlier calls have left in them.
+
+    A file runs again, and an object is copied. What they shared before, they share anew.
+    """
     sources = [function.source for function in functions if function.source]
     copies = iter(copied([where for where, _ in sources if isinstance(where, UserObject)]))
     workspaces = {

@@ -1,4 +1,7 @@
-"""Functions and classes that are given as Python objects, with no file to hash or to send."""
+"""This module names, hashes, copies and pickles what a user gives as a Python object.
+
+Such a function or class has no file that could be hashed, or sent to a worker.
+"""
 
 import hashlib
 import io
@@ -67,7 +70,7 @@ def _own_name(value: Any) -> str:
 
 
 def title_of(value: Any) -> str:
-    """What tables and pictures call an object that has no label."""
+    """Returns what tables and pictures call an object that has no label."""
     if isinstance(value, partial):
         given = [*map(str, value.args), *(f"{key}={one}" for key, one in value.keywords.items())]
         return f"{title_of(value.func)}({', '.join(text[:20] for text in given)})"
@@ -76,6 +79,7 @@ def title_of(value: Any) -> str:
 
 
 def refuse_placeholder(value: Any) -> None:
+    """Refuses the text that stands for a Python object in a saved config."""
     if isinstance(value, str) and value.startswith(PLACEHOLDER):
         raise InputError(
             f"it was the {value[1:].rpartition(' ')[0]}, which a config can't hold. Give this key "
@@ -88,13 +92,19 @@ def _unpack(content: bytes, digest: str) -> UserObject:
 
 
 def pickled(value: Any) -> bytes:
-    """With all the user's code that it names: a worker may not have their files, or older ones."""
+    """Pickles a value with all the user's code that it names.
+
+    A worker may not have their files, or may have older ones.
+    """
     with _by_value():
         return bytes(cloudpickle.dumps(value))
 
 
 def copied(objects: list[UserObject]) -> list[Any]:
-    """With the globals and closures that they use. The code stays itself, for its file's name."""
+    """Returns copies of the objects' values, with the globals and closures that they use.
+
+    The code itself isn't copied, so that it keeps its file's name.
+    """
     codes: dict[int, CodeType] = {}
 
     class Writer(cloudpickle.Pickler):  # type: ignore[misc]
@@ -109,7 +119,8 @@ def copied(objects: list[UserObject]) -> list[Any]:
         return []
     try:
         with _by_value():
-            Writer(content := io.BytesIO()).dump([one.value for one in objects])
+            content = io.BytesIO()
+            Writer(content).dump([one.value for one in objects])
         return list(Reader(io.BytesIO(content.getvalue())).load())
     except Exception as error:  # any object may refuse, each in its own way
         raise InputError(
@@ -120,6 +131,7 @@ def copied(objects: list[UserObject]) -> list[Any]:
 
 @contextmanager
 def _by_value() -> Iterator[None]:
+    """Makes cloudpickle store the contents of the user's modules, and not only their names."""
     modules = [
         m for name, m in sys.modules.copy().items() if is_users_module(m) and m.__name__ == name
     ]
@@ -131,7 +143,7 @@ def _by_value() -> Iterator[None]:
 
 
 class _Repeatable(cloudpickle.Pickler):  # type: ignore[misc]
-    """Without what differs in the next process: a class's random id, and a notebook cell's name."""
+    """Leaves out what differs in the next process: a class's random id, and a cell's name."""
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):
@@ -142,21 +154,23 @@ class _Repeatable(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def content_hash(value: Any) -> str:
-    """It tells objects apart. It can't prove that one behaves as it did."""
+    """Returns a hash that tells objects apart. It can't prove that one behaves as it did."""
+    content = io.BytesIO()
     try:
-        _Repeatable(content := io.BytesIO()).dump(value)
+        _Repeatable(content).dump(value)
     except Exception:  # what can't be looked into is like nothing else
         return uuid.uuid4().hex
     return hashlib.sha256(content.getvalue()).hexdigest()
 
 
 def names_in(code: CodeType) -> list[str]:
-    """The global names and the attributes that some code mentions."""
+    """Returns the global names and the attributes that some code mentions."""
     inner = [name for c in code.co_consts if isinstance(c, CodeType) for name in names_in(c)]
     return list(dict.fromkeys([*code.co_names, *inner]))
 
 
 def is_users_module(value: Any) -> bool:
+    """Says whether a value is a module of the user's own, and not an installed one."""
     if not isinstance(value, ModuleType):
         return False
     file = vars(value).get("__file__") or next(

@@ -1,4 +1,4 @@
-"""Telling the user's own code from what is installed, so that errors show only their lines."""
+"""This module tells a user's code from what is installed, so that errors show only their lines."""
 
 import functools
 import os
@@ -15,7 +15,7 @@ PACKAGE = Path(__file__).parents[1]
 
 @functools.cache
 def is_installed(file: str | None) -> bool:
-    """Whether a file belongs to Python, a library or mcrun."""
+    """Says whether a file belongs to Python, a library or mcrun."""
     if not file or file.startswith(("<frozen", "<mcrun>")):
         return True
     path = Path(os.path.abspath(file))
@@ -27,7 +27,7 @@ def is_installed(file: str | None) -> bool:
 
 @contextmanager
 def reported(name: str, kind: type[UserCodeError]) -> Iterator[None]:
-    """Report an exception from outside mcrun with the user's own lines, and no others."""
+    """Reports an exception from outside mcrun with the user's own lines, and no others."""
     try:
         yield
     except McrunError:

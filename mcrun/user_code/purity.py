@@ -1,4 +1,7 @@
-"""A policy's answer for a state is kept. So it may neither draw random numbers nor remember."""
+"""This module checks that a user's policy depends on nothing but the state.
+
+A policy's answer for a state is kept. So it may neither draw random numbers nor remember.
+"""
 
 import copy
 import pickle
@@ -12,13 +15,14 @@ import numpy as np
 from mcrun.errors import InputError
 
 GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
-ASKED_AGAIN = 40  # the first states are, after each new one
-WATCHED, THEN_EVERY = 5000, 32  # calls, during which the generators must stand still
-CONFIRMATIONS = 20
+ASKED_AGAIN = 40  # so many first states are asked about again, after each new one
+WATCHED = 5000  # during so many first calls, the generators must stand still
+THEN_EVERY = 32  # of later calls, one in so many is watched
+CONFIRMATIONS = 20  # so many calls in a row must draw before a policy is refused
 
 
 def generators_of(function: Any) -> dict[str, Any]:
-    """Those among a function's globals, defaults and closure, or an object's attributes."""
+    """Returns the random generators in a function's globals, defaults, closure or attributes."""
     if isinstance(function, partial):
         return generators_of(function.func)
     owner = getattr(function, "__self__", function)
@@ -37,11 +41,15 @@ class Watched:
     """Calls a policy, and refuses it once it shows that it depends on more than the state."""
 
     def __init__(self, ask: Callable[[Any], Any], function: Any, name: str) -> None:
-        self._ask, self._name, self._own = ask, name, list(generators_of(function).values())
-        self._calls, self._first = 0, list[tuple[Any, str]]()
+        self._ask = ask
+        self._name = name
+        self._own = list(generators_of(function).values())
+        self._calls = 0
+        self._first: list[tuple[Any, str]] = []  # the first states, with their answers as text
 
     def __call__(self, state: Any) -> Any:
-        self._calls = calls = self._calls + 1
+        calls = self._calls + 1
+        self._calls = calls
         if calls > WATCHED and calls % THEN_EVERY:
             return self._ask(state)
         kept = copy.deepcopy(state) if calls <= ASKED_AGAIN else None
@@ -51,11 +59,12 @@ class Watched:
             self._refuse_draws([state])
         if calls <= ASKED_AGAIN:
             self._first.append((kept, repr(answer)))
-        if calls <= ASKED_AGAIN or calls.bit_count() == 1:
+        if calls <= ASKED_AGAIN or calls.bit_count() == 1:  # later, at each power of two
             self._again([*self._first[::-1], *self._first])
         return answer
 
     def of_all(self, states: Sequence[Any]) -> list[Any]:
+        """Returns the policy's answers for all these states, with one check for all of them."""
         before = self._generators()
         answers = list(map(self._ask, states))
         if before != self._generators():
@@ -64,11 +73,12 @@ class Watched:
         return answers
 
     def _generators(self) -> Any:
+        """Returns a snapshot of the generators, which changes when a number is drawn."""
         _, key, place, *_ = np.random.get_state()
         return random.getstate(), key[0], place, self._own and pickle.dumps(self._own)
 
     def _refuse_draws(self, states: Sequence[Any]) -> None:
-        """Another thread may have drawn. If it was the policy, it does so at every call."""
+        """Refuses the policy if it draws at every call. Otherwise, another thread has drawn."""
 
         def draws(state: Any) -> bool:
             before = self._generators()
@@ -82,6 +92,7 @@ class Watched:
             )
 
     def _again(self, asked: list[tuple[Any, str]]) -> None:
+        """Asks about these states again, and refuses the policy if an answer has changed."""
         if any(repr(self._ask(copy.deepcopy(state))) != answer for state, answer in asked):
             raise InputError(
                 f"{self._name} gives two answers for one state, so it draws random numbers or "

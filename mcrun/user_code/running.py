@@ -1,4 +1,4 @@
-"""Running a user's code so that a seed decides what it does, whichever generators it uses."""
+"""This module runs a user's code so that one seed decides what all of its generators draw."""
 
 import copy
 import random

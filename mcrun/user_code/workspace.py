@@ -1,4 +1,4 @@
-"""Running a user's files as `python file.py` would, but reading them through `Inputs`.
+"""A workspace runs a user's files as `python file.py` would, but reads them through `Inputs`.
 
 So they count in an experiment's hash, travel to workers, and are never a stale copy.
 """
@@ -30,28 +30,36 @@ class Workspace(MetaPathFinder, Loader):
     """The user's modules in one folder, and in any that they add to `sys.path`."""
 
     def __init__(self, folder: Path, inputs: Inputs) -> None:
-        self.inputs, self.roots = inputs, [str(folder)]
+        self.inputs = inputs
+        self.roots = [str(folder)]
         self.modules: dict[str, ModuleType] = {}
-        self._depth, self._outside = 0, list(sys.path)
+        self._depth = 0
+        self._outside = list(sys.path)
         invalidate_caches()
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Another experiment may have other modules of the same names, so these don't stay."""
+        """Makes the user's modules importable inside a `with`, and takes them away afterward.
+
+        They don't stay, since another experiment may have other modules of the same names.
+        """
         with ONE_AT_A_TIME:
             if self._depth:
                 yield
                 return
             hidden = {name: sys.modules.pop(name) for name in self._namesakes()}
             sys.modules.update(self.modules)
+            place = sys.meta_path.index(PathFinder)
+            self._depth = 1
+            self._outside = sys.path
             # New lists, since another thread may be going through the old ones in an import.
-            self._depth, self._outside, place = 1, sys.path, sys.meta_path.index(PathFinder)
             sys.path = [*self.roots, *sys.path]
             sys.meta_path = [*sys.meta_path[:place], self, *sys.meta_path[place:]]
             try:
                 yield
             finally:
-                self._depth, self.roots = 0, self._own_roots()
+                self._depth = 0
+                self.roots = self._own_roots()
                 sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
                 sys.path = self._outside
                 for name in self.modules:
@@ -59,7 +67,7 @@ class Workspace(MetaPathFinder, Loader):
                 sys.modules.update(hidden)
 
     def function(self, function: Function, kinds: tuple[type, ...] = ()) -> Any:
-        """Run the file, unless it has just run, and return what it defines under that name.
+        """Runs the file, unless it has just run, and returns what it defines under that name.
 
         That must be a function, or an object of one of these `kinds`.
         """
@@ -79,9 +87,10 @@ class Workspace(MetaPathFinder, Loader):
         return vars(module)[function.name]
 
     def sources(self) -> tuple[Path, ...]:
-        """The files that were imported, and those that an `import` in them may ask for later."""
+        """Returns the files that were imported, and those that they may import later."""
         files = {name: Path(m.__file__) for name, m in self.modules.items() if m.__file__}
-        found, waiting = set(files.values()), list(files.values())
+        found = set(files.values())
+        waiting = list(files.values())
         while waiting:
             new = set(self._imported_by(waiting.pop())) - found
             found |= new
@@ -89,11 +98,13 @@ class Workspace(MetaPathFinder, Loader):
         return tuple(sorted(found - {files.get(SCRIPT)}))
 
     def _imported_by(self, file: Path) -> Iterator[Path]:
+        """Yields the user's files that the `import` statements of a file name."""
         with suppress(SyntaxError, ValueError):  # the import itself will say so
             for node in ast.walk(ast.parse(self.inputs.read(file))):
                 if not isinstance(node, ast.Import | ast.ImportFrom):
                     continue
-                level, module = getattr(node, "level", 0), getattr(node, "module", None) or ""
+                level = getattr(node, "level", 0)
+                module = getattr(node, "module", None) or ""
                 roots = [str(file.parents[level - 1])] if level else self.roots
                 for alias in node.names:
                     parts = f"{module}.{alias.name}".strip(".").split(".")
@@ -101,6 +112,7 @@ class Workspace(MetaPathFinder, Loader):
                         yield from filter(None, [self._file(parts[:size], roots)])
 
     def _file(self, parts: Sequence[str], folders: Sequence[str]) -> Path | None:
+        """Returns the user's file for the parts of a module's name, if a folder has one."""
         for stem in (Path(os.path.abspath(folder), *parts) for folder in folders):
             for file in (stem / "__init__.py", stem.with_name(f"{stem.name}.py")):
                 if (file in self.inputs.contents or file.is_file()) and not is_installed(str(file)):
@@ -108,11 +120,12 @@ class Workspace(MetaPathFinder, Loader):
         return None
 
     def _own_roots(self) -> list[str]:
+        """Returns the workspace's folder, and those that the user's code added to `sys.path`."""
         added = [os.path.abspath(entry) for entry in sys.path if entry not in self._outside]
         return list(dict.fromkeys([self.roots[0], *added]))
 
     def _namesakes(self) -> list[str]:
-        """Modules that the caller has imported, and that the files here replace."""
+        """Returns the modules that the caller has imported, and that the files here replace."""
         loaded = sys.modules.copy()  # another thread may be importing
         tops = {name for name in loaded if "." not in name} - {"__main__"}
         theirs = {name for name in tops if not is_installed(_file_of(loaded[name]))}
@@ -120,7 +133,9 @@ class Workspace(MetaPathFinder, Loader):
         return [name for name in loaded if name.partition(".")[0] in theirs]
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        top, last = name.partition(".")[0], name.rpartition(".")[2]
+        """Tells Python's import system where a module is, if it is one of the user's."""
+        top = name.partition(".")[0]
+        last = name.rpartition(".")[2]
         if path is not None and top not in self.modules:
             return None
         folders = self._own_roots() if path is None else list(path)
@@ -144,6 +159,7 @@ class Workspace(MetaPathFinder, Loader):
         return spec
 
     def exec_module(self, module: ModuleType) -> None:
+        """Runs a module's file as `Inputs` has read it. Python's import system calls this."""
         self.modules[module.__name__] = module
         if not vars(module).setdefault("__file__", None):
             return
