@@ -15,6 +15,7 @@ REFRESH_SECONDS = 0.25
 
 @contextmanager
 def shown_in_notebook(progress: Progress) -> Iterator[None]:
+    """Shows the progress of work that takes over a second. Outside a notebook it does nothing."""
     ipython: Any = sys.modules.get("IPython")
     if not (ipython and hasattr(ipython.get_ipython(), "kernel")):
         yield
@@ -26,7 +27,9 @@ def shown_in_notebook(progress: Progress) -> Iterator[None]:
     def refresh() -> None:
         finished.wait(PATIENCE_SECONDS)
         while not finished.wait(REFRESH_SECONDS):
-            done, total, task = progress.done, progress.total, escape(progress.task)
+            done = progress.done
+            total = progress.total
+            task = escape(progress.task)
             bar = f'<progress value="{done}" max="{total}"></progress>'
             bar += f" {done:,} of {total:,} {progress.unit}"
             place.update(

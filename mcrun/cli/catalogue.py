@@ -1,4 +1,4 @@
-"""`mcrun list`."""
+"""The text that `mcrun list` prints."""
 
 from mcrun.config.keys import KEYS
 from mcrun.methods import METHODS
@@ -6,6 +6,7 @@ from mcrun.problems.registry import ENVIRONMENTS, OWN_PROBLEMS
 
 
 def catalogue() -> str:
+    """Returns the list of all environments, policies and algorithms, with a line for each."""
     lines = ["Environments (--env NAME, and --set env.PARAMETER=VALUE)"]
     for name, environment in ENVIRONMENTS.items():
         lines.append(f"  {name:<20}{environment.summary}")

@@ -1,4 +1,4 @@
-"""States in the terminal, by their shape: a grid of actions or values, a map, or a line."""
+"""Charts of states for the terminal. By their shape, states form a grid, a map or a line."""
 
 from typing import Any
 
@@ -22,7 +22,10 @@ Cells = dict[tuple[int, int], Text]  # by x and y
 
 
 def draw(console: Console, result: Result) -> bool:
-    """False where the states have no shape, or it doesn't fit."""
+    """Prints a chart of the states, and says whether it did.
+
+    It doesn't where they have no shape, are too many to fit, or are few enough for a table.
+    """
     layout = places.layout_of(result)
     if "x" not in layout or len(layout.get("map", "")) > MOST_ROWS:
         return False
@@ -30,22 +33,22 @@ def draw(console: Console, result: Result) -> bool:
         if result.first_seed("values").height <= MOST_LISTED:
             return False
         note = plots.draw_line(console, result, layout)
-        note += (
-            differences(result, places.drawn(places.choices(result), result), "")
-            if "policy" in result
-            else ""
-        )
-    elif (found := _draw_grid(console, result, layout)) is None:
-        return False
+        if "policy" in result:
+            note += differences(result, places.drawn(places.choices(result), result), mark="")
     else:
-        note = found
-    if note := (seed_note(result) + note + places.left_out(result)).replace("\n ", "\n").strip():
+        grid_note = _draw_grid(console, result, layout)
+        if grid_note is None:
+            return False
+        note = grid_note
+    note = seed_note(result) + note + places.left_out(result)
+    note = note.replace("\n ", "\n").strip()
+    if note:
         console.print(Text(printable(note, "\n"), "dim"), soft_wrap=True)
     return True
 
 
 def _draw_grid(console: Console, result: Result, layout: places.Layout) -> str | None:
-    """Returns how to read it."""
+    """Prints the states as grids. Returns a note on how to read them, or None if it can't."""
     if "trajectories" in result:
         paths = result.first_seed("trajectories")
         table = places.placed(paths, layout, result)
@@ -67,7 +70,7 @@ def _draw_grid(console: Console, result: Result, layout: places.Layout) -> str |
     else:
         table = places.placed(result.first_seed("values"), layout, result)
         largest = max((abs(value) for value in table["value"].drop_nulls()), default=0)
-        form = ".2f" if 0.1 <= largest < 10 else ".1f" if 10 <= largest < 1000 else ".3g"
+        form = _number_format(largest)
         texts = [Text("?" if value is None else format(value, form)) for value in table["value"]]
         note = "State values."
 
@@ -93,11 +96,23 @@ def _draw_grid(console: Console, result: Result, layout: places.Layout) -> str |
     )
 
 
+def _number_format(largest: float) -> str:
+    if 0.1 <= largest < 10:
+        return ".2f"
+    if 10 <= largest < 1000:
+        return ".1f"
+    return ".3g"
+
+
 def _width(grids: list[Text]) -> int:
     return max(len(line) for grid in grids for line in grid.plain.splitlines())
 
 
 def differences(result: Result, chosen: pl.DataFrame, mark: str = "* differs") -> str:
+    """Returns a sentence on how the `chosen` actions differ from the optimal ones.
+
+    It is empty if the policy isn't graded. Where some differ, the sentence begins with `mark`.
+    """
     if not places.is_graded(result):
         return ""
     wrong = chosen["#wrong"].sum()
@@ -120,6 +135,7 @@ def _plain(symbol: str, console: Console) -> str:
 
 
 def _choice(row: dict[str, Any], layout: places.Layout, console: Console) -> Text:
+    """Returns the cell for a row of `places.choices`. A star marks an action that is wrong."""
     symbols = layout["symbols"]
     symbol = _plain(places.MIXED if row["#tied"] else symbols[row["action"]], console)
     if row["#wrong"]:
@@ -131,6 +147,7 @@ def _choice(row: dict[str, Any], layout: places.Layout, console: Console) -> Tex
 def _grids(
     result: Result, layout: places.Layout, table: pl.DataFrame, texts: list[Text]
 ) -> list[Text]:
+    """Returns a grid for each panel, given a text for each row of the table."""
     panels: dict[Any, Cells] = {panel: {} for panel in places.panels(table)}
     for (panel, x, y), text in zip(table["#panel", "#x", "#y"].rows(), texts, strict=True):
         panels[panel][x, y] = text
@@ -142,19 +159,26 @@ def _grids(
 
 
 def grid(cells: Cells, layout: places.Layout, title: str = "", *ticks: dict[int, str]) -> Text:
+    """Returns the cells in aligned rows, on the map if there is one.
+
+    Without a map, `ticks` must be given: first the labels along x, and then those along y.
+    """
     width = max(len(text) for text in cells.values())
     marked = any(text.plain[-1] in " *" for text in cells.values())
+    pad = " " if marked else ""  # in the place where a cell has its mark
     if "map" in layout:
         rows = [
-            [cells.get((x, y), Text(symbol + " " * marked, "dim")) for x, symbol in enumerate(row)]
+            [cells.get((x, y), Text(symbol + pad, "dim")) for x, symbol in enumerate(row)]
             for y, row in enumerate(layout["map"])
         ]
     else:
-        xs, ys = (sorted({cell[axis] for cell in cells}) for axis in (0, 1))
-        rows = [[Text(""), *(Text(ticks[0].get(x, str(x)) + " " * marked, "dim") for x in xs)]]
+        xs = sorted({x for x, _ in cells})
+        ys = sorted({y for _, y in cells})
+        row_pad = pad if width > 2 else ""
+        rows = [[Text(""), *(Text(ticks[0].get(x, str(x)) + pad, "dim") for x in xs)]]
         rows += [
             [
-                Text(ticks[1].get(y, str(y)) + " " * (marked and width > 2), "dim"),
+                Text(ticks[1].get(y, str(y)) + row_pad, "dim"),
                 *(cells.get((x, y), Text("")) for x in xs),
             ]
             for y in (ys if layout["y"] == "row" else reversed(ys))

@@ -1,4 +1,4 @@
-"""A command's `--help`: its flags by topic, and then an example."""
+"""A command's `--help`, which lists its flags by topic and ends with an example."""
 
 from typing import Any
 
@@ -40,6 +40,8 @@ EXAMPLES = {
 
 
 class Command(TyperCommand):
+    """A Typer command whose help is laid out by `TOPICS` and `EXAMPLES`."""
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         records = {p.name: p.get_help_record(ctx) for p in self.get_params(ctx)}
         arguments = [p.name for p in self.params if p.param_type_name == "argument"]

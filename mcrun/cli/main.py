@@ -69,7 +69,10 @@ def _flag(name: str, kind: Any, default: Any, help: str, hidden: bool = False) -
 
 
 def _experiment_command(command: str, help: str, flags: Iterable[str]) -> None:
-    """Every config key is a flag. Those that the command has no use for stay out of its help."""
+    """Adds a command that takes every config key as a flag, and these other `flags`.
+
+    The keys that the command has no use for stay out of its help.
+    """
 
     def run(**given: Any) -> None:
         raise typer.Exit(session.run_command(command, given))
@@ -142,6 +145,8 @@ def init(
 
 
 def _finish(work: Callable[[], object], quiet: bool = False) -> None:
+    """Does the work, prints what it returns, and exits with the fitting status."""
+
     def run() -> int:
         outcome = work()
         if not quiet:
@@ -167,7 +172,7 @@ def _options(
 
 
 def _with_bare_switches(arguments: list[str]) -> list[str]:
-    """A key that is true or false may stand alone as a flag, and then is true."""
+    """Returns the arguments with `=true` added to each true-or-false key that stands alone."""
     switches = [f"--{name}" for name, key in KEYS.items() if key.parse is parsers.truth]
     return [
         f"{word}=true" if word in switches and following.lower() not in parsers.TRUTHS else word
@@ -176,6 +181,7 @@ def _with_bare_switches(arguments: list[str]) -> list[str]:
 
 
 def main() -> None:
+    """Runs the command that `sys.argv` names, and exits with its status."""
     # mcrun has its own threads, and a sum split over BLAS's would round by the number of cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     stdout = guard_streams()

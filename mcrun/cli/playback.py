@@ -1,4 +1,4 @@
-"""The episodes of `play`: on the map, as the simulator draws them, or as a table."""
+"""The episodes of `play`, shown on the map, as the simulator draws them, or as a table."""
 
 from collections.abc import Callable
 
@@ -18,20 +18,19 @@ from mcrun.results.result import Result
 def show_episodes(
     console: Console, result: Result, print_table: Callable[[pl.DataFrame], None]
 ) -> None:
+    """Prints each episode under a heading that gives its length and its total reward."""
     layout = result.layout
     for (number,), steps in result["episodes"].group_by("episode", maintain_order=True):
-        cut = ", and was stopped" * bool(steps["truncated"][-1])
+        cut = ", and was stopped" if steps["truncated"][-1] else ""
         total = short(float(steps["reward"].sum()))
         console.print(
             "",
             Text(f"Episode {number}: {counted(steps.height, 'step')}, paying {total}{cut}", "bold"),
             sep="\n",
         )
-        frames = (
-            result["frames"].filter(episode=number).drop_nulls("text")
-            if "frames" in result
-            else None
-        )
+        frames = None
+        if "frames" in result:
+            frames = result["frames"].filter(episode=number).drop_nulls("text")
         if "map" in layout and len(layout["map"]) <= charts.MOST_ROWS:
             _on_map(console, result, steps)
         elif frames is not None and frames.height:
@@ -51,8 +50,9 @@ def show_episodes(
 
 
 def _on_map(console: Console, result: Result, steps: pl.DataFrame) -> None:
-    """Each cell shows the last action taken there. The list below has all of them in order."""
-    layout, placed = result.layout, places.placed(steps, result.layout, result)
+    """Prints the map with the last action taken in each cell, and below it all the actions."""
+    layout = result.layout
+    placed = places.placed(steps, layout, result)
     signs = [layout.get("symbols", {}).get(action, "o") for action in placed["action"]]
     signs = [
         sign if console.encoding.startswith("utf") else sign.translate(charts.PLAIN_ARROWS)

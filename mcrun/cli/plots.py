@@ -1,4 +1,4 @@
-"""States that lie along a line, as a plot of characters."""
+"""Plots of characters, for states that lie along a line."""
 
 import numpy as np
 import polars as pl
@@ -10,16 +10,18 @@ from mcrun.reports.facts import short
 from mcrun.reports.text import printable
 from mcrun.results.result import Result
 
-WIDTH, HEIGHT = 64, 9
+WIDTH = 64
+HEIGHT = 9
 MOST_STRETCHES = 8
 
 
 def draw_line(console: Console, result: Result, layout: places.Layout) -> str:
-    """Returns how to read it."""
+    """Prints the values and any policy along the line. Returns a note on how to read them."""
     values = places.placed(result.first_seed("values"), layout, result)
     chosen = places.placed(places.choices(result), layout, result) if "policy" in result else None
     for panel in places.panels(values):
-        here, title = pl.col("#panel") == panel, places.panel_title(layout, panel)
+        here = pl.col("#panel") == panel
+        title = places.panel_title(layout, panel)
         lines = _plot(values.filter(here), pl.col("value"), f"value by {layout['x']}")
         if chosen is not None:
             lines += _policy(chosen.filter(here).sort("#x"), layout)
@@ -31,10 +33,12 @@ def draw_line(console: Console, result: Result, layout: places.Layout) -> str:
         )
     unknown = values["value"].null_count()
     mixes = "" if chosen is None else places.about_mixes(chosen).strip() + " "
-    return f"{unknown:,} states have no estimate. " * bool(unknown) + mixes.lstrip()
+    note = f"{unknown:,} states have no estimate. " if unknown else ""
+    return note + mixes.lstrip()
 
 
 def _policy(chosen: pl.DataFrame, layout: places.Layout) -> list[str]:
+    """Returns a line for each stretch of states with one action, or a plot of numeric actions."""
     action = pl.when("#tied").then(pl.lit(places.MIXED)).otherwise("action").alias("#action")
     chosen = chosen.with_columns(action)
     stretches = chosen.group_by(pl.col("#action").rle_id().alias("#run"), maintain_order=True).agg(
@@ -44,15 +48,18 @@ def _policy(chosen: pl.DataFrame, layout: places.Layout) -> list[str]:
     )
     if stretches.height > MOST_STRETCHES and places.has_numeric_actions(layout):
         return _plot(chosen, pl.col("action").cast(pl.Float64), f"action by {layout['x']}")
-    lines = [
-        f"{layout['x']} {low:g}{f' to {high:g}' * (high > low)}: {name}"
-        for _, low, high, name in stretches.head(MOST_STRETCHES).rows()
-    ]
+    lines = []
+    for _, low, high, name in stretches.head(MOST_STRETCHES).rows():
+        span = f"{low:g} to {high:g}" if high > low else f"{low:g}"
+        lines.append(f"{layout['x']} {span}: {name}")
     more = stretches.height - MOST_STRETCHES
-    return lines + [f"and {more:,} more changes of action"] * (more > 0)
+    if more > 0:
+        lines.append(f"and {more:,} more changes of action")
+    return lines
 
 
 def _plot(table: pl.DataFrame, height: pl.Expr, title: str) -> list[str]:
+    """Returns the lines of a plot of `height` against the column `#x`."""
     x, y = table.select("#x", height.alias("#height")).drop_nulls().to_numpy().T.reshape(2, -1)
     if not len(x):
         return []

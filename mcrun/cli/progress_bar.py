@@ -11,6 +11,7 @@ from mcrun.progress import Progress
 
 
 def display(progress: Progress) -> Live:
+    """Returns a context that shows the bar on standard error, and removes it at the end."""
     console = Console(stderr=True, highlight=False, markup=False)
     return Live(
         console=console, get_renderable=_Line(progress), transient=True, refresh_per_second=8
@@ -18,15 +19,24 @@ def display(progress: Progress) -> Live:
 
 
 class _Line:
+    """The line with the bar. Each call draws it anew, with the rate and the time that is left."""
+
     def __init__(self, progress: Progress) -> None:
         self.progress = progress
-        self._task, self._began, self._before = "", 0.0, 0
+        self._task = ""
+        self._began = 0.0
+        self._before = 0  # how much was done when the clock began
 
     def __call__(self) -> RenderableType:
-        progress, now = self.progress, time.monotonic()
-        task, done, total = progress.task, progress.done, progress.total
+        progress = self.progress
+        now = time.monotonic()
+        task = progress.task
+        done = progress.done
+        total = progress.total
         if task != self._task or not done:  # the rate leaves out compiling and resumed work
-            self._task, self._began, self._before = task, now, done
+            self._task = task
+            self._began = now
+            self._before = done
         figures = f"{_short(done)}/{_short(total)} {progress.unit}" if total else ""
         if total and done > self._before and now > self._began:
             rate = (done - self._before) / (now - self._began)

@@ -1,4 +1,4 @@
-"""One command from flags to exit status."""
+"""The course of one command, from its flags to its exit status."""
 
 import contextlib
 import json
@@ -21,7 +21,12 @@ from mcrun.errors import RESUME, InputError, Interrupted, McrunError, TooManySta
 from mcrun.progress import Progress
 from mcrun.reports.text import printable
 
-FAILED, BAD_INPUT, GATE_FAILED, INTERRUPTED = 1, 2, 3, 130
+# Exit statuses
+FAILED = 1
+BAD_INPUT = 2
+GATE_FAILED = 3
+INTERRUPTED = 130
+
 MOST_WARNINGS = 12
 PATIENCE_SECONDS = 0.6
 STUCK_SECONDS = 5
@@ -29,15 +34,19 @@ NOTHING_KEPT = "nothing was kept."
 
 
 def say(kind: str, message: object) -> None:
+    """Prints a message on standard error, after its `kind`, such as "warning"."""
     print(f"{kind}: {printable(message, keep=chr(10))}", file=sys.stderr)
 
 
 class _Notes(logging.Handler):
+    """Prints what mcrun logs as notes and warnings."""
+
     def emit(self, record: logging.LogRecord) -> None:
         say("warning" if record.levelno >= logging.WARNING else "note", record.getMessage())
 
 
 def exit_status(work: Callable[[], int]) -> int:
+    """Does the work and returns its status. An expected error becomes a message and a status."""
     try:
         return work()
     except McrunError as error:
@@ -58,8 +67,10 @@ def exit_status(work: Callable[[], int]) -> int:
 
 
 def run_command(command: str, flags: dict[str, Any]) -> int:
+    """Runs an experiment, prints its result, and returns the exit status."""
     logger = logging.getLogger("mcrun")
-    logger.handlers, logger.propagate = [_Notes()], False
+    logger.handlers = [_Notes()]
+    logger.propagate = False
     logger.setLevel(logging.WARNING if flags["quiet"] else logging.INFO)
     return exit_status(lambda: _run(command, flags))
 
@@ -70,7 +81,8 @@ def _run(command: str, flags: dict[str, Any]) -> int:
     options = parse_options(write=True, **chosen)
     gates = _gates(flags)
 
-    progress, status = Progress(), 0
+    progress = Progress()
+    status = 0
     # What a user's simulator prints is no result.
     with (
         _prompt_exit(progress),
@@ -100,8 +112,9 @@ def _run(command: str, flags: dict[str, Any]) -> int:
 
         views.show(result, trace_only=flags["json"] or flags["quiet"], to_stderr=flags["json"])
     sys.stdout.flush()
-    for note in () if flags["quiet"] else summary["notes"][:MOST_WARNINGS]:
-        say("note", note)
+    if not flags["quiet"]:
+        for note in summary["notes"][:MOST_WARNINGS]:
+            say("note", note)
     for warning in summary["warnings"][:MOST_WARNINGS]:
         say("warning", warning)
     if len(summary["warnings"]) > MOST_WARNINGS:
@@ -109,10 +122,15 @@ def _run(command: str, flags: dict[str, Any]) -> int:
     for failure in summary.get("failed", ()):
         say("error", f"{failure['combination']} failed: {failure['error']}")
         status = FAILED
-    return status or (0 if options.dry_run else _judge(gates, summary["worst"]) if gates else 0)
+    if status:
+        return status
+    if options.dry_run or not gates:
+        return 0
+    return _judge(gates, summary["worst"])
 
 
 def _request(flags: dict[str, Any]) -> Request:
+    """Returns the config file's keys, overridden by the flags and then by `--set`."""
     request = Request() if flags["config"] is None else Request.from_file(flags["config"])
     for key in KEYS:
         flag = f"--{key.replace('_', '-')}"
@@ -129,13 +147,14 @@ def _request(flags: dict[str, Any]) -> Request:
 
 
 def _value(text: str, flag: str) -> Any:
-    """Text as it is, unless it begins as a YAML list, mapping or quotation does."""
+    """Returns the text as it is, unless it is YAML's null, or a list, mapping or quotation."""
     if text.startswith(("[", "{", '"', "'")) or text in yaml_io.NULLS:
         return yaml_io.Document(text, flag, Path()).value
     return parsers.Text(text)
 
 
 def _gates(flags: dict[str, Any]) -> dict[str, float]:
+    """Returns the limits of `--max-rmse` and `--max-regret`, by the names of their figures."""
     gates = {}
     for figure in ("rmse", "regret"):
         if (limit := flags.get(f"max_{figure}")) is not None:
@@ -145,6 +164,7 @@ def _gates(flags: dict[str, Any]) -> dict[str, float]:
 
 
 def _judge(gates: dict[str, float], worst: Mapping[str, Any]) -> int:
+    """Reports each gate that the worst seed fails, and returns the exit status."""
     status = 0
     for figure, limit in gates.items():
         if worst[figure] is None:
@@ -170,17 +190,19 @@ def _progress(progress: Progress, quiet: bool) -> contextlib.AbstractContextMana
 
 @contextlib.contextmanager
 def _prompt_exit(progress: Progress) -> Iterator[None]:
-    """Python notices Ctrl-C only between calls, and a compilation or a solve can be one long call.
+    """Lets Ctrl-C end the process promptly.
 
-    So a thread hears the signal too, and ends the process if that loses nothing, at a
-    second Ctrl-C, or if a user's compiled function doesn't return.
+    Python notices Ctrl-C only between calls, and a compilation or a solve can be one long call.
+    So a thread hears the signal too, and ends the process if that loses nothing, at a second
+    Ctrl-C, or if a user's compiled function doesn't return.
     """
     listener, bell = socket.socketpair()
     bell.setblocking(False)
 
     def listen() -> None:
         with listener:
-            stops, stuck = 0, False
+            stops = 0
+            stuck = False
             while not (stuck or stops > 1):
                 try:
                     heard = listener.recv(1)
@@ -190,7 +212,8 @@ def _prompt_exit(progress: Progress) -> Iterator[None]:
                 if not heard:
                     return
                 if heard[0] in (signal.SIGINT, signal.SIGTERM):
-                    stops += 1 + (progress.resumable or not progress.has_results)
+                    loses_nothing = progress.resumable or not progress.has_results
+                    stops += 2 if loses_nothing else 1  # then there is no need to ask twice
                     listener.settimeout(STUCK_SECONDS)
             listener.settimeout(PATIENCE_SECONDS)
             with contextlib.suppress(TimeoutError):

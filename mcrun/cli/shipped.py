@@ -1,4 +1,4 @@
-"""`mcrun init`."""
+"""The configs that come with mcrun, and how `mcrun init` copies them."""
 
 from pathlib import Path
 
@@ -10,8 +10,13 @@ CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 
 
 def copy_configs(folder: Path) -> str:
-    """Copy what is missing. A file that is there already may hold the user's changes."""
-    target, copied, kept = folder / "configs", 0, []
+    """Copies the configs that are missing from `folder`, and returns a message for the user.
+
+    A file that is there already is kept, since it may hold the user's changes.
+    """
+    target = folder / "configs"
+    copied = 0
+    kept = []
     try:
         for source in sorted(CONFIGS.rglob("*.*")):
             copy = target / source.relative_to(CONFIGS)

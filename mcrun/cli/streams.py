@@ -10,7 +10,7 @@ BROKEN_PIPE = (errno.EPIPE, errno.EINVAL)  # the second is what Windows says
 
 
 class Stream:
-    """After a failure, it discards what is written."""
+    """A stream that discards what is written once it has failed. `failure` keeps the error."""
 
     def __init__(self, stream: Any) -> None:
         self._stream = stream
@@ -36,7 +36,7 @@ class Stream:
 
 
 def guard_streams() -> Stream:
-    """Returns the new stdout."""
+    """Replaces standard output and error with a `Stream` each, and returns the first."""
     guarded = []
     for descriptor, stream in enumerate((sys.stdout, sys.stderr), 1):
         if stream is None:  # it was closed, and the next file opened would get its number
@@ -49,6 +49,7 @@ def guard_streams() -> Stream:
 
 
 def _discard(descriptor: int) -> None:
+    """Points a file descriptor at the null device."""
     nowhere = os.open(os.devnull, os.O_WRONLY)
     if nowhere == descriptor:
         os.set_inheritable(descriptor, True)

@@ -18,6 +18,7 @@ PIPE_WIDTH = 200
 
 
 def show(result: Result, trace_only: bool, to_stderr: bool) -> None:
+    """Prints a result: its headline, its main figures, its tables and where it was written."""
     console = Console(stderr=to_stderr, highlight=False, markup=False, emoji=False)
     if not console.is_terminal:
         console.width = PIPE_WIDTH
@@ -62,7 +63,10 @@ def _line(console: Console, text: str, style: str = "") -> None:
 
 
 def print_table(console: Console, frame: pl.DataFrame, labels: int, digits: bool = False) -> None:
-    """A table too wide for the terminal goes on below, with its first `labels` columns again."""
+    """Prints a table. With `digits`, its numbers are precise enough to check by hand.
+
+    A table too wide for the terminal goes on below, with its first `labels` columns again.
+    """
     texts = {name for name, dtype in frame.schema.items() if dtype == pl.String}
     if digits:  # enough to check by hand
         frame = frame.with_columns(
@@ -94,6 +98,7 @@ def print_table(console: Console, frame: pl.DataFrame, labels: int, digits: bool
 
 
 def _states(console: Console, result: Result) -> None:
+    """Prints the first few states as a table, with their actions if there is a policy."""
     states, values = result.layout["state_columns"], result.first_seed("values")
     table = values.drop("seed", "stderr", "ess", strict=False)
     if table.height > MOST_STATES:
@@ -103,7 +108,8 @@ def _states(console: Console, result: Result) -> None:
     numbers = [pl.col(name).cast(pl.Float64, strict=False) for name in states]
     if not any(table.select(numbers).null_count().row(0)):
         table = table.sort(numbers)
-    table, note = table.head(MOST_STATES), ""
+    table = table.head(MOST_STATES)
+    note = ""
     if "policy" in result:
         chosen = places.choices(result)
         action = places.action_in_words()

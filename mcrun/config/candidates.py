@@ -13,7 +13,7 @@ MAX_CANDIDATES = 1000  # each is compared with each
 
 
 def candidates_in(request: Request, swept: bool) -> list[Any]:
-    """Where the key `sweep` counts, they are those of all its combinations."""
+    """Returns the parsed policies. If `swept`, they are those of all combinations of `sweep`."""
     lists = (request.parsed("sweep") if swept else None) or {}
     with request.about("sweep"):
         for key in lists:
@@ -25,10 +25,12 @@ def candidates_in(request: Request, swept: bool) -> list[Any]:
                 )
         _check_count(math.prod(map(len, lists.values())))
     # `policy` comes before `policy.level`, and a flag for a part holds in every combination.
-    lists |= {
-        k: [v] for k, v in request.overrides.items() if "policy" in lists and k[:7] == "policy."
-    }
-    keys, found = sorted(lists, key=lambda key: key.count(".")), {}
+    if "policy" in lists:
+        for key, value in request.overrides.items():
+            if key.startswith("policy."):
+                lists[key] = [value]
+    keys = sorted(lists, key=lambda key: key.count("."))
+    found = {}
     for values in itertools.product(*map(lists.get, keys)):  # type: ignore[arg-type]
         one = request
         for key, value in zip(keys, values, strict=True):
@@ -47,10 +49,13 @@ def candidates_in(request: Request, swept: bool) -> list[Any]:
 
 def _as_list(request: Request) -> list[Any]:
     given = request.given.get("policy")
-    return list(given) if isinstance(given, list | tuple) else [given] * (given is not None)
+    if given is None:
+        return []
+    return list(given) if isinstance(given, list | tuple) else [given]
 
 
 def _states(policy: Any, keys: list[str]) -> bool:
+    """Says whether a policy states its own value for each of these swept keys."""
     return isinstance(policy, Mapping) and all(key.partition(".")[2] in policy for key in keys)
 
 

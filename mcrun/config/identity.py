@@ -26,7 +26,7 @@ RESULTS = Path("results")
 
 
 def with_paths(value: Any, spell: Callable[[Path], str]) -> Any:
-    """Settings as plain data, with each path spelled out."""
+    """Returns settings as plain data, with each path replaced by what `spell` makes of it."""
     if isinstance(value, Algo):
         return with_paths(value.stated(), spell)
     if callable(value):
@@ -44,7 +44,7 @@ def with_paths(value: Any, spell: Callable[[Path], str]) -> Any:
 
 
 def fingerprint(value: Any, inputs: Inputs) -> str:
-    """A hash in which a file counts by its contents, wherever it lies."""
+    """Returns a hash in which a file counts by its contents, wherever it lies."""
     plain = with_paths(value, inputs.digest)
     return hashlib.sha256(json.dumps(_ordered(plain)).encode()).hexdigest()
 
@@ -56,7 +56,7 @@ def _ordered(value: Any) -> Any:
 
 
 def config_text(command: str, settings: Mapping[str, Any], folder: Path) -> str:
-    """A config that gives the same tables when run from `folder`."""
+    """Returns the YAML of a config that gives the same tables when run from `folder`."""
     named = {"command": command} if command in COMMANDS else {}
     return to_yaml(named | with_paths(settings, partial(_relative, folder)))
 
@@ -69,7 +69,7 @@ def _relative(folder: Path, path: Path) -> str:
 
 
 def recorded(digests: Mapping[Path | str, str], folder: Path) -> dict[str, str]:
-    """The inputs' hashes as a manifest keeps them."""
+    """Returns the inputs' hashes as a manifest keeps them."""
     return {
         _relative(folder, name) if isinstance(name, Path) else name: digest[:16]
         for name, digest in digests.items()
@@ -79,32 +79,34 @@ def recorded(digests: Mapping[Path | str, str], folder: Path) -> dict[str, str]:
 def changed_inputs(
     request: Request, digests: Mapping[Path | str, str], experiment: str
 ) -> list[Caveat]:
-    """A warning, if the request is a saved config whose inputs are no longer what they were."""
+    """Returns a warning if the request is a saved config whose inputs have since changed."""
     if not request.saved_in or not (manifest := read_manifest(request.saved_in)):
         return []
-    here, now = name_of(request.saved_in), recorded(digests, request.saved_in)
+    here = name_of(request.saved_in)
+    now = recorded(digests, request.saved_in)
     if "inputs" in manifest:
         changed = [name for name, old in manifest["inputs"].items() if now.get(name, old) != old]
         what = listed(Path(name).name for name in changed)
     else:  # it has only the hash of the whole experiment
         differs = manifest["experiment"] != experiment and not request.overrides
-        what = (
-            "A setting or an input" if differs and any(isinstance(n, Path) for n in digests) else ""
-        )
+        reads_files = any(isinstance(name, Path) for name in digests)
+        what = "A setting or an input" if differs and reads_files else ""
     text = f"{what} has changed since {here} was written, so the results may differ."
     return [Caveat("input", text)] if what else []
 
 
 def slug(text: str) -> str:
+    """Returns text in a form that is safe in the name of a folder."""
     return re.sub(r"[^\w.=]+", "-", text).strip("-.")[:60]
 
 
 def default_name(config: Config) -> str:
+    """Returns the config file's name, or else one made of the problem and the algorithm."""
     source = config.log.name if config.log else env_title(config.env)
     return config.request.name or f"{Path(source).stem}-{config.algo or config.command}"
 
 
 def default_folder(name: str, experiment: str) -> Path:
-    """Equal experiments share a folder, even under different names."""
+    """Returns a folder under results/. Equal experiments share one, even under other names."""
     suffix = f"-{experiment[:8]}"
     return min(RESULTS.glob(f"*{suffix}"), default=RESULTS / (slug(name) + suffix))

@@ -31,14 +31,18 @@ _fraction = number(0, 1)
 
 
 def parse_policy(value: Any) -> Any:
-    """A name, a path, an object, a function as an `Algo`, `{file, seed}`, or a `base` with any of
-    `epsilon`, `otherwise` and `label`."""
+    """Parses a policy in any of its forms.
+
+    The result is a name, a path, an object, a function as an `Algo`, `{file, seed}`, or a `base`
+    with any of `epsilon`, `otherwise` and `label`.
+    """
     if isinstance(value, UserObject):
         return value
     if isinstance(value, Mapping):
         given = {key: item for key, item in value.items() if item is not None}
         keys: dict[str, Parser] = {"otherwise": parse_policy, "label": label}
-        keys |= {} if "name" in given else {"epsilon": _fraction}
+        if "name" not in given:
+            keys["epsilon"] = _fraction
         around = fields({key: given.pop(key) for key in keys if key in given}, keys)
         if "name" in given or (len(given) > 1 and is_function(given.get("base"))):
             base = _function({"name": given.pop("base", None), **given})
@@ -101,7 +105,7 @@ def _recency(value: Any) -> Any:
 
 
 def _start(value: Any) -> Any:
-    """`{file}`, or a list of states, each a label or a mapping of labels."""
+    """Parses `{file}`, or a list of states, each of which is a label or a mapping of labels."""
     if isinstance(value, Mapping) and "file" in value:
         return fields(value, {"file": _table}, ["file"])
     states = value if isinstance(value, list | tuple) else [value]
@@ -139,12 +143,16 @@ def _columns(value: Any) -> Any:
 
 
 def spelled(dotted: str) -> str:
-    """A key may have hyphens, as its flag has. What lies inside it is left as it is."""
+    """Returns a dotted key with underscores for the hyphens that its flag has.
+
+    What follows the first dot is left as it is.
+    """
     key, dot, rest = dotted.partition(".")
     return key.replace("-", "_") + dot + rest
 
 
 def _sweep(value: Any) -> dict[str, list[Any]]:
+    """Parses the lists of a sweep. Nested mappings become dotted keys."""
     if not isinstance(value, Mapping):
         raise InputError(f"got {shown(value)}; map each key to a list, as in {{gamma: [0.9, 1]}}.")
     grid: dict[str, list[Any]] = {}
@@ -159,6 +167,8 @@ def _sweep(value: Any) -> dict[str, list[Any]]:
 
 
 class Key(NamedTuple):
+    """How one key's value is parsed, and what the help says of it."""
+
     parse: Parser
     help: str
 

@@ -15,7 +15,10 @@ POLICIES = ("policy", "behavior", "base", "otherwise")
 
 
 def wrapped(key: str, value: Any) -> Any:
-    """The value of a key, which may be a dotted one, with its objects wrapped."""
+    """Returns a key's value with its tables, policies and environments wrapped as `UserObject`s.
+
+    The key may be a dotted one.
+    """
     last = key.rpartition(".")[2]
     if last in ("env", "log", "file", *POLICIES) and is_frame(value):
         return UserObject.of(value) if is_pandas(value) else UserObject(*polars_frame(value))
@@ -44,11 +47,9 @@ def wrapped(key: str, value: Any) -> Any:
         return UserObject.of(value.to_dict() if hasattr(value, "to_dict") else value)
     if key in ("env", "env.name") and not isinstance(value, int | float | list | tuple):
         return _environment(value)
-    return (
-        value.tolist()
-        if hasattr(value, "tolist") and not key.startswith(("algo", "explore"))
-        else value
-    )
+    if hasattr(value, "tolist") and not key.startswith(("algo", "explore")):
+        return value.tolist()
+    return value
 
 
 def _environment(value: Any) -> UserObject:

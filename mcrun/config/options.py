@@ -1,4 +1,4 @@
-"""The choices that change no number."""
+"""The choices that change no number of a result, such as its folder."""
 
 import os
 from dataclasses import dataclass
@@ -22,6 +22,8 @@ OPTIONS = {
 
 @dataclass(frozen=True)
 class Options:
+    """Where a command writes and how it runs. `OPTIONS` says what each field means."""
+
     out: Path | None = None
     write: bool = False  # to a folder under results/, where there is no `out`
     force: bool = False
@@ -34,6 +36,7 @@ class Options:
 
 
 def parse_options(out: Any = None, format: Any = "csv", jobs: Any = None, **others: Any) -> Options:
+    """Checks the options that a user has given. Without `jobs`, all cores are used."""
     with parsers.about("--format"):
         format = parsers.one_of("csv", "json")(format)
     with parsers.about("--jobs"):
@@ -47,5 +50,6 @@ def parse_options(out: Any = None, format: Any = "csv", jobs: Any = None, **othe
 
 
 def usable_cores() -> int:
+    """Returns the number of cores that this process is allowed to run on."""
     affinity = getattr(os, "sched_getaffinity", None)
     return len(affinity(0)) if affinity else os.cpu_count() or 1

@@ -15,7 +15,7 @@ LOGGED = "logged"  # the name of the policy that wrote a log
 
 
 def policy_name(spec: Any) -> str:
-    """Its label, a file's stem, a function with its parameters, or the name as given."""
+    """Returns a policy's label, its file's stem, its function with parameters, or its name."""
     if isinstance(spec, Mapping) and "base" in spec:
         epsilon = f"-epsilon-{spec['epsilon']:g}" if "epsilon" in spec else ""
         return str(spec.get("label") or policy_name(spec["base"]) + epsilon)
@@ -23,7 +23,8 @@ def policy_name(spec: Any) -> str:
         return f"{spec['file'].stem}-seed-{spec['seed']}"
     if isinstance(spec, Algo):
         given = ", ".join(f"{name}={_brief(value)}" for name, value in spec.parameters.items())
-        return str(spec).rpartition(":")[2] + f"({given})" * bool(given)
+        name = str(spec).rpartition(":")[2]
+        return f"{name}({given})" if given else name
     return spec.stem if isinstance(spec, Path | UserObject) else str(spec).removeprefix(COLUMN)
 
 
@@ -32,36 +33,41 @@ def _brief(value: Any) -> Any:
 
 
 def base_of(spec: Any) -> Any:
-    """The policy without anything around it."""
+    """Returns the policy without any `epsilon`, `otherwise` or `label` around it."""
     return base_of(spec["base"]) if isinstance(spec, Mapping) and "base" in spec else spec
 
 
 def bases_of(spec: Any) -> list[Any]:
-    """All policies within one. An epsilon counts as `uniform`."""
+    """Returns all the policies within one. An epsilon counts as `uniform`."""
     if not (isinstance(spec, Mapping) and "base" in spec):
         return [spec]
-    others = bases_of(spec["otherwise"]) if "otherwise" in spec else []
-    return [*bases_of(spec["base"]), *others, *["uniform"] * ("epsilon" in spec)]
+    bases = bases_of(spec["base"])
+    if "otherwise" in spec:
+        bases += bases_of(spec["otherwise"])
+    if "epsilon" in spec:
+        bases.append("uniform")
+    return bases
 
 
 def is_function_spec(spec: Any) -> bool:
+    """Says whether a policy is a user's function."""
     return isinstance(spec, Algo) or (isinstance(spec, UserObject) and callable(spec.value))
 
 
 def varied_in(spec: Any) -> dict[str, Any]:
-    """Its parameters, with any epsilon."""
+    """Returns a policy's parameters, with any epsilon among them."""
     if isinstance(spec, Mapping) and "base" in spec:
         return varied_in(spec["base"]) | {key: spec[key] for key in ("epsilon",) if key in spec}
     return dict(typed(spec.parameters)) if isinstance(spec, Algo) else {}
 
 
 def policy_column(spec: Any) -> str | None:
-    """The column of a log that holds a policy's probabilities."""
+    """Returns the column of a log that holds a policy's probabilities, if it names one."""
     return spec.removeprefix(COLUMN) if isinstance(spec, str) and spec.startswith(COLUMN) else None
 
 
 def policy_names(specs: list[Any]) -> list[str]:
-    """Of the candidates of `evaluate` or `compare`."""
+    """Returns a name for each candidate of `evaluate` or `compare`, telling equal ones apart."""
     names = [policy_name(spec) for spec in specs]
     # The policies of two runs are both called policy.csv, so their folders tell them apart.
     repeated = {name for name, count in Counter([*names, LOGGED]).items() if count > 1}
@@ -74,6 +80,7 @@ def policy_names(specs: list[Any]) -> list[str]:
 
 
 def _in_full(name: str, spec: Any, number: int) -> str:
+    """Returns a longer name for a policy whose short one is shared."""
     file = policy_file(spec)
     if isinstance(spec, Mapping) and "label" in spec and varied_in(spec):
         return f"{name}({', '.join(f'{key}={value}' for key, value in varied_in(spec).items())})"
@@ -83,12 +90,13 @@ def _in_full(name: str, spec: Any, number: int) -> str:
 
 
 def policy_file(spec: Any) -> tuple[File | Algo, int | None] | None:
-    """The file, object or function behind a policy, and the seed to pick from it."""
+    """Returns any file, object or function behind a policy, and the seed to pick from it."""
     if isinstance(spec, Mapping):
         return policy_file(spec["base"]) if "base" in spec else (spec["file"], spec["seed"])
     return (spec, None) if isinstance(spec, Path | UserObject | Algo) else None
 
 
 def always_action(spec: Any) -> str | None:
+    """Returns the action of a policy `always:ACTION`, or None for any other policy."""
     is_always = isinstance(spec, str) and spec.startswith(ALWAYS)
     return spec.removeprefix(ALWAYS) if is_always else None

@@ -40,6 +40,7 @@ class Request:
 
     @classmethod
     def from_file(cls, path: Any) -> "Request":
+        """Returns the request that a YAML config makes."""
         path = parsers.path(path)
         name = name_of(path)
         document = yaml_io.Document(Inputs().read(path, yaml_io.MAX_BYTES), name, path.parent)
@@ -55,7 +56,7 @@ class Request:
         return request
 
     def set(self, dotted: str, value: Any, origin: str) -> "Request":
-        """The request with one key changed. A dotted key reaches inside a mapping."""
+        """Returns the request with one key changed. A dotted key reaches inside a mapping."""
         key, _, rest = spelled(dotted).partition(".")
         if key not in KEYS:
             flag = origin and key in (*OPTIONS, *FLAGS)  # a call in Python has no origin
@@ -74,8 +75,9 @@ class Request:
         return replace(self, given=self.given | {key: value}, origins=self.origins | {key: origin})
 
     def override(self, dotted: str, value: Any, origin: str) -> "Request":
-        """`set`, for a flag: it also wins over the file's lists for what it gives."""
-        dotted, swept = spelled(dotted), self.parsed("sweep") or {}
+        """Sets a key as a flag does, which also wins over the sweep's list for that key."""
+        dotted = spelled(dotted)
+        swept = self.parsed("sweep") or {}
         request = replace(
             self.set(dotted, value, origin), overrides=self.overrides | {dotted: value}
         )
@@ -86,10 +88,12 @@ class Request:
         return request.set("sweep", kept, self.origins["sweep"])
 
     def about(self, key: str) -> AbstractContextManager[None]:
+        """Returns a context in which an error says where this key was given."""
         origin = self.origins.get(key, "")
         return parsers.about(origin if origin.startswith("--") else f"{origin}: {key}".lstrip(": "))
 
     def parsed(self, key: str) -> Any:
+        """Returns a key's value, parsed and checked, or None if it wasn't given."""
         value = self.given.get(key)
         if value is None or (key in ("cut", "step_size", "log") and str(value) == "none"):
             return None
@@ -102,13 +106,13 @@ class Request:
 
 
 def _leaves(dotted: str, value: Any) -> set[str]:
-    """A dotted key, with those of everything inside its value."""
+    """Returns a dotted key, together with those of everything inside its value."""
     inner = value.items() if isinstance(value, Mapping) else ()
     return {dotted}.union(*(_leaves(f"{dotted}.{key}", item) for key, item in inner))
 
 
 def _within_candidates(policies: Sequence[Any], path: list[str], value: Any) -> list[Any]:
-    """A function's parameter leaves the policies that are no functions as they are."""
+    """Sets a part of each policy. A function's parameter goes only to the functions, if any."""
 
     def takes_it(policy: Any) -> bool:
         named = policy.get("name", policy.get("base")) if isinstance(policy, Mapping) else policy
@@ -119,10 +123,14 @@ def _within_candidates(policies: Sequence[Any], path: list[str], value: Any) -> 
 
 
 def _nested(key: str, current: Any, path: list[str], value: Any) -> dict[str, Any]:
+    """Returns `current` as a mapping, with a value set at the end of a `path` of keys."""
     if not isinstance(current, Mapping):
         short = _SHORT_FORMS.get(key)
         if short == "base":
-            short = "name" if is_function(current) else "file" if path[0] == "seed" else short
+            if is_function(current):
+                short = "name"
+            elif path[0] == "seed":
+                short = "file"
         current = current or {"env": "blackjack"}.get(key)
         current = {short: current} if short and current else {}
     head, *rest = path

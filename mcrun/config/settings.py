@@ -67,14 +67,15 @@ class Config:
     cut: str | None = None
 
     def having(self, **keys: Any) -> "Config":
-        """None takes a key out."""
+        """Returns the config with these keys changed. None takes a key out."""
         merged = {**self.stated, **keys}
         stated = {key: merged[key] for key in KEYS if merged.get(key) is not None}
         return Config(self.command, self.request, stated, self.unused, **stated)
 
     def using(self, method: Method) -> "Config":
-        """With a method's defaults, and without the keys that it has no use for."""
-        used, defaults = set(method.parameters), dict(method.parameters)
+        """Returns the config with a method's defaults, and without the keys that it ignores."""
+        used = set(method.parameters)
+        defaults = dict(method.parameters)
         if self.log:  # its episodes come from one policy, so none is more recent than another
             used = (used - set(NOT_WITH_LOG)) | {"behavior"}
             defaults |= {"behavior": None, "recency": 0.0}
@@ -88,13 +89,16 @@ class Config:
         return replace(config, unused=(*self.unused, *unused))
 
     def about(self, key: str) -> AbstractContextManager[None]:
+        """Returns a context in which an error says where this key was given."""
         return self.request.about(key)
 
     def refuse(self, key: str, problem: str) -> NoReturn:
+        """Raises an error about a key, which says where the key was given."""
         with self.about(key):
             raise InputError(problem)
 
     def mention_unused(self) -> None:
+        """Logs a warning for each key that was given but has no effect."""
         for key in self.unused:
             advice = " To run it, use `mcrun sweep`." if key in ("sweep", "rank_by") else ""
             logging.getLogger("mcrun").warning(
@@ -102,6 +106,7 @@ class Config:
             )
 
     def _why(self, unused: str) -> object:
+        """Returns the thing that an unused key isn't used with."""
         if unused in ("start", "bins"):
             return "a log that has no `env`"
         if self.log and unused in NOT_WITH_LOG:
@@ -113,22 +118,27 @@ class Config:
 
 
 def configure(command: str, request: Request) -> Config:
-    """All that can be settled without the problem. A plan does the rest."""
+    """Returns a config with all that can be settled without the problem. A plan does the rest."""
     given = _parsed(command, request)
     if (stated := given.pop("command", command)) != command and command in COMMANDS:
         with request.about("command"):
             raise InputError(f"this config is for `mcrun {stated}`. Run that, or remove the key.")
 
-    used, defaults = {*COMMAND_KEYS[command], *keys_of(command)}, dict(DEFAULTS)
+    used = {*COMMAND_KEYS[command], *keys_of(command)}
+    defaults = dict(DEFAULTS)
     if command == "play":
         defaults |= {"episodes": 3, "max_steps": 200}
     if command == "compare" and "precision" not in given:
         defaults["episodes"] = 10_000
     if "log" in given and "log" in used:
-        used -= {*NOT_WITH_LOG, *(() if "env" in given else ["start", "bins"])}
+        used -= set(NOT_WITH_LOG)
+        if "env" not in given:
+            used -= {"start", "bins"}
         del defaults["env"], defaults["episodes"]
     else:
-        used -= {"bandit", *(["cut"] if command == "control" else [])}
+        used.discard("bandit")
+        if command == "control":
+            used.discard("cut")
     unused = tuple(key for key in given if key not in used)
     if command == "play" and "episodes" not in request.overrides and given.get("episodes", 0) > 100:
         del given["episodes"]  # a config's count is for learning

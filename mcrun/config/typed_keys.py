@@ -84,7 +84,7 @@ class SweepKeys(PredictKeys, ControlKeys, total=False):
 
 
 def with_keys(command: Command) -> Command:
-    """Spells out its `**keys` for `help` and for notebooks."""
+    """Spells out a command's `**keys` in its signature and docstring, for `help` and notebooks."""
     signature = inspect.signature(command)
     *own, keys = signature.parameters.values()
     types = get_args(keys.annotation)[0].__annotations__

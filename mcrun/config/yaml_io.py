@@ -17,7 +17,10 @@ NULLS = ("~", "null", "Null", "NULL")
 
 
 class Document:
-    """Parsed YAML: `value` is made of dicts, lists, Text and None."""
+    """A parsed YAML document. Its `value` is made of dicts, lists, Text and None.
+
+    Errors call it by its `name`, and the paths in it are relative to `base`.
+    """
 
     def __init__(self, source: bytes | str, name: str, base: Path) -> None:
         self.name, self.base = name, base
@@ -113,7 +116,7 @@ _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", NUMERAL, list("-+.01234
 
 
 def _as_typed(dumper: Any, text: Text) -> Any:
-    """Unquoted text stays unquoted, whatever PyYAML takes it for."""
+    """Writes unquoted text without quotes, whatever PyYAML takes it for."""
     plain = not text.quoted and text not in (*NULLS, "")
     tag = dumper.resolve(yaml.ScalarNode, str(text), (plain, False))
     return dumper.represent_scalar(tag, str(text))
@@ -123,6 +126,7 @@ _Dumper.add_representer(Text, _as_typed)
 
 
 def to_yaml(value: Any) -> str:
+    """Returns a mapping as YAML, with its keys in their order."""
     flat = not any(isinstance(item, dict | list) for item in value.values())
     return yaml.dump(
         value,

@@ -1,1 +1,1 @@
-"""Reading and writing tables, YAML and folders."""
+"""The reading of the files and tables that users bring."""

@@ -15,16 +15,21 @@ _TRUTHS = {"1": "1 true t yes y", "0": "0 false f no n"}
 
 
 def guarded(text: pl.Expr) -> pl.Expr:
+    """Puts an apostrophe before any text that a spreadsheet would run as a formula."""
     risky = text.str.contains(f"^{_FORMULA}") & ~text.str.contains(_PLAIN_NUMBER)
     return pl.when(risky).then(text.str.replace("^", "'")).otherwise(text)
 
 
 def unguarded(text: pl.Expr) -> pl.Expr:
+    """Removes the apostrophe that `guarded` has added."""
     return text.str.replace(f"^'({_FORMULA})", "$1")
 
 
 def as_label(text: pl.Expr) -> pl.Expr:
-    """Labels that look the same become the same. A spreadsheet's error is no label."""
+    """Cleans labels, so that those that look the same are the same.
+
+    A spreadsheet's error, such as #N/A, becomes null.
+    """
 
     def clean(labels: pl.Series) -> pl.Series:
         # Each step is slow and seldom changes anything, so look before taking it.
@@ -46,11 +51,12 @@ def as_label(text: pl.Expr) -> pl.Expr:
 
 
 def _mapped(texts: pl.Series, expression: pl.Expr) -> pl.Series:
+    """Applies an expression to a series, which the expression names as `pl.first()`."""
     return texts.to_frame().select(expression.alias(texts.name)).to_series()
 
 
 def spellings(labels: pl.Series) -> pl.Series:
-    """One spelling for the ways in which programs write the same value.
+    """Returns one spelling for all the ways in which programs write the same value.
 
     1, 1.0 and True agree, and so do (13, 2, False) and [13 2 0]. But 007 isn't 7, nor 1.10 1.1.
     """
@@ -71,7 +77,10 @@ def spellings(labels: pl.Series) -> pl.Series:
 
 
 def _without_types(text: pl.Expr) -> pl.Expr:
-    """np.int64(3) is 3, array([1, 0], dtype=int8) is [1, 0], and R's c(1, TRUE) is (1, 1)."""
+    """Removes the types that programs write around values.
+
+    So np.int64(3) is 3, array([1, 0], dtype=int8) is [1, 0], and R's c(1, TRUE) is (1, 1).
+    """
     text = text.str.replace_all(r"\b(np\.)?(True|TRUE|true)_?\b", "1")
     text = text.str.replace_all(r"\b(np\.)?(False|FALSE|false)_?\b", "0")
     text = text.str.replace_all(r",\s*dtype=[\w.]+", "").str.replace(r"^c\(", "(")
@@ -79,24 +88,28 @@ def _without_types(text: pl.Expr) -> pl.Expr:
 
 
 def tuple_items(labels: pl.Series) -> pl.Series:
-    """The items of (13, 2, False), [13 2 0] or ('low', 2), each as a label."""
+    """Splits labels such as (13, 2, False), [13 2 0] or ('low', 2) into lists of labels."""
     items = _without_types(pl.first()).str.extract_all(r"""'[^']*'|"[^"]*"|[^\s,()\[\]]+""")
     return _mapped(labels, items.list.eval(pl.element().str.strip_chars("'\"")))
 
 
 def as_flags(labels: pl.Series) -> pl.Series:
-    """Null where a label is neither true nor false."""
+    """Reads labels as true or false. One that is neither becomes null."""
     truths = {word: truth == "1" for truth, words in _TRUTHS.items() for word in words.split()}
     words = spellings(labels.str.replace(r",0*$", "")).str.to_lowercase()
     return words.replace_strict(truths, default=None, return_dtype=pl.Boolean)
 
 
 def as_plain_number(text: pl.Expr) -> pl.Expr:
+    """Reads a number as programs write it. Any other text becomes null."""
     return text.cast(pl.Float64, strict=False)
 
 
 def as_number(text: pl.Expr, mark: str) -> pl.Expr:
-    """A number whose decimal mark is `mark`. It may group thousands, or be 25%, 1/3 or True."""
+    """Reads a number whose decimal mark is `mark`. Any other text becomes null.
+
+    The number may group its thousands, or be written as 25%, 1/3 or True.
+    """
     other = "," if mark == "." else "."
     group = rf"[{other}'\s]"
     pattern = rf"^[-+]?(\d*|[1-9]\d{{0,2}}({group}\d{{3}})+)([{mark}]\d*)?([eE][-+]?\d+)?\s*%?$"

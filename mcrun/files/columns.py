@@ -22,8 +22,12 @@ class Item(NamedTuple):
 
 
 class Column(NamedTuple):
-    """An `id` is only ever compared, so it is kept as a hash. An `order` is read as a plain number
-    where it is one, and `Table.text` gives the rest. A `limit` is a number that may be infinite."""
+    """A column that is wanted from a table. Its `kind` says how the cells are read.
+
+    A `label` is kept as text, and a `number` as a float. An `id` is only ever compared, so it is
+    kept as a hash. An `order` is read as a plain number where it is one, and `Table.text` gives the
+    rest. A `limit` is a number that may be infinite.
+    """
 
     name: str
     kind: Literal["label", "id", "number", "limit", "order"]
@@ -34,6 +38,7 @@ class Column(NamedTuple):
 
     @property
     def names(self) -> tuple[str, ...]:
+        """The headers to look for, in order."""
         return self.headers or (self.name,)
 
 
@@ -46,13 +51,13 @@ _TIME_LIMITS = (
     *("timeout", "timeouts", "TimeLimit.truncated", "info.TimeLimit.truncated"),
 )
 # These say that an episode is over, and may be `terminated or truncated`.
-OVER = Column("#over", "label", True, ("done", "dones", "is_done", "is_last"))
-DONE = Column("done", "label", True, (*TERMINATED, *OVER.headers))
-TRUNCATED = Column("truncated", "label", True, _TIME_LIMITS)
+OVER = Column("#over", "label", optional=True, headers=("done", "dones", "is_done", "is_last"))
+DONE = Column("done", "label", optional=True, headers=(*TERMINATED, *OVER.headers))
+TRUNCATED = Column("truncated", "label", optional=True, headers=_TIME_LIMITS)
 
 
 def named(columns: Iterable[Column], own_names: OwnNames) -> list[Column]:
-    """The columns, looked for under the user's own names first."""
+    """Returns the columns, each to be looked for under the user's own name first."""
     return [
         column._replace(headers=(own_names[column.name], *column.names))
         if isinstance(own_names.get(column.name), str)
@@ -62,7 +67,10 @@ def named(columns: Iterable[Column], own_names: OwnNames) -> list[Column]:
 
 
 def state_columns(names: Sequence[str], own: str | Sequence[str] | None) -> list[Column]:
-    """A column for each of `names`. `own` is the user's name for each, or for a tuple of all."""
+    """Returns a column for each of the `names` of a state's parts.
+
+    `own` is the user's name for each, or for one column that holds a tuple of all.
+    """
     single = (own,) if isinstance(own, str) else ()
     if len(names) == 1 and (single or not own):
         return [Column(names[0], "label", headers=(*single, names[0], "state"))]
@@ -72,13 +80,15 @@ def state_columns(names: Sequence[str], own: str | Sequence[str] | None) -> list
             f"columns: `state` needs one name for each of the environment's: {', '.join(names)}."
         )
     return [
-        Column(name, "label", False, (their, name), Item((*single, "state"), index, len(names)))
+        Column(
+            name, "label", headers=(their, name), item=Item((*single, "state"), index, len(names))
+        )
         for index, (name, their) in enumerate(zip(names, theirs, strict=True))
     ]
 
 
 def next_state_columns(state: Sequence[Column], own: str | Sequence[str] | None) -> list[Column]:
-    """For each column of the state, the one that holds it a step later."""
+    """Returns, for each column of the state, the one that holds it a step later."""
     single = (own,) if isinstance(own, str) else ()
     if len(state) == 1 and (single or not own):
         return [
@@ -98,13 +108,17 @@ def next_state_columns(state: Sequence[Column], own: str | Sequence[str] | None)
 
 
 def scorer(columns: Sequence[Column]) -> Score:
+    """Returns a function that counts the wanted names in a row, so as to find the header."""
     names = [name for c in columns for name in (*c.names, *(c.item.headers if c.item else ()))]
     wanted = set(map(normalise_name, names))
     return lambda row: len(wanted.intersection(normalise_name(name.lstrip("'")) for name in row))
 
 
 def locate(sheet: Sheet, columns: Sequence[Column]) -> tuple[dict[str, int], dict[str, Item]]:
-    """The position of each column that the file has, and which of those are items of a tuple."""
+    """Returns the position of each column that the file has, and which are items of a tuple.
+
+    It raises an error if a required column is missing, or if a wanted name stands twice.
+    """
     header = pl.DataFrame({"name": sheet.header}, schema={"name": pl.String})
     names = [
         normalise_name(name) for name in header.select(cells.unguarded(pl.col("name")))["name"]
@@ -125,11 +139,11 @@ def locate(sheet: Sheet, columns: Sequence[Column]) -> tuple[dict[str, int], dic
             if column.item and found[0] not in column.names:
                 items[column.name] = column.item
         elif not column.optional and column.constant is None:
+            has_costs = column.name == "reward" and "cost" in names
+            hint = " Name costs as {cost: cost}." if has_costs else ""
             raise InputError(
                 f"{sheet.name} has no column {shown(candidates[0])}; it has "
                 f"{listed(map(shown, sheet.header), 12) or 'none'}. Add or rename one, or give "
-                "the file's own names with the key `columns`."
-                + " Name costs as {cost: cost}."
-                * (column.name == "reward" and "cost" in names)
+                f"the file's own names with the key `columns`.{hint}"
             )
     return positions, items

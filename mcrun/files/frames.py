@@ -19,6 +19,7 @@ File = Path | Given
 
 
 def is_frame(value: Any) -> bool:
+    """Says whether this is a Polars or pandas frame, without importing either library."""
     library = type(value).__module__.partition(".")[0]
     return library in ("polars", "pandas") and type(value).__name__ in ("DataFrame", "LazyFrame")
 
@@ -28,7 +29,7 @@ def is_pandas(value: Any) -> bool:
 
 
 def polars_frame(value: Any) -> tuple[Any, str]:
-    """With a hash of its content."""
+    """Returns a Polars frame collected in memory, and a hash of its content."""
     import polars as pl
 
     frame = value.lazy().collect()

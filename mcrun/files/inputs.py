@@ -30,12 +30,13 @@ class Inputs:
     _digests: dict[Path, str] = field(default_factory=dict)
 
     def only(self, files: Iterable[Path]) -> "Inputs":
-        """What a worker needs in order to read these files."""
+        """Returns the inputs that a worker needs in order to read these files."""
         return Inputs({path: self.read(path) for path in files}, self.home, dict(self.objects))
 
     def read(
         self, path: Path, limit: int = MAX_FILE_BYTES, advice: str = "Make it smaller."
     ) -> bytes:
+        """Returns a file's bytes. One of over `limit` bytes is refused, with the `advice`."""
         if path not in self.contents:
             try:
                 with path.open("rb") as file:
@@ -58,6 +59,7 @@ class Inputs:
     def text(
         self, path: Path, limit: int = MAX_FILE_BYTES, advice: str = "Make it smaller."
     ) -> str:
+        """Returns a file's text, decoded by its byte-order mark or else by one of `ENCODINGS`."""
         from bs4 import UnicodeDammit
 
         logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it would speak of replacing
@@ -73,13 +75,14 @@ class Inputs:
         return decoded.unicode_markup or ""
 
     def digest(self, path: Path) -> str:
+        """Returns a hash of a file's content."""
         if path not in self._digests:
             self._digests[path] = hashlib.sha256(self.read(path)).hexdigest()
         return self._digests[path]
 
 
 def name_of(path: Any) -> str:
-    """A path as the user would type it, or what stands in its place."""
+    """Returns a path as the user would type it, or the name of the object in its place."""
     if not isinstance(path, Path):
         return f"the {path.name}"
     here = Path.cwd()

@@ -8,7 +8,7 @@ from mcrun.files.table import Table
 
 
 def original_states(table: Table, columns: list[str]) -> list[Any]:
-    """One for each row: a value, or a tuple where there are several columns."""
+    """Returns each row's state: a value, or a tuple where there are several columns."""
     parts = [_originals(table, column) for column in columns]
     return list(zip(*parts, strict=True)) if len(parts) > 1 else parts[0]
 
@@ -25,7 +25,7 @@ def _originals(table: Table, column: str) -> list[Any]:
 
 
 def _from_text(label: str | None) -> Any:
-    """Text has no types. What spells a number, True or False is that, and `no` stays a word."""
+    """Returns the number, True or False that a label spells, or else the label. `no` stays text."""
     if label is None or (
         label.lower() in parsers.TRUTHS and label.lower() not in ("true", "false")
     ):

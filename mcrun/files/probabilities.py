@@ -1,4 +1,4 @@
-"""Probabilities in a table: they must sum to 1, as far as their rounding lets one tell."""
+"""The probabilities in a table, which must sum to 1 as far as their rounding lets one tell."""
 
 from collections.abc import Callable
 
@@ -14,7 +14,7 @@ FLOAT_ERROR = 1e-6  # also of 32-bit floats
 
 
 def rounding_allowance(groups: Ints, probability: Floats, count: int) -> Floats:
-    """How far each group's sum may be from 1: half a unit of the last decimal for each row."""
+    """Returns how far each group's sum may be from 1: half a unit of the last decimal per row."""
     allowance = np.zeros(count)
     for decimals in range(8, FEWEST_DECIMALS - 1, -1):
         finer = np.abs(probability - probability.round(decimals)) > 1e-10
@@ -23,12 +23,13 @@ def rounding_allowance(groups: Ints, probability: Floats, count: int) -> Floats:
 
 
 def within_one(probability: Floats) -> Floats:
-    """A program's sum or difference of probabilities may lie a rounding error outside 0 to 1."""
+    """Moves probabilities that lie a rounding error outside 0 to 1 onto the nearer end."""
     nearest = probability.clip(0, 1)
     return np.where(np.abs(probability - nearest) <= FLOAT_ERROR, nearest, probability)
 
 
 def read_probabilities(table: Table) -> Floats:
+    """Returns the column `probability` after checking it, or all ones if there is none."""
     if "probability" not in table:
         return np.ones(table.frame.height)
     table.require("probability")
@@ -39,7 +40,10 @@ def read_probabilities(table: Table) -> Floats:
 
 
 def check_sums(table: Table, groups: Ints, subject: Callable[[int], str]) -> list[str]:
-    """Each group of rows must sum to 1. Returns a note if some do so only but for rounding."""
+    """Checks that each group of rows sums to 1. Returns a note if some are off by rounding.
+
+    `groups` has each row's group, and `subject` gives the words for a group in a message.
+    """
     probability, count = read_probabilities(table), int(groups.max(initial=0)) + 1
     sums = totals(groups, probability, count)
     gaps = np.abs(sums - 1)[groups]

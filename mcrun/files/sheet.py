@@ -1,4 +1,4 @@
-"""Every table format as one thing: a header, and cells of text."""
+"""The form that every format of table is read into: a header, and cells of text."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ Score = Callable[[Sequence[str]], int]  # how many of the wanted columns a row n
 
 @dataclass(frozen=True)
 class Sheet:
+    """A table before its cells have a meaning. The column `ROW` has their rows' numbers."""
+
     name: str
     header: list[str]
     cells: pl.LazyFrame  # ROW, then text columns "0", "1", ...; a text file adds OVERFLOW
@@ -27,7 +29,7 @@ class Sheet:
 
 
 def from_records(name: str, records: Iterable[tuple[int, Any]], score: Score) -> Sheet:
-    """A sheet from numbered mappings."""
+    """Returns a sheet of numbered mappings. It has cells only for the wanted columns."""
     records = list(records)
     for number, record in records:
         if not isinstance(record, Mapping):
@@ -44,11 +46,12 @@ def from_records(name: str, records: Iterable[tuple[int, Any]], score: Score) ->
 
 
 def header_of(row: Sequence[Any]) -> list[str]:
+    """Returns a row's cells as the names of columns."""
     return [(as_text(cell) or "").strip() for cell in row]
 
 
 def as_text(value: Any) -> str | None:
-    """A value as it would stand in a cell."""
+    """Returns a value as it would stand in a cell."""
     if isinstance(value, list | tuple):
         return f"[{', '.join(str(as_text(item)) for item in value)}]"
     if isinstance(value, dict):

@@ -41,21 +41,24 @@ class Table:
         return self.frame[column].to_numpy()
 
     def where(self, keep: Bools) -> "Table":
+        """Returns the table with only the rows to `keep`."""
         return replace(self, frame=self.frame.filter(keep))
 
     def take(self, rows: Ints) -> "Table":
+        """Returns the table with these rows, in this order."""
         return replace(self, frame=self.frame[rows])
 
     def having(self, *columns: pl.Series | pl.Expr) -> "Table":
+        """Returns the table with these columns added or replaced."""
         return replace(self, frame=self.frame.with_columns(columns))
 
     def filled(self, columns: Iterable[str], label: str) -> "Table":
-        """With a label in these columns' empty cells."""
+        """Returns the table with a label in the empty cells of these columns."""
         blank = [name for name in columns if self.frame[name].null_count()]
         return self.having(pl.col(blank).cast(pl.String).fill_null(label).cast(categories()))
 
     def error(self, index: int, problem: str, *columns: str) -> InputError:
-        """An error that names the file, the row, and what these columns hold there."""
+        """Returns an error that names the file, the row, and what these columns hold there."""
         row = self.frame[ROW][int(index)]
         typed = self.sheet.cells.filter(pl.col(ROW) == row).collect(engine="streaming")
         held = []
@@ -66,21 +69,25 @@ class Table:
         return InputError(f"{self.sheet.name}, row {row}: {values}{problem}")
 
     def refuse(self, bad: Any, problem: str, *columns: str) -> None:
-        """Raise for the first row that is `bad`, if any."""
+        """Raises an error for the first row that is `bad`, if there is one."""
         if bad.any():
             raise self.error(int(np.argmax(np.asarray(bad))), problem, *columns)
 
     def require(self, *columns: str) -> None:
+        """Raises an error if one of these columns has an empty cell."""
         for column in columns:
             self.refuse(self.frame[column].is_null(), "Fill it in, or remove the row.", column)
 
     def text(self, column: str) -> pl.Series:
-        """A column as it was typed."""
+        """Returns a column as it was typed."""
         texts = _texts(self.sheet).select(pl.col(str(self.positions[column])).alias(column))
         return texts.collect(engine="streaming").to_series()
 
     def flags(self, column: str, default: bool, ignored: Bools | None = None) -> Bools:
-        """A column of true and false. `default` stands for an empty cell, or a missing column."""
+        """Returns a column as true and false. `default` stands for an empty cell or no column.
+
+        Any other label is an error, except in the `ignored` rows.
+        """
         if column not in self:
             return np.full(self.frame.height, default)
         numbers, labels = self.labels(column)
@@ -94,12 +101,15 @@ class Table:
         return flags.fill_null(default).to_numpy()[numbers]
 
     def missing(self, column: str) -> Bools:
-        """Where a column of labels is empty, or holds a mark such as NA."""
+        """Says for each row whether its label is empty, or is a mark such as NA."""
         numbers, labels = self.labels(column)
         return labels.is_in(cells.MISSING_MARKS).fill_null(True).to_numpy()[numbers]
 
     def distinct(self, columns: Sequence[str]) -> tuple[Ints, Ints]:
-        """Number the distinct labels as they first appear: each row's number, and those rows."""
+        """Numbers the distinct combinations of labels in the order in which they appear.
+
+        Returns each row's number, and the row in which each combination first appears.
+        """
         code = np.zeros(self.frame.height, np.int64)
         for column in columns:
             category = (self.frame[column].to_physical() + 1).fill_null(0).to_numpy()
@@ -110,7 +120,7 @@ class Table:
         return by_first_appearance(code)
 
     def labels(self, column: str) -> tuple[Ints, pl.Series]:
-        """Each row's number among a column's distinct labels, and those labels."""
+        """Returns each row's number among a column's distinct labels, and those labels."""
         numbers, rows = self.distinct([column])
         return numbers, self.frame[column].gather(rows).cast(pl.String)
 
@@ -122,6 +132,7 @@ def read_table(
     max_rows: int = MAX_ROWS,
     on_rows: OnRows | None = None,
 ) -> Table:
+    """Reads and checks the wanted columns of a file or a frame. `on_rows` hears the progress."""
     sheet = open_sheet(inputs, path, scorer(columns))
     inputs.headers.update(sheet.header)
     if sheet.size > max_rows + HEADER_ROWS:
@@ -130,7 +141,7 @@ def read_table(
 
 
 def records_table(name: str, records: Iterable[Any], columns: Sequence[Column]) -> Table:
-    """A table that stands in a config."""
+    """Reads and checks a table that stands in a config, as a list of mappings."""
     return _read(from_records(name, enumerate(records, 1), scorer(columns)), columns, None)
 
 
@@ -165,13 +176,14 @@ def _read(sheet: Sheet, columns: Sequence[Column], on_rows: OnRows | None) -> Ta
 
 
 def categories() -> pl.DataType:
+    """Returns a categorical type that shares its numbering with no other column."""
     return pl.Categorical(pl.Categories.random())
 
 
 def _converted(
     sheet: Sheet, positions: dict[str, int], columns: list[Column], on_rows: OnRows | None
 ) -> Table:
-    """A cell that can't be converted is null although it is `#filled`."""
+    """Converts each column by its kind. A cell that can't be is null although it is `#filled`."""
     selected = []
     for name, kind, *_ in columns:
         text = pl.col(str(positions[name]))
@@ -197,6 +209,7 @@ def _converted(
 
 
 def _item_of(table: Table, column: str, item: Item) -> pl.Series:
+    """Returns one item of each of the tuples that a column holds."""
     numbers, labels = table.labels(column)
     items = cells.tuple_items(labels)
     missing = labels.is_in(cells.MISSING_MARKS).fill_null(True)
@@ -210,7 +223,7 @@ def _item_of(table: Table, column: str, item: Item) -> pl.Series:
 
 
 def _spelled_alike(column: pl.Series) -> pl.Series:
-    """Where a column has both 1 and 1.0, the first spelling stands for both."""
+    """Returns the labels with one spelling each. Of 1 and 1.0, the first stands for both."""
     labels = column.unique(maintain_order=True).drop_nulls().cast(pl.String)
     spellings = cells.spellings(labels)
     if spellings.n_unique() == len(labels):
@@ -222,18 +235,19 @@ def _spelled_alike(column: pl.Series) -> pl.Series:
 
 
 def _texts(sheet: Sheet) -> pl.LazyFrame:
-    """The rows that aren't blank, without the spaces around their cells."""
+    """Returns the rows that aren't blank, without the spaces around their cells."""
     cell = pl.exclude(ROW)
     stripped = sheet.cells.with_columns(cell.str.strip_chars().replace("", None))
     return stripped.filter(pl.any_horizontal(cell.is_not_null()))
 
 
 def _unread(frame: pl.DataFrame, column: str) -> pl.Series:
+    """Says for each row whether its cell holds something that couldn't be converted."""
     return frame[column].is_null() & frame[f"#filled {column}"]
 
 
 def _with_numbers(table: Table, numbers: list[str]) -> Table:
-    """Read all of a file's numbers with the one decimal mark that fits them."""
+    """Reads all of a file's numbers with the one decimal mark that fits them."""
     texts = _texts(table.sheet)
 
     def unread(frame: pl.DataFrame) -> int:
@@ -244,7 +258,8 @@ def _with_numbers(table: Table, numbers: list[str]) -> Table:
         parsed = texts.select(cells.as_number(text, mark).alias(n) for n, text in source.items())
         return table.frame.with_columns(parsed.collect(engine="streaming"))
 
-    plain, semicolons = not unread(table.frame), table.sheet.separator == ";"
+    plain = not unread(table.frame)
+    semicolons = table.sheet.separator == ";"
     if not numbers or (plain and not semicolons):
         return table
     comma = reading(",")

@@ -1,1 +1,1 @@
-"""Figures and the HTML page, drawn from a results folder alone."""
+"""The figures and the HTML page, which are drawn from a result alone."""

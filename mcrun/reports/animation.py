@@ -14,9 +14,11 @@ COLOURS = {"#": "#555555", ".": "#ffffff", "S": "#ffffff"}
 
 
 def animation(result: Result) -> tuple[str, bytes] | None:
-    """With its caption."""
+    """Returns a caption and a GIF of the episodes, or None if there is no map and no image."""
     if "map" in result.layout:
-        frames, milliseconds, whole = _on_map(result), 250, result["episodes"].height <= MOST_FRAMES
+        frames = _on_map(result)
+        milliseconds = 250
+        whole = result["episodes"].height <= MOST_FRAMES
     elif "frames" in result and result["frames"]["image"].count():
         images = result["frames"]["image"].drop_nulls()
         frames = [
@@ -27,20 +29,23 @@ def animation(result: Result) -> tuple[str, bytes] | None:
         whole = len(images) == result["frames"].height
     else:
         return None
+    content = io.BytesIO()
     frames[0].save(
-        content := io.BytesIO(),
+        content,
         "gif",
         save_all=True,
         append_images=frames[1:],
         duration=milliseconds,
         loop=0,
     )
-    return "The episodes, step by step." + " Only the first steps are shown." * (
-        not whole
-    ), content.getvalue()
+    caption = "The episodes, step by step."
+    if not whole:
+        caption += " Only the first steps are shown."
+    return caption, content.getvalue()
 
 
 def _on_map(result: Result) -> list[Image.Image]:
+    """Returns an image for each step, with a dot where the agent is."""
     rows = result.layout["map"]
     size = max(min(WIDTH // max(len(rows), len(rows[0])), 60), 1)
     ground = Image.new("RGB", (max(size * len(rows[0]), 200), size * len(rows) + 22), "white")

@@ -1,4 +1,4 @@
-"""Importing Matplotlib, whatever `MPLBACKEND` says."""
+"""A way to import Matplotlib, whatever `MPLBACKEND` says."""
 
 import os
 import sys
@@ -6,8 +6,9 @@ from contextlib import suppress
 
 
 def import_matplotlib() -> None:
-    """The import fails under an unknown backend, such as Jupyter's in another environment.
+    """Imports Matplotlib with `MPLBACKEND` hidden, and then sets that backend if it is known.
 
+    The import would fail under an unknown one, such as Jupyter's in another environment.
     mcrun's figures need no backend, but the caller's own may.
     """
     if "matplotlib" in sys.modules or not (backend := os.environ.pop("MPLBACKEND", None)):

@@ -17,10 +17,11 @@ MOST_TICKS = 20
 
 
 def pictures(result: Result) -> Iterator[Picture]:
+    """Yields the values by parameter, the ranking and the spread of returns, where each applies."""
     table = facts.candidates(result)[0]
     if grid := _grid(result, table):
         yield grid
-    which = f" These are the best {MOST_ROWS}." * (table.height > MOST_ROWS)
+    which = f" These are the best {MOST_ROWS}." if table.height > MOST_ROWS else ""
     table = table.head(MOST_ROWS)
     if table.height > 1:
         figure = ranked_rows(
@@ -34,7 +35,9 @@ def pictures(result: Result) -> Iterator[Picture]:
 
 
 def _spread(result: Result, table: pl.DataFrame, which: str) -> Picture:
-    names, returns = table["policy"].to_list(), result["quantiles"].filter(measure="reward")
+    """Draws the quantiles of each policy's returns. `which` ends the caption."""
+    names = table["policy"].to_list()
+    returns = result["quantiles"].filter(measure="reward")
     levels = np.array([returns.filter(policy=name)["value"].to_numpy() for name in names])
     figure, [[axes]] = canvas(1, 1, 6 + room_for(names), 1.3 + 0.3 * len(names))
     rows = range(len(names))
@@ -52,7 +55,10 @@ def _spread(result: Result, table: pl.DataFrame, which: str) -> Picture:
 
 
 def _grid(result: Result, table: pl.DataFrame) -> Picture | None:
-    """The policy that was tried with the most values of its parameters."""
+    """Draws the value by parameter, for the policy that was tried with the most values.
+
+    Returns None if no policy was tried with at least three.
+    """
     families = defaultdict(list)
     for row in result.summary["parameters"]:
         families[row["of"], *row["values"]].append(
@@ -75,7 +81,8 @@ def _grid(result: Result, table: pl.DataFrame) -> Picture | None:
         .sort(varied[:2])
     )
     figure, [[axes]] = canvas(1, 1, 6.6, 4.4)
-    caption = (_line if len(varied) == 1 else _heat_map)(axes, grid, varied[:2])
+    draw = _line if len(varied) == 1 else _heat_map
+    caption = draw(axes, grid, varied[:2])
     axes.set(xlabel=literal(varied[0][1:]), title=of)
     if others := ", ".join(name[1:] for name in varied[2:]):
         caption += f" Each cell is the best over {others}."
@@ -83,6 +90,7 @@ def _grid(result: Result, table: pl.DataFrame) -> Picture | None:
 
 
 def _line(axes: Any, grid: pl.DataFrame, varied: list[str]) -> str:
+    """Draws the value against one parameter, and returns the caption."""
     x, value = grid[varied[0]].to_numpy(), grid["value"].to_numpy()
     axes.plot(x, value, ".-", color=BLUE)
     axes.fill_between(
@@ -95,6 +103,7 @@ def _line(axes: Any, grid: pl.DataFrame, varied: list[str]) -> str:
 
 
 def _heat_map(axes: Any, grid: pl.DataFrame, varied: list[str]) -> str:
+    """Draws the value against two parameters, and returns the caption."""
     (columns, x), (rows, y) = (
         np.unique(grid[name].to_numpy(), return_inverse=True) for name in varied
     )

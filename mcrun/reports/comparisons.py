@@ -11,7 +11,10 @@ from mcrun.results.result import Result
 
 
 def ranked_rows(names: list[str], table: pl.DataFrame, mean: str, measure: str) -> Figure:
-    """Each row's `mean` on the left, and its difference from the best on the right."""
+    """Draws each row's mean on the left, and its difference from the best on the right.
+
+    `mean` and `measure` are the words for the two axes.
+    """
     figure, [[left, right]] = canvas(1, 2, 4.2 + room_for(names) / 2, 1.2 + 0.26 * table.height)
     interval_rows(left, names, table, "mean", "ci_low", "ci_high")
     left.set_xlabel(mean)
@@ -27,7 +30,7 @@ def ranked_rows(names: list[str], table: pl.DataFrame, mean: str, measure: str) 
 
 
 def _zoom_past_the_worst(axes: Any, table: pl.DataFrame) -> None:
-    """One poor baseline would hide the contenders' intervals. An arrow points to it."""
+    """Lets an arrow stand for a poor baseline, which would hide the contenders' intervals."""
     gaps = table["difference"].to_numpy()
     ends = table.select("difference", "difference_low", "difference_high").to_numpy().astype(float)
     reach = np.nan_to_num(np.abs(ends), posinf=0).max(axis=1)
@@ -42,6 +45,7 @@ def _zoom_past_the_worst(axes: Any, table: pl.DataFrame) -> None:
 
 
 def evaluation(result: Result) -> list[Picture]:
+    """Draws the paired differences and the estimates of `evaluate`."""
     estimates, comparisons = result["estimates"], result["comparisons"]
     figure, [[axes]] = canvas(1, 1, 7.5, 1.2 + 0.24 * estimates.height)
     names = [
@@ -49,9 +53,8 @@ def evaluation(result: Result) -> list[Picture]:
     ]
     trusted = pl.when(pl.col("ci_low").is_not_null()).then("value")
     interval_rows(axes, names, estimates.with_columns(trusted), "value", "ci_low", "ci_high")
-    if (
-        doubted := estimates.select(pl.when(pl.col("ci_low").is_null()).then("value"))["value"]
-    ).count():
+    doubted = estimates.select(pl.when(pl.col("ci_low").is_null()).then("value"))["value"]
+    if doubted.count():
         axes.plot(doubted, range(len(names)), "x", color=GREY, label="not trusted")
     exact = estimates.join(result["diagnostics"], "policy", "left", maintain_order="left")["exact"]
     if exact.count():
@@ -78,6 +81,7 @@ def evaluation(result: Result) -> list[Picture]:
 
 
 def logged_episodes(result: Result) -> Picture:
+    """Draws histograms of the returns and the lengths of the episodes of `sample`."""
     discount = pl.lit(result.summary["gamma"]).pow(pl.col("step"))
     episodes = (
         result["episodes"]

@@ -1,4 +1,4 @@
-"""Learning curves."""
+"""The figures of learning curves."""
 
 from typing import Any
 
@@ -20,6 +20,7 @@ TITLES = {
 
 
 def learning_curves(result: Result, linear: bool) -> list[Picture]:
+    """Draws each figure of `TITLES` that the result's curve has against the episodes."""
     curve, exact = result["curve"], result.summary["start_value"]["exact"]
     pictures = []
     for name, title in TITLES.items():
@@ -29,7 +30,7 @@ def learning_curves(result: Result, linear: bool) -> list[Picture]:
         episodes, runs = by_seed(curve, name)
         band = name != "start_value" or result.summary["start_value"]["ci_low"] is not None
         log = lowest_of(name) == 0 and not linear
-        how = _draw_runs(axes, episodes, runs, band, lowest_of(name), log)
+        how = _draw_runs(axes, episodes, runs, band=band, lowest=lowest_of(name), log=log)
         axes.set(xscale="linear" if linear else "log", xlabel="episodes", ylabel=title)
         if log:
             log_scale(axes, runs)
@@ -37,9 +38,8 @@ def learning_curves(result: Result, linear: bool) -> list[Picture]:
             axes.axhline(
                 exact, color="black", linewidth=1, linestyle="--", label=f"exact: {exact:.5g}"
             )
-            how += ". Some early estimates lie outside the frame" * _zoom_past_spikes(
-                axes, runs, exact
-            )
+            if _zoom_past_spikes(axes, runs, exact):
+                how += ". Some early estimates lie outside the frame"
         if len(axes.get_legend_handles_labels()[0]) > 1:
             axes.legend()
         axes.grid(alpha=0.3)
@@ -48,11 +48,15 @@ def learning_curves(result: Result, linear: bool) -> list[Picture]:
 
 
 def lowest_of(name: str) -> float:
+    """Returns the lowest value that a measure can have, which is 0 for an error or a regret."""
     return 0 if name.endswith(("mse", "regret", "error")) else -np.inf
 
 
 def by_seed(curve: pl.DataFrame, name: str) -> tuple[Floats, Floats]:
-    """The checkpoints, and a row of figures for each seed. A stopped seed's row ends in NaN."""
+    """Returns the checkpoints, and a row of figures for each seed.
+
+    The row of a seed that was stopped ends in NaN.
+    """
     episodes, column = np.unique(curve["episode"].to_numpy(), return_inverse=True)
     seeds, row = np.unique(curve["seed"].to_numpy(), return_inverse=True)
     runs = np.full((len(seeds), len(episodes)), np.nan)
@@ -63,25 +67,39 @@ def by_seed(curve: pl.DataFrame, name: str) -> tuple[Floats, Floats]:
 def _draw_runs(
     axes: Any, episodes: Floats, runs: Floats, band: bool, lowest: float, log: bool
 ) -> str:
-    """Returns what was drawn, for the caption."""
+    """Draws the runs or their mean or both, and returns the caption's words for that."""
     few = len(runs) <= MOST_LINES
-    for index, run in enumerate(runs if few else ()):
-        known, alone = np.isfinite(run), len(runs) == 1
-        style: dict[str, Any] = {"marker": ".", "markersize": 4} if alone else {"linewidth": 0.8}
-        style |= {} if index else {"label": "this run" if alone else "each run, in colour"}
-        axes.plot(episodes[known], run[known], "-", color=PALETTE[index % len(PALETTE)], **style)
-    if len(runs) == 1:
+    alone = len(runs) == 1
+    if few:
+        for index, run in enumerate(runs):
+            known = np.isfinite(run)
+            style: dict[str, Any] = {"color": PALETTE[index % len(PALETTE)]}
+            style |= {"marker": ".", "markersize": 4} if alone else {"linewidth": 0.8}
+            if index == 0:
+                style["label"] = "this run" if alone else "each run, in colour"
+            axes.plot(episodes[known], run[known], "-", **style)
+    if alone:
         return "one run"
-    colour, band = "black" if few else BLUE, band and not few  # a few runs show their own spread
-    line_with_band(axes, episodes, runs, band, lowest, log, color=colour, label="mean")
-    drawn = (
-        f"each of {len(runs)} runs, and their mean" if few else f"the mean of {len(runs):,} runs"
+    colour = "black" if few else BLUE
+    band = band and not few  # a few runs show their own spread
+    line_with_band(
+        axes, episodes, runs, band=band, lowest=lowest, log=log, color=colour, label="mean"
     )
-    return drawn + (" with its 95% interval" + " where that is clear of 0" * log) * band
+    if few:
+        return f"each of {len(runs)} runs, and their mean"
+    drawn = f"the mean of {len(runs):,} runs"
+    if band:
+        drawn += " with its 95% interval"
+        if log:
+            drawn += " where that is clear of 0"
+    return drawn
 
 
 def log_scale(axes: Any, figures: Floats) -> None:
-    """Errors fall by powers of ten. One that reaches 0 gets a short linear stretch to land on."""
+    """Makes the y axis logarithmic where that helps, since errors fall by powers of ten.
+
+    An error that reaches 0 gets a short linear stretch to land on.
+    """
     positive = figures[figures > 0]
     if not len(positive):
         return
@@ -94,7 +112,10 @@ def log_scale(axes: Any, figures: Floats) -> None:
 
 
 def _zoom_past_spikes(axes: Any, runs: Floats, exact: float) -> bool:
-    """A few huge estimates would flatten all the rest, so let those leave the frame."""
+    """Lets a few huge estimates leave the frame, and says whether any did.
+
+    They would flatten all the rest.
+    """
     drawn = runs if len(runs) <= MOST_LINES else runs.mean(axis=0)
     if not np.isfinite(drawn).any():
         return False

@@ -9,12 +9,17 @@ from mcrun.results.result import Result
 
 
 class DrawableResult(Result):
+    """A result that can draw its pictures, write its report, and show itself in a notebook."""
+
     def plot(self, name: str | None = None, linear: bool = False) -> Any:
-        """The main picture as a Matplotlib figure, or another by its name, such as "regret"."""
+        """Returns the main picture as a Matplotlib figure, or another by name, as "regret"."""
         return _drawing().figure_of(self, name, linear)
 
     def report(self, file: Any = None, linear: bool = False) -> Path:
-        """Write the page with all pictures: into the results folder, or as this one new file."""
+        """Writes the page with all pictures, and returns its path.
+
+        It goes into the results folder, unless a `file` is named.
+        """
         path: Path = _drawing().write_report(self, linear, file)
         return path
 
@@ -23,7 +28,7 @@ class DrawableResult(Result):
 
 
 def _drawing() -> ModuleType:
-    """Matplotlib loads only when a result is asked to show itself."""
+    """Imports the module that draws, so that Matplotlib loads only when it is needed."""
     import_matplotlib()
     from mcrun.reports import report
 

@@ -25,6 +25,7 @@ MEASURES = {
 
 
 def short(value: Any, missing: str = "") -> str:
+    """Returns a value as short text, with floats rounded. None becomes `missing`."""
     if value is None:
         return missing
     if isinstance(value, float) and value and 1e3 <= abs(value) < 1e12:
@@ -35,20 +36,24 @@ def short(value: Any, missing: str = "") -> str:
 
 
 def in_full(value: Any) -> str:
+    """Returns a value as text, with 15 digits for a float."""
     return f"{value:.15g}" if isinstance(value, float) else short(value)
 
 
 def interval(low: float | None, high: float | None) -> str:
+    """Returns "low to high", or nothing if an end is unknown."""
     if low is None or high is None:
         return ""
-    # Enough digits to tell the two ends apart.
-    digits = (
-        4 if high <= low else min(max(4, 3 + int(math.log10(max(-low, high) / (high - low)))), 15)
-    )
+    if high <= low:
+        digits = 4
+    else:  # enough digits to tell the two ends apart
+        needed = 3 + int(math.log10(max(-low, high) / (high - low)))
+        digits = min(max(4, needed), 15)
     return f"{low:.{digits}g} to {high:.{digits}g}"
 
 
 def headline(summary: Summary) -> str:
+    """Returns the line that says what was run."""
     command, runs = summary["command"], summary["runs"] or 1
     if command == "sweep":
         seeds = f" × {runs:,} seeds" if runs > 1 else ""
@@ -59,14 +64,12 @@ def headline(summary: Summary) -> str:
         count = len(summary["comparisons"])
         what = f"compare {count:,} {'policy' if count == 1 else 'policies'}"
     parts = [f"{what} on {summary['log'] or summary['env']}"]
-    if (
-        policy := summary["policy"]
-        if isinstance(summary["policy"], str)
-        else summary.get("policy_name")
-    ):
+    policy = summary["policy"] if isinstance(summary["policy"], str) else summary.get("policy_name")
+    if policy:
         parts.append(f"{'from' if command == 'control' else 'policy'} {policy}")
     stops = command == "compare" or summary.get("precision_met") is not None
-    if episodes := summary["episodes_played"] if stops else summary["episodes"]:
+    episodes = summary["episodes_played"] if stops else summary["episodes"]
+    if episodes:
         parts.append(counted(episodes, "episode") + (f" × {runs:,} seeds" if runs > 1 else ""))
     if summary["gamma"] != 1:
         parts.append(f"gamma {summary['gamma']}")
@@ -74,31 +77,29 @@ def headline(summary: Summary) -> str:
 
 
 def key_figures(summary: Summary) -> list[tuple[str, str]]:
+    """Returns the main figures of a result, each as a name and a text."""
     if summary["command"] in ("sample", "play"):
         return [("episodes", short(summary["episodes_played"])), ("rows", short(summary["rows"]))]
     if not (start := summary.get("start_value")):
         return []
     if summary["command"] == "solve":
         value = f"{start['exact']:.10g} (exact)" if start["exact"] is not None else UNKNOWN
-        graded = (
-            [("regret", short(summary["regret"], UNKNOWN))]
-            if summary["policy"] and "regret" in summary
-            else []
-        )
+        graded = []
+        if summary["policy"] and "regret" in summary:
+            graded.append(("regret", short(summary["regret"], UNKNOWN)))
         return [("start value", value + _start_words(summary)), *graded]
 
     facts = [("start value", _with_interval(summary, start) + _start_words(summary))]
     if start["exact"] is not None:
-        error = (
-            ""
-            if start["estimate"] is None
-            else f"  (error {start['estimate'] - start['exact']:+.2g})"
-        )
+        error = ""
+        if start["estimate"] is not None:
+            error = f"  (error {start['estimate'] - start['exact']:+.2g})"
         facts += [("exact", short(start["exact"]) + error), ("rmse", _over_seeds(summary, "rmse"))]
     if summary["command"] != "control":
         return facts if len(facts) > 1 else [*facts, ("exact", "none to compare with")]
     own = f"{short(start['estimate'], UNKNOWN)} by the learner's own estimate"
-    own += ", as a mean of the seeds" * (summary["runs"] > 1)
+    if summary["runs"] > 1:
+        own += ", as a mean of the seeds"
     starts = [("start", words)] if (words := summary.get("start")) else []
     if start["exact"] is None:
         return [*_policy_value(summary), ("start value", own), *starts]
@@ -112,15 +113,19 @@ def key_figures(summary: Summary) -> list[tuple[str, str]]:
 
 
 def _policy_value(summary: Summary) -> list[tuple[str, str]]:
+    """Returns the key figures on what the learned policy is worth."""
     if not (value := summary.get("policy_value")):  # an earlier release wrote the folder
         return []
-    text, tests = _with_interval(summary, value), summary["test_episodes"]
+    text = _with_interval(summary, value)
+    tests = summary["test_episodes"]
     if value["exact"] is not None:
         text += "  exact for each seed" if summary["runs"] > 1 else " (exact)"
     elif value["estimate"] is not None and summary["log"]:
         text += "  from episodes that it wasn't learned from"
     elif value["estimate"] is not None:
-        text += f"  from {counted(tests, 'test episode')}{' a seed' * (summary['runs'] > 1)}"
+        text += f"  from {counted(tests, 'test episode')}"
+        if summary["runs"] > 1:
+            text += " a seed"
     rows = [("policy value", text), *_given_policy(summary)]
     if "otherwise" in summary:
         who = f"{summary['otherwise']} acts there"
@@ -133,13 +138,15 @@ def _policy_value(summary: Summary) -> list[tuple[str, str]]:
 
 
 def _given_policy(summary: Summary) -> list[tuple[str, str]]:
+    """Returns the key figures on the policy that control began with, if it was given one."""
     if not (given := summary.get("initial_policy_value")):
         return []
-    exact, gain = given["exact"] is not None, summary["improvement"]
+    exact = given["exact"] is not None
+    gain = summary["improvement"]
     worth = f"{short(given['exact'])} (exact)" if exact else _with_interval(summary, given)
     if exact and summary["runs"] == 1:
         gain = gain | {"ci_low": None}
-    paired = "  on the same test episodes" * bool(summary["test_episodes"] and gain["estimate"])
+    paired = "  on the same test episodes" if summary["test_episodes"] and gain["estimate"] else ""
     return [
         ("given policy", f"{worth}  {summary['policy_name']}"),
         ("improvement", _with_interval(summary, gain) + paired),
@@ -157,13 +164,18 @@ def _over_seeds(summary: Summary, name: Literal["rmse", "regret"]) -> str:
 
 
 def _with_interval(summary: Summary, number: Mapping[str, Any]) -> str:
+    """Returns an estimate as text, followed by its 95% interval if it has one."""
     span = interval(number.get("ci_low"), number.get("ci_high"))
-    parts = ["mean of the seeds"] * (summary["runs"] > 1) + [f"95%: {span}"] * bool(span)
+    parts = []
+    if summary["runs"] > 1:
+        parts.append("mean of the seeds")
+    if span:
+        parts.append(f"95%: {span}")
     return short(number["estimate"], UNKNOWN) + (f"  ({', '.join(parts)})" if parts else "")
 
 
 def candidates(result: Result) -> list[pl.DataFrame]:
-    """Of `compare`, with the best first: their returns, and then any other measures."""
+    """Returns the tables of `compare`, best policy first: the returns, and any other measures."""
     gaps = result["comparisons"].select(
         "policy", "difference", "verdict", difference_low="ci_low", difference_high="ci_high"
     )
@@ -176,7 +188,7 @@ def candidates(result: Result) -> list[pl.DataFrame]:
     table = table.join(worst, ["policy", "measure"], maintain_order="left")
     table = table.sort("difference", descending=True, maintain_order=True)
     own = ["value", "ci_low", "ci_high", "per_step", "5% are below"]
-    gap = ["difference", "difference_low", "difference_high", "verdict"] * (gaps.height > 1)
+    gap = ["difference", "difference_low", "difference_high", "verdict"] if gaps.height > 1 else []
     is_reward = pl.col("measure") == "reward"
     returns = table.filter(is_reward).select("policy", *own, "exact", *gap)
     others = table.filter(~is_reward).pivot("measure", index="policy", values="value")
@@ -184,7 +196,10 @@ def candidates(result: Result) -> list[pl.DataFrame]:
 
 
 def estimates(result: Result) -> pl.DataFrame:
-    """One row for the logger, whose estimators all agree. What can't be trusted is in brackets."""
+    """Returns the table of `evaluate`, in which what can't be trusted is in brackets.
+
+    The logger has only one row, since its estimators all agree.
+    """
     table = result["estimates"]
     logged = pl.col("policy") == table["policy"][0]
     table = table.filter(~logged | pl.col("policy").is_first_distinct())
@@ -202,7 +217,7 @@ def estimates(result: Result) -> pl.DataFrame:
 
 
 def readable(table: pl.DataFrame) -> tuple[list[str], list[list[str]]]:
-    """A header and rows of text, with each interval's ends in one column and no empty columns."""
+    """Returns a header and rows of text. An interval is one column, and no column is empty."""
     ends = {"ci_low": "ci_high", "difference_low": "difference_high"}
     columns: dict[str, list[str]] = {}
     for name in table.columns:
@@ -220,18 +235,19 @@ def readable(table: pl.DataFrame) -> tuple[list[str], list[list[str]]]:
 
 
 def mean_of(measure: str) -> str:
-    """What a ranking's column `mean` is the mean of."""
+    """Returns the words for what a ranking's column `mean` is the mean of."""
     return "start value" if measure == "squared_error" else measure.replace("_", " ")
 
 
 def best_rows(table: pl.DataFrame, most: int) -> pl.DataFrame:
-    """Of a sweep's ranking, in their order."""
+    """Returns the `most` best rows of a sweep's ranking, in the order that they have there."""
     return table.filter(pl.col("difference").abs().fill_null(math.inf).rank("ordinal") <= most)
 
 
 def ranking(result: Result, most: int) -> tuple[pl.DataFrame, str]:
-    """A sweep's closing table, and how to read it."""
-    measure, table = result.summary["measure"], best_rows(result["ranking"], most)
+    """Returns a sweep's closing table, and a note on how to read it."""
+    measure = result.summary["measure"]
+    table = best_rows(result["ranking"], most)
     mean = mean_of(measure)
     note = f"The best has {MEASURES[measure]}."
     if result.summary["runs"] > 1:
@@ -240,16 +256,22 @@ def ranking(result: Result, most: int) -> tuple[pl.DataFrame, str]:
         note += " One seed can't separate a difference from noise."
     if result["ranking"].height > most:
         note += f" These are the best {most} of {result['ranking'].height:,}."
-    across = ["variance", "mse"] * (result.summary["runs"] == 1)
-    across += ["bias", "variance", "mse"] * (mean != "start value")  # which these belong to
+    hidden = set()
+    if result.summary["runs"] == 1:
+        hidden |= {"variance", "mse"}
+    if mean != "start value":  # which these belong to
+        hidden |= {"bias", "variance", "mse"}
     # Swept values name their rows, so they are never rounded.
     table = table.with_columns(
         pl.Series(key, list(map(in_full, table[key]))) for key in result.summary["keys"]
     )
-    return table.rename({"mean": mean}).drop(set(across), strict=False), note
+    return table.rename({"mean": mean}).drop(hidden, strict=False), note
 
 
 def seed_note(result: Result) -> str:
-    """Whose tables are shown. After a stop, the first seed may have none."""
+    """Returns a note on whose tables are shown, if there are several seeds.
+
+    After a stop, the first seed may have none.
+    """
     several = (result.summary["runs"] or 1) > 1
     return f"Seed {result.first_seed('values')['seed'][0]}. " if several else ""

@@ -26,53 +26,57 @@ Layout = dict[str, Any]
 
 
 class Sheet:
-    """Axes in panels, each showing the same grid."""
+    """A figure with axes in panels, each of which shows the same grid."""
 
     def __init__(
         self, result: Result, table: pl.DataFrame, layout: Layout, columns: int = 1
     ) -> None:
-        """`axes` has a row for each panel, with so many `columns`."""
-        self.layout, self.table = layout, table
-        self.panels = places.panels(table)[:: 1 if "inferred" in layout else -1]
+        """Makes the figure. Its `axes` have a row for each panel, with so many `columns`."""
+        self.layout = layout
+        self.table = table
+        self.panels = places.panels(table)
+        if "inferred" not in layout:
+            self.panels.reverse()
         self.ticks = {axis: places.ticks(layout, result, axis) for axis in "xy"}
         if "map" in layout:
             self.xs, self.ys = range(len(layout["map"][0])), range(len(layout["map"]))
         else:
             self.xs, self.ys = (range(min(table[c]), max(table[c]) + 1) for c in ("#x", "#y"))
         shape = min(max(len(self.ys) / len(self.xs), 0.3), 1.5)
-        width = (
-            3.9
-            if columns > 1 or len(self.panels) > 1
-            else min(7.5, 5.5 / shape, 2.5 + len(self.xs) / 2)
-        )
+        if columns > 1 or len(self.panels) > 1:
+            width = 3.9
+        else:
+            width = min(7.5, 5.5 / shape, 2.5 + len(self.xs) / 2)
         count = len(self.panels) * columns
         self.figure: Figure = wrapped(count, width, (width - 1) * shape + 1.1)
-        self.axes, self._width = np.reshape(np.array(self.figure.axes), (-1, columns)), width
+        self.axes = np.reshape(np.array(self.figure.axes), (-1, columns))
+        self._width = width
         self.cells = len(self.xs) * len(self.ys)
 
     def panel(self, panel: int) -> pl.DataFrame:
+        """Returns the rows of the table that belong to one panel."""
         return self.table.filter(pl.col("#panel") == panel)
 
     def paint(self, axes: Any, table: pl.DataFrame, colours: Floats, **style: Any) -> Any:
+        """Colours the cell of each of the table's rows, and returns the image."""
         image = np.full((len(self.ys), len(self.xs)), np.nan)
         image[table["#y"] - self.ys[0], table["#x"] - self.xs[0]] = colours
         return self._show(axes, image, **style)
 
     def _show(self, axes: Any, image: Any, **style: Any) -> Any:
         extent = (self.xs[0] - 0.5, self.xs[-1] + 0.5, self.ys[0] - 0.5, self.ys[-1] + 0.5)
+        square_cells = 0.3 <= len(self.ys) / len(self.xs) <= 2.5 or "map" in self.layout
         return axes.imshow(
             image,
             origin="lower",
-            aspect="equal"
-            if 0.3 <= len(self.ys) / len(self.xs) <= 2.5 or "map" in self.layout
-            else "auto",
+            aspect="equal" if square_cells else "auto",
             extent=extent,
             interpolation="nearest",
             **style,
         )
 
     def frame(self, axes: Any, title: str) -> None:
-        """The map's walls and letters, and the axes' labels."""
+        """Draws the map's walls and letters, and labels the axes."""
         if rows := self.layout.get("map"):
             symbols = np.array([list(row) for row in rows])
             shades = np.where(
@@ -110,10 +114,12 @@ class Sheet:
         axes.spines[:].set_visible(True)
 
     def font(self) -> float:
+        """Returns the size of a font that fits into a cell."""
         return float(min(12, 45 * (self._width - 1) / len(self.xs)))
 
 
 def value_maps(result: Result) -> Picture:
+    """Draws the state values as heat maps, beside the exact ones and the errors where known."""
     layout = places.layout_of(result)
     values = places.placed(result.first_seed("values"), layout, result)
     graded = "exact" in values and values["exact"].null_count() < values.height
@@ -146,21 +152,22 @@ def value_maps(result: Result) -> Picture:
                     dark = sum(image.to_rgba(value)[:3]) < 1.4
                     text = f"{value:.1g}" if name == "error" else f"{value:.3g}"
                     size = min(9, sheet.font() * 0.5)
-                    axes.text(x, y, text, ha="center", va="center", size=size, color="wk"[not dark])
-    caption = "State values" + (" beside the exact ones." if graded else ".")
-    caption += " A cell shows the mean over its states that have an estimate." if shared else ""
+                    colour = "w" if dark else "k"
+                    axes.text(x, y, text, ha="center", va="center", size=size, color=colour)
+    caption = "State values beside the exact ones." if graded else "State values."
+    if shared:
+        caption += " A cell shows the mean over its states that have an estimate."
     blank = shared or cells[next(iter(shown))].null_count()
-    caption += (
-        " White cells have no estimate, or can't be reached."
-        if blank or (cells.height < sheet.cells and "map" not in layout)
-        else ""
-    )
+    if blank or (cells.height < sheet.cells and "map" not in layout):
+        caption += " White cells have no estimate, or can't be reached."
     return Picture("values", caption, sheet.figure)
 
 
 def policy_chart(result: Result) -> Picture:
+    """Draws the action of each cell, and marks those that are known not to be optimal."""
     layout = places.layout_of(result)
-    chosen, symbols = places.placed(places.choices(result), layout, result), layout["symbols"]
+    chosen = places.placed(places.choices(result), layout, result)
+    symbols = layout["symbols"]
     sheet = Sheet(result, chosen, layout)
     arrows = set(symbols.values()) <= set(ARROWS)
     size = sheet.font() * (1.3 if arrows else min(0.8, 1.2 / max(map(len, symbols.values()))))
@@ -220,7 +227,7 @@ def _colours(count: int) -> list[Any]:
 
 
 def surface(result: Result) -> Picture:
-    """As the book draws blackjack's values."""
+    """Draws blackjack's values as a surface, as the book does."""
     layout = places.layout_of(result)
     values = places.placed(result.first_seed("values"), layout, result).filter(pl.col("#y") >= 12)
     figure, _ = canvas(1, 1, 8.4, 3.8)
@@ -246,6 +253,7 @@ def surface(result: Result) -> Picture:
 
 
 def trajectories(result: Result) -> Picture:
+    """Draws the path that the policy drives from each start."""
     paths = result.first_seed("trajectories")
     sheet = Sheet(result, places.placed(paths, result.layout, result), result.layout)
     axes = sheet.axes[0][0]

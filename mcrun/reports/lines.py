@@ -14,6 +14,7 @@ MOST_MARKED = 40
 def _panels(
     table: pl.DataFrame, layout: places.Layout, label: str
 ) -> tuple[Any, list[tuple[Any, Any]]]:
+    """Returns a figure, and for each panel its axes and the filter that selects its rows."""
     panels = places.panels(table)
     figure, grid = canvas(len(panels), 1, 7, 3.8 if len(panels) == 1 else 2.6)
     for (axes,), panel in zip(grid, panels, strict=True):
@@ -35,6 +36,7 @@ def _legend(figure: Any) -> None:
 
 
 def value_line(result: Result) -> Picture:
+    """Draws the state values along the line, with their intervals and the exact values."""
     layout = places.layout_of(result)
     values = places.placed(result.first_seed("values"), layout, result).sort("#x")
     figure, panels = _panels(values, layout, "value")
@@ -53,13 +55,18 @@ def value_line(result: Result) -> Picture:
                 x, table["exact"].to_numpy(), "--", color=VERMILION, linewidth=1.2, label="exact"
             )
     _legend(figure)
-    gaps = " The line has gaps where there is no estimate." * bool(values["value"].null_count())
-    return Picture("values", f"State values.{gaps}", figure)
+    caption = "State values."
+    if values["value"].null_count():
+        caption += " The line has gaps where there is no estimate."
+    return Picture("values", caption, figure)
 
 
 def policy_line(result: Result) -> Picture:
-    layout, policy = places.layout_of(result), result.first_seed("policy")
-    numeric, actions = places.has_numeric_actions(layout), list(layout["symbols"])
+    """Draws the policy's actions along the line, with the optimal ones where they are known."""
+    layout = places.layout_of(result)
+    policy = result.first_seed("policy")
+    numeric = places.has_numeric_actions(layout)
+    actions = list(layout["symbols"])
     height = pl.col("action").replace_strict(
         {a: float(a if numeric else i) for i, a in enumerate(actions)}
     )
@@ -105,5 +112,7 @@ def policy_line(result: Result) -> Picture:
             axes.set_yticks(range(len(actions)), map(literal, actions))
             axes.set_ylim(-0.6, len(actions) - 0.4)
     _legend(figure)
-    mixed = " A smaller dot is a lower probability." * bool((taken["probability"] < 1).any())
-    return Picture("policy", f"The policy's action in each state.{mixed}", figure)
+    caption = "The policy's action in each state."
+    if (taken["probability"] < 1).any():
+        caption += " A smaller dot is a lower probability."
+    return Picture("policy", caption, figure)

@@ -1,4 +1,4 @@
-"""report.html: one file that opens offline, with no script and nothing fetched."""
+"""The page report.html, which is one file that opens offline and has no script."""
 
 import base64
 import io
@@ -29,7 +29,7 @@ pre { background: #f4f4f4; padding: .8rem; overflow-x: auto }
 
 
 def findings(result: Result, pictures: list[tuple[str, bytes]], heading: str = "h1") -> str:
-    """`pictures` are captions with their PNG or GIF files."""
+    """Returns the HTML of what a result says. `pictures` are captions with their PNG or GIF."""
     summary, title = result.summary, escape(facts.headline(result.summary))
     parts = [f"<{heading}>{title}{'' if summary['complete'] else ' (incomplete)'}</{heading}>"]
     if figures := facts.key_figures(summary):
@@ -64,6 +64,7 @@ def findings(result: Result, pictures: list[tuple[str, bytes]], heading: str = "
 
 
 def page(result: Result, config: str, pictures: list[tuple[str, bytes]]) -> str:
+    """Returns the whole page: the findings, and then the settings that give them again."""
     summary, title = result.summary, escape(facts.headline(result.summary))
     parts = [findings(result, pictures)]
     flag = "--config " if summary["command"] == "evaluate" else ""
@@ -91,7 +92,7 @@ def page(result: Result, config: str, pictures: list[tuple[str, bytes]]) -> str:
 
 
 def _steps(result: Result) -> str:
-    """Of `play`: as the simulator writes them, or else as a table."""
+    """Returns the HTML of the steps of `play`, as the simulator writes them or else as a table."""
     steps = result["episodes"].drop("truncated", "counted")
     if "frames" not in result or not result["frames"]["text"].count():
         return _table(steps)

@@ -20,9 +20,10 @@ Layout = dict[str, Any]
 
 
 def layout_of(result: Result) -> Layout:
-    """The environment's own, or else one by the shape of the state. It may have no `x`.
+    """Returns the environment's own layout, or else one that fits the shape of the state.
 
     One column of numbers gives a line, and two a grid. One more with few values gives panels.
+    If nothing fits, the layout has no `x`.
     """
     layout = result.layout
     if "x" in layout or "shapeless" in layout or "values" not in result:
@@ -38,12 +39,11 @@ def layout_of(result: Result) -> Layout:
     if not fits or len(axes) + has_panel != len(sizes):
         return layout
     x, *y = reversed(axes) if axes[0] == "row" or "time" in axes else axes
-    found = {
-        "x": x,
-        "inferred": True,
-        **({"y": y[0]} if y else {}),
-        **({"panel": smallest} if has_panel else {}),
-    }
+    found: Layout = {"x": x, "inferred": True}
+    if y:
+        found["y"] = y[0]
+    if has_panel:
+        found["panel"] = smallest
     return layout | found | {"symbols": _symbols(result)}
 
 
@@ -52,7 +52,7 @@ def _numbers(labels: pl.Series) -> pl.Series:
 
 
 def _symbols(result: Result) -> dict[str, str]:
-    """A short sign for each action. Numbers stand for themselves, in their order."""
+    """Returns a short sign for each action. Numbers stand for themselves, in their order."""
     actions = result.first_seed("action_values")["action"].unique(maintain_order=True)
     if not _numbers(actions).null_count():
         return {action: action for action in sorted(actions, key=float)}
@@ -64,11 +64,12 @@ def _symbols(result: Result) -> dict[str, str]:
 
 
 def has_numeric_actions(layout: Layout) -> bool:
+    """Says whether each action is its own symbol, as numbers are."""
     return all(action == symbol for action, symbol in layout["symbols"].items())
 
 
 def drawn(table: pl.DataFrame, result: Result) -> pl.DataFrame:
-    """Without the states that no episode comes to, or where nothing happens."""
+    """Returns the table without the states that no episode comes to, or where nothing happens."""
     layout, values = result.layout, result.first_seed("values")
     own = "x" in layout and "only" not in layout  # an environment's own picture shows all
     if own:
@@ -78,14 +79,13 @@ def drawn(table: pl.DataFrame, result: Result) -> pl.DataFrame:
     if "undrawn" not in layout and "visits" in values:
         kept = values.filter(pl.col("visits") > 0)
     kept = kept.filter(**layout["only"]) if "only" in layout else kept
-    return (
-        table.join(kept, layout["state_columns"], "semi", maintain_order="left")
-        if kept.height
-        else table
-    )
+    if not kept.height:
+        return table
+    return table.join(kept, layout["state_columns"], "semi", maintain_order="left")
 
 
 def left_out(result: Result) -> str:
+    """Returns a sentence on how many states aren't drawn, or nothing if all are."""
     values = result.first_seed("values")
     if not (count := values.height - drawn(values, result).height):
         return ""
@@ -93,7 +93,7 @@ def left_out(result: Result) -> str:
 
 
 def placed(table: pl.DataFrame, layout: Layout, result: Result) -> pl.DataFrame:
-    """The drawn rows, with the columns #x, #y and #panel. On a grid, those count cells."""
+    """Returns the drawn rows, with the columns #x, #y and #panel. On a grid, x and y are cells."""
     table = drawn(table, result) if "values" in result else table
     if "numbered" in layout:
         number, width = pl.col(layout["numbered"]), len(layout["map"][0])
@@ -125,26 +125,30 @@ def _cell(layout: Layout, result: Result, axis: str) -> pl.Expr:
 
 
 def ticks(layout: Layout, result: Result, axis: str) -> dict[int, str]:
-    """The labels of the cells along an axis, where they aren't the cells' own numbers."""
+    """Returns the labels of the cells along an axis, where they aren't the cells' own numbers."""
     if "inferred" in layout:
         return dict(enumerate(map(str, _levels(layout, result, axis))))
     return {1: "A"} if axis == "x" and "cards" in layout else {}
 
 
 def title(layout: Layout, axis: str) -> str:
+    """Returns the title of an axis, which is "x", "y" or "panel"."""
     return str(layout.get("titles", {}).get(layout[axis], layout[axis]))
 
 
 def action_name(layout: Layout, action: str) -> str:
+    """Returns an action as a reader should see it: its title if it has one."""
     return str(layout.get("titles", {}).get(action, action))
 
 
 def panels(table: pl.DataFrame) -> list[Any]:
+    """Returns the values of the column `#panel`, each once and in order."""
     labels = table["#panel"].unique()
     return sorted(labels, key=str if _numbers(labels).null_count() else float)
 
 
 def panel_title(layout: Layout, panel: Any) -> str:
+    """Returns the heading of one panel, or nothing if the layout has no panels."""
     if "panel" not in layout:
         return ""
     name = title(layout, "panel")
@@ -154,7 +158,11 @@ def panel_title(layout: Layout, panel: Any) -> str:
 
 
 def choices(result: Result) -> pl.DataFrame:
-    """For each state of the first seed: its likeliest `action`, and how it mixes."""
+    """Returns a row for each state of the first seed, with the policy's likeliest `action`.
+
+    `#random` says whether it takes several actions, and `#mix` lists them with their shares.
+    `#tied` says whether none of them stands out, and `#wrong` whether one isn't optimal.
+    """
     states, policy = result.layout["state_columns"], result.first_seed("policy")
     wrong = pl.lit(False)
     if "optimal" in result:
@@ -176,7 +184,7 @@ def choices(result: Result) -> pl.DataFrame:
 
 
 def action_in_words() -> pl.Expr:
-    """For a row of `choices`: its action, or how it mixes several."""
+    """Returns the words for a row of `choices`: its action, or how it mixes several."""
     more = (
         pl.when(pl.col("#mix").list.len() > MOST_MIXED).then(pl.lit(", ...")).otherwise(pl.lit(""))
     )
@@ -185,19 +193,22 @@ def action_in_words() -> pl.Expr:
 
 
 def is_graded(result: Result) -> bool:
-    """Whether the policy is one that might not be optimal, and is known to be or not."""
+    """Says whether the policy might not be optimal, and the optimal actions are known."""
     return "optimal" in result and (
         result.summary["command"] != "solve" or bool(result.summary["policy"])
     )
 
 
 def about_mixes(chosen: pl.DataFrame) -> str:
-    uneven = (chosen["#random"] & ~chosen["#tied"]).any()
-    return (
-        f" {MIXED} takes several actions at random." * chosen["#tied"].any()
-        + " A random choice shows its likeliest action." * uneven
-    )
+    """Returns the sentences that say how random choices are drawn, if there are any."""
+    note = ""
+    if chosen["#tied"].any():
+        note += f" {MIXED} takes several actions at random."
+    if (chosen["#random"] & ~chosen["#tied"]).any():
+        note += " A random choice shows its likeliest action."
+    return note
 
 
 def state_names(table: pl.DataFrame, layout: Layout) -> list[str]:
+    """Returns the name of each row's state, with commas between its parts."""
     return [", ".join(map(str, row)) for row in table.select(layout["state_columns"]).rows()]

@@ -1,4 +1,4 @@
-"""Which figures a results folder gets, and writing them into it."""
+"""Which figures a result gets, and how they are written into its folder."""
 
 import warnings
 from collections.abc import Iterator
@@ -43,16 +43,18 @@ def _style() -> Iterator[None]:
 
 
 def write_report(result: Result, linear: bool = False, file: Any = None) -> Path:
-    """With a `file`, or no folder, only the page is written."""
+    """Writes the pictures and the page into the results folder, and returns the page's path.
+
+    With a `file`, or with no folder, only the page is written.
+    """
     with _style():
         images = {f"{p.name}.png": (p.caption, png(p.figure)) for p in _pictures(result, linear)}
     if result.summary["command"] == "play" and (moving := animation(result)):
         images = {"animation.gif": moving, **images}
-    config = (
-        (result.folder / "config.yaml").read_text("utf-8", "replace")
-        if result.folder
-        else result.config
-    )
+    if result.folder:
+        config = (result.folder / "config.yaml").read_text("utf-8", "replace")
+    else:
+        config = result.config
     content = page(result, config, list(images.values())).encode(errors="replace")
     if file is not None or not result.folder:
         path = parsers.path(file or PAGE)
@@ -70,6 +72,7 @@ def write_report(result: Result, linear: bool = False, file: Any = None) -> Path
 
 
 def figure_of(result: Result, name: str | None, linear: bool) -> Figure:
+    """Returns the figure that has this name, or the main one if `name` is None."""
     names = []
     with _style():
         for picture in _pictures(result, linear):
@@ -80,7 +83,7 @@ def figure_of(result: Result, name: str | None, linear: bool) -> Figure:
 
 
 def preview(result: Result) -> str:
-    """For a notebook: the summary and the main picture."""
+    """Returns the HTML that a notebook shows: the summary and the main picture."""
     with _style():
         images = [(p.caption, png(p.figure)) for p in islice(_pictures(result, False), 1)]
     if result.summary["command"] == "play" and (moving := animation(result)):
@@ -90,7 +93,7 @@ def preview(result: Result) -> str:
 
 
 def _pictures(result: Result, linear: bool) -> Iterator[Picture]:
-    """The main one comes first."""
+    """Yields all the pictures of a result, with the main one first."""
     if "values" in result:
         yield from _of_states(result)
     if "curve" in result:
@@ -107,22 +110,27 @@ def _pictures(result: Result, linear: bool) -> Iterator[Picture]:
 
 
 def _of_states(result: Result) -> Iterator[Picture]:
-    layout, drawers = places.layout_of(result), []
-    on_grid, on_line = "y" in layout, "x" in layout and "y" not in layout
+    """Yields the pictures of the policy and the values that suit the shape of the states."""
+    layout = places.layout_of(result)
+    on_grid = "y" in layout
+    on_line = "x" in layout and not on_grid
+    drawers = []
     if "trajectories" in result:
         drawers.append(grids.trajectories)
     if "policy" in result:
         actions = len(layout.get("symbols", ()))
-        fits = on_grid and 0 < actions <= MOST_CHARTED_ACTIONS
-        on_axis = on_line and (
-            places.has_numeric_actions(layout) or actions <= MOST_CHARTED_ACTIONS
-        )
-        drawers.append(
-            grids.policy_chart if fits else lines.policy_line if on_axis else states.policy_plot
-        )
-    drawers.append(
-        grids.value_maps if on_grid else lines.value_line if on_line else states.value_plot
-    )
+        if on_grid and 0 < actions <= MOST_CHARTED_ACTIONS:
+            drawers.append(grids.policy_chart)
+        elif on_line and (places.has_numeric_actions(layout) or actions <= MOST_CHARTED_ACTIONS):
+            drawers.append(lines.policy_line)
+        else:
+            drawers.append(states.policy_plot)
+    if on_grid:
+        drawers.append(grids.value_maps)
+    elif on_line:
+        drawers.append(lines.value_line)
+    else:
+        drawers.append(states.value_plot)
     if "cards" in layout:
         drawers.append(grids.surface)
     seed = f" {seed_note(result)}".rstrip()
@@ -132,7 +140,7 @@ def _of_states(result: Result) -> Iterator[Picture]:
 
 
 def _of_combinations(result: Result) -> Iterator[Picture]:
-    """A few combinations are drawn here too, unless many seeds make one seed's maps moot."""
+    """Yields the states' pictures for each combination of a small sweep with one seed."""
     if result.summary["combinations"] > MOST_DRAWN_COMBINATIONS or result.summary["runs"] > 1:
         return
     for number, (values, member) in enumerate(studies.combinations(result), 1):

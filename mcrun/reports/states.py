@@ -23,6 +23,10 @@ MOST_ACTIONS = 25
 
 
 def value_plot(result: Result) -> Picture:
+    """Draws the values of a few states by name.
+
+    Those of many are drawn against the exact values, or as a histogram if none are known.
+    """
     values = places.drawn(result.first_seed("values"), result)
     unknown = values["value"].null_count()
     omitted = f" {unknown:,} have no estimate." if unknown and values.height > MOST_NAMED else ""
@@ -82,8 +86,11 @@ def value_plot(result: Result) -> Picture:
 
 
 def policy_plot(result: Result) -> Picture:
-    chosen, layout = places.drawn(places.choices(result), result), result.layout
-    policy, graded = places.drawn(result.first_seed("policy"), result), places.is_graded(result)
+    """Draws the actions of a few states by name, or else counts the states for each action."""
+    layout = result.layout
+    chosen = places.drawn(places.choices(result), result)
+    policy = places.drawn(result.first_seed("policy"), result)
+    graded = places.is_graded(result)
     actions = result.first_seed("action_values")["action"].unique(maintain_order=True).to_list()
     if chosen.height <= MOST_NAMED and len(actions) <= MOST_ACTIONS:
         names = places.state_names(chosen, layout)
@@ -129,9 +136,9 @@ def policy_plot(result: Result) -> Picture:
         .agg(pl.len(), pl.col("#wrong").sum())
         .sort("len", "action", descending=[True, False])
     )
-    rest = f" {counts.height - MOST_ACTIONS:,} rarer actions aren't shown." * (
-        counts.height > MOST_ACTIONS
-    )
+    rest = ""
+    if counts.height > MOST_ACTIONS:
+        rest = f" {counts.height - MOST_ACTIONS:,} rarer actions aren't shown."
     counts = counts.head(MOST_ACTIONS)
     figure, [[axes]] = canvas(1, 1, 5.6 + room_for(counts["action"]), 1.3 + 0.28 * counts.height)
     rows, right = range(counts.height), counts["len"] - counts["#wrong"]

@@ -42,6 +42,7 @@ Draw = Callable[[Any, pl.DataFrame, dict[str, Any]], None]  # axes, rows of the 
 
 
 def pictures(result: Result, linear: bool) -> Iterator[Picture]:
+    """Yields the measure against a numeric key if there is one, the ranking, and the curves."""
     table = result["ranking"]
     keys = [key for key in result.summary["keys"] if table[key].n_unique() > 1]
     keys.sort(key=lambda key: -table[key].n_unique())
@@ -51,26 +52,30 @@ def pictures(result: Result, linear: bool) -> Iterator[Picture]:
     yield _ranking(result)
     if "curves" in result:
         control = result.summary["swept_command"] == "control"
-        members, curves = dict(combinations(result)), result["curves"]
-        names = ("regret", "mean_return", "rmse") if control else ("mse", "bias", "rmse")
-        for name in (*names, *["q_rmse"] * (result.summary["measure"] == "q_rmse")):
+        members = dict(combinations(result))
+        curves = result["curves"]
+        names = ["regret", "mean_return", "rmse"] if control else ["mse", "bias", "rmse"]
+        if result.summary["measure"] == "q_rmse":
+            names.append("q_rmse")
+        for name in names:
             if name in curves and curves[name].count():
                 yield _curves(result, keys, members, name, linear)
 
 
 def combinations(result: Result) -> list[tuple[tuple[Any, ...], Result]]:
-    """Each one's swept values, and its results folder."""
+    """Returns each combination's swept values, with the result in its folder."""
     assert result.folder
     rows = result["sweep"].select(*result.summary["keys"], "folder").unique(maintain_order=True)
     return [(row[:-1], Result.open(result.folder / Path(row[-1]).name)) for row in rows.rows()]
 
 
 def title_of(keys: list[str], values: tuple[Any, ...]) -> str:
+    """Returns the title of a combination, such as "gamma=0.9, algo=td0"."""
     return ", ".join(f"{key}={facts.in_full(v)}" for key, v in zip(keys, values, strict=True))
 
 
 def _best(table: pl.DataFrame, keys: list[str], most: int) -> list[tuple[Any, ...]]:
-    """The values of some keys, in the table's order. Of too many, those that did best."""
+    """Returns the values of some keys in the table's order. Of too many, it keeps the best."""
     if not keys:
         return [()]
     ranked = table.sort(pl.col("difference").abs(), nulls_last=True, maintain_order=True)
@@ -79,9 +84,13 @@ def _best(table: pl.DataFrame, keys: list[str], most: int) -> list[tuple[Any, ..
 
 
 def _in_panels(table: pl.DataFrame, keys: list[str], draw: Draw) -> tuple[Figure, str]:
-    """A line for each value of the first key. Returns also what was left out."""
+    """Draws a line for each value of the first key, in a panel for each value of the others.
+
+    Returns the figure, and a sentence for the caption if something was left out.
+    """
     first, others = keys[:1], keys[1:]
-    lines, panels = _best(table, first, MOST_STYLES), _best(table, others, MOST_PANELS)
+    lines = _best(table, first, MOST_STYLES)
+    panels = _best(table, others, MOST_PANELS)
     ordered = bool(first) and table[first[0]].dtype.is_numeric() and len(lines) > 3
     lines = sorted(lines) if ordered else lines
     width, height = (6.4, 4.2) if len(panels) == 1 else (3.4, 2.9)
@@ -107,11 +116,15 @@ def _in_panels(table: pl.DataFrame, keys: list[str], draw: Draw) -> tuple[Figure
         # A leading _ would hide a label.
         labels = [f" {literal(facts.in_full(*line))}" for line in handles]
         figure.legend(handles.values(), labels, loc="outside right center", title=literal(first[0]))
-    return figure, " Only the values that did best are drawn." * (drawn < table.height)
+    left_out = " Only the values that did best are drawn." if drawn < table.height else ""
+    return figure, left_out
 
 
 def _study(result: Result, key: str, others: list[str]) -> Picture:
-    table, measure, runs = result["ranking"], result.summary["measure"], result.summary["runs"]
+    """Draws the sweep's measure against a numeric key."""
+    table = result["ranking"]
+    measure = result.summary["measure"]
+    runs = result.summary["runs"]
     keys = result.summary["keys"]
     scores = result["sweep"].partition_by(keys, as_dict=True)
     means = np.array([part[measure].to_numpy().mean() for part in scores.values()])
@@ -123,7 +136,7 @@ def _study(result: Result, key: str, others: list[str]) -> Picture:
         rows = rows.sort(key)
         x = rows[key].to_numpy()
         y = np.array([scores[row][measure].to_numpy() for row in rows.select(keys).rows()]).T
-        line_with_band(axes, x, y, True, lowest, log, **style)
+        line_with_band(axes, x, y, band=True, lowest=lowest, log=log, **style)
         marks.update(mark_best(axes, x, y.mean(axis=0), rows["verdict"]))
 
     figure, caption = _in_panels(table, others, draw)
@@ -136,7 +149,8 @@ def _study(result: Result, key: str, others: list[str]) -> Picture:
             axes.xaxis.minorticks_off()
     if log:
         log_scale(figure.axes[0], means)
-    _label_rows(figure, name := measure.replace("_", " "))
+    name = measure.replace("_", " ")
+    _label_rows(figure, name)
     if marks:
         figure.legend(marks.values(), marks, loc="outside upper center", ncols=2)
     if np.isnan(means).any():
@@ -153,11 +167,14 @@ def _label_rows(figure: Figure, label: str) -> None:
 def _curves(
     result: Result, keys: list[str], members: dict[Any, Result], name: str, linear: bool
 ) -> Picture:
-    log, means = lowest_of(name) == 0 and not linear, result["curves"][name].to_numpy()
+    """Draws one of `CURVES` against the episodes, with a line for each combination."""
+    log = lowest_of(name) == 0 and not linear
+    means = result["curves"][name].to_numpy()
 
     def draw(axes: Any, rows: pl.DataFrame, style: dict[str, Any]) -> None:
         member = members[tuple(rows[key][0] for key in result.summary["keys"])]
-        line_with_band(axes, *_by_seed(member, name), True, lowest_of(name), log, **style)
+        episodes, runs = _by_seed(member, name)
+        line_with_band(axes, episodes, runs, band=True, lowest=lowest_of(name), log=log, **style)
 
     figure, caption = _in_panels(result["ranking"], keys, draw)
     for axes in figure.axes:
@@ -174,7 +191,7 @@ def _curves(
 
 
 def _zoom_past_start(axes: Any, returns: Floats) -> bool:
-    """The first episodes may be worse by far, and would flatten all the rest."""
+    """Lets the first episodes leave the frame if they are worse by far. Says whether it did."""
     middle, best = np.nanmedian(returns), np.nanmax(returns)
     if best > middle and np.nanmin(returns) < (floor := best - 6 * (best - middle)):
         axes.set_ylim(floor, best + (best - floor) / 20)

@@ -10,15 +10,18 @@ from mcrun.results.summary import Summary
 
 
 def verdicts(summary: Summary) -> list[tuple[str, str]]:
-    """Each as a sentence, and what it rests on or why there is none."""
+    """Returns each verdict as a sentence, with what it rests on or why it is unclear."""
     if summary["command"] == "compare":
         return _verdict_of_play(summary["comparisons"])
     found = []
     for row in summary.get("comparisons", ()):
-        ours, theirs, span = row["policy"], row["against"], interval(row["ci_low"], row["ci_high"])
+        ours = row["policy"]
+        theirs = row["against"]
+        span = interval(row["ci_low"], row["ci_high"])
         why = row.get("reason") or ""
         if row["difference"] == row["ci_low"] == row["ci_high"] == 0:
-            text, why = f"{ours} and {theirs} act alike in all that this log shows.", ""
+            text = f"{ours} and {theirs} act alike in all that this log shows."
+            why = ""
         elif row["verdict"] == "unclear":
             basis = f" (difference {short(row['difference'])}, 95%: {span})" if span else ""
             text = f"This log can't tell whether {ours} is better than {theirs}{basis}."
@@ -30,19 +33,25 @@ def verdicts(summary: Summary) -> list[tuple[str, str]]:
                 why = f"By {estimator}, which rests on {RESTS_ON[estimator]}."
             if summary["command"] == "evaluate":
                 why += " It holds only for a candidate that wasn't chosen from this log."
-        found.append((text[0].upper() + text[1:] if text.startswith("the learned") else text, why))
+        if text.startswith("the learned"):
+            text = text[0].upper() + text[1:]
+        found.append((text, why))
     return found
 
 
 def _verdict_of_play(rows: list[dict[str, Any]]) -> list[tuple[str, str]]:
+    """Returns the one verdict of `compare`, or none if there is only one policy."""
     by_verdict = defaultdict(list)
     for row in sorted(rows, key=lambda row: -row["difference"]):
         by_verdict[row["verdict"]].append(row)
     best = rows[0]["against"]
-    (worse, tied, unclear) = map(by_verdict.get, ("worse", "tied", "unclear"))
+    worse = by_verdict["worse"]
+    tied = by_verdict["tied"]
+    unclear = by_verdict["unclear"]
     if len(rows) == 1:
         return []
-    text, why = f"{best} is best.", []
+    text = f"{best} is best."
+    why = []
     if unclear:
         text = f"{best} did best, but these episodes can't tell it from {_policies(unclear)}."
         if None not in (ends := [row["ci_high"] for row in unclear]):
@@ -54,8 +63,8 @@ def _verdict_of_play(rows: list[dict[str, Any]]) -> list[tuple[str, str]]:
         why.append(f"It came out just as {_policies(tied)} in every episode.")
     if worse:
         nearest = worse[0]
-        span = interval(*(-nearest[end] for end in ("ci_high", "ci_low")))
-        more = f", and the {len(worse) - 1:,} below that" * (len(worse) > 1)
+        span = interval(-nearest["ci_high"], -nearest["ci_low"])
+        more = f", and the {len(worse) - 1:,} below that" if len(worse) > 1 else ""
         gap = short(-nearest["difference"])
         why.insert(0, f"It beats {nearest['policy']} by {gap} (95%: {span}){more}.")
     return [(text, " ".join(why))]

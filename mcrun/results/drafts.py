@@ -1,4 +1,4 @@
-"""Writing files so that a crash, a second command or an open spreadsheet loses nothing."""
+"""Ways to write files so that a crash, a second command or an open spreadsheet loses nothing."""
 
 import errno
 import shutil
@@ -12,16 +12,21 @@ from mcrun.errors import McrunError
 from mcrun.files.inputs import name_of
 
 PRIVATE = ".mcrun-"  # begins the name of work in progress
+HEX_DIGIT = "[0-9a-f]"
+DRAFT_PATTERN = PRIVATE + HEX_DIGIT * 32 + "*"  # a UUID has 32 digits
 ABANDONED_SECONDS = 600  # a single file that is being written has no lock
 
 
 class InUse(McrunError):
+    """The error for a file that can't be replaced, as when another program has it open."""
+
     def __init__(self, file: Path) -> None:
         self.cause = f"{name_of(file)} can't be replaced, as when it is open in another program"
         super().__init__(f"{self.cause}. Close it, and run the same command again.")
 
 
 def write_whole(path: Path, content: bytes) -> None:
+    """Writes a file under another name and then renames it, so that none sees half of it."""
     draft = path.with_name(PRIVATE + uuid.uuid4().hex)
     try:
         draft.write_bytes(content)
@@ -35,7 +40,10 @@ def write_whole(path: Path, content: bytes) -> None:
 
 @contextmanager
 def locked(file: Path, wait: bool = True) -> Iterator[None]:
-    """One holder at a time. The lock dies with its process, so `kill -9` leaves none held."""
+    """Holds a lock that only one can have at a time. Without `wait`, it raises if it is taken.
+
+    The lock dies with its process, so `kill -9` leaves none held.
+    """
     from filelock import FileLock
 
     with ExitStack() as held:
@@ -54,7 +62,7 @@ def locked(file: Path, wait: bool = True) -> Iterator[None]:
 
 @contextmanager
 def draft_in(folder: Path) -> Iterator[Path]:
-    """An empty, hidden folder, which is removed with whatever is left in it."""
+    """Yields an empty, hidden folder, and then removes it with whatever is left in it."""
     draft = folder / (PRIVATE + uuid.uuid4().hex)
     with locked(_lock_of(draft)):
         try:
@@ -65,8 +73,8 @@ def draft_in(folder: Path) -> Iterator[Path]:
 
 
 def remove_drafts(folder: Path) -> None:
-    """Remove what killed commands left half written. A running command holds its draft's lock."""
-    for found in folder.glob(PRIVATE + "[0-9a-f]" * 32 + "*"):
+    """Removes what killed commands left half written. A running one holds its draft's lock."""
+    for found in folder.glob(DRAFT_PATTERN):
         with suppress(OSError):  # also that of a lock that is held
             if found.is_dir():
                 with locked(_lock_of(found), wait=False):
@@ -81,7 +89,10 @@ def _lock_of(draft: Path) -> Path:
 
 
 def move_all(moves: Iterable[tuple[Path, Path]]) -> None:
-    """Rename each file to a name that is free, or else none. Windows moves no file that is open."""
+    """Renames each file to a name that is free. If one fails, the others are moved back.
+
+    Windows moves no file that is open.
+    """
     done: list[tuple[Path, Path]] = []
     try:
         for source, target in moves:

@@ -33,7 +33,10 @@ Manifest = dict[str, Any]
 
 
 def read_manifest(folder: Path) -> Manifest | None:
-    """The record of which experiment a folder holds, and which of its files mcrun wrote."""
+    """Returns the record of which experiment a folder holds, and which files mcrun wrote.
+
+    Returns None if there is none, or if it is damaged or names a file outside the folder.
+    """
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         if manifest["format"] > FORMAT:
@@ -49,6 +52,7 @@ def read_manifest(folder: Path) -> Manifest | None:
 
 
 def checksum(path: Path) -> str:
+    """Returns a short hash of a file's content."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
@@ -63,7 +67,9 @@ class Folder:
     def __init__(
         self, path: Path, experiment: str, force: bool = False, inputs: Iterable[Path] = ()
     ) -> None:
-        self.path, self.experiment, self.force = path, experiment, force
+        self.path = path
+        self.experiment = experiment
+        self.force = force
         self.keeps_any = False  # whether even another experiment's result is worth keeping
         self._inputs = {file.resolve() for file in inputs}
         try:
@@ -78,7 +84,7 @@ class Folder:
 
     @contextmanager
     def draft(self) -> Iterator[Path]:
-        """An empty folder on the same disk, to fill and then `publish`."""
+        """Yields an empty folder on the same disk, to fill and then `publish`."""
         beside = self.path if self.path.exists() else self.path.absolute().parent
         beside.mkdir(parents=True, exist_ok=True)
         for folder in {beside, self.path.absolute().parent}:
@@ -93,9 +99,13 @@ class Folder:
         supersede: bool,
         before_replacing: Callable[[Manifest, Manifest], None],
     ) -> bool:
-        """Move the draft into place, unless it is incomplete and a complete result is there.
+        """Moves the draft into place, and says whether it did.
 
-        A sweep may `supersede` even that, since its own files are only a view of its folders.
+        It doesn't if the draft is incomplete and a complete result is there. A sweep may
+        `supersede` even that, since its own files are only a view of its folders.
+
+        `before_replacing` gets the old and the new manifest when a result that may be worth
+        keeping is about to go.
         """
         names = sorted(
             (file.name for file in draft.iterdir() if file.name != MANIFEST),
@@ -143,7 +153,7 @@ class Folder:
         return True
 
     def own(self, files: Sequence[str] = (), folders: Sequence[str] = ()) -> None:
-        """Record that mcrun is about to write these into the published folder."""
+        """Records that mcrun is about to write these into the published folder."""
         with locked(self.path / LOCK):
             manifest = self._admit(list(files))
             assert manifest
@@ -152,10 +162,11 @@ class Folder:
             write_json(self.path / MANIFEST, manifest)
 
     def _admit(self, names: list[str]) -> Manifest | None:
-        """The manifest of what is there, if `names` may be written over it."""
+        """Checks that `names` may be written here, and returns the present manifest, if any."""
         # In this order, since a manifest lists each file before that appears.
         present = {file.name for file in self.path.iterdir() if not file.name.startswith(LITTER)}
-        old, here = read_manifest(self.path), name_of(self.path)
+        old = read_manifest(self.path)
+        here = name_of(self.path)
         if old and old["experiment"] != self.experiment:
             owned = _folded(self.path.resolve() / name for name in (*old["files"], *old["folders"]))
             if needed := [file for file in self._inputs if owned & _folded([file, file.parent])]:
@@ -185,7 +196,10 @@ def _folded(paths: Iterable[Path | str]) -> set[str]:
 
 
 def listed_files(folder: Path, manifest: Manifest, inner: bool) -> list[Path]:
-    """Those that are there under their very names. With `inner`, its results folders' too."""
+    """Returns the manifest's files that are there under their very names.
+
+    With `inner`, it also returns those of the results folders inside this one.
+    """
     names = set(os.listdir(folder)) & set(manifest["files"])
     files = [folder / name for name in sorted(names, key=lambda name: name != SUMMARY)]
     for place in (folder / name for name in manifest["folders"] if inner):

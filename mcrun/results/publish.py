@@ -1,4 +1,4 @@
-"""Moving a finished result into its folder, or beside it where that would lose another."""
+"""How a finished result moves into its folder, or beside it where that would lose another."""
 
 import itertools
 import os
@@ -34,7 +34,11 @@ def publish(
     resumable: bool = False,
     **manifest: Any,
 ) -> None:
-    """A `resumable` result is kept elsewhere too, so an error loses nothing."""
+    """Adds the config and the summary to a draft of the tables, and moves it into place.
+
+    If a file there is in use, the result goes beside the folder. A `resumable` one raises the error
+    instead, since it is kept elsewhere too. Further keywords go into the manifest.
+    """
     (draft / "config.yaml").write_text(config, "utf-8")
     manifest |= {"complete": result.summary["complete"], "layout": result.layout}
     there = read_manifest(folder.path)
@@ -69,6 +73,7 @@ def publish(
 
 
 def _beside(folder: Folder, result: Result, why: str) -> Folder:
+    """Returns a folder beside this one, points the result to it, and warns the user `why`."""
     path = Path(name_of(Path(f"{folder.path.resolve()}-{folder.experiment[:8]}")))
     warn(result.summary, Caveat("folder", why))
     result.folder, result.summary["out"] = path, str(path)
@@ -76,11 +81,15 @@ def _beside(folder: Folder, result: Result, why: str) -> Folder:
 
 
 def _put_aside(folder: Path, old: Manifest, draft: Path, new: Manifest) -> Path | None:
-    """Copy an earlier result with other numbers beside the folder, where its paths still hold."""
+    """Copies an earlier result beside the folder, where its paths still hold.
+
+    Returns the copy's path, or None if its numbers are the same as the new ones.
+    """
     if _same_tables(folder, old, draft, new):
         return None
     places = (Path(f"{folder.resolve()}-earlier-{number}") for number in itertools.count(1))
-    (aside := next(place for place in places if not os.path.lexists(place))).mkdir()
+    aside = next(place for place in places if not os.path.lexists(place))
+    aside.mkdir()
     for file in (*listed_files(folder, old, inner=False), folder / MANIFEST):
         shutil.copy2(file, aside)
     return aside

@@ -18,7 +18,10 @@ SCORES = "scores.parquet"  # of a combination: its curve as its sweep compares i
 
 @dataclass
 class Result:
-    """Each table is also an attribute: `result.values`, `result.curve`, `result.policy`."""
+    """A command's summary and tables. A table in a folder is read when it is first used.
+
+    Each table is an item and also an attribute, as in `result["values"]` and `result.values`.
+    """
 
     summary: Summary
     layout: dict[str, Any] = field(repr=False)
@@ -30,6 +33,7 @@ class Result:
 
     @classmethod
     def open(cls, folder: Path) -> "Result":
+        """Returns the result that a folder holds."""
         manifest = read_manifest(folder)
         try:
             if manifest is None:
@@ -44,10 +48,12 @@ class Result:
 
     @property
     def names(self) -> list[str]:
+        """The names of its tables."""
         return list(dict.fromkeys([*(Path(file).stem for file in self.files), *self.loaded]))
 
     @property
     def tables(self) -> dict[str, pl.DataFrame]:
+        """All its tables, by name."""
         return {name: self[name] for name in self.names}
 
     def __contains__(self, name: str) -> bool:
@@ -74,12 +80,18 @@ class Result:
         return [*super().__dir__(), *self.names]
 
     def scores(self) -> pl.DataFrame:
-        """Unlike the tables, it may hold infinities. An earlier release's sweep has none."""
+        """Returns the curve as a sweep compares it. Unlike the tables, it may hold infinities.
+
+        Where the folder has no such file, the table `curve` stands in for it.
+        """
         if self.folder and (self.folder / SCORES).is_file():
             return pl.read_parquet((self.folder / SCORES).read_bytes())
         return self["curve"].with_columns(pl.col("start_value").fill_null(0))
 
     def first_seed(self, name: str) -> pl.DataFrame:
-        """One seed's rows, which a run that has just ended knows without reading its files."""
+        """Returns the first seed's rows of a table.
+
+        A run that has just ended knows them without reading its files.
+        """
         table = self.first_pieces[name] if name in self.first_pieces else self[name]
         return table.filter(pl.col("seed") == table["seed"][0]) if "seed" in table else table

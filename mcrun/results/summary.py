@@ -9,16 +9,22 @@ Row = dict[str, Any]
 
 
 class Graded(Interval):
+    """An estimate with its interval, and the exact value where that is known."""
+
     exact: float | None
 
 
 class Worst(TypedDict):
+    """The worst figures of any seed, by which the gates judge a run."""
+
     rmse: float | None
     regret: float | None
     unestimated_states: int | None
 
 
 class Summary(TypedDict, total=False):
+    """All the keys that a summary may have. Each command fills in some of them."""
+
     # What was run
     format: int
     command: str
@@ -88,10 +94,12 @@ class Summary(TypedDict, total=False):
 
 
 def warn(summary: Summary, caveat: Caveat) -> None:
+    """Adds a warning to a summary, unless it is there already."""
     if caveat.text not in summary["warnings"]:
         summary["warnings"].append(caveat.text)
         summary["warning_kinds"].append(caveat.kind)
 
 
 def caveats_of(summary: Summary) -> list[Caveat]:
+    """Returns a summary's warnings, each with its kind."""
     return list(map(Caveat, summary["warning_kinds"], summary["warnings"]))

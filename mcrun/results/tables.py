@@ -31,7 +31,7 @@ class Labels:
     """Puts the names of states and actions beside their numbers."""
 
     def __init__(self, space: Space, sorts: bool = False) -> None:
-        """With `sorts`, the tables go by the states' labels, and not by their numbers."""
+        """Labels a space. With `sorts`, rows go by the states' labels and not by their numbers."""
         self.states = label_frame(space)
         actions = pl.Series("action", space.actions, pl.String).gather(space.pair_action)
         self.pairs = self.states[space.pair_state].with_columns(actions)
@@ -43,33 +43,39 @@ class Labels:
             self._states = order.astype(np.int64)
 
     def by_state(self, seed: int | None, columns: Mapping[str, Any]) -> Rows:
+        """Returns a row for each state, given arrays that are indexed by state."""
         return _rows(seed, columns, self.states, self._states)
 
     def by_pair(
         self, seed: int | None, columns: Mapping[str, Any], kept: Bools | None = None
     ) -> Rows:
+        """Returns a row for each pair of a state and an action, or only for those `kept`."""
         pairs = self._pairs if kept is None else self._pairs[kept[self._pairs]]
         return _rows(seed, columns, self.pairs, pairs)
 
     def policy(self, seed: int | None, policy: Floats) -> Rows:
+        """Returns a row for each pair that the policy may take, with its probability."""
         return self.by_pair(seed, {"probability": policy}, policy > 0)
 
     def chosen(self, pairs: Bools) -> pl.DataFrame:
+        """Returns the labels of the pairs that are marked true."""
         return self.pairs.filter(pairs)
 
 
 def _rows(seed: int | None, columns: Mapping[str, Any], labels: pl.DataFrame, rows: Ints) -> Rows:
-    """A column of None is unknown."""
+    """Returns these rows of each column. A column that is None is unknown in all of them."""
     unknown = np.full(len(rows), np.nan)
     numbers = {name: unknown if own is None else own[rows] for name, own in columns.items()}
     return Rows(seed, numbers, labels, rows)
 
 
 def height_of(part: Rows | list[Any]) -> int:
+    """Returns the number of rows in one seed's part of a table."""
     return len(next(iter(part.numbers.values())) if isinstance(part, Rows) else part)
 
 
 def tables_of(runs: list[Run]) -> Tables:
+    """Returns the tables of several runs, with the rows of one run after another."""
     return {name: _table([run[name] for run in runs]) for name in runs[0]}
 
 
@@ -92,9 +98,13 @@ def _table(parts: list[Any]) -> pl.DataFrame:
 
 
 def stacked(pieces: list[Tables]) -> Tables:
+    """Joins several sets of the same tables into one set."""
     return {name: concatenated([tables[name] for tables in pieces]) for name in pieces[0]}
 
 
 def concatenated(parts: list[pl.DataFrame]) -> pl.DataFrame:
-    """A column of states may hold whole numbers in one seed, and fractions in another."""
+    """Joins frames one below another, and widens a column's type where they differ.
+
+    A column of states may hold whole numbers in one seed, and fractions in another.
+    """
     return pl.concat(parts, how="vertical_relaxed")

@@ -1,1 +1,1 @@
-"""Grids of experiments: planning, workers, resuming and comparing."""
+"""Grids of experiments, and how they are planned, run, resumed and compared."""

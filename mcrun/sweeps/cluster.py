@@ -36,6 +36,8 @@ RUN = "exec(source, globals()) or answer"
 
 
 class Cluster:
+    """A connection to a Dask scheduler, whose workers must have this mcrun and this Python."""
+
     def __init__(self, address: str) -> None:
         try:
             import distributed
@@ -56,12 +58,15 @@ class Cluster:
                 f"--scheduler: no Dask scheduler answers at {address} ({error}). Check the "
                 "address, and that `dask scheduler` is running."
             ) from None
-        self.address, self._threads, self._counted = address, 1, 0.0
+        self.address = address
+        self._threads = 1
+        self._counted = 0.0  # when the threads were last counted
         self._counting = threading.Lock()
         self._executor = self.client.get_executor(pure=False)
         try:
             with self._connected():
-                answers, threads = self.client.run(eval, RUN, _names(None)), self.client.nthreads()
+                answers = self.client.run(eval, RUN, _names(None))
+                threads = self.client.nthreads()
             for worker, (theirs, _) in answers.items():
                 _check_setup(theirs, f"the worker {worker}")
             if not threads:
@@ -71,7 +76,7 @@ class Cluster:
             raise
 
     def capacity(self) -> int:
-        """How many tasks may be under way."""
+        """Returns how many tasks may be under way at once."""
         with self._counting:
             if time.monotonic() > self._counted + 1:  # workers come and go
                 with self._connected():
@@ -80,7 +85,10 @@ class Cluster:
         return 2 * self._threads  # one waits while one runs
 
     def run(self, task: bytes, meanwhile: Callable[[], None]) -> bytes | Failure | None:
-        """None if its worker has died."""
+        """Runs a pickled task, and returns its outcome, or None if its worker has died.
+
+        While it waits, it calls `meanwhile` about once a second.
+        """
         from distributed import KilledWorker
 
         with self._connected():
@@ -114,11 +122,13 @@ class Cluster:
 
 @cache
 def _setup() -> tuple[str, str, str]:
+    """Returns this process's build of mcrun, its version of Python and its kind of system."""
     setup: tuple[str, str, str] = eval(RUN, {"source": REMOTE, "task": None})[0]
     return setup
 
 
 def _names(task: bytes | None) -> dict[str, Any]:
+    """Returns the global names with which a worker evaluates `RUN`."""
     return {"source": REMOTE, "expected": _setup(), "task": task}
 
 

@@ -30,11 +30,15 @@ class Outcome:
     digest: int  # equal for combinations that come to the very same
 
     def score(self, measure: str) -> Floats:
-        """For each seed."""
+        """Returns the measure for each seed."""
         return self.runs[measure].to_numpy()
 
 
 def read_outcome(values: dict[str, Any], result: Result, first: Result) -> Outcome:
+    """Reads the outcome of a combination whose swept keys have these `values`.
+
+    In a sweep of `solve`, its policy is compared with that of the `first` combination.
+    """
     assert result.folder
     exact = result.summary["start_value"]["exact"]
     exact = math.nan if exact is None else exact
@@ -57,11 +61,22 @@ def read_outcome(values: dict[str, Any], result: Result, first: Result) -> Outco
     runs = runs.select("seed", *FIGURES, *MORE_FIGURES)
     digest = hash((runs.hash_rows().sum(), "curve" in result and result["curve"].hash_rows().sum()))
     runs.insert_column(1 + len(FIGURES), pl.lit(result.folder.name).alias("folder"))
-    return Outcome(values, exact, result.summary["start_value"], runs, curve, changed, digest)
+    return Outcome(
+        values=values,
+        exact=exact,
+        start=result.summary["start_value"],
+        runs=runs,
+        curve=curve,
+        changed_states=changed,
+        digest=digest,
+    )
 
 
 def _means(scores: pl.DataFrame, name: str) -> pl.Series:
-    """Each seed's, over all episodes. Those between two checkpoints lie on a straight line."""
+    """Returns each seed's mean of a figure over all episodes.
+
+    The episodes between two checkpoints are taken to lie on a straight line.
+    """
     figure, gap = pl.col(name), pl.col("episode").diff()
     between = pl.when(gap > 1).then((figure + figure.shift()) / 2 * (gap - 1)).otherwise(0)
     mean = (figure.sum() + between.sum()) / pl.col("episode").max()
@@ -70,6 +85,7 @@ def _means(scores: pl.DataFrame, name: str) -> pl.Series:
 
 
 def _mean_returns(curve: pl.DataFrame) -> pl.Series:
+    """Returns each seed's mean return, weighing each checkpoint by its number of episodes."""
     gap = (
         pl.col("episode").diff().fill_null(pl.col("episode")) * pl.col("mean_return").is_not_null()
     )
@@ -78,6 +94,7 @@ def _mean_returns(curve: pl.DataFrame) -> pl.Series:
 
 
 def _over_seeds(curve: pl.DataFrame, scores: pl.DataFrame, exact: float) -> pl.DataFrame:
+    """Returns a row for each checkpoint, with its figures taken over all seeds."""
     episodes = curve["episode"].unique(maintain_order=True)
 
     def by_seed(name: str, table: pl.DataFrame = curve) -> Floats:
@@ -102,6 +119,7 @@ def _over_seeds(curve: pl.DataFrame, scores: pl.DataFrame, exact: float) -> pl.D
 
 
 def _changed_states(result: Result, first: Result) -> int | None:
+    """Counts the states where the policy differs from the first one's, if their columns agree."""
     ours, theirs = result["policy"], first["policy"]
     if ours.schema != theirs.schema:
         return None
@@ -111,7 +129,11 @@ def _changed_states(result: Result, first: Result) -> int | None:
 
 
 def ranking_measure(command: str, outcomes: list[Outcome], rank_by: str | None) -> str:
-    """Estimators are judged by their error and learners by their regret, but policies by value."""
+    """Returns the measure to rank by, which is `rank_by` if that was given.
+
+    Otherwise estimators are judged by their error and learners by their regret, but policies by
+    their value.
+    """
     if rank_by:
         return "squared_error" if rank_by == "mse" else rank_by
     graded = all(math.isfinite(outcome.exact) for outcome in outcomes)
@@ -122,6 +144,8 @@ def ranking_measure(command: str, outcomes: list[Outcome], rank_by: str | None) 
 
 
 def sweep_tables(command: str, measure: str, outcomes: list[Outcome]) -> Tables:
+    """Returns the tables `sweep` and `ranking`, and `curves` if the combinations have any."""
+
     def labelled(outcome: Outcome, table: pl.DataFrame) -> pl.DataFrame:
         if not outcome.values:
             return table
@@ -138,19 +162,19 @@ def sweep_tables(command: str, measure: str, outcomes: list[Outcome]) -> Tables:
 
 @np.errstate(all="ignore")
 def ranking(command: str, measure: str, outcomes: list[Outcome]) -> pl.DataFrame:
-    """Each combination against the best, seed by seed: they share seeds, and so some noise.
+    """Sets each combination against the best, seed by seed, since they share some noise.
 
     One with an unknown figure in any seed has no mean, and so is neither best nor worse. One whose
     error is infinite is worse.
     """
     scores = [outcome.score(measure) for outcome in outcomes]
-    losses = np.array([score.mean() for score in scores]) * (
-        -1 if measure in HIGHER_IS_BETTER else 1
-    )
+    sign = -1 if measure in HIGHER_IS_BETTER else 1
+    losses = sign * np.array([score.mean() for score in scores])
     best = int(np.nanargmin(losses)) if np.isfinite(losses).any() else None
     lead = np.array([np.nan]) if best is None else scores[best]
 
-    rows, margins = [], _Margins([score for score in scores if len(score) == len(lead)])
+    margins = _Margins([score for score in scores if len(score) == len(lead)])
+    rows = []
     for index, (outcome, score) in enumerate(zip(outcomes, scores, strict=True)):
         # A summary knows when its start value's interval can't be trusted.
         mean = over_seeds(score, -np.inf if measure in HIGHER_IS_BETTER else 0)
@@ -164,7 +188,8 @@ def ranking(command: str, measure: str, outcomes: list[Outcome]) -> pl.DataFrame
         gaps = score - lead if len(score) == len(lead) else np.array([np.nan])
         gaps[np.abs(gaps) <= ROUNDING * np.abs(lead).max()] = 0
         exact = command == "solve" or (best is not None and outcome.digest == outcomes[best].digest)
-        gap, margin = gaps.mean(), margins.of(gaps)
+        gap = gaps.mean()
+        margin = margins.of(gaps)
         row |= {"difference": gap, "difference_low": gap - margin, "difference_high": gap + margin}
         certain = np.ptp(gaps) == 0 and (exact or margins.no_accident(len(gaps), bool(gap)))
         clear = math.isinf(gap) or abs(gap) > margin
@@ -182,13 +207,15 @@ class _Margins:
     def __init__(self, scores: list[Floats]) -> None:
         table = np.array([score for score in scores if np.isfinite(score).all()], ndmin=2)
         count, seeds = table.shape
-        self.pairs, self.freedom = max(count * (count - 1) / 2, 1), (count - 1) * (seeds - 1)
+        self.pairs = max(count * (count - 1) / 2, 1)
+        self.freedom = (count - 1) * (seeds - 1)
         residuals = table - table.mean(axis=0) if seeds else table
         self.pooled = (
             2 * residuals.var(axis=1).sum() * seeds / self.freedom if self.freedom > 0 else 0
         )
 
     def of(self, gaps: Floats) -> float:
+        """Returns the margin of one pair's mean gap, or NaN if its gaps don't vary."""
         if len(gaps) < 2 or not np.ptp(gaps) > 0:
             return math.nan
         seeds, variance = len(gaps), gaps.var(ddof=1)
@@ -201,7 +228,10 @@ class _Margins:
         return float(min(alone, margin_of(pooled, self.freedom + 1, 2 * self.pairs)))
 
     def no_accident(self, seeds: int, differ: bool) -> bool:
-        """Equal gaps give no interval. By chance, each has the first one's sign half the time."""
+        """Says whether so many equal gaps, which give no interval, are too many for chance.
+
+        By chance, each has the first one's sign half the time.
+        """
         return bool(2 * 0.5**seeds * (self.pairs if differ else 1) <= 0.05)
 
 

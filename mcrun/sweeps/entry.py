@@ -40,12 +40,20 @@ Parts = list[tuple[range, Path]]  # files of finished seeds, in order
 
 
 class SweepEntry:
-    """Keeps no model, since a sweep may have thousands."""
+    """One experiment of a sweep. It keeps no model, since a sweep may have thousands.
+
+    Each finished task is stored as a *part*, a file with the tables of some seeds. Once all seeds
+    are there, the parts are assembled into the experiment's results folder.
+    """
 
     def __init__(self, plan: Plan, title: str, resume: bool) -> None:
-        self.config, self.title, self.seeds = plan.config, title, plan.seeds
-        self.experiment, self.family = plan.identity(), plan.identity("runs")
-        self.digests, (config, inputs) = plan.digests(), plan.portable()
+        self.config = plan.config
+        self.title = title
+        self.seeds = plan.seeds
+        self.experiment = plan.identity()
+        self.family = plan.identity("runs")  # the same for any number of runs
+        self.digests = plan.digests()
+        config, inputs = plan.portable()
         self._task = Task(uuid.uuid4().hex, config, inputs, plan.finished, self.seeds)
         self.is_scripted = plan.runs_users_code or isinstance(config.env.get("name"), Function)
         self.reuses = resume or not plan.runs_users_code
@@ -53,16 +61,21 @@ class SweepEntry:
         episodes = STEPPED_EPISODES_PER_TASK if plan.source.is_simulator else EPISODES_PER_TASK
         by_work = episodes // (plan.config.episodes or 1)
         self._most = max(1, min(by_work, ROWS_PER_TASK // plan.rows_per_seed, SEEDS_PER_TASK))
-        self.failure, self.was_assembled = "", False
+        self.failure = ""
+        self.was_assembled = False
 
     def place(self, sweep: Path, existing: dict[str, str]) -> None:
-        """`existing` maps the hashes in the names of the sweep's folders to those names."""
+        """Chooses the paths of its folder and its parts within the sweep's folder.
+
+        `existing` maps the hashes in the names of the sweep's folders to those names.
+        """
         suffix = self.family[:8]
         self.path = sweep / existing.get(suffix, f"{slug(self.title.replace(', ', '_'))}-{suffix}")
         key = hashlib.sha256(f"{self.family} {build()}".encode()).hexdigest()[:16]
         self._parts = sweep / PARTS / key
 
     def is_done(self, extension: str) -> bool:
+        """Says whether its folder is complete and intact, in this format and from this build."""
         manifest = read_manifest(self.path)
         return bool(
             manifest
@@ -74,13 +87,13 @@ class SweepEntry:
         )
 
     def stored_seeds(self, extension: str) -> int:
-        """How many of its seeds could be reused."""
+        """Returns how many of its seeds could be reused."""
         if self.is_done(extension):
             return len(self.seeds)
         return sum(len(seeds) for seeds, part in self._cover(self._stored()) if part)
 
     def tasks(self, wanted: int) -> list[Task]:
-        """The seeds that are missing, in about `wanted` tasks or more."""
+        """Returns tasks for the missing seeds, small enough that all seeds make about `wanted`."""
         size = min(self._most, math.ceil(len(self.seeds) / wanted))
         return [
             replace(self._task, seeds=gap[first : first + size])
@@ -90,8 +103,10 @@ class SweepEntry:
         ]
 
     def contradicts(self, seeds: range, part: bytes) -> bool:
-        """Whether seeds that were played again have come out otherwise than they are stored."""
-        for stored, path in self._stored(among=seeds) if not self.reuses else ():
+        """Says whether seeds that were played again came out otherwise than they are stored."""
+        if self.reuses:
+            return False
+        for stored, path in self._stored(among=seeds):
             both = pl.col("seed").is_in(sorted(set(seeds) & set(stored)))
             old, new = (unpack(file)["runs"].filter(both) for file in (path, io.BytesIO(part)))
             if not old.equals(new):
@@ -99,13 +114,15 @@ class SweepEntry:
         return False
 
     def trusted(self) -> list[Path]:
-        """Its folder and its parts, as far as they hold even if the user's code has changed."""
+        """Returns its folder and its parts, as far as they hold even if the user's code changed."""
         folder = [self.path] if self.reuses or self.was_assembled else []
         return folder + [part for _, part in self._usable()]
 
     def keep(self, seeds: range, part: bytes) -> None:
+        """Stores the tables of these seeds as a part."""
         self._parts.mkdir(parents=True, exist_ok=True)
-        write_whole(path := self._parts / f"{seeds.start}-{seeds.stop}.zip", part)
+        path = self._parts / f"{seeds.start}-{seeds.stop}.zip"
+        write_whole(path, part)
         self._fresh.add(path)
 
     def _stored(self, among: range | None = None) -> Parts:
@@ -124,7 +141,7 @@ class SweepEntry:
         ]
 
     def _cover(self, parts: Parts) -> Iterator[tuple[range, Path | None]]:
-        """All seeds in order, each stretch with the file that holds it, if any."""
+        """Yields all seeds in order, each stretch with the file that holds it, if any."""
         position, end = self.seeds.start, self.seeds.stop
         for seeds, part in parts:
             first, stop = seeds.start, seeds.stop
@@ -137,7 +154,10 @@ class SweepEntry:
             yield range(position, end), None
 
     def assemble(self, inputs: Inputs, extension: str, progress: Progress, outdated: bool) -> None:
-        """If it is `outdated`, what the folder holds came from other code or data."""
+        """Writes its results folder from the parts, which must cover all its seeds.
+
+        If it is `outdated`, what the folder holds came from other code or data.
+        """
         job = make_job(make_plan(self.config, inputs, Progress()))
 
         def pieces() -> Iterator[Tables]:
@@ -159,7 +179,7 @@ class SweepEntry:
 
 
 def _is_intact(part: Path) -> bool:
-    """A power cut can leave a file that has its name but not its contents."""
+    """Says whether a part is whole. A power cut can leave a file's name but not its contents."""
     try:
         with zipfile.ZipFile(part) as archive:
             return archive.testzip() is None

@@ -1,4 +1,4 @@
-"""From a config with a `sweep` key to its combinations."""
+"""The combinations that a config with a `sweep` key stands for."""
 
 import itertools
 import json
@@ -35,6 +35,8 @@ NOT_SWEPT = {
 
 @dataclass(frozen=True)
 class Combination:
+    """One choice of a value for each swept key, and the config that it gives."""
+
     values: dict[str, Any]  # each swept key's value, as a number or as text
     config: Config
 
@@ -45,6 +47,8 @@ class Combination:
 
 @dataclass(frozen=True)
 class Grid:
+    """All the combinations of a sweep, and what they were made from."""
+
     command: str
     request: Request
     lists: dict[str, list[Any]]  # as typed
@@ -56,25 +60,27 @@ class Grid:
         return {key: value for key, value in given if key not in others and value is not None}
 
     def identity(self, inputs: Inputs) -> str:
-        """A hash that stays the same when `runs` or the lists grow."""
+        """Returns a hash that stays the same when `runs` or the lists grow."""
         fixed = {}
         for key, value in self._unswept().items():
             if any(dotted.startswith(f"{key}.") for dotted in self.lists):
                 fixed[key] = parsers.typed(_anchored(value, inputs))  # it may be incomplete alone
-            elif key not in ("runs", "rank_by") and (
-                parsed := self.request.parsed(key)
-            ) != DEFAULTS.get(key):
-                fixed[key] = parsed
+            elif key not in ("runs", "rank_by"):
+                parsed = self.request.parsed(key)
+                if parsed != DEFAULTS.get(key):
+                    fixed[key] = parsed
         return fingerprint(["sweep", self.command, fixed, sorted(self.lists)], inputs)
 
     def settings(self, inputs: Inputs) -> dict[str, Any]:
-        """The config to save. Defaults differ by combination, so it stays as it was typed."""
+        """Returns the config to save. Defaults differ by combination, so it stays as typed."""
         anchored: dict[str, Any] = _anchored({**self._unswept(), "sweep": self.lists}, inputs)
         return anchored
 
 
 def expand(request: Request) -> Grid:
-    command, lists = request.parsed("command") or "predict", request.parsed("sweep") or {}
+    """Checks the key `sweep`, and returns the grid of all its combinations."""
+    command = request.parsed("command") or "predict"
+    lists = request.parsed("sweep") or {}
     if (rank_by := request.parsed("rank_by")) and rank_by not in RANKED_BY[command]:
         with request.about("rank_by"):
             raise InputError(f"{command} has no {rank_by}. Use {', '.join(RANKED_BY[command])}.")
@@ -106,7 +112,7 @@ def _inner_flags(request: Request, lists: Mapping[str, Any]) -> list[tuple[str, 
 
 
 def _labels(key: str, options: list[Any]) -> list[Any]:
-    """The values for a table's column: all whole numbers, all numbers, or all text."""
+    """Returns the values for a table's column: all whole numbers, all numbers, or all text."""
     typed = [parsers.typed(option) for option in options]
     if all(type(value) in (int, float) and math.isfinite(value) for value in typed):
         whole = all(value == int(value) and abs(value) < 2**63 for value in typed)
@@ -133,7 +139,7 @@ def _label_of(option: Any) -> str:
 
 
 def _titled(value: Any) -> Any:
-    """With each object's name in its place."""
+    """Returns a value with each object's name in the place of that object."""
     if isinstance(value, Mapping):
         return {key: _titled(item) for key, item in value.items()}
     if isinstance(value, UserObject):
@@ -142,7 +148,7 @@ def _titled(value: Any) -> Any:
 
 
 def _anchored(value: Any, inputs: Inputs) -> Any:
-    """A setting as typed, but with a real path wherever it names a file that was read."""
+    """Returns a setting as typed, but with a real path wherever it names a file that was read."""
     if isinstance(value, Mapping):
         return {key: _anchored(item, inputs) for key, item in value.items()}
     if isinstance(value, list | tuple | range):

@@ -1,4 +1,4 @@
-"""Running a sweep: check every combination, run what is missing, and compare."""
+"""A sweep checks every combination, runs the seeds that are missing, and compares the results."""
 
 import contextlib
 import logging
@@ -40,6 +40,7 @@ TASKS_PER_WORKER = 4  # so that none idles long at the end
 
 
 def run_sweep(grid: Grid, options: Options, progress: Progress) -> Result:
+    """Runs a sweep and returns its result. A dry run only lists the combinations."""
     sweep = Sweep(grid, options, progress)
     sweep.mention_replays()
     if options.dry_run:
@@ -61,14 +62,23 @@ def run_sweep(grid: Grid, options: Options, progress: Progress) -> Result:
 
 
 class Sweep:
+    """One run of a sweep. Making one checks every combination and chooses the folder.
+
+    `entries` has an experiment for each combination, and `distinct` has each of those once.
+    """
+
     def __init__(self, grid: Grid, options: Options, progress: Progress) -> None:
-        self.grid, self.options, self.progress = grid, options, progress
-        self.began, self.inputs = time.perf_counter(), Inputs()
+        self.grid = grid
+        self.options = options
+        self.progress = progress
+        self.began = time.perf_counter()
+        self.inputs = Inputs()
         self.entries = self._check()
         self.outdated = False  # whether a seed has come out otherwise than it was stored
         self.distinct = list(dict.fromkeys(self.entries))
 
-        name, experiment = grid.request.name or "sweep", grid.identity(self.inputs)
+        name = grid.request.name or "sweep"
+        experiment = grid.identity(self.inputs)
         self.digests = {k: v for entry in self.distinct for k, v in entry.digests.items()}
         self.caveats = identity.changed_inputs(grid.request, self.digests, experiment)
         options = replace(options, write=True)
@@ -82,9 +92,15 @@ class Sweep:
             entry.place(folder.path, by_hash)
 
     def _check(self) -> list[SweepEntry]:
-        """Combinations that differ only in a key that they don't use are one experiment."""
+        """Plans each combination, and returns an entry for each.
+
+        Combinations that differ only in a key that they don't use share one entry.
+        """
         by_experiment: dict[str, SweepEntry] = {}
-        found, rows, combinations, choices = [], 0, self.grid.combinations, {}
+        combinations = self.grid.combinations
+        found = []
+        rows = 0
+        choices = {}
         rank_by = self.grid.request.parsed("rank_by")
         for index, combination in enumerate(combinations):
             self.progress.begin("Checking", len(combinations), "combinations", index)
@@ -92,11 +108,11 @@ class Sweep:
                 plan = make_plan(combination.config, self.inputs, Progress())
                 _check_measure(rank_by or "", plan)
             entry = SweepEntry(plan, combination.title, self.options.resume)
-            choices[str(plan.config.algo), str(plan.config.explore), plan.config.unused] = (
-                plan.choice
-            )
+            config = plan.config
+            choices[str(config.algo), str(config.explore), config.unused] = plan.choice
             found.append(by_experiment.setdefault(entry.experiment, entry))
-            if (rows := rows + plan.rows_per_seed * len(plan.seeds)) > MAX_ROWS:
+            rows += plan.rows_per_seed * len(plan.seeds)
+            if rows > MAX_ROWS:
                 raise InputError(
                     f"the sweep would write more than the limit of {MAX_ROWS:,} rows. "
                     "Use fewer runs or combinations."
@@ -107,16 +123,19 @@ class Sweep:
         return found
 
     def listing(self) -> Result:
+        """Returns the result of a dry run: each combination, with the seeds that it would run."""
         rows = []
         for combination, entry in zip(self.grid.combinations, self.entries, strict=True):
-            missing = len(entry.seeds) - entry.reuses * entry.stored_seeds(self.options.format)
+            missing = len(entry.seeds)
+            if entry.reuses:
+                missing -= entry.stored_seeds(self.options.format)
             rows.append(combination.values | {"seeds": len(entry.seeds), "seeds_to_run": missing})
         summary = self.summary(False, [])
         summary |= {"dry_run": True, "planned": rows}
         return Result(summary, {}, loaded={"combinations": pl.DataFrame(rows)})
 
     def claim_folder(self) -> None:
-        """Mark the folder as this sweep's, so that the same command can resume in it."""
+        """Marks the folder as this sweep's, so that the same command can resume in it."""
         manifest = read_manifest(self.folder.path)
         if not manifest or manifest["experiment"] != self.folder.experiment:
             self._write(Result(self.summary(False, []), {}, self.folder.path), supersede=True)
@@ -124,7 +143,7 @@ class Sweep:
         (self.folder.path / PARTS).mkdir(exist_ok=True)
 
     def mention_replays(self) -> None:
-        """At once, so that Ctrl-C still saves the time."""
+        """Warns if stored seeds will be played again, while Ctrl-C can still save the time."""
         replayed = [entry for entry in self.distinct if not entry.reuses]
         if stored := sum(entry.stored_seeds(self.options.format) for entry in replayed):
             logging.getLogger("mcrun").warning(
@@ -135,7 +154,7 @@ class Sweep:
             )
 
     def run_missing(self, cluster: Cluster | None) -> int:
-        """Returns how many runs were missing."""
+        """Runs the missing seeds and assembles the folders. Returns how many were missing."""
         unfinished = [e for e in self.distinct if not (e.reuses and e.is_done(self.options.format))]
         slots = cluster.capacity() if cluster else self.options.jobs
         each = math.ceil(TASKS_PER_WORKER * slots / len(self.distinct))
@@ -167,11 +186,13 @@ class Sweep:
         return missing
 
     def _forget_old_seeds(self) -> None:
-        """So that a later --resume can't mix old and new, also where it has longer lists.
+        """Drops the outdated seeds, so that a later --resume can't mix old and new.
 
-        A folder keeps its tables until new ones replace them, but is no longer done.
+        That includes the combinations that are no longer in the lists. A folder keeps its tables
+        until new ones replace them, but is no longer done.
         """
-        self.outdated, here = True, self.folder.path
+        self.outdated = True
+        here = self.folder.path
         trusted = {path for entry in self.distinct for path in entry.trusted()}
         for part in set(here.glob(f"{PARTS}/*/*.zip")) - trusted:
             part.unlink()
@@ -188,8 +209,15 @@ class Sweep:
             self.progress.stop.request()
 
     def publish(self, computed: int) -> Result:
-        outcomes, worst, failed = [], [], []
-        warned, notes = [], []
+        """Compares the combinations, and writes the sweep's own tables.
+
+        `computed` is the number of runs that weren't reused.
+        """
+        outcomes = []
+        worst = []
+        failed = []
+        warned = []
+        notes = []
         first = None
         for combination, entry in zip(self.grid.combinations, self.entries, strict=True):
             if entry.failure:
@@ -212,8 +240,10 @@ class Sweep:
         summary |= {"runs_computed": computed, "runs_reused": reused}
         tables = {}
         if outcomes:
-            command, rank_by = self.grid.command, self.grid.request.parsed("rank_by")
-            measure = summary["measure"] = compare.ranking_measure(command, outcomes, rank_by)
+            command = self.grid.command
+            rank_by = self.grid.request.parsed("rank_by")
+            measure = compare.ranking_measure(command, outcomes, rank_by)
+            summary["measure"] = measure
             tables = compare.sweep_tables(command, measure, outcomes)
             tables = {name: without_nan(table) for name, table in tables.items()}
             summary["ranking"] = tables["ranking"].to_dicts()
@@ -227,6 +257,7 @@ class Sweep:
         return self._write(Result(summary, {}, self.folder.path, loaded=tables), not loses_rows)
 
     def summary(self, complete: bool, caveats: list[Caveat], notes: Sequence[str] = ()) -> Summary:
+        """Returns the part of the summary that every sweep has, even one that hasn't run."""
         return {
             "format": FORMAT,
             "command": "sweep",
@@ -249,11 +280,12 @@ class Sweep:
             writer.finish()
             result.files = writer.schemas
             inputs = identity.recorded(self.digests, self.folder.path)
-            publish(result, self.folder, draft, config, supersede, True, inputs=inputs)
+            publish(result, self.folder, draft, config, supersede, resumable=True, inputs=inputs)
         return result
 
 
 def _check_measure(rank_by: str, plan: Plan) -> None:
+    """Refuses a `rank_by` that this combination can't give."""
     if rank_by.endswith(("regret", "mse")) and not plan.problem.model:
         raise InputError(f"rank_by: {rank_by} needs a model to be graded against.")
     if rank_by in ("mean_rmse", "mean_regret") and plan.checkpoints[0] > 1:
@@ -265,7 +297,7 @@ def _check_measure(rank_by: str, plan: Plan) -> None:
 
 
 def _said_once(warned: list[tuple[str, Caveat]], combinations: int) -> list[Caveat]:
-    """Warnings that differ only in their numbers are one. It names the combinations."""
+    """Merges the warnings that differ only in their numbers, and names their combinations."""
     groups = defaultdict(list)
     for title, caveat in warned:
         groups[caveat.kind, re.sub(r"[\d,.]|s\b", "", caveat.text)].append((title, caveat))
@@ -275,12 +307,14 @@ def _said_once(warned: list[tuple[str, Caveat]], combinations: int) -> list[Cave
         if len(others) + 1 >= combinations and alike:
             said.append(Caveat(kind, text))
         else:
-            more = f" Likewise {listed((title for title, _ in others), 3)}." * bool(others)
+            more = f" Likewise {listed((title for title, _ in others), 3)}." if others else ""
             said.append(Caveat(kind, f"{first}: {text}{more}"))
     return said
 
 
 def _worst(combinations: list[Worst | None]) -> Worst:
+    """Returns the highest of each figure over the combinations, or None if any is unknown."""
+
     def highest(key: str) -> Any:
         found: list[Any] = [worst and worst.get(key) for worst in combinations]
         return None if not found or None in found else max(found)

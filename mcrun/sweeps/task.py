@@ -24,6 +24,8 @@ _latest: dict[str, Job] = {}  # a worker's next task is usually more seeds of th
 
 @dataclass(frozen=True)
 class Task:
+    """Some seeds of one combination, with all that a worker needs in order to run them."""
+
     key: str  # the same for one combination's tasks, within one run of the sweep
     config: Config
     inputs: Inputs
@@ -33,10 +35,13 @@ class Task:
 
 @dataclass(frozen=True)
 class Failure:
+    """Why a task has no result. It is returned and not raised, so that other tasks go on."""
+
     message: str
 
 
 def run_pickled(task: bytes) -> bytes | Failure:
+    """Loads a task in a worker and runs it."""
     try:
         unpickled = pickle.loads(task)
     except Exception as error:  # a user's object may need a package that this worker lacks
@@ -45,6 +50,7 @@ def run_pickled(task: bytes) -> bytes | Failure:
 
 
 def run_task(task: Task, progress: Progress | None = None, jobs: int = 1) -> bytes | Failure:
+    """Runs a task and returns its packed tables, or in `compare` its pickled episodes."""
     progress = progress or Progress()
     try:
         if not (job := _latest.get(task.key)):
@@ -72,11 +78,13 @@ def run_task(task: Task, progress: Progress | None = None, jobs: int = 1) -> byt
 
 
 def failure_of(error: BaseException) -> Failure:
+    """Returns an error as a failure, which names the error's type unless it is mcrun's own."""
     ours = isinstance(error, McrunError)
     return Failure(str(error) if ours else f"{type(error).__name__}: {error}")
 
 
 def pack(tables: Tables) -> bytes:
+    """Returns tables as the bytes of a zip file."""
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         for name, table in tables.items():
@@ -85,5 +93,6 @@ def pack(tables: Tables) -> bytes:
 
 
 def unpack(path: Path | io.BytesIO) -> Tables:
+    """Returns the tables that `pack` has packed."""
     with zipfile.ZipFile(path) as archive:
         return {name: pl.read_ipc(archive.read(name)) for name in archive.namelist()}

@@ -27,7 +27,10 @@ Done = tuple[SweepEntry, Task, bytes | Failure]
 def run_tasks(
     work: Iterable[Work], cluster: Cluster | None, jobs: int, apart: bool, stop: Stop
 ) -> Generator[Done, None, None]:
-    """As they finish, so that each is stored at once. `apart` asks for other processes."""
+    """Yields the tasks with their outcomes as they finish, so that each is stored at once.
+
+    Without a cluster, `apart` asks for other processes than this one.
+    """
     pool = Pool[Work, Done](work, stop, ahead=2)
 
     def here(item: Work) -> Done:
@@ -36,8 +39,10 @@ def run_tasks(
     with ExitStack() as processes:
         if cluster:
             _keep_busy(cluster, pool)
-        for _ in range(jobs if apart and not cluster else 0):
-            pool.add(partial(_elsewhere, processes.enter_context(closing(Process())).run))
+        elif apart:
+            for _ in range(jobs):
+                process = processes.enter_context(closing(Process()))
+                pool.add(partial(_elsewhere, process.run))
         # After a stop, a task has only some of its episodes. The pool gives no more then.
         with closing(pool.results(None if pool.workers else here, in_order=False)) as results:
             yield from results
@@ -45,7 +50,7 @@ def run_tasks(
 
 @contextmanager
 def paired_on(address: str) -> Iterator[OnCluster]:
-    """For `compare`, whose tasks are ranges of episodes."""
+    """Connects to a cluster, and yields a function that plays the episodes of `compare` on it."""
 
     def play(
         plan: Plan, blocks: Iterator[range], progress: Progress
@@ -64,6 +69,7 @@ def paired_on(address: str) -> Iterator[OnCluster]:
 
 
 def _keep_busy(cluster: Cluster, pool: Pool[Work, Done]) -> None:
+    """Adds workers to the pool up to the cluster's capacity, also as the cluster grows."""
     recruiting = threading.Lock()
 
     def recruit() -> None:
@@ -75,7 +81,7 @@ def _keep_busy(cluster: Cluster, pool: Pool[Work, Done]) -> None:
 
 
 def _elsewhere(run: Callable[[bytes], bytes | Failure | None], item: Work) -> Done:
-    """`run` gives None if its worker has died."""
+    """Runs a task through `run`, and once more if that gives None because its worker died."""
     try:
         content = pickle.dumps(item[1])
     except InputError as error:
@@ -84,13 +90,18 @@ def _elsewhere(run: Callable[[bytes], bytes | Failure | None], item: Work) -> Do
 
 
 class Process:
-    """It has one task at a time, so that a death costs only that. Then it is replaced."""
+    """A worker process that has one task at a time, so that its death costs only that task.
+
+    A process that has died is replaced for the next task.
+    """
 
     def __init__(self) -> None:
         self._worker: Worker | None = None
-        self._lock, self._closed = threading.Lock(), False
+        self._lock = threading.Lock()
+        self._closed = False
 
     def run(self, task: bytes) -> bytes | Failure | None:
+        """Runs a pickled task. Returns None if the process has died or was closed."""
         try:
             with self._lock:
                 if self._closed:

@@ -17,6 +17,7 @@ UNREAD = (".xls", ".ods", ".numbers", ".gz", ".zip", ".npy", ".npz", ".pkl", ".h
 
 
 def open_sheet(inputs: Inputs, path: File, score: Score) -> Sheet:
+    """Opens a file or a frame with the reader for its format."""
     if not isinstance(path, Path) and is_pandas(path.value):
         return parquet.from_pandas(name_of(path), path.value, score)
     if not isinstance(path, Path):

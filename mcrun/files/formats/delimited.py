@@ -18,6 +18,7 @@ HEAD_CHARACTERS = 100_000
 
 
 def read(inputs: Inputs, path: Path, score: Score) -> Sheet:
+    """Reads CSV or similar text, and finds out its separator and its header row."""
     name, text = name_of(path), inputs.text(path)
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
@@ -46,7 +47,7 @@ def read(inputs: Inputs, path: Path, score: Score) -> Sheet:
 
 
 def _find_header(name: str, head: str, score: Score) -> tuple[str, int, list[str]]:
-    """The separator, and the number and cells of the row that names most of the wanted columns."""
+    """Returns the separator, and the number and cells of the row with the most wanted names."""
     head = re.sub(r"^# ", "", head, flags=re.MULTILINE)  # NumPy writes its header as a comment
     candidates = [
         (score(row), separator != " ", -number, len(row), separator, row)
@@ -60,7 +61,8 @@ def _find_header(name: str, head: str, score: Score) -> tuple[str, int, list[str
     below = "\n".join(head.split("\n")[-above : 1 - above])
     if re.match(rf'"\d+"[{separator}]', below):
         first = next(iter(_rows(below, separator)))
-        header = [""] * (len(first) == len(header) + 1 and first[-1] != "") + header
+        if len(first) == len(header) + 1 and first[-1] != "":
+            header = ["", *header]
     return separator, -above, header
 
 
@@ -69,6 +71,7 @@ def _rows(text: str, separator: str) -> Iterable[list[str]]:
 
 
 def _requoted(name: str, text: str, separator: str) -> str:
+    """Returns the text with its quotes as a program would write them."""
     # An open quote would swallow the rows below it, and this last line with them.
     output = io.StringIO()
     row: list[str] = []

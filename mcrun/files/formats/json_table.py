@@ -1,4 +1,4 @@
-"""JSON: a record on each line, a list of records, or any of the tables that pandas writes."""
+"""Tables in JSON: a record on each line, a list of records, or any form that pandas writes."""
 
 import json
 from dataclasses import replace
@@ -14,6 +14,7 @@ MAX_BYTES = 200_000_000  # it is parsed value by value
 
 
 def read(inputs: Inputs, path: Path, score: Score) -> Sheet:
+    """Reads a file that is one JSON document, or that has a record on each line."""
     name, text = name_of(path), inputs.text(path, MAX_BYTES, LARGER)
     # Numbers stay as typed, since they may be labels.
     decoder = json.JSONDecoder(parse_int=Text, parse_float=Text, parse_constant=str)
@@ -45,6 +46,7 @@ def _sheet(name: str, records: list[tuple[int, Any]], score: Score) -> Sheet:
 
 
 def _records(name: str, document: Any, score: Score) -> Any:
+    """Returns the records of a document, in whichever form it holds its table."""
     try:
         match document:
             case {"columns": list(columns), "data": list(rows)}:
@@ -59,7 +61,7 @@ def _records(name: str, document: Any, score: Score) -> Any:
 
 
 def _transposed(columns: dict[str, Any]) -> list[dict[str, Any]]:
-    """Each column is a list, or maps the names of the rows to their cells."""
+    """Turns columns into records. Each column is a list, or maps the rows' names to cells."""
     first = next(iter(columns.values()))
     cells = [[c[row] for row in first] if isinstance(c, dict) else c for c in columns.values()]
     return [dict(zip(columns, row, strict=True)) for row in zip(*cells, strict=True)]

@@ -1,4 +1,4 @@
-"""Parquet, and through it any frame of typed columns."""
+"""Parquet files, and any other frame of typed columns."""
 
 import io
 import json
@@ -25,7 +25,7 @@ def read(inputs: Inputs, path: Path, score: Score) -> Sheet:
 
 
 def _scan(content: bytes) -> pl.LazyFrame:
-    """pandas writes an index that counts up as a note, in place of a column."""
+    """Opens the file, and restores a counting index that pandas has stored as a mere note."""
     frame = pl.scan_parquet(io.BytesIO(content))
     notes = json.loads(pl.read_parquet_metadata(io.BytesIO(content)).get("pandas", "{}"))
     for index in notes.get("index_columns", ()):
@@ -40,7 +40,10 @@ def _scan(content: bytes) -> pl.LazyFrame:
 
 
 def from_pandas(name: str, frame: Any, score: Score) -> Sheet:
-    """Polars' own conversion needs PyArrow, and refuses a column that mixes numbers and text."""
+    """Returns the sheet of a pandas frame.
+
+    Polars' own conversion needs PyArrow, and refuses a column that mixes numbers and text.
+    """
     if levels := [n for n in frame.index.names if n is not None and n not in frame.columns]:
         frame = frame.reset_index(levels)
     if frame.columns.map(str).has_duplicates:
@@ -64,6 +67,7 @@ def from_pandas(name: str, frame: Any, score: Score) -> Sheet:
 
 
 def from_frame(name: str, frame: pl.LazyFrame, score: Score) -> Sheet:
+    """Returns the sheet of a Polars frame. It has cells only for the wanted columns."""
     schema = frame.collect_schema()
     wanted = {index: column for index, column in enumerate(schema) if score([column])}
     typed = frame.select(pl.nth(index).alias(str(index)) for index in wanted).collect()

@@ -19,6 +19,7 @@ MAX_BYTES = 50_000_000
 
 
 def read(inputs: Inputs, path: Path, score: Score) -> Sheet:
+    """Reads the worksheet that has the most of the wanted columns."""
     name, content = name_of(path), inputs.read(path, MAX_BYTES, LARGER)
     with _parsing(name):
         title, header_row, header = _find_header(name, _sheets(content, values=True), score)
@@ -69,7 +70,7 @@ def _sheets(content: bytes, values: bool) -> dict[str, Any]:
 
 
 def _find_header(name: str, sheets: dict[str, Any], score: Score) -> tuple[str, int, list[str]]:
-    """The sheet, the number and the cells of the row that names most of the wanted columns."""
+    """Returns the sheet's title, and the number and cells of the row with most wanted names."""
     candidates = [
         (score(header_of(row)), -number, title, header_of(row))
         for title, sheet in sheets.items()
@@ -88,7 +89,7 @@ def _find_header(name: str, sheets: dict[str, Any], score: Score) -> tuple[str, 
 
 
 def _check_computed(name: str, cell: Any, typed: Any, never_opened: bool) -> None:
-    """Libraries that write formulas leave their value out, or put 0 there."""
+    """Refuses a formula that was never computed. Libraries leave its value out, or put 0."""
     blank = cell.value is None and cell.data_type != "str"
     if typed.data_type == "f" and (blank or (never_opened and cell.value == 0)):
         raise InputError(
@@ -99,7 +100,7 @@ def _check_computed(name: str, cell: Any, typed: Any, never_opened: bool) -> Non
 
 
 def _spread(cells: list[list[Any]], merged: str) -> None:
-    """A merged cell's value stands in each row that it covers."""
+    """Copies a merged cell's value into each cell that it covers."""
     from openpyxl.utils.cell import range_boundaries
 
     bounds: Any = range_boundaries(merged)
