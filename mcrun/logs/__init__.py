@@ -1,1 +1,1 @@
-"""This package has all about logs: reading one, learning from it, and judging policies by it."""
+"""This package is about logs: reading one, learning from it, and judging policies by it."""

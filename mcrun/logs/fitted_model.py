@@ -1,7 +1,11 @@
-"""The candidate's exact value in the model that the log's counts give.
+"""This module fits a model to a log's counts, and values a candidate exactly in that model.
 
-Its error doesn't grow with the product of the ratios, so it can judge a policy that no logged
-episode follows to its end. But it is wrong if the state hides something, or the counts are small.
+That is the certainty equivalence of Sutton and Barto's Section 6.3. Its error doesn't grow with the
+product of the ratios, so it can judge a policy that no logged episode follows to its end. But it is
+wrong if the state hides something, or the counts are small, so `estimate` checks for both.
+
+A step's *surprise* is its reward plus the discounted value of its next state, less its pair's
+value.
 """
 
 import math
@@ -20,26 +24,35 @@ from mcrun.mdp.model import END, Start, from_rows
 from mcrun.mdp.solver import Solution, Solver, TooCostly
 from mcrun.statistics.grading import budget_for
 
+FEW = 10  # a pair with fewer steps than this is thin
+MOST_THIN = 0.02  # this share of the candidate's visits may fall on thin pairs
+CLEARLY = 2.7  # standard errors. One of the three checks then fails in 2% of sound logs
+ROUNDING = 1e-11  # a surprise below this share of its terms is only rounding
+
 ALL_FOLDS = np.ones(FOLDS, np.bool_)
 
 
 def all_but(fold: int) -> Bools:
+    """Returns a mask of all folds but one."""
     return np.asarray(np.arange(FOLDS) != fold)
 
 
 class Fit:
-    """Fitted to the episodes of some folds."""
+    """The model that the episodes of some folds give."""
 
     def __init__(self, sample: Sample, folds: Bools = ALL_FOLDS) -> None:
-        self.sample, self.folds = sample, folds
+        self.sample = sample
+        self.folds = folds
+        self.budget = budget_for(sample.count)
         space = self.space = sample.log.space
-        self.budget, outcomes = budget_for(sample.count), sample.outcomes
+        outcomes = sample.outcomes
         used = slice(None) if folds.all() else np.flatnonzero(folds[sample.step_folds])
         number = outcomes.number[used]
         reward = sample.column("reward")[used]
         size = len(outcomes.pair)
         balance = None if sample.balance is None else sample.balance[used]
         weight = np.bincount(number, balance, size).astype(float)
+        # An outcome is kept if these folds show it, it follows a decision, and its end is known.
         kept = (weight > 0) & (outcomes.pair < space.pairs) & (outcomes.next_state <= space.states)
         self._pair = outcomes.pair[kept]
         self._next = outcomes.next_state[kept]
@@ -57,9 +70,8 @@ class Fit:
         squares = self.weights if balance is None else self._per_pair(mean(balance))
         # How many evenly weighted steps each pair's are worth.
         self.counts = self.weights**2 / np.maximum(squares, 1e-300)
-        taken = totals(
-            outcomes.pair, 1.0 * np.bincount(number, None, size) * kept, space.pairs + 1
-        )[:-1]
+        kept_steps = 1.0 * np.bincount(number, minlength=size) * kept
+        taken = totals(outcomes.pair, kept_steps, space.pairs + 1)[:-1]
         visits = space.per_state(taken)[space.pair_state]
         self.frequencies = np.where(visits > 0, taken / np.maximum(visits, 1), space.uniform())
 
@@ -68,32 +80,36 @@ class Fit:
 
     @cached_property
     def episodes(self) -> Bools:
+        """Whether each of the log's episodes lies in its folds."""
         return np.asarray(self.folds[self.sample.folds])
 
     @cached_property
     def solver(self) -> Solver:
-        """In a state that was never left, any action ends the episode with a typical return."""
-        sample, space, unseen = self.sample, self.space, np.flatnonzero(self.weights == 0)
+        """The fitted model's solver. A pair with no steps ends the episode with the mean return."""
+        sample = self.sample
+        space = self.space
+        unseen = np.flatnonzero(self.weights == 0)
         returns = sample.returns[self.episodes]
         first = sample.log.episodes.offsets[:-1][self.episodes]
         state = sample.column("state")[first]
         share = np.bincount(state, minlength=space.states + 1) / max(len(state), 1)
         settled = ((share[-1], returns[state == space.states].mean()),) if share[-1] else ()
+        next_state = np.where(self._next == space.states, END, self._next)
+        mean_return = returns.mean() if len(returns) else 0.0
         model = from_rows(
             space,
-            np.append(self._pair, unseen),
-            np.append(self._weight, np.ones(len(unseen))),
-            np.append(
-                np.where(self._next == space.states, END, self._next), np.full(len(unseen), END)
-            ),
-            np.append(self._reward, np.full(len(unseen), returns.mean() if len(returns) else 0.0)),
-            Start(share[:-1], settled),
+            pair=np.append(self._pair, unseen),
+            probability=np.append(self._weight, np.ones(len(unseen))),
+            next_state=np.append(next_state, np.full(len(unseen), END)),
+            reward=np.append(self._reward, np.full(len(unseen), mean_return)),
+            start=Start(share[:-1], settled),
         )
         return Solver(model, sample.gamma)
 
     def solve(self, policy: Floats) -> Solution:
-        """An action that was never taken counts as doing what the logger did."""
-        space, unseen = self.space, self.weights == 0
+        """Returns a policy's values. An action never taken counts as doing what the logger did."""
+        space = self.space
+        unseen = self.weights == 0
         rest = np.maximum(1 - space.per_state(policy * ~unseen), 0)[space.pair_state]
         played = policy * ~unseen + np.where(rest > 1e-12, rest, 0) * self.frequencies
         solution = self.solver.evaluate(played, self.budget)
@@ -107,12 +123,13 @@ class Fit:
         )
 
     def standard_errors(self, solution: Solution) -> Floats:
-        """Of each action's value, if the next states' were known.
+        """Returns the standard error of each action's value, if the next states' were known.
 
         An action's few steps may have missed what is rare, so none counts as steadier than its
         state's are on average.
         """
-        space, following = self.space, np.append(solution.values, 0.0)[self._next]
+        space = self.space
+        following = np.append(solution.values, 0.0)[self._next]
         surprise = self._reward + self.sample.gamma * following - solution.action_values[self._pair]
         squares = self._per_pair(surprise**2 + self._reward_variance)
         pooled = space.per_state(squares) / np.maximum(space.per_state(self.weights), 1e-300)
@@ -120,35 +137,33 @@ class Fit:
         return np.asarray(np.sqrt(variance / np.maximum(self.counts, 1)))
 
 
-FEW = 10  # steps of a pair
-MOST_THIN = 0.02  # of the candidate's visits may fall on pairs with few steps
-CLEARLY = 2.7  # standard errors. One of the three checks then fails in 2% of sound logs
-ROUNDING = 1e-11
-
-
 class _Solved(NamedTuple):
-    """Each array has one more entry, for an ending or an episode with no decision."""
+    """A policy's solution in a fit, in a form that kernels can take.
+
+    Each array has one more entry, for an ending or an episode with no decision.
+    """
 
     V: Floats
     Q: Floats
     leverage: Floats  # how far a step's surprise moves the estimate
-    ending: Floats  # each pair's chance of that
+    ending: Floats  # each pair's chance of ending the episode
     gamma: float
 
 
 def estimate(candidate: Candidate) -> Estimate | None:
-    sample, tables = candidate.sample, candidate.tables
+    """Returns the candidate's value in the fitted model, or None if it is only a column."""
+    sample = candidate.sample
+    tables = candidate.tables
     if not tables:
         return None
-    # A learned policy is valued in the model of the one fold that it wasn't learned from.
-    fits = (
-        [Fit(sample, ~all_but(fold)) for fold in range(len(tables))]
-        if len(tables) > 1
-        else [Fit(sample)]
-    )
-    sums = np.zeros((5, sample.count))
+    if len(tables) > 1:
+        # A learned policy is valued in the model of the one fold that it wasn't learned from.
+        fits = [Fit(sample, ~all_but(fold)) for fold in range(len(tables))]
+    else:
+        fits = [Fit(sample)]
+    sums = np.zeros((5, sample.count))  # each episode's influence, weight and three checks
     try:
-        parts = [_add(candidate, *both, sums) for both in zip(fits, tables, strict=True)]
+        parts = [_add(candidate, fit, table, sums) for fit, table in zip(fits, tables, strict=True)]
         value, down, up, thin = np.sum(parts, axis=0).tolist()
     except TooCostly:
         return Estimate(doubt="no_value")
@@ -167,16 +182,18 @@ def estimate(candidate: Candidate) -> Estimate | None:
     # The checks are far noisier than the value, so a bias that decides a verdict would pass them.
     # But the first one estimates that bias.
     bias = checks[0]
-    return replace(
-        found, value=value + bias.sum(), influence=influence + bias - bias.mean()
-    ).checked()
+    corrected = replace(found, value=value + bias.sum(), influence=influence + bias - bias.mean())
+    return corrected.checked()
 
 
 @np.errstate(all="ignore")
 def _add(candidate: Candidate, fit: Fit, policy: Floats, sums: Floats) -> Floats:
-    """Add to the episodes' `sums`. Returns the fit's part of the value, shifts and thin share."""
-    sample, space, model = fit.sample, fit.space, fit.solver.model
-    solution, share = fit.solve(policy), fit.episodes.mean()
+    """Adds to the episodes' `sums`. Returns the fit's part of the value, shifts and thin share."""
+    sample = fit.sample
+    space = fit.space
+    model = fit.solver.model
+    solution = fit.solve(policy)
+    share = fit.episodes.mean()
     value = model.start.value(solution.values)
     if not share or math.isnan(value):  # a few steps of an action may all have come back
         looping = (policy > 0) & np.isnan(solution.values)[space.pair_state]
@@ -184,17 +201,17 @@ def _add(candidate: Candidate, fit: Fit, policy: Floats, sums: Floats) -> Floats
     visits = fit.solver.visits(solution.policy, fit.budget)[space.pair_state]
     leverage = np.where(fit.weights > 0, share * visits * solution.policy / fit.weights, 0)
     ending = model.per_pair(model.probability * (model.next_state < 0))
-    arrays = (
-        np.nan_to_num(solution.values),
-        np.nan_to_num(solution.action_values),
-        leverage,
-        ending,
+    solved = _Solved(
+        V=np.append(np.nan_to_num(solution.values), 0.0),
+        Q=np.append(np.nan_to_num(solution.action_values), 0.0),
+        leverage=np.append(leverage, 0.0),
+        ending=np.append(ending, 0.0),
+        gamma=sample.gamma,
     )
-    V, Q, leverage, ending = (np.append(array, 0.0) for array in arrays)
 
     episodes = sample.log.episodes
     balance = np.empty(0) if sample.balance is None else sample.balance
-    numbers, solved = np.flatnonzero(fit.episodes), _Solved(V, Q, leverage, ending, sample.gamma)
+    numbers = np.flatnonzero(fit.episodes)
     histories = np.zeros((space.pairs + 1, 2))
     arguments = episodes.steps, episodes.offsets, numbers, candidate.ratios, balance
     _sum_histories(*arguments, histories)
@@ -205,7 +222,7 @@ def _add(candidate: Candidate, fit: Fit, policy: Floats, sums: Floats) -> Floats
 
     # One more step where it counts most, and each untried action, may surprise as much as any did.
     wanted = visits * policy
-    doubt = (leverage[:-1] * fit.weights / np.maximum(fit.counts, 1)).max()
+    doubt = (leverage * fit.weights / np.maximum(fit.counts, 1)).max()
     doubt += share * wanted[fit.weights == 0].sum()
     thin = totals((fit.counts < FEW).astype(np.int64), wanted, 2)
     return np.array(
@@ -215,20 +232,31 @@ def _add(candidate: Candidate, fit: Fit, policy: Floats, sums: Floats) -> Floats
 
 @inline
 def _weight(step: Records, balance: Floats, index: int, states: int) -> float:
-    """0 for a step that the fit leaves out, since the log doesn't say where it led."""
+    """Returns a step's weight in the fit, which is 0 if the log doesn't say where it led."""
     known = step.status == ENDED or step.next_state < states
     return float(known * (balance[index] if len(balance) else 1.0))
+
+
+@inline
+def _zero_within(number: float, noise: float) -> float:
+    """Returns a number, or 0 if it is no larger than `noise`. NaN stays NaN."""
+    is_real = abs(number) > noise
+    return number * is_real
 
 
 @kernel
 def _sum_histories(
     steps: Records, offsets: Ints, numbers: Ints, ratios: Floats, balance: Floats, histories: Floats
 ) -> None:
-    """A step's history is its time, and how far the earlier actions leaned toward the candidate."""
+    """Sums the histories of each pair's steps.
+
+    A step's history is how far the earlier actions leaned toward the candidate, and its time.
+    """
     for episode in numbers:
         lean = 0.0
         for index in range(offsets[episode], offsets[episode + 1]):
-            step, weight = steps[index], balance[index] if len(balance) else 1.0
+            step = steps[index]
+            weight = balance[index] if len(balance) else 1.0
             histories[step.pair, 0] += weight * lean
             histories[step.pair, 1] += weight * (index - offsets[episode])
             lean += ratios[index] - 1
@@ -245,32 +273,33 @@ def _sum_surprises(
     solved: _Solved,
     sums: Floats,
 ) -> tuple[float, float]:
-    """Fill each episode's influence, weight and three checks. Returns the extreme surprises.
+    """Fills each episode's influence, weight and three checks. Returns the extreme surprises.
 
-    If the state hides nothing, a history says nothing of what comes next. So each check sums
-    an unusual history times a surprise, and has a mean of 0.
+    If the state hides nothing, a history says nothing of what comes next. So each check sums an
+    unusual history times a surprise, and has a mean of 0.
     """
-    lowest, highest, states = 0.0, 0.0, len(solved.V) - 1
+    lowest = highest = 0.0
+    states = len(solved.V) - 1
     for episode in numbers:
-        lean, first = 0.0, steps[offsets[episode]]
+        lean = 0.0
+        first = steps[offsets[episode]]
         opening = first.reward if first.state == states else solved.V[first.state]
         sums[0, episode] = opening / sums.shape[1]
         for index in range(offsets[episode], offsets[episode + 1]):
-            step, time = steps[index], index - offsets[episode]
+            step = steps[index]
+            time = index - offsets[episode]
             weight = solved.leverage[step.pair] * _weight(step, balance, index, states)
             outcome = step.reward + solved.gamma * solved.V[step.next_state]
             surprise = outcome - solved.Q[step.pair]
-            surprise *= abs(surprise) > ROUNDING * (abs(outcome) + abs(step.reward))
-            odd_lean, odd_time = lean - usual[step.pair, 0], time - usual[step.pair, 1]
-            odd_lean = odd_lean * (abs(odd_lean) > 1e-6)
-            odd_time = odd_time * (abs(odd_time) > 1e-6)
+            surprise = _zero_within(surprise, ROUNDING * (abs(outcome) + abs(step.reward)))
+            odd_lean = _zero_within(lean - usual[step.pair, 0], 1e-6)
+            odd_time = _zero_within(time - usual[step.pair, 1], 1e-6)
+            odd_ending = round((step.status == ENDED) - solved.ending[step.pair], 9)
             sums[0, episode] += weight * surprise
             sums[1, episode] += weight
             sums[2, episode] += weight * odd_lean * surprise
             sums[3, episode] += weight * odd_time * surprise
-            sums[4, episode] += (
-                weight * odd_time * round((step.status == ENDED) - solved.ending[step.pair], 9)
-            )
+            sums[4, episode] += weight * odd_time * odd_ending
             if step.state < states and _weight(step, balance, index, states):
                 gain = outcome - solved.V[step.state]
                 lowest, highest = min(lowest, gain), max(highest, gain)

@@ -1,7 +1,8 @@
-"""Weighted doubly robust (Thomas and Brunskill, 2016): a fitted model's value, corrected by
-importance sampling of its errors. So a wrong model costs precision, and never makes it wrong.
+"""These estimators value a candidate by importance sampling of a log's episodes.
 
-Each fold's episodes get a model fitted to the other folds, since a model fits its own too well.
+They are those of Sutton and Barto's Sections 5.5 and 5.9, applied to the value of a whole episode,
+and the weighted per-decision and doubly robust estimators. Each gives its value with every unit's
+*influence*, or share of the error, so that two estimates from one log can be compared closely.
 """
 
 import math
@@ -23,9 +24,11 @@ from mcrun.logs.fitted_model import Fit, all_but
 from mcrun.logs.log import FOLDS, Sample
 from mcrun.mdp.solver import TooCostly
 
+NEGLIGIBLE = 0.5  # of a standard error: a bias that costs a 95% interval under 3% of its coverage
+
 
 def logged(sample: Sample) -> Estimate:
-    """The logging policy needs no weights: its value is the mean return."""
+    """Returns the logging policy's value, which needs no weights: it is the mean return."""
     value = float(sample.returns.mean())
     ess = effective_size(sample.by_unit(np.ones(sample.count)))
     influence = sample.by_unit((sample.returns - value) / sample.count)
@@ -34,7 +37,9 @@ def logged(sample: Sample) -> Estimate:
 
 @np.errstate(all="ignore")
 def ordinary(candidate: Candidate) -> Estimate:
-    sample, weights = candidate.sample, candidate.whole_weights
+    """Returns the mean of the weighted returns: Σ_i w_i G_i / n."""
+    sample = candidate.sample
+    weights = candidate.whole_weights
     if sample.log.episodes.discounted_away:
         return Estimate(ess=weights.ess, doubt="never_ends")
     return _mean(candidate, weights.scaled * sample.returns * np.exp(weights.log_scale), weights)
@@ -42,7 +47,9 @@ def ordinary(candidate: Candidate) -> Estimate:
 
 @np.errstate(all="ignore")
 def weighted(candidate: Candidate) -> Estimate:
-    sample, weights = candidate.sample, candidate.whole_weights
+    """Returns the weighted mean of the returns: Σ_i w_i G_i / Σ_i w_i."""
+    sample = candidate.sample
+    weights = candidate.whole_weights
     if sample.log.episodes.discounted_away:
         return Estimate(ess=weights.ess, doubt="never_ends")
     shares = weights.scaled / weights.scaled.sum()
@@ -51,14 +58,16 @@ def weighted(candidate: Candidate) -> Estimate:
 
 
 def per_decision(candidate: Candidate) -> Estimate:
-    sample, episodes = candidate.sample, candidate.sample.log.episodes
+    """Returns the mean return, where each reward is weighted by the ratios up to its own step."""
+    sample = candidate.sample
+    episodes = sample.log.episodes
     returns = np.empty(sample.count)
     _per_decision(episodes.steps, episodes.offsets, candidate.ratios, sample.gamma, returns)
     return _mean(candidate, returns, candidate.discounted_weights)
 
 
 def weighed(candidate: Candidate, value: float, influence: Floats, weights: Weights) -> Estimate:
-    """An estimate that rests on these weights, and so shares their doubts."""
+    """Returns an estimate that rests on these weights, and so shares their doubts."""
     sample = candidate.sample
     down, up = shifts(value, sample.extremes, weights.ess, candidate.unsupported)
     estimate = Estimate(value, sample.by_unit(influence), weights.ess, down, up)
@@ -77,13 +86,10 @@ def _per_decision(
     steps: Records, offsets: Ints, ratios: Floats, gamma: float, returns: Floats
 ) -> None:
     for episode in range(len(returns)):
-        P = 0.0
+        G = 0.0
         for t in range(offsets[episode + 1] - 1, offsets[episode] - 1, -1):
-            P = ratios[t] * (steps[t].reward + gamma * P)
-        returns[episode] = P
-
-
-NEGLIGIBLE = 0.5  # of a standard error: a bias that costs a 95% interval under 3% of its coverage
+            G = ratios[t] * (steps[t].reward + gamma * G)
+        returns[episode] = G
 
 
 class _Sums(NamedTuple):
@@ -95,15 +101,28 @@ class _Sums(NamedTuple):
 
 
 def weighted_per_decision(candidate: Candidate) -> Estimate:
+    """Returns the discounted sum of each step's weighted mean reward.
+
+        estimate = Σ_t gamma^t · (Σ_i w_it r_it) / (Σ_i w_it)
+
+    Here w_it is the product of episode i's ratios up to step t. An episode that has ended keeps its
+    last weight and pays 0. Dividing by the weights at each step needs the whole log at once, which
+    is why no method of `predict` does it.
+    """
     value, influence = weighted_sum(candidate, candidate.sample.column("reward").copy())
     return weighed(candidate, value, influence, candidate.discounted_weights)
 
 
 @np.errstate(all="ignore")
 def weighted_sum(candidate: Candidate, rewards: Floats) -> tuple[float, Floats]:
-    """With each episode's influence. It is unknown if steps that have no weight could matter."""
-    sample, ratios = candidate.sample, candidate.ratios
-    offsets, gamma = sample.log.episodes.offsets, sample.gamma
+    """Returns the weighted per-decision sum of some `rewards`, and each episode's influence.
+
+    The sum is NaN if steps that have no weight could matter. The weights are kept as logarithms,
+    since a long product of ratios may not fit in a float.
+    """
+    sample = candidate.sample
+    ratios = candidate.ratios
+    offsets = sample.log.episodes.offsets
     size = int(np.diff(offsets).max()) + 1
     playing, ending = (_Sums(np.full(size, -np.inf), *np.zeros((2, size))) for _ in range(2))
     _add_up(rewards, offsets, ratios, playing, ending)
@@ -112,7 +131,8 @@ def weighted_sum(candidate: Candidate, rewards: Floats) -> tuple[float, Floats]:
     total = np.logaddexp(playing.scale + np.log(playing.weight), ended)
     weightless = total == -np.inf
     total[weightless] = 0
-    mean, discount = playing.reward * np.exp(playing.scale - total), gamma ** np.arange(size)
+    mean = playing.reward * np.exp(playing.scale - total)
+    discount = sample.gamma ** np.arange(size)
     # An ended episode goes on pulling each later step's mean toward 0.
     pulls = (np.log(np.maximum(sign * discount * mean, 0)) - total for sign in (1, -1))
     down, up = (np.logaddexp.accumulate(pull[::-1])[::-1] for pull in pulls)
@@ -126,9 +146,11 @@ def weighted_sum(candidate: Candidate, rewards: Floats) -> tuple[float, Floats]:
 
 @kernel
 def _add_up(rewards: Floats, offsets: Ints, ratios: Floats, playing: _Sums, ending: _Sums) -> None:
-    """Sum the weights by step, and by the length of their episode."""
+    """Sums the weights by step into `playing`, and by their episode's length into `ending`."""
     for episode in range(len(offsets) - 1):
-        first, length, log_weight = offsets[episode], offsets[episode + 1] - offsets[episode], 0.0
+        first = offsets[episode]
+        length = offsets[episode + 1] - first
+        log_weight = 0.0
         for t in range(length):
             log_weight += np.log(ratios[first + t])
             _add(playing, t, log_weight, rewards[first + t])
@@ -152,7 +174,12 @@ def _add(sums: _Sums, t: int, log_weight: float, reward: float) -> None:
 def _influences(
     rewards: Floats, offsets: Ints, ratios: Floats, by_step: Floats, influence: Floats
 ) -> None:
-    total, mean, discount, down, up = by_step[0], by_step[1], by_step[2], by_step[3], by_step[4]
+    """Fills in each episode's influence: that of its own steps, and its pull on later ones."""
+    total = by_step[0]
+    mean = by_step[1]
+    discount = by_step[2]
+    down = by_step[3]
+    up = by_step[4]
     for episode in range(len(influence)):
         length = offsets[episode + 1] - offsets[episode]
         log_weight = own = 0.0
@@ -165,10 +192,18 @@ def _influences(
 
 
 def doubly_robust(candidate: Candidate) -> Estimate | None:
+    """Returns a fitted model's value, corrected by importance sampling of the model's errors.
+
+    This is the weighted doubly robust estimator (Thomas and Brunskill, 2016), in which a wrong
+    model only costs precision. Each fold's episodes get a model fitted to the other folds, since a
+    model fits its own too well. A candidate that is only a column gets None.
+    """
     if not candidate.tables:
         return None
-    sample, space = candidate.sample, candidate.sample.log.space
-    Q, V = np.zeros((FOLDS, space.pairs + 1)), np.zeros((FOLDS, space.states + 1))
+    sample = candidate.sample
+    space = sample.log.space
+    Q = np.zeros((FOLDS, space.pairs + 1))
+    V = np.zeros((FOLDS, space.states + 1))
     for fold in range(FOLDS):
         policy = candidate.tables[fold % len(candidate.tables)]
         try:
@@ -177,7 +212,9 @@ def doubly_robust(candidate: Candidate) -> Estimate | None:
             return Estimate(doubt="no_value")
         V[fold, :-1] = space.per_state(policy * Q[fold, :-1])
 
-    folds, first = sample.step_folds, sample.log.episodes.offsets[:-1]
+    folds = sample.step_folds
+    first = sample.log.episodes.offsets[:-1]
+    # Each step's error is r + gamma V(s') - Q(s, a). It is built in place, since a log may be long.
     errors = V[folds, sample.column("state")]
     predicted = errors[first]
     errors[:-1] = sample.gamma * errors[1:]  # the next state's value, within an episode

@@ -1,7 +1,9 @@
-"""Whether a policy was learned from the very log that is to judge it, which would flatter it.
+"""A log flatters a policy that was learned from it. This module keeps such a judgement fair.
 
-A table can't say where it came from. So `control` leaves a mark, an empty file whose name is a hash
-of the log and of what the policy does there.
+`control` values its policy by cross-fitting, in which no episode judges a policy that it helped to
+learn. `evaluate` must instead notice that a policy comes from its log, and a table can't say where
+it came from. So `control` leaves a *mark*, an empty file whose name is a hash of the log and of
+what the policy does there.
 """
 
 import hashlib
@@ -27,6 +29,9 @@ from mcrun.statistics.policy_values import Improvement, PolicyValue
 
 ANY = "weighted-per-decision"  # of the logger, all estimators give the mean return
 NO_PROBABILITIES = "The log has no probabilities. Add the column `probability`, or give `behavior`."
+HEAD = 20  # so many first episodes let a log be known again after it has grown
+
+_marks: set[Path] = set()  # this process's own, in case no folder can be written
 
 
 def cross_fit(
@@ -36,46 +41,53 @@ def cross_fit(
     has_probabilities: bool,
     given: Floats | None,
 ) -> tuple[PolicyValue, dict[str, Any]]:
-    """With the columns for `runs`. Where the policy's value is `exact`, only the logger's isn't."""
-    logger, beside = score_logged(sample), Improvement()
+    """Returns a learned policy's value, and the columns of `runs` that compare it with the logger.
+
+    Each fold of the log judges the policy that was learned from the other folds.
+
+    Args:
+        learn_without: Returns the policy that is learned without the fold of this number.
+        exact: The policy's exact value, if it is known. Then only the logger's is estimated.
+        given: The policy that control was given, if any. It is compared too.
+    """
+    logger = score_logged(sample)
+    improvement = Improvement()
     if exact is not None and math.isfinite(exact):
         mean = logger.deciding[ANY]
         known = Estimate(exact, 0 * mean.influence, math.inf)
-        worth, scored = PolicyValue(exact), Score(sample.count, {}, {ANY: known}, math.inf)
+        worth = PolicyValue(exact)
+        scored = Score(sample.count, rows={}, deciding={ANY: known}, ess=math.inf)
         comparison = compare(scored, logger) | {"estimator": None}
     elif has_probabilities:
-        scored = score(
-            Candidate.of_tables(sample, [learn_without(fold, sample) for fold in range(FOLDS)])
-        )
+        tables = [learn_without(fold, sample) for fold in range(FOLDS)]
+        scored = score(Candidate.of_tables(sample, tables))
         comparison = compare(scored, logger)
         worth = _value(scored, comparison)
         if given is not None:
-            gain = compare(scored, first := score(Candidate.of_tables(sample, [given])))
+            first = score(Candidate.of_tables(sample, [given]))
+            gain = compare(scored, first)
             span = gain["difference"], gain["ci_low"], gain["ci_high"]
-            beside = Improvement(_value(first, gain), worth, span)
+            improvement = Improvement(_value(first, gain), worth, span)
     else:
-        worth, comparison = PolicyValue(), {"verdict": "unclear", "reason": NO_PROBABILITIES}
+        worth = PolicyValue()
+        comparison = {"verdict": "unclear", "reason": NO_PROBABILITIES}
     return worth, {
         **PolicyValue.of(logger.rows[ANY]).columns("logged"),
         "difference": comparison.get("difference", math.nan),
         "difference_low": comparison.get("ci_low", math.nan),
         "difference_high": comparison.get("ci_high", math.nan),
         **{name: comparison.get(name) for name in ("verdict", "estimator", "reason")},
-        **({} if given is None else beside.columns()),
+        **({} if given is None else improvement.columns()),
     }
 
 
 def _value(scored: Score, comparison: dict[str, Any]) -> PolicyValue:
-    """By the estimator that has decided."""
+    """Returns a policy's value by the estimator that has decided the comparison."""
     return PolicyValue.of(scored.deciding.get(comparison["estimator"], Estimate()).columns())
 
 
-HEAD = 20  # episodes, by which a log is known again after it has grown
-
-_marks: set[Path] = set()  # this process's own, in case no folder can be written
-
-
 def mark_as_learned(policy: Floats, log: Log) -> None:
+    """Leaves the mark that says that this policy was learned from this log."""
     log = log.without_cut()
     if log.episodes.count:
         _marks.add(mark := _mark(policy, log))
@@ -85,6 +97,7 @@ def mark_as_learned(policy: Floats, log: Log) -> None:
 
 
 def learned_here(spec: Any, policy: Floats, source: LogSource) -> bool:
+    """Says whether the policy of `spec` was learned from this log, or from its first episodes."""
     if not (file := policy_file(spec)):
         return False
     if isinstance(file[0], Path) and _folder_says_so(file[0], source):
@@ -103,22 +116,26 @@ def learned_here(spec: Any, policy: Floats, source: LogSource) -> bool:
 
 
 def _mark(policy: Floats, log: Log) -> Path:
+    """Returns the mark's path. Its name begins with the log's number of episodes."""
     chances = np.append(policy, 1.0)[log.episodes.steps["pair"]].round(4)
     digest = hashlib.sha256(log.digest().encode() + chances.tobytes()).hexdigest()[:16]
     return cache_home() / "learned" / log.first(HEAD).digest() / f"{log.episodes.count}-{digest}"
 
 
 def _folder_says_so(file: Path, source: LogSource) -> bool:
-    """A results folder says so on any machine."""
+    """Says whether the file's results folder shows it to be learned from this log.
+
+    Unlike a mark, a folder shows that on any machine.
+    """
     with suppress(McrunError):
-        result, log = Result.open(file.parent), source.log
+        result = Result.open(file.parent)
+        log = source.log
         summary = result.summary
         if summary["command"] != "control" or not summary["log"] or file.name not in result.files:
             return False
         episodes = summary["episodes"] or 0
-        if episodes <= log.episodes.count and log.first(episodes).digest() == summary.get(
-            "log_digest"
-        ):
+        digest = summary.get("log_digest")
+        if episodes <= log.episodes.count and log.first(episodes).digest() == digest:
             return True
         learned_from = Request.from_file(file.parent / "config.yaml").parsed("log")
         given = source.config.log

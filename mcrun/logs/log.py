@@ -1,4 +1,8 @@
-"""A log, as estimators see it."""
+"""A `Log` has the episodes of a table with one row for each step, and `to_log` makes one.
+
+A `Sample` is a log as estimators see it: with a discount, divided into folds, and with the sums
+that several of them need.
+"""
 
 import hashlib
 from collections.abc import Callable
@@ -23,23 +27,28 @@ from mcrun.mdp.space import Space
 from mcrun.statistics.moments import Transitions
 
 SMALLEST_PROBABILITY = 1e-30
+FOLDS = 5  # the parts into which cross-fitting divides a log
 
 
 @dataclass(frozen=True)
 class Log:
-    name: str
+    """Logged episodes in playing order, with what is needed to point back to their file."""
+
+    name: str  # of the file, for messages
     space: Space
     episodes: Episodes
     rows: Ints  # [steps]: each one's row in the file
-    has_probabilities: bool
+    has_probabilities: bool  # whether the file has the column `probability`
     warnings: tuple[str, ...]
     clusters: Ints | None  # [episodes], numbered from 0 as they first appear
     chances: dict[str, Floats]  # [steps], by column: a candidate's probability of the action
 
     def error(self, step: int, problem: str) -> InputError:
+        """Returns an error that names the row of this step."""
         return InputError(f"{self.name}, row {self.rows[step]}: {problem}")
 
     def first(self, count: int) -> "Log":
+        """Returns the log of the first `count` episodes."""
         episodes = self.episodes.part(0, count)
         size = len(episodes.steps)
         clusters = None if self.clusters is None else self.clusters[:count]
@@ -49,34 +58,38 @@ class Log:
         )
 
     def without_cut(self) -> "Log":
+        """Returns the log without its cut episodes."""
         if not self.episodes.cut:
             return self
-        ended = self.episodes.steps["status"][self.episodes.offsets[1:] - 1] != CUT
-        return self.only(np.flatnonzero(ended))
+        return self.only(np.flatnonzero(~self.episodes.is_cut))
 
     def only(self, numbers: Ints) -> "Log":
-        """These episodes, in this order."""
+        """Returns the log of only these episodes, in this order."""
         lengths = np.diff(self.episodes.offsets)[numbers]
         steps = np.repeat(self.episodes.offsets[numbers] - (np.cumsum(lengths) - lengths), lengths)
         steps += np.arange(len(steps))
+        clusters = None
+        if self.clusters is not None:
+            clusters = by_first_appearance(self.clusters[numbers])[0]
         return replace(
             self,
             episodes=Episodes.of(self.episodes.steps[steps]),
             rows=self.rows[steps],
-            clusters=None
-            if self.clusters is None
-            else by_first_appearance(self.clusters[numbers])[0],
+            clusters=clusters,
             chances={name: column[steps] for name, column in self.chances.items()},
         )
 
     def extended(self, space: Space, state_at: Callable[[Any, Any], Any], horizon: int) -> "Log":
-        """In a space whose states also depend on the step. Episodes end at any `horizon`."""
-        episodes, base = self.episodes, self.space
-        time = np.arange(len(self.rows)) - np.repeat(
-            episodes.offsets[:-1], np.diff(episodes.offsets)
-        )
+        """Returns the log in a space whose states also depend on the step.
+
+        `state_at` gives the new state for an old one and a step. Episodes end at any `horizon`.
+        """
+        episodes = self.episodes
+        base = self.space
+        time = np.arange(len(self.rows)) - np.repeat(episodes.offsets[:-1], episodes.lengths)
         kept = time < (horizon or np.inf)
-        steps, time = episodes.steps[kept], time[kept]
+        steps = episodes.steps[kept]
+        time = time[kept]
         steps["status"][time + 1 == horizon] = ENDED
         decides = steps["state"] < base.states
         leads = (steps["next_state"] < base.states) & (steps["status"] != ENDED)
@@ -93,7 +106,7 @@ class Log:
         )
 
     def digest(self) -> str:
-        """A hash of what happened, whatever the file's form and its labels."""
+        """Returns a hash of what happened, whatever the file's form and its labels."""
         steps = self.episodes.steps
         parts = steps["opens"], steps["reward"].astype("<f4"), np.sort(self.counts[self.counts > 0])
         return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:16]
@@ -119,20 +132,24 @@ class Log:
     def start(self) -> Start:
         """How the logged episodes began."""
         first = self.episodes.offsets[:-1]
-        state, reward = (self.episodes.steps[field][first] for field in ("state", "reward"))
+        state = self.episodes.steps["state"][first]
+        reward = self.episodes.steps["reward"][first]
         share = np.bincount(state, minlength=self.space.states + 1) / len(state)
         settled = reward[state == self.space.states]
         return Start(share[:-1], ((share[-1], settled.mean()),) if len(settled) else ())
 
     def mean_probabilities(self) -> Floats:
-        """Each pair's logged probability; 0 if it was never taken."""
-        steps, pairs = self.episodes.steps, self.space.pairs
+        """Returns each pair's mean logged probability, or 0 if it was never taken."""
+        steps = self.episodes.steps
+        pairs = self.space.pairs
         sums = totals(steps["pair"], steps["probability"], pairs + 1)[:pairs]
         return sums / np.maximum(self.counts, 1)
 
 
 def to_log(rows: Rows, space: Space, gamma: float) -> Log:
-    table, (order, opens, stopped, warnings) = rows.table, rows.order
+    """Returns the episodes of a log's rows, with their states and pairs looked up in `space`."""
+    table = rows.table
+    order, opens, stopped, warnings = rows.order
     last = np.append(opens[1:], True)
 
     def in_file_order(flags: Bools) -> Bools:
@@ -154,7 +171,8 @@ def to_log(rows: Rows, space: Space, gamma: float) -> Log:
     steps["pair"] = rows.per_row(pairs, np.uint32(space.pairs))[order]
     steps["probability"] = _probabilities(table, decides)[order] if "probability" in table else 1
     steps["reward"] = table.array("reward")[order]
-    steps["opens"], steps["status"] = opens, last * np.uint8(ENDED)
+    steps["opens"] = opens
+    steps["status"] = last * np.uint8(ENDED)  # the others get 0, which is GOES_ON
     steps["next_state"][:-1] = steps["state"][1:]
     steps["next_state"][last] = space.states
     steps["counted"] = table.flags("counted", True)[order]
@@ -170,14 +188,14 @@ def to_log(rows: Rows, space: Space, gamma: float) -> Log:
         if name.startswith(CANDIDATE)
     }
     return Log(
-        table.sheet.name,
-        space,
-        Episodes.of(steps),
-        table.array(ROW)[order],
-        "probability" in table,
-        warnings,
-        _clusters(table, order, opens) if "#cluster" in table else None,
-        chances,
+        name=table.sheet.name,
+        space=space,
+        episodes=Episodes.of(steps),
+        rows=table.array(ROW)[order],
+        has_probabilities="probability" in table,
+        warnings=warnings,
+        clusters=_clusters(table, order, opens) if "#cluster" in table else None,
+        chances=chances,
     )
 
 
@@ -198,7 +216,7 @@ def _chances(table: Table, column: str, decides: Bools) -> Floats:
 
 
 def _next_states(table: Table, space: Space) -> Ints | int:
-    """Where the last steps of unfinished episodes led, as far as the log says."""
+    """Returns where the last steps of unfinished episodes led, as far as the log says."""
     columns = [f"#next {index}" for index in range(len(space.columns))]
     if not all(column in table for column in columns):
         return space.states
@@ -216,38 +234,41 @@ def _probabilities(table: Table, decides: Bools) -> Floats:
     return probability
 
 
-FOLDS = 5
-
-
 class Outcomes(NamedTuple):
     """The distinct steps of a log, by what was done and where it led."""
 
-    number: Any  # [steps]
-    pair: Ints  # [outcomes], as is the next. An episode with no decision has one past the last
-    next_state: Ints  # one past the last at an ending, and two where the log doesn't say
+    number: Any  # [steps]: each step's outcome
+    pair: Ints  # [outcomes]: one past the last pair for an episode with no decision
+    next_state: Ints  # [outcomes]: one past the last at an ending, two where the log doesn't say
 
 
 @dataclass(frozen=True)
 class Sample:
+    """A log with its discount, as estimators see it."""
+
     log: Log
     gamma: float
     estimated: bool  # the logging policy is only the log's own frequencies
 
     @property
     def count(self) -> int:
+        """The number of episodes."""
         return self.log.episodes.count
 
     def column(self, field: str) -> Any:
+        """Returns one field of all steps."""
         return self.log.episodes.steps[field]
 
     def by_step(self, by_episode: Any) -> Any:
+        """Returns each episode's entry once for each of its steps."""
         return np.repeat(by_episode, np.diff(self.log.episodes.offsets))
 
     def by_episode(self, by_step: Floats) -> Floats:
+        """Returns the sum over each episode's steps."""
         return np.asarray(np.add.reduceat(by_step, self.log.episodes.offsets[:-1]))
 
     def by_unit(self, by_episode: Floats) -> Floats:
-        """The sums over the units of sampling, which are the clusters if the log has them."""
+        """Returns the sum over each unit of sampling: an episode, or else its cluster."""
         clusters = self.log.clusters
         return by_episode if clusters is None else totals(clusters, by_episode, 0)
 
@@ -263,18 +284,20 @@ class Sample:
 
     @cached_property
     def folds(self) -> Any:
-        """For each episode. A cluster lies in one, and no fold follows a pattern of the log."""
+        """Each episode's fold. A cluster lies in one, and no fold follows a pattern of the log."""
         units = np.arange(self.count) if self.log.clusters is None else self.log.clusters
         dealt = np.arange(units.max() + 1) % FOLDS
         return np.random.default_rng(0).permutation(dealt.astype(np.int8))[units]
 
     @cached_property
     def step_folds(self) -> Any:
+        """Each step's fold."""
         return self.by_step(self.folds)
 
     @cached_property
     def outcomes(self) -> Outcomes:
-        states, following = self.log.space.states, self.column("next_state")
+        states = self.log.space.states
+        following = self.column("next_state")
         codes = self.column("pair") * np.int64(states + 2) + following
         codes += (following == states) & (self.column("status") != ENDED)
         distinct = pl.Series(codes).unique().sort().to_numpy()
@@ -283,17 +306,22 @@ class Sample:
 
     @cached_property
     def balance(self) -> Floats | None:
-        """Where an action's probability varies within a state, the logger saw more than the state.
+        """The steps' weights in a fitted model, or None if all are 1.
 
-        These weights of the steps undo that. None stands for all 1.
+        Where an action's probability varies within a state, the logger saw more than the state.
+        These weights undo that.
         """
         balance = np.append(self.log.mean_probabilities(), 1.0)[self.column("pair")]
         balance /= self.column("probability")
         return None if np.ptp(balance) < 1e-6 else balance
 
     def transitions(self, first: Floats, second: Floats) -> Transitions:
-        """With these two sums over the steps, beside their count."""
-        outcomes, space = self.outcomes, self.log.space
+        """Returns the log's transitions, with the sums of two numbers for each step.
+
+        They take the places of 1 / behavior and 1 / behavior².
+        """
+        outcomes = self.outcomes
+        space = self.log.space
         real = outcomes.pair < space.pairs
         sums = [
             np.bincount(outcomes.number, part)[real].astype(float) for part in (None, first, second)
@@ -304,5 +332,6 @@ class Sample:
 
     @cached_property
     def logged_transitions(self) -> Transitions:
+        """The log's transitions, by the probabilities with which their actions were taken."""
         inverse = 1 / self.column("probability")
         return self.transitions(inverse, inverse**2)

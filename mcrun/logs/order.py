@@ -1,4 +1,8 @@
-"""Dividing a log's rows into episodes, and putting each one's steps in order."""
+"""This module divides a log's rows into episodes, and puts each one's steps in order.
+
+The columns `episode`, `done` and `truncated` tell the episodes apart. The column `step` orders the
+rows, and may hold numbers, dates or times. Rows that can't be one episode's steps are refused.
+"""
 
 from typing import NamedTuple
 
@@ -16,7 +20,7 @@ from mcrun.parsers import normalise_name
 EARLIEST_TIMESTAMP = 1e9  # whole numbers from here on are Unix times, as pandas writes in JSON
 
 _TIMES = ("", " %H:%M", " %H:%M:%S%.f", " %I:%M %p", " %I:%M:%S %p")
-_DAYS: tuple[str, ...] = (
+_DAYS = (
     "%Y-%m-%d",
     "%Y/%m/%d",
     "%d.%m.%Y",
@@ -24,14 +28,16 @@ _DAYS: tuple[str, ...] = (
     "%m/%d/%Y",
     "%d/%m/%y",
     "%m/%d/%y",
+    "%d %b %Y",
+    "%d-%b-%Y",
+    "%b %d, %Y",
 )
-_DAYS += ("%d %b %Y", "%d-%b-%Y", "%b %d, %Y")
 _ZONED = ("%Y-%m-%d %H:%M:%S%.f%#z", "%Y-%m-%d %H:%M%#z")
 TIME_FORMATS = (*(day + time for day in _DAYS for time in _TIMES), *_ZONED)
 
 
 def read_steps(table: Table, episode: Ints) -> tuple[Floats | Ints | None, bool]:
-    """Each row's place in time, and whether those are counts that must have no gaps."""
+    """Returns each row's place in time, and whether those are counts that must have no gaps."""
     if "step" not in table:
         return None, False
     number = table.frame["step"]
@@ -39,11 +45,8 @@ def read_steps(table: Table, episode: Ints) -> tuple[Floats | Ints | None, bool]
         text = table.text("step")
         table.refuse(text.is_null(), "Fill it in, or remove the row.", "step")
         plain = text.head(1).str.contains(r"^[-+\d,.]*\d$").all()
-        number = (
-            text.to_frame().select(cells.as_number(pl.first(), ",")).to_series()
-            if plain
-            else number
-        )
+        if plain:
+            number = text.to_frame().select(cells.as_number(pl.first(), ",")).to_series()
     if number.null_count() or not number.is_finite().all():
         return _times(table, episode), False
     step = number.to_numpy()
@@ -51,6 +54,7 @@ def read_steps(table: Table, episode: Ints) -> tuple[Floats | Ints | None, bool]
 
 
 def sorted_rows(episode: Ints, step: Floats | Ints) -> Ints:
+    """Returns the rows in the order of their episodes, and then of their steps."""
     onward = np.diff(episode)
     if ((onward > 0) | ((onward == 0) & (np.diff(step) > 0))).all():
         return np.arange(len(episode))
@@ -58,16 +62,18 @@ def sorted_rows(episode: Ints, step: Floats | Ints) -> Ints:
 
 
 def _times(table: Table, episode: Ints) -> Ints:
-    """Dates or times as nanoseconds. Day first and month first must give the same order."""
+    """Returns dates or times as nanoseconds. Day first and month first must give the same order."""
     text = table.text("step").str.replace(r"(\d)T(\d)", "$1 $2").str.replace(r" ?(UTC|GMT)$", "Z")
     text = text.str.replace(r"^(\d?\d:\d\d)", "2000-01-01 $1")
-    readings, fewest_unread = [], text.is_not_null()
+    readings = []
+    fewest_unread = text.is_not_null()  # the rows that the best format fails on
     for days in _DAYS:
         formats = [form for form in TIME_FORMATS if form.startswith(days)]
         if not _parsed(text.head(1), formats).null_count():
             times = _parsed(text, formats)
             fewest_unread = min(fewest_unread, times.is_null(), key=lambda unread: unread.sum())
-            readings += [] if times.null_count() else [times.to_numpy()]
+            if not times.null_count():
+                readings.append(times.to_numpy())
     if not readings:
         numbers = text.cast(pl.Float64, strict=False).is_finite().fill_null(False)
         table.refuse(
@@ -89,6 +95,7 @@ def _times(table: Table, episode: Ints) -> Ints:
 
 
 def _parsed(text: pl.Series, formats: list[str]) -> pl.Series:
+    """Returns each text's time by the first format that fits it, or null."""
     times = pl.Series([None], dtype=pl.Int64).new_from_index(0, len(text))
     for form in formats:
         if times.null_count():
@@ -98,21 +105,28 @@ def _parsed(text: pl.Series, formats: list[str]) -> pl.Series:
 
 
 class Order(NamedTuple):
-    """Episodes count as they first appear. All three arrays are in playing order."""
+    """The order in which a log's steps were played, with episodes as they first appear.
 
-    rows: Ints
-    opens: Bools
-    stopped: Bools  # at the last step of an episode that hadn't ended
+    All three arrays have one entry for each step, in that order.
+    """
+
+    rows: Ints  # the step's row in the table
+    opens: Bools  # true at the first step of an episode
+    stopped: Bools  # true at the last step of an episode that hadn't ended
     warnings: tuple[str, ...] = ()
 
 
 def one_step_each(table: Table) -> Order:
+    """Returns the order of a bandit log, where each row is a whole episode."""
     size = table.frame.height
     return Order(np.arange(size), np.ones(size, np.bool_), np.zeros(size, np.bool_))
 
 
 def in_order(table: Table, state: list[str], final: Bools) -> Order:
-    """`final` rows only name an episode's last state, and are left out."""
+    """Returns the playing order of a table whose state is in the columns `state`.
+
+    The `final` rows only name an episode's last state, and are left out.
+    """
     episode = _episodes(table)
     step, consecutive = read_steps(table, episode)
     rows = _sorted(table, episode, step)
@@ -131,17 +145,23 @@ def in_order(table: Table, state: list[str], final: Bools) -> Order:
         warnings += _doubts(table, rows, opens & ~new_id, done)
 
     if final.any():
-        rows, opens, done, truncated = rows[~final], opens[~final], done[~final], truncated[~final]
+        rows = rows[~final]
+        opens = opens[~final]
+        done = done[~final]
+        truncated = truncated[~final]
     stopped = np.append(opens[1:], True) & (~done if "done" in table else truncated)
     if "episode" in table and (np.diff(rows[opens]) < 0).any() and opens.sum() > new_id.sum():
+        # Some ids have several episodes, which must take their places among those of other ids.
         first_rows = np.minimum.reduceat(rows, np.flatnonzero(opens))
         order = np.argsort(first_rows[np.cumsum(opens) - 1], kind="stable")
-        rows, opens, stopped = rows[order], opens[order], stopped[order]
+        rows = rows[order]
+        opens = opens[order]
+        stopped = stopped[order]
     return Order(rows, opens, stopped, tuple(warnings))
 
 
 def _endings(table: Table, final: Bools) -> tuple[Bools, Bools]:
-    """The rows that end an episode, and those that cut one."""
+    """Returns the rows that end an episode, and those that cut one."""
     done, truncated, over = (
         table.flags(name, False, final) for name in ("done", "truncated", "#over")
     )
@@ -153,6 +173,7 @@ def _endings(table: Table, final: Bools) -> tuple[Bools, Bools]:
 
 
 def _episodes(table: Table) -> Ints:
+    """Numbers the rows' episode ids as they first appear. With no such column, all get 0."""
     if "episode" not in table:
         if "done" not in table:
             raise InputError(
@@ -188,10 +209,14 @@ def _sorted(table: Table, episode: Ints, step: Floats | Ints | None) -> Ints:
 def _openings(
     table: Table, rows: Ints, new_id: Bools, final: Bools, done: Bools, truncated: Bools
 ) -> Bools:
-    """Where episodes begin. A final row and the step before it share their flags."""
-    for flags in (done, truncated) if final.any() else ():
-        flags[:-1] |= flags[1:] & final[1:]
-        flags[1:] |= flags[:-1] & final[1:]
+    """Returns where episodes begin.
+
+    A final row and the step before it share their flags, so this changes `done` and `truncated`.
+    """
+    if final.any():
+        for flags in (done, truncated):
+            flags[:-1] |= flags[1:] & final[1:]
+            flags[1:] |= flags[:-1] & final[1:]
     closes = np.append(new_id[1:], True)
     if "done" in table:
         closes |= done | truncated | (final & ("episode" not in table))
@@ -207,6 +232,7 @@ def _openings(
 def _check_steps(
     table: Table, rows: Ints, advance: Floats | Ints, within: Bools, consecutive: bool
 ) -> None:
+    """Refuses a step that is repeated, out of order or, where steps are counts, missing."""
     repeated = "The episode has that step twice, or out of order. Remove or renumber one"
     repeated += ", or mark the row before it as done or truncated." if "done" in table else "."
     _refuse(table, rows[1:], within & (advance <= 0), repeated, "episode", "step")
@@ -222,10 +248,14 @@ def _check_steps(
 
 
 def _check_continuity(table: Table, state: list[str], rows: Ints, within: Bools) -> None:
-    """A replay buffer may be shuffled, mix several environments, or hide a reset."""
+    """Refuses a row whose next state isn't the state of the next step.
+
+    A replay buffer may be shuffled, mix several environments, or hide a reset.
+    """
     for index, name in enumerate(state):
         if (following := f"#next {index}") in table:
-            (ours, labels), (theirs, named) = table.labels(name), table.labels(following)
+            ours, labels = table.labels(name)
+            theirs, named = table.labels(following)
             expected = lookup.match(labels.to_frame(), named.to_frame())[theirs[rows[:-1]]]
             _refuse(
                 table,
@@ -241,22 +271,26 @@ def _check_continuity(table: Table, state: list[str], rows: Ints, within: Bools)
 def _check_resets(
     table: Table, state: list[str], rows: Ints, opens: Bools, new_id: Bools, over: Bools
 ) -> None:
-    """After an ending, a vector environment's next `step` only resets it, and pays 0.
+    """Refuses the rows in which a vector environment only reset itself.
 
-    A real step looks the same where the last episode's `next_state` is the new start. Each
-    environment's first row is real, so those show which it is.
+    After an ending, such an environment's next `step` resets it, and pays 0. A real step looks the
+    same where the last episode's `next_state` is the new start. Each environment's first row is
+    real, so those show which it is.
     """
     following = [f"#next {index}" for index in range(len(state))]
     if not over.any() or not all(column in table for column in following):
         return
     # An id is that of an environment, or else of an episode.
     first = new_id if (opens & ~new_id).any() else opens & (rows <= rows[over].min())
-    later, idle = opens & ~first, ~over & (table.array("reward")[rows] == 0)
+    later = opens & ~first
+    idle = ~over & (table.array("reward")[rows] == 0)
     if not later.any() or not idle[later].all():
         return
-    (states, firsts), (nexts, others) = table.distinct(state), table.distinct(following)
+    states, firsts = table.distinct(state)
+    nexts, others = table.distinct(following)
     found = lookup.match(table.frame.select(state)[firsts], table.frame.select(following)[others])
-    began, ended = states[rows], found[nexts[rows[over]]]
+    began = states[rows]
+    ended = found[nexts[rows[over]]]
     beginnings, endings = (
         np.bincount(x[x >= 0], minlength=len(firsts)) for x in (began[later], ended)
     )
@@ -271,6 +305,7 @@ def _check_resets(
 
 
 def _doubts(table: Table, rows: Ints, reopens: Bools, done: Bools) -> list[str]:
+    """Returns a warning if episodes begin under a used id, and refuses rows that are padding."""
     if "episode" not in table or not reopens.any():
         return []
     padding = done & ~(np.abs(table.array("reward")[rows]) > 0)

@@ -1,4 +1,4 @@
-"""Reading a config's log, and the problem that it shows where no `env` has the states."""
+"""This module reads a config's log, and the problem that it shows where no `env` has the states."""
 
 from dataclasses import replace
 from typing import Any
@@ -25,7 +25,7 @@ def read_log(
     specs: list[Any],
     progress: Progress,
 ) -> tuple[Problem, Log]:
-    """`specs` are the policies that will be asked about."""
+    """Returns the problem and its log. `specs` are the policies that will be asked about."""
     space = problem.space if problem else None
     if problem and problem.extension:  # the log's order gives the rest
         space = problem.extension.base
@@ -41,13 +41,13 @@ def read_log(
     columns = [name for name in map(policy_column, specs) if name is not None]
     rows = log_rows.read_rows(
         reader.inputs,
-        config.log,
-        space,
-        own_names,
-        config.bandit,
-        progress.reading,
-        columns if config.command == "evaluate" else [],
-        borders,
+        path=config.log,
+        space=space,
+        own_names=own_names,
+        bandit=config.bandit,
+        on_rows=progress.reading,
+        candidates=columns if config.command == "evaluate" else [],
+        borders=borders,
     )
     reader.only_state = None if names[0] in rows.table else log_rows.ANY_STATE
     progress.begin("Checking the log")
@@ -69,8 +69,10 @@ def _own_problem(
     specs: list[Any],
     simulator: Simulator | None,
 ) -> tuple[Rows, Problem]:
-    """With no `env`, the states are the log's, and their actions also the policies'."""
+    """Returns the rows, with a bandit's empty cells filled, and the problem that they show.
 
+    Its states are the log's, and its actions are those of the log and of the policies.
+    """
     has_own_states = simulator and not isinstance(simulator, GymSimulator)  # otherwise numbers
 
     def as_simulated() -> list[Any]:
@@ -92,13 +94,16 @@ def _own_problem(
     if config.bandit:
         reader.blank_state = log_rows.BLANK
         rows = replace(rows, decisions=rows.decisions.filled(names, log_rows.BLANK))
-    tables, always = [], list[str]()
+    tables = []
+    always: list[str] = []
     fill = config.command == "control" and config.initial_value is not None
-    for key, spec in (*(("policy", spec) for spec in specs), ("behavior", config.behavior)):
+    policies = [("policy", spec) for spec in specs]
+    for key, spec in [*policies, ("behavior", config.behavior)]:
         for base in bases_of(spec):
             with config.about(key):
                 fill |= base == "uniform" or bool(reader.epsilon(base))
-                always += filter(None, [always_action(base)])
+                if action := always_action(base):
+                    always.append(action)
                 if file := policy_file(base):
                     tables.append(reader.table(file, timed(seen)))
     return rows, timed(log_rows.space_of(rows, seen, tables, always, fill))

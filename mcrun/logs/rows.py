@@ -1,4 +1,8 @@
-"""A log's file: its rows in playing order, and the states and actions that they show."""
+"""This module reads a log's rows, and finds the states and actions that they show.
+
+A column whose name begins with `#` is one that mcrun has named for itself, such as `#next 0` for
+the first column of the next state.
+"""
 
 import re
 import unicodedata
@@ -12,7 +16,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from mcrun.arrays import Bools, offsets_of, totals
+from mcrun.arrays import Bools, Ints, offsets_of, totals
 from mcrun.errors import InputError, shown
 from mcrun.files import columns as wanted
 from mcrun.files.columns import Column, OwnNames
@@ -27,8 +31,8 @@ from mcrun.mdp.space import Space, check_size
 from mcrun.parsers import normalise_name
 from mcrun.problems.gym.simulator import Borders
 
-RARE = 5  # rows
-CANDIDATE = "#candidate "
+RARE = 5  # an action with fewer rows in a state is rare there
+CANDIDATE = "#candidate "  # begins the name of a column with a candidate's probabilities
 IN_POLICIES = ("action", "probability")  # so the user's name for one may be another file's
 BLANK = "(empty)"  # in a bandit log, the label of an empty cell of the state
 ANY_STATE = "any"  # the one state of a bandit log that has no state column
@@ -36,7 +40,10 @@ ANY_STATE = "any"  # the one state of a bandit log that has no state column
 
 @dataclass(frozen=True)
 class Rows:
-    """A log's table. Its few distinct choices are looked up, in place of its many rows."""
+    """A log's table. A *choice* is a state with an action, as the file spells them.
+
+    The few distinct choices are looked up in place of the many rows.
+    """
 
     table: Table
     order: Order
@@ -45,6 +52,7 @@ class Rows:
     decides: Bools  # [choices]: whether it is one of those
 
     def per_row(self, by_decision: Any, otherwise: Any) -> Any:
+        """Returns for each row the entry of its decision, or `otherwise` if it has none."""
         by_choice = np.full(len(self.decides), otherwise)
         by_choice[self.decides] = by_decision
         return by_choice[self.choice]
@@ -60,7 +68,14 @@ def read_rows(
     candidates: Sequence[str],
     borders: Sequence[Borders],
 ) -> Rows:
-    """`space` is the environment's, if there is one. `candidates` are columns of probabilities."""
+    """Reads a log's table, and puts its rows in playing order.
+
+    Args:
+        space: The environment's states and actions, if there is an environment.
+        own_names: What the user's file calls mcrun's columns.
+        candidates: The columns that hold a candidate's probabilities.
+        borders: For each of the state's columns, the borders of its bins, if it has any.
+    """
     names = list(space.columns) if space else lookup.state_names(own_names.get("state"))
     state = wanted.state_columns(names, own_names.get("state"))
     if bandit and not space and "state" not in own_names:
@@ -91,7 +106,8 @@ def read_rows(
     )
     order = one_step_each(table) if bandit else in_order(table, names, final)
     if final.any():
-        table, order = table.take(order.rows), order._replace(rows=np.arange(len(order.rows)))
+        table = table.take(order.rows)
+        order = order._replace(rows=np.arange(len(order.rows)))
 
     if borders:
         table = _binned(table, names, borders)
@@ -105,6 +121,7 @@ def read_rows(
 
 
 def _columns(state: list[Column], own_names: OwnNames, bandit: bool) -> list[Column]:
+    """Returns the columns to look for in a log, after those of the `state`."""
     payment = "cost" if "cost" in own_names else "reward"
     columns = [
         Column("action", "label"),
@@ -112,37 +129,51 @@ def _columns(state: list[Column], own_names: OwnNames, bandit: bool) -> list[Col
         Column("probability", "number", optional=True),
     ]
     if all(column.name != "cluster" for column in state):
-        columns.append(Column("#cluster", "id", True, ("cluster",)))
+        columns.append(Column("#cluster", "id", optional=True, headers=("cluster",)))
     if not bandit:
-        columns += [Column("episode", "id", True), Column("step", "order", True)]
-        columns += [wanted.DONE, wanted.TRUNCATED, wanted.OVER, Column("counted", "label", True)]
-    # A column that the user names must be there, even one that logs may go without.
-    columns = [
-        c._replace(headers=(own, *c.names * (c.name in IN_POLICIES)), optional=False)
-        if (own := own_names.get(c.name.lstrip("#")))
-        else c
-        for c in columns
-    ]
+        columns += [
+            Column("episode", "id", optional=True),
+            Column("step", "order", optional=True),
+            wanted.DONE,
+            wanted.TRUNCATED,
+            wanted.OVER,
+            Column("counted", "label", optional=True),
+        ]
+    columns = [_as_named(column, own_names) for column in columns]
     if not bandit:
         following = wanted.next_state_columns(state, own_names.get("next_state"))
         columns += [column._replace(optional=True) for column in following]
     return [*state, *columns]
 
 
+def _as_named(column: Column, own_names: OwnNames) -> Column:
+    """Returns a column under the user's name for it, if any. Then it is no longer optional."""
+    own = own_names.get(column.name.lstrip("#"))
+    if not own:
+        return column
+    usual = column.names if column.name in IN_POLICIES else ()
+    return column._replace(headers=(own, *usual), optional=False)
+
+
 def _binned(table: Table, names: list[str], borders: Sequence[Borders]) -> Table:
-    """`sample` writes the bins' own numbers. Anything else is the observation itself."""
-    wanted = [
-        (i, name, own)
-        for i, (name, own) in enumerate(zip(names, borders, strict=True))
+    """Returns the table with the number of a bin in place of each observation.
+
+    `sample` writes the bins' own numbers, so a table with only those is left as it is.
+    """
+    binned = [
+        (index, name, own)
+        for index, (name, own) in enumerate(zip(names, borders, strict=True))
         if own is not None
     ]
     if all(
         table.labels(name)[1].drop_nulls().is_in([str(k) for k in range(len(own) + 1)]).all()
-        for _, name, own in wanted
+        for _, name, own in binned
     ):
         return table
-    for index, name, own in wanted:
-        for column in filter(table.__contains__, (name, f"#next {index}")):
+    for index, name, own in binned:
+        for column in (name, f"#next {index}"):
+            if column not in table:
+                continue
             text = table.frame[column].cast(pl.String)
             numbers = text.cast(pl.Float64, strict=False).fill_nan(None)
             if column == name:
@@ -155,8 +186,9 @@ def _binned(table: Table, names: list[str], borders: Sequence[Borders]) -> Table
 
 
 def _final_rows(table: Table, names: list[str]) -> Bools:
-    """The rows that only name the state which an episode came to."""
-    unpaid, empty = table.frame["reward"].is_null(), table.frame["action"].is_null()
+    """Returns the rows that only name the state which an episode came to."""
+    unpaid = table.frame["reward"].is_null()
+    empty = table.frame["action"].is_null()
     if not (unpaid.any() or empty.any()):
         return unpaid.to_numpy()
     stated = np.any([table.frame[name].is_not_null() for name in names], axis=0)
@@ -165,7 +197,10 @@ def _final_rows(table: Table, names: list[str]) -> Bools:
 
 
 def shown_by(rows: Rows, names: list[str], blank: bool) -> tuple[Space, Callable[[], list[Any]]]:
-    """The states that a log shows, each with one stand-in pair; and as its data holds them."""
+    """Returns the states that a log shows, and a function that gives them as its data holds them.
+
+    Each state has only one pair, which is a stand-in. If `blank`, an empty cell is a label too.
+    """
     table = rows.decisions
     if not table.frame.height:
         raise InputError(f"{table.sheet.name} has no row with an action. Add some.")
@@ -181,15 +216,17 @@ def shown_by(rows: Rows, names: list[str], blank: bool) -> tuple[Space, Callable
 def space_of(
     rows: Rows, states: Space, policies: Sequence[Table], always: Sequence[str], fill: bool
 ) -> Space:
-    """These states, with the actions that the log or the policies give them.
+    """Returns the space of these states, with the actions that the log or the policies give them.
 
     All get the actions `always`. With `fill`, a state also gets all other actions, unless the
     logged probabilities show that it has no more.
     """
-    table, columns = rows.decisions, states.columns
+    table = rows.decisions
+    columns = states.columns
     state = table.distinct(list(columns))[0]
     action, logged = table.labels("action")
-    actions, known = logged.to_list(), set[str]()
+    actions = logged.to_list()
+    known: set[str] = set()  # the actions that a policy names
     for policy in policies:
         named = policy.labels("action")[1]
         actions += named.filter(lookup.find_actions(actions, named) == lookup.MISSING).to_list()
@@ -208,21 +245,10 @@ def space_of(
         numbers, named = policy.labels("action")
         codes.append(found * width + lookup.find_actions(actions, named)[numbers])
     for chosen in lookup.find_actions(actions, pl.Series(always, dtype=pl.String)):
-        codes += [np.arange(states.states) * width + chosen] * int(chosen != lookup.MISSING)
+        if chosen != lookup.MISSING:
+            codes.append(np.arange(states.states) * width + chosen)
     if fill:
-        lacking = np.ones(states.states, np.bool_)
-        if "probability" in table:
-            chance, counts = rows.table.array("probability"), np.bincount(rows.choice)
-            mean, square = (
-                (np.bincount(rows.choice, chance**k) / counts)[rows.decides] for k in (1, 2)
-            )
-            allowance = np.maximum(rounding_allowance(state, mean, states.states), 1e-3)
-            lacking = totals(state, mean, states.states) < 1 - allowance
-            # Probabilities that vary needn't sum to 1. Beside rare actions, some may be missing.
-            varies, rare = square > mean**2 * (1 + 1e-6), counts[rows.decides] < RARE
-            lacking |= (totals(state, varies, states.states) > 0) & (
-                totals(state, rare, states.states) > 0
-            )
+        lacking = _may_have_more_actions(rows, state, states.states)
         check_size(int(lacking.sum()) * width)
         codes.append((np.flatnonzero(lacking)[:, None] * width + np.arange(width)).ravel())
     pairs = np.unique(np.concatenate(codes))
@@ -230,12 +256,31 @@ def space_of(
     return Space(columns, tuple(actions), offsets_of(pairs // width, states.states), pairs % width)
 
 
+def _may_have_more_actions(rows: Rows, state: Ints, states: int) -> Bools:
+    """Says for each state whether the logged probabilities leave room for another action.
+
+    `state` is that of each of the log's decisions.
+    """
+    if "probability" not in rows.decisions:
+        return np.ones(states, np.bool_)
+    chance = rows.table.array("probability")
+    counts = np.bincount(rows.choice)
+    mean, square = ((np.bincount(rows.choice, chance**k) / counts)[rows.decides] for k in (1, 2))
+    allowance = np.maximum(rounding_allowance(state, mean, states), 1e-3)
+    lacking: Bools = totals(state, mean, states) < 1 - allowance
+    # Probabilities that vary needn't sum to 1. Beside rare actions, some may be missing.
+    varies = square > mean**2 * (1 + 1e-6)
+    rare = counts[rows.decides] < RARE
+    lacking |= (totals(state, varies, states) > 0) & (totals(state, rare, states) > 0)
+    return lacking
+
+
 def _folded(label: str) -> str:
     return re.sub(r"\s+", " ", unicodedata.normalize("NFKC", label).casefold())
 
 
 def look_alikes(labels: Iterable[str]) -> list[str]:
-    """The labels that differ from another only in letter case or spacing."""
+    """Returns the labels that differ from another only in letter case or spacing."""
     folded = {label: _folded(label) for label in labels}
     counts = Counter(folded.values())
     return [label for label, form in folded.items() if counts[form] > 1]

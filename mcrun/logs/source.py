@@ -1,4 +1,8 @@
-"""The policy that wrote a log, as far as the log shows it."""
+"""A log is a source whose episodes are given, so it must also say who played them.
+
+That logging policy is the config's `behavior`, the log's own action frequencies, or what the column
+`probability` states. This module checks the log against it, and against the run.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -29,10 +33,13 @@ from mcrun.statistics.policy_values import PolicyValue
 from mcrun.worlds.states import StateTable
 
 EPISODES_PER_CALL = 50_000
-SIGMAS = 6
+SIGMAS = 6  # standard deviations by which a start's count may differ from the environment's
+ROUNDING = 0.02  # a logged probability may differ this much, relatively, from the stated one
 
 
 class LogSource(Source):
+    """The episodes of a log, read whole and checked before the run begins."""
+
     def __init__(
         self,
         config: Config,
@@ -44,9 +51,10 @@ class LogSource(Source):
         if config.command == "predict" and method and method.off_policy and not config.policy:
             config = config.having(policy=problem.default_policy if problem else "uniform")
         super().__init__(config, method, inputs)
-        specs = (
-            config.policy if config.command == "evaluate" else [config.policy] * bool(config.policy)
-        )
+        if config.command == "evaluate":
+            specs = config.policy
+        else:
+            specs = [config.policy] if config.policy else []
         self.problem, whole = read_log(config, self.reader, problem, specs, progress)
         self.log = self._wanted(whole)
         self.config = config.having(episodes=self.log.episodes.count)
@@ -76,7 +84,9 @@ class LogSource(Source):
         return lacks
 
     def _wanted(self, log: Log) -> Log:
-        config, cut = self.config, log.episodes.cut
+        """Returns the part of the log that the keys `cut` and `episodes` ask for."""
+        config = self.config
+        cut = log.episodes.cut
         if config.command == "control" and config.cut == "drop" and cut < log.episodes.count:
             self.caveats += cut_caveats(cut, config.cut)
             log = log.without_cut()
@@ -91,6 +101,7 @@ class LogSource(Source):
         self.caveats.append(Caveat("input", text))
 
     def _doubt_labels(self) -> None:
+        """Passes on the log's own warnings, and warns of labels that look alike."""
         space = self.log.space
         self.caveats += [Caveat("input", text) for text in self.log.warnings]
         labels = [] if self.config.env else [c for c in space.columns.values() if c.dtype == object]
@@ -100,10 +111,13 @@ class LogSource(Source):
                 self._doubt(f"The {kind} {listed(map(shown, twins))} count as different.")
 
     def _match_starts(self) -> None:
-        log, model = self.log, self.problem.model
+        """Gives the model the log's starts, if those clearly aren't the environment's."""
+        log = self.log
+        model = self.problem.model
         if not model or self.config.start:
             return
-        expected, seen = (s.probability * log.episodes.count for s in (model.start, log.start))
+        expected = model.start.probability * log.episodes.count
+        seen = log.start.probability * log.episodes.count
         impossible = (expected == 0) & (seen > 0)
         if (impossible | (np.abs(seen - expected) > SIGMAS * (np.sqrt(expected) + 1))).any():
             self.problem = replace(self.problem, model=replace(model, start=log.start))
@@ -113,7 +127,9 @@ class LogSource(Source):
             )
 
     def _covering(self, spec: Any) -> Floats:
-        log, policy = self.log, self.reader.read(spec, self.problem).tabulate(self.log.space)
+        """Returns the policy of `spec`, and refuses one that omits a state of the log."""
+        log = self.log
+        policy = self.reader.read(spec, self.problem).tabulate(log.space)
         omitted = np.append(log.space.per_state(policy) == 0, False)[log.episodes.steps["state"]]
         if omitted.any():
             step = int(omitted.argmax())
@@ -124,7 +140,10 @@ class LogSource(Source):
         return policy
 
     def _set_behavior(self) -> None:
-        config, log, steps = self.config, self.log, self.log.episodes.steps
+        """Finds the logging policy. One that the config gives replaces the logged probabilities."""
+        config = self.config
+        log = self.log
+        steps = log.episodes.steps
         if config.behavior == "estimate":
             self.behavior = log.frequencies
             self._doubt(
@@ -143,6 +162,7 @@ class LogSource(Source):
             self.behavior = stated_by_rows(log)
 
     def require_probabilities(self) -> None:
+        """Refuses a log whose logging policy is unknown."""
         if not (self.log.has_probabilities or self.config.behavior):
             raise InputError(
                 f"{self.log.name} has no `probability` column, and off-policy methods need the "
@@ -151,6 +171,7 @@ class LogSource(Source):
             )
 
     def _check_target(self, target: Floats) -> None:
+        """Refuses a target that the logger doesn't cover, and notes the states it can reach."""
         if len(missed := np.flatnonzero(self.uncovered_pairs(target))):
             raise InputError(
                 f"the policy behind {self.log.name} never takes "
@@ -161,7 +182,10 @@ class LogSource(Source):
             self.reachable |= np.isfinite(Graph(model, target > 0).steps_from(model.start.states))
 
     def _check_endings(self) -> None:
-        log, episodes, control = self.log, self.log.episodes, self.config.command == "control"
+        """Refuses episodes that are cut or never end, where the run can't use them."""
+        log = self.log
+        episodes = log.episodes
+        control = self.config.command == "control"
         after = episodes.steps["status"]
         if episodes.cut and (self.minds_cuts or (control and not self.config.cut)):
             question = ask_for_cut("This episode stops before its end")
@@ -174,14 +198,13 @@ class LogSource(Source):
             self.config.refuse(
                 "cut", f"every episode of {log.name} was cut, so `drop` leaves none."
             )
-        if self.needs(Need.ENDINGS) and episodes.discounted_away >= (
-            episodes.count if control else 1
-        ):
+        too_many = episodes.count if control else 1
+        if self.needs(Need.ENDINGS) and episodes.discounted_away >= too_many:
             error = self.never_ends("episodes such as this one")
             raise log.error(int(np.argmax(after == DISCOUNTED_AWAY)), str(error))
 
     def uncovered_pairs(self, target: Floats) -> Bools:
-        """The target's actions that the logging policy is known never to take."""
+        """Returns the target's actions that the logging policy is known never to take."""
         space = self.log.space
         if self.behavior is None or self.config.behavior == "estimate":
             return np.zeros(space.pairs, np.bool_)
@@ -194,11 +217,11 @@ class LogSource(Source):
         return Sample(log, self.config.gamma, self.config.behavior == "estimate")
 
     def sample(self, episodes: int = 0) -> Sample:
-        """The log for an estimator, or its first episodes."""
+        """Returns the log for an estimator: its first `episodes`, or all of it if that is 0."""
         whole = self._whole
-        return (
-            replace(whole, log=whole.log.first(episodes)) if 0 < episodes < whole.count else whole
-        )
+        if 0 < episodes < whole.count:
+            return replace(whole, log=whole.log.first(episodes))
+        return whole
 
     def by_cluster(self) -> tuple[Episodes, Ints] | None:
         log = self._whole.log
@@ -237,15 +260,13 @@ class LogSource(Source):
         yield Training(feed, lambda: self.log.start, lambda policy: PolicyValue())
 
     def inspect(self, episodes: Episodes) -> None:
-        """The whole log was checked beforehand."""
-
-
-ROUNDING = 0.02  # a logged probability may differ this much, relatively, from the stated one
+        """Does nothing, since the whole log was checked beforehand."""
 
 
 def check_stated(log: Log, behavior: Floats) -> None:
-    """The log must be one that this behavior could have written."""
-    space, steps = log.space, log.episodes.steps
+    """Refuses a log that this behavior couldn't have written."""
+    space = log.space
+    steps = log.episodes.steps
     stated = np.append(behavior, 1.0)[steps["pair"]]
     if (stated == 0).any():
         step = int(np.argmax(stated == 0))
@@ -268,8 +289,12 @@ def check_stated(log: Log, behavior: Floats) -> None:
 
 
 def stated_by_rows(log: Log) -> Floats | None:
-    """The logging policy, for grading, if the probabilities are those of one fixed policy."""
-    space, steps = log.space, log.episodes.steps
+    """Returns the logging policy for grading, or None if a pair's logged probability varies.
+
+    A state whose logged probabilities don't sum to 1 gets no actions.
+    """
+    space = log.space
+    steps = log.episodes.steps
     policy = log.mean_probabilities()
     if np.abs(np.append(policy, 1.0)[steps["pair"]] - steps["probability"]).max() > 1e-6:
         return None

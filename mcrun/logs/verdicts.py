@@ -1,4 +1,4 @@
-"""Scoring policies from a log, and saying which is better when the log can tell."""
+"""This module scores policies from a log, and says which is better when the log can tell."""
 
 import math
 from dataclasses import dataclass, replace
@@ -30,6 +30,8 @@ RESTS_ON = {
 
 
 POWER = 2  # so many times the episodes that would just show a difference do so four times in five
+
+# What a user can do about a doubt.
 ADVICE = {
     "hidden_state": "Add what matters to the state, such as the step's number or earlier actions.",
     "thin_data": "Merge similar states, or try a candidate that departs less from the logger.",
@@ -42,27 +44,36 @@ ADVICE = {
 
 @dataclass(frozen=True)
 class Score:
+    """What all estimators say of one policy, and what its weights are like."""
+
     episodes: int
     rows: dict[str, dict[str, Any]]  # each estimator's columns
-    deciding: dict[str, Estimate]  # of those that may decide
-    ess: float
+    deciding: dict[str, Estimate]  # the estimates of those that may decide a verdict
+    ess: float  # the effective sample size of the weights
     mean_weight: float = 1.0
     largest_share: float = math.nan  # of one episode in all the weight
     overweight: bool = False  # the mean is clearly above 1, so the logged probabilities are wrong
-    unsupported: float = 0.0
+    unsupported: float = 0.0  # the share of its episodes on which the log has nothing to say
 
 
 def score_logged(sample: Sample) -> Score:
+    """Returns the logging policy's score, in which every estimator gives the mean return."""
     estimate = logged(sample)
     rows = dict.fromkeys(ESTIMATORS, _row(estimate))
     return Score(
-        sample.count, rows, dict.fromkeys(RESTS_ON, estimate), estimate.ess, 1.0, 1 / sample.count
+        episodes=sample.count,
+        rows=rows,
+        deciding=dict.fromkeys(RESTS_ON, estimate),
+        ess=estimate.ess,
+        mean_weight=1.0,
+        largest_share=1 / sample.count,
     )
 
 
 def score(candidate: Candidate, doubt: str = "") -> Score:
-    """`doubt` is one that holds for all estimators."""
-    sample, weights = candidate.sample, candidate.discounted_weights
+    """Returns a candidate's score by every estimator. Any `doubt` holds for all of them."""
+    sample = candidate.sample
+    weights = candidate.discounted_weights
     lost = 0.0
     if sample.estimated and len(candidate.tables) == 1:
         # An action that the log never shows has no estimated probability, and its episodes drop
@@ -77,25 +88,25 @@ def score(candidate: Candidate, doubt: str = "") -> Score:
             if doubt or lost * np.ptp(sample.returns) > NEGLIGIBLE * estimate.stderr:
                 estimate = replace(estimate, doubt=doubt or "uncovered", shortfall=math.nan)
             # Each fold helps to learn the others' policies, which can double the variance.
-            estimate = replace(
-                estimate, inflation=math.sqrt(2) if len(candidate.tables) > 1 else 1.0
-            )
+            inflation = math.sqrt(2) if len(candidate.tables) > 1 else 1.0
+            estimate = replace(estimate, inflation=inflation)
             if doubt == "learned_here":  # no number that flatters is given
                 estimate = Estimate(doubt=doubt)
             rows[name] = _row(estimate)
-            deciding |= {name: estimate} if name in RESTS_ON else {}
+            if name in RESTS_ON:
+                deciding[name] = estimate
     overweight = clearly_above(weights.mean, 1, weights.error) and weights.ess >= FEWEST_EPISODES
     total = weights.scaled.sum()
     largest = 1 / total if total else math.nan
     return Score(
-        sample.count,
-        rows,
-        deciding,
-        weights.ess,
-        weights.mean,
-        largest,
-        bool(overweight),
-        candidate.unsupported,
+        episodes=sample.count,
+        rows=rows,
+        deciding=deciding,
+        ess=weights.ess,
+        mean_weight=weights.mean,
+        largest_share=largest,
+        overweight=bool(overweight),
+        unsupported=candidate.unsupported,
     )
 
 
@@ -104,19 +115,20 @@ def _row(estimate: Estimate) -> dict[str, Any]:
 
 
 def compare(ours: Score, theirs: Score, among: int = 1) -> dict[str, Any]:
-    """By the trusted estimator whose interval is narrowest, whichever answer that gives.
+    """Returns how much better `ours` is than `theirs`, with an interval, a verdict and any reason.
 
-    It is one `among` so many comparisons, and the chance that any is false is 5%.
+    The trusted estimator whose interval is narrowest decides, whichever answer that gives. This is
+    one `among` so many comparisons, and the chance that any is false is 5%.
     """
     pairs = {
-        name: (e, theirs.deciding[name])
-        for name, e in ours.deciding.items()
+        name: (estimate, theirs.deciding[name])
+        for name, estimate in ours.deciding.items()
         if name in theirs.deciding
     }
     trusted = {
         name: _difference(*both, among)
         for name, both in pairs.items()
-        if not any(e.doubt for e in both)
+        if not any(estimate.doubt for estimate in both)
     }
     if not trusted:
         unknown = dict.fromkeys(("difference", "ci_low", "ci_high"), math.nan)
@@ -128,12 +140,18 @@ def compare(ours: Score, theirs: Score, among: int = 1) -> dict[str, Any]:
         }
     name = min(trusted, key=lambda name: trusted[name][2] - trusted[name][1])
     difference, low, high = trusted[name]
-    verdict, reason = "better" if low > 0 else "worse" if high < 0 else "unclear", None
+    if low > 0:
+        verdict = "better"
+    elif high < 0:
+        verdict = "worse"
+    else:
+        verdict = "unclear"
+    silent = max(ours.unsupported, theirs.unsupported)
+    ess = min(estimate.ess for estimate in pairs[name])
+    reason = None
     if low == high:
         reason = "They act alike in all that this log shows."
-    elif verdict == "unclear" and (silent := max(ours.unsupported, theirs.unsupported)) > 3 / min(
-        estimate.ess for estimate in pairs[name]
-    ):
+    elif verdict == "unclear" and silent > 3 / ess:
         reason = (
             f"In {silent:.1%} of the episodes the logger could hardly have done as the candidate "
             "does, so anything may happen there. Log a policy that tries each action everywhere."
@@ -156,23 +174,26 @@ def compare(ours: Score, theirs: Score, among: int = 1) -> dict[str, Any]:
 
 
 def _difference(ours: Estimate, theirs: Estimate, among: int) -> tuple[float, float, float]:
-    """With its interval. Both come from the same episodes, so much of their noise cancels."""
-    stderr = max(ours.inflation, theirs.inflation) * standard_error(
-        ours.influence - theirs.influence
-    )
+    """Returns the difference between two estimates, and the two ends of its interval.
+
+    Both come from the same episodes, so much of their noise cancels.
+    """
+    inflation = max(ours.inflation, theirs.inflation)
+    stderr = inflation * standard_error(ours.influence - theirs.influence)
     difference = ours.value - theirs.value
-    if abs(difference) + stderr < 100 * ROUNDING * (abs(ours.value) + ours.stderr) * bool(
-        ours.stderr
-    ):
+    if ours.stderr and abs(difference) + stderr < 100 * ROUNDING * (abs(ours.value) + ours.stderr):
         return 0.0, 0.0, 0.0
-    down, up = max(ours.down, theirs.up), max(ours.up, theirs.down)
+    down = max(ours.down, theirs.up)
+    up = max(ours.up, theirs.down)
     low, high = ends(difference, stderr, min(ours.ess, theirs.ess), down, up, among)
     return difference, float(low), float(high)
 
 
 def _untrusted(pairs: dict[str, tuple[Estimate, Estimate]], episodes: int) -> str:
+    """Returns the sentences that say why no estimate can be trusted, and what might help."""
     doubted = [ours if ours.doubt else theirs for ours, theirs in pairs.values()]
-    by_weights, by_model = doubted[0], doubted[-1]
+    by_weights = doubted[0]
+    by_model = doubted[-1]
     reason = f"No estimate can be trusted: {DOUBTS[by_weights.doubt]}"
     if by_model.doubt != by_weights.doubt and len(pairs) == len(RESTS_ON):
         reason += f", and a fitted model fails since {DOUBTS[by_model.doubt]}"

@@ -1,1 +1,1 @@
-"""Models, policies and the exact solver. Nothing here reads or writes a file."""
+"""This package has states and actions, models, and the exact solver."""

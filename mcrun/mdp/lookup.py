@@ -1,4 +1,4 @@
-"""Matching the labels in a user's table to the states and actions of a problem."""
+"""This module matches the labels in a user's table to the states and actions of a problem."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,7 +21,7 @@ RESERVED = (
 
 
 def state_names(own: str | Sequence[str] | None) -> list[str]:
-    """The state columns of a problem that a file defines."""
+    """Returns the names of the state's columns, for a problem that a file defines."""
     names = [own] if isinstance(own, str) else list(own or ["state"])
     for name in names:
         if name in RESERVED:
@@ -30,7 +30,7 @@ def state_names(own: str | Sequence[str] | None) -> list[str]:
 
 
 def label_frame(space: Space) -> pl.DataFrame:
-    """One row for each state."""
+    """Returns a frame with one row of labels for each state."""
     return pl.DataFrame(
         pl.Series(name, column.tolist(), pl.String)
         if column.dtype == object
@@ -40,7 +40,7 @@ def label_frame(space: Space) -> pl.DataFrame:
 
 
 def match(known: pl.DataFrame, typed: pl.DataFrame) -> Ints:
-    """For each row of `typed`, the row of `known` that it spells, or MISSING."""
+    """Returns for each row of `typed` the row of `known` that it spells, or MISSING."""
     ours, theirs = {}, {}
     for index, (column, given) in enumerate(zip(known, typed, strict=True)):
         numbered = column.dtype.is_integer()
@@ -52,21 +52,24 @@ def match(known: pl.DataFrame, typed: pl.DataFrame) -> Ints:
 
 
 def find_states(space: Space, table: Table, columns: Sequence[str] = ()) -> Ints:
-    """Each row's state, or MISSING. `columns` hold it, if not those that the space names."""
+    """Returns each row's state, or MISSING. By default the space names the `columns` to read."""
     columns = list(columns or space.columns)
     number, rows = table.distinct(columns)
     return match(label_frame(space), table.frame.select(columns)[rows])[number]
 
 
 def find_actions(actions: Sequence[str], labels: pl.Series) -> Ints:
-    """Each label's place among the actions, or MISSING. The action `1 0` may be written (1, 0)."""
+    """Returns each label's place among the actions, or MISSING.
+
+    The action `1 0` may also be written as (1, 0).
+    """
     known = pl.Series([*actions, *(f"[{action}]" for action in actions)], dtype=pl.String)
     found = match(known.to_frame(), labels.to_frame())
     return np.where(found == MISSING, MISSING, found % len(actions))
 
 
 def known_states(space: Space, table: Table) -> Ints:
-    """Each row's state, which must exist."""
+    """Returns each row's state, and refuses a row that names none of the space's states."""
     table.require(*space.columns)
     states = find_states(space, table)
     _refuse_unknown(space, table, states, list(space.columns))
@@ -74,12 +77,14 @@ def known_states(space: Space, table: Table) -> Ints:
 
 
 def for_each_state(space: Space, table: Table, strict: bool) -> tuple[Table, Ints]:
-    """A row that lacks some of the state's columns stands for each state that has the rest.
+    """Returns a table with a row for each state that a row stands for, and those states.
 
-    Returns a row for each, and its state. Unless `strict`, a row with no state is left out.
+    A row that lacks some of the state's columns stands for each state that has the rest. A row that
+    matches no state is refused if `strict`, and otherwise left out.
     """
     columns = [name for name in space.columns if name in table.frame]
-    ours, (number, firsts) = label_frame(space).select(columns), table.distinct(columns)
+    ours = label_frame(space).select(columns)
+    number, firsts = table.distinct(columns)
     found = match(ours, table.frame.select(columns)[firsts])[number]
     if strict:
         _refuse_unknown(space, table, found, columns)
@@ -98,7 +103,7 @@ def _refuse_unknown(space: Space, table: Table, states: Ints, columns: list[str]
 
 
 def advise(space: Space, table: Table, row: int, columns: Sequence[str]) -> str:
-    """What a row that names no state may have meant."""
+    """Returns a hint at what a row that names no state may have meant."""
     labels, *others = space.columns.values()
     if labels.dtype == object and not others:
         return suggest(table.frame[columns[0]][int(row)], labels)
@@ -106,10 +111,11 @@ def advise(space: Space, table: Table, row: int, columns: Sequence[str]) -> str:
 
 
 def known_pairs(space: Space, table: Table, states: Ints) -> Ints:
-    """Each row's pair, which must exist."""
+    """Returns each row's pair, and refuses a row whose state doesn't have its action."""
     table.require("action")
     number, typed = table.labels("action")
-    action, width = find_actions(space.actions, typed)[number], len(space.actions)
+    action = find_actions(space.actions, typed)[number]
+    width = len(space.actions)
     codes = space.pair_state * width + space.pair_action
     wanted = np.where(action == MISSING, MISSING, states * width + action)
     pairs = np.minimum(np.searchsorted(codes, wanted), space.pairs - 1)
@@ -134,7 +140,7 @@ def typed_cells(table: Table, column: str) -> list[Any]:
 
 
 def _whole(labels: pl.Series) -> pl.Series:
-    """A whole number as programs write it: 13, 13.0 or True."""
+    """Reads whole numbers in any way that programs write them, such as 13, 13.0 or True."""
     labels = labels.cast(pl.String)
     number = cells.spellings(labels).cast(pl.Float64, strict=False)
     whole = number.set(number != number.floor(), None).cast(pl.Int64, strict=False)

@@ -1,4 +1,8 @@
-"""What can follow what: the questions about a model that need no arithmetic."""
+"""A `Model` is the one table that every problem with known dynamics becomes.
+
+A model's `Graph` says what can follow what. It answers the questions that need no arithmetic, such
+as which states can be reached and which loops have no way out.
+"""
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
@@ -12,7 +16,7 @@ from scipy.sparse import csgraph, csr_array
 from mcrun.arrays import Bools, Floats, Ints, groups_of, offsets_of, totals
 from mcrun.mdp.space import Space
 
-END = -1
+END = -1  # the next state of an outcome that ends the episode
 
 State = tuple[int, ...]
 Outcome = tuple[float, State | None, float]  # probability, next state (None ends), reward
@@ -27,14 +31,16 @@ class Start:
 
     @cached_property
     def states(self) -> Ints:
+        """The states in which an episode may begin."""
         return np.flatnonzero(self.probability)
 
     @cached_property
     def only_state(self) -> int | None:
+        """The state in which every episode begins, or None if there is no such state."""
         return int(self.states[0]) if len(self.states) == 1 and not self.settled else None
 
     def value(self, values: Floats) -> float:
-        """What an episode is worth, given what each state is worth."""
+        """Returns what an episode is worth, given what each state is worth."""
         played = (self.probability[self.states] * values[self.states]).sum()
         return float(played + sum(chance * reward for chance, reward in self.settled))
 
@@ -44,7 +50,7 @@ class Model:
     """States, their actions, and each pair's outcomes."""
 
     space: Space
-    first_outcome: Ints  # [pairs + 1]
+    first_outcome: Ints  # [pairs + 1]: where each pair's outcomes begin
     probability: Floats  # [outcomes], all above 0
     next_state: Ints  # [outcomes], or END
     reward: Floats  # [outcomes]
@@ -52,36 +58,41 @@ class Model:
 
     @cached_property
     def outcome_pair(self) -> Ints:
+        """The pair that each outcome belongs to."""
         return groups_of(self.first_outcome)
 
     @cached_property
     def outcome_state(self) -> Ints:
+        """The state that each outcome leaves."""
         return self.space.pair_state[self.outcome_pair]
 
     def per_pair(self, by_outcome: Floats | Bools) -> Floats:
-        """The sum over each pair's outcomes."""
+        """Returns the sum over each pair's outcomes."""
         return totals(self.outcome_pair, by_outcome, self.space.pairs)
 
     def action_values(self, values: Floats, gamma: float) -> Floats:
-        """Each pair's expected reward, plus the discounted value of what follows."""
+        """Returns each pair's expected reward, plus the discounted value of what follows."""
         following = np.append(values, 0.0)[self.next_state]
         return self.per_pair(self.probability * (self.reward + gamma * following))
 
     def digest(self) -> str:
-        """A hash of the table, which is the same on every machine."""
+        """Returns a hash of the table, which is the same on every machine."""
         arrays = (self.first_outcome, self.probability, self.next_state, self.reward)
         numbers = np.concatenate((*arrays, self.start.probability, np.ravel(self.start.settled)))
         return hashlib.sha256(numbers.astype("<f8").tobytes()).hexdigest()
 
     def ending_after(self, pairs: Bools) -> "Model":
-        """The same model, except that these pairs end the episode."""
+        """Returns the same model, except that these pairs end the episode."""
         return replace(self, next_state=np.where(pairs[self.outcome_pair], END, self.next_state))
 
 
 def from_rows(
     space: Space, pair: Ints, probability: Floats, next_state: Ints, reward: Floats, start: Start
 ) -> Model:
-    """A model from one row for each outcome, in any order. Rounding in the sums is removed."""
+    """Returns the model that has one outcome for each row. The rows may come in any order.
+
+    Each pair's probabilities are scaled to sum to 1, which removes any rounding.
+    """
     rows = np.flatnonzero(probability > 0)
     rows = rows[np.argsort(pair[rows], kind="stable")]
     pair, probability = pair[rows], probability[rows]
@@ -97,7 +108,7 @@ def tabulate(
     outcomes: Callable[[State, str], Iterable[Outcome]],
     starts: Iterable[Outcome],
 ) -> Model:
-    """A model from a function that lists the outcomes of a state and an action."""
+    """Returns the model of a function that lists the outcomes of a state and an action."""
     labels = np.array(states, dtype=np.int64).T
     space = Space.full(dict(zip(columns, labels, strict=True)), actions)
     number: dict[State | None, int] = {state: index for index, state in enumerate(states)}
@@ -109,7 +120,8 @@ def tabulate(
             key = (pair, number[following], reward)
             rows[key] = rows.get(key, 0.0) + chance
 
-    opening, settled = np.zeros(len(states)), []
+    opening = np.zeros(len(states))
+    settled = []
     for chance, first, reward in starts:
         if first is None:
             settled.append((chance, reward))
@@ -131,33 +143,40 @@ class Graph:
     """The moves that some pairs allow. The end of the episode is one more node, the last."""
 
     def __init__(self, model: Model, taken: Bools | None = None) -> None:
-        self.model, self.end = model, model.space.states
+        self.model = model
+        self.end = model.space.states
         used = slice(None) if taken is None else taken[model.outcome_pair]
-        self.sources, self.rewards = model.outcome_state[used], model.reward[used]
+        self.sources = model.outcome_state[used]
+        self.rewards = model.reward[used]
         self.targets = np.where(model.next_state[used] == END, self.end, model.next_state[used])
         cells = np.array([self.sources, self.targets], np.int32)  # SciPy 1.13 searches no others
         self.edges = csr_array((np.ones(len(self.sources)), cells), shape=(self.end + 1,) * 2)
 
     def steps_from(self, states: Ints) -> Floats:
-        """The fewest steps from any of `states` to each state, or infinity."""
+        """Returns the fewest steps from any of `states` to each state, or infinity."""
         return _distances(self.edges, states)[:-1]
 
     def steps_to(self, nodes: Ints) -> Floats:
+        """Returns the fewest steps from each state to any of `nodes`, or infinity."""
         return _distances(self.edges.T, nodes)[:-1]
 
     def nearest_of(self, states: Ints) -> tuple[Floats, Ints]:
-        """The fewest steps from each state to any of `states`, and which one that is, or 0."""
+        """Returns the fewest steps from each state to any of `states`, and which one that is.
+
+        The latter is 0 where none of them can be reached.
+        """
         steps, _, nearest = csgraph.dijkstra(
             self.edges.T, indices=states, unweighted=True, min_only=True, return_predecessors=True
         )
         return steps[:-1], nearest[:-1].clip(min=0)
 
     def leads_to(self, states: Bools) -> Bools:
+        """Says for each state whether it can reach any of the marked `states`."""
         return np.isfinite(self.steps_to(np.flatnonzero(states)))
 
     @cached_property
     def component(self) -> Ints:
-        """Nodes that can all reach one another share a number."""
+        """Each node's strongly connected component: nodes that reach one another share one."""
         labels: Ints = csgraph.connected_components(self.edges, connection="strong")[1]
         return labels
 
@@ -187,6 +206,7 @@ class Graph:
         return self.trapped & ~self.idle
 
     def _shares_component(self, states: Ints) -> Bools:
+        """Says for each state whether it lies in one component with any of `states`."""
         marked = np.zeros(self.end + 1, np.bool_)
         marked[self.component[states]] = True
         return marked[self.component[:-1]]
@@ -200,14 +220,16 @@ def _distances(edges: Any, sources: Ints) -> Floats:
 
 
 def lasting_pairs(model: Model, allowed: Bools) -> Bools:
-    """The allowed pairs with which some policy can go on for ever, using only such pairs."""
+    """Returns the allowed pairs with which some policy can go on for ever, using no others."""
     space = model.space
     lasting = allowed & (model.per_pair(model.next_state == END) == 0)
     arrivals = np.flatnonzero(lasting[model.outcome_pair])
     arrivals = arrivals[np.argsort(model.next_state[arrivals], kind="stable")]
     first = offsets_of(model.next_state[arrivals], space.states).tolist()
-    arriving, owner = model.outcome_pair[arrivals].tolist(), space.pair_state.tolist()
-    left, alive = space.per_state(lasting).tolist(), lasting.tolist()
+    arriving = model.outcome_pair[arrivals].tolist()
+    owner = space.pair_state.tolist()
+    left = space.per_state(lasting).tolist()  # how many of each state's pairs are still alive
+    alive = lasting.tolist()
     # A state with no such pair spoils every pair that may lead to it.
     spoiled = [state for state, count in enumerate(left) if not count]
     while spoiled:

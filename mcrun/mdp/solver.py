@@ -1,4 +1,8 @@
-"""Exact values of a policy, and optimal policies."""
+"""The `Solver` finds a policy's exact values in a model, and the model's optimal policies.
+
+A policy's values solve a sparse linear system, and optimal policies come from policy iteration. The
+work is charged to a `Budget`, so that the exact answer can't cost far more than the run.
+"""
 
 import math
 from dataclasses import dataclass
@@ -13,11 +17,19 @@ from mcrun.errors import InputError, McrunError
 from mcrun.jit import inline, kernel
 from mcrun.mdp.model import END, Graph, Model, lasting_pairs
 
+# These are for linear systems.
 ITERATIONS = 100  # between checks of the answer
 TRIES = 3  # such rounds before elimination is preferred, if it is feasible
 MAX_ROUNDS = 1000
 MAX_ELIMINATION = 2e10  # beyond it the factors may not fit in memory
-RESIDUAL = 1e-14
+RESIDUAL = 1e-14  # an equation holds if it is off by only this share of its terms
+
+# These are for policy iteration.
+SWEEPS = 30  # of value iteration between exact evaluations: they carry good news a long way
+PATIENCE = 4  # rounds before leaps are tried
+FIRST_REACH = 16  # the steps that the first leap spans
+GALLOP = 8  # a leap that succeeds at its full reach multiplies the reach by this
+TIE = 1e-12  # a relative difference that is only rounding
 
 
 class TooCostly(McrunError):
@@ -32,18 +44,26 @@ class Budget:
     spent: float = 0.0
 
     def spend(self, work: float) -> None:
+        """Counts some work, and raises `TooCostly` once the total is over the limit."""
         self.spent += work
         if self.spent > self.limit:
             raise TooCostly("solving this model exactly would cost far more than the run.")
 
 
 def smallest_size(numbers: Floats) -> float:
-    """Of those that aren't 0. A typical size would grow with penalties that no policy incurs."""
+    """Returns the smallest size among the numbers that aren't 0, or 0 if there are none.
+
+    It serves as a scale, since a typical size would grow with penalties that no policy incurs.
+    """
     return float(np.abs(numbers[numbers != 0]).min()) if numbers.any() else 0.0
 
 
 def solve_linear(matrix: Any, right: Floats, floor: float, budget: Budget) -> Floats:
-    """The x with `matrix` @ x = `right`, where `matrix` is the identity less transitions.
+    """Returns the x with `matrix` @ x = `right`, where `matrix` is the identity less transitions.
+
+    Elimination is quick where states lie along a line or a grid, and hopeless where all are a few
+    steps apart. Iteration is the other way round. So the cost of elimination is estimated first,
+    and it decides how many rounds of iteration are tried.
 
     An x below `floor` need only be as precise as one of that size.
     """
@@ -54,9 +74,10 @@ def solve_linear(matrix: Any, right: Floats, floor: float, budget: Budget) -> Fl
     affordable = elimination <= min(MAX_ELIMINATION, budget.limit - budget.spent)
     rounds = min(TRIES, int(elimination / round_cost / TRIES)) if affordable else MAX_ROUNDS
     answer: Floats = np.zeros(len(right))
-    residual, sizes = right, abs(matrix)
+    residual = right
+    sizes = abs(matrix)
     for _ in range(rounds):
-        steps: list[None] = []
+        steps: list[None] = []  # one for each iteration, since SciPy doesn't count them for us
         size = np.abs(residual).max()
         with np.errstate(all="ignore"):
             correction, _ = sparse.bicgstab(
@@ -88,6 +109,7 @@ def solve_linear(matrix: Any, right: Floats, floor: float, budget: Budget) -> Fl
 
 
 def _elimination_cost(matrix: Any) -> float:
+    """Estimates the multiplications of an elimination, from the band that the matrix fits in."""
     size = matrix.shape[0]
     if size <= 300:
         return float(size**3 / 10)
@@ -106,22 +128,18 @@ def _elimination_cost(matrix: Any) -> float:
     return float((((reach + hubs) ** 2.0).sum() + hubs**3.0) / 10 + 100 * matrix.nnz)
 
 
-SWEEPS = 30  # of value iteration between exact evaluations: they carry good news a long way
-PATIENCE = 4  # rounds before leaps are tried
-FIRST_REACH, GALLOP = 16, 8
-TIE = 1e-12  # a relative difference that is only rounding
-
-
 @dataclass(frozen=True)
 class Solution:
-    """NaN stands where a policy has no value."""
+    """A policy with its exact values. NaN stands where it has no value."""
 
-    values: Floats
-    action_values: Floats
-    policy: Floats
+    values: Floats  # [states]
+    action_values: Floats  # [pairs]
+    policy: Floats  # [pairs]
 
 
 class _Arrays(NamedTuple):
+    """A model and its discount, in a form that kernels can take."""
+
     first_pair: Ints
     first_outcome: Ints
     probability: Floats
@@ -131,8 +149,12 @@ class _Arrays(NamedTuple):
 
 
 class Solver:
+    """Exact answers for one model at one discount."""
+
     def __init__(self, model: Model, gamma: float) -> None:
-        self.model, self.gamma, self.space = model, gamma, model.space
+        self.model = model
+        self.gamma = gamma
+        self.space = model.space
         self.graph = Graph(model)
         # Where every move leads to a lower number, one pass in that order gives exact values.
         self.acyclic = self.graph.acyclic
@@ -148,7 +170,11 @@ class Solver:
         )
 
     def values(self, policy: Floats, budget: Budget) -> Floats:
-        """NaN from where the policy may reach a state that it omits, or pay for ever."""
+        """Returns each state's value under a policy.
+
+        It is NaN where the policy may reach a state that it omits, or, without a discount, may pay
+        for ever.
+        """
         model, states = self.model, self.space.states
         if self.acyclic:
             budget.spend(len(model.reward))
@@ -159,34 +185,43 @@ class Solver:
         budget.spend(30 * len(model.reward))
         graph = Graph(model, policy > 0)
         undefined = self.space.per_state(policy) == 0
-        undefined = graph.leads_to(undefined | graph.endless if self.gamma == 1 else undefined)
+        if self.gamma == 1:
+            undefined = undefined | graph.endless
+        undefined = graph.leads_to(undefined)
         unknown = ~undefined & ~graph.idle
         chance = policy[model.outcome_pair] * model.probability
         rewards = self.space.per_state(model.per_pair(chance * model.reward))[unknown]
         values = np.where(undefined, np.nan, 0.0)
-        values[unknown] = (
-            solve_linear(self._matrix(chance, unknown), rewards, self._floor, budget) + 0.0
-        )
+        solved = solve_linear(self._matrix(chance, unknown), rewards, self._floor, budget)
+        values[unknown] = solved + 0.0  # which turns -0.0 into 0.0
         return values
 
     def value_between(self, policy: Floats, first: int, stop: int, budget: Budget) -> float:
-        """Of the rewards from step `first` on: up to step `stop`, or with 0 to the end."""
-        model, everywhere = self.model, np.ones(self.space.states, np.bool_)
+        """Returns an episode's expected discounted rewards from step `first` up to step `stop`.
+
+        If `stop` is 0, they count to the end of the episode.
+        """
+        model = self.model
+        everywhere = np.ones(self.space.states, np.bool_)
         chance = policy[model.outcome_pair] * model.probability
         budget.spend((stop or first) * (int(np.count_nonzero(chance)) + 10_000))
         rewards = self.space.per_state(model.per_pair(chance * model.reward))
         onward = (eye_array(self.space.states) - self._matrix(chance, everywhere)).T.tocsr()
-        share = model.start.probability
+        share = model.start.probability  # the discounted chance of each state at the current step
         value = 0.0 if first else model.start.value(np.zeros(len(share)))
         for step in range(stop or first):
-            value, share = value + (step >= first) * (share * rewards).sum(), onward @ share
-        return float(
-            value + (0 if stop else (share * self.values(policy, budget))[share > 0].sum())
-        )
+            value = value + (step >= first) * (share * rewards).sum()
+            share = onward @ share
+        rest = 0 if stop else (share * self.values(policy, budget))[share > 0].sum()
+        return float(value + rest)
 
     def visits(self, policy: Floats, budget: Budget) -> Floats:
-        """An episode's discounted visits to each state. Without a discount, 0 in a closed loop."""
-        model, visits = self.model, np.zeros(self.space.states)
+        """Returns an episode's expected discounted visits to each state.
+
+        Without a discount, the states of a loop with no way out get 0.
+        """
+        model = self.model
+        visits = np.zeros(self.space.states)
         passing = ~Graph(model, policy > 0).trapped | (self.gamma < 1)
         matrix = self._matrix(policy[model.outcome_pair] * model.probability, passing).T.tocsr()
         start = model.start.probability[passing]
@@ -194,24 +229,28 @@ class Solver:
         return np.maximum(visits, 0)
 
     def _matrix(self, chance: Floats, states: Bools) -> Any:
-        """The identity less the discounted transitions among some states."""
-        model, moves = self.model, (chance > 0) & (self.model.next_state != END)
+        """Returns the identity less the discounted transitions among some states."""
+        model = self.model
+        moves = (chance > 0) & (model.next_state != END)
         cells = model.outcome_state[moves], model.next_state[moves]
         transitions = csr_array((chance[moves], cells), (self.space.states,) * 2)[states][:, states]
         return eye_array(int(states.sum()), format="csr") - self.gamma * transitions
 
     def evaluate(self, policy: Floats, budget: Budget) -> Solution:
+        """Returns a policy's state values together with its action values."""
         values = self.values(policy, budget)
         return Solution(values, self.model.action_values(values, self.gamma), policy)
 
     def optimise(self, budget: Budget, epsilon: float = 0.0) -> Solution:
-        """The best policy among those that act at random a fraction `epsilon` of the time.
+        """Returns the best policy among those that act at random a share `epsilon` of the time.
 
-        Policy iteration. It begins with a policy that has a value and changes an action only for
-        a strictly better one, so it never drifts into a loop of tied actions.
+        This is policy iteration. It begins with a policy that has a value and changes an action
+        only for a strictly better one, so it never drifts into a loop of tied actions.
         """
         choice = self._first_choice()
-        earlier, reach, rounds = np.full(self.space.states, -np.inf), FIRST_REACH, 0
+        earlier = np.full(self.space.states, -np.inf)
+        reach = FIRST_REACH
+        rounds = 0
         while True:
             policy = self._policy(choice, epsilon)
             solution = self.evaluate(policy, budget)
@@ -222,7 +261,9 @@ class Solver:
             noise = self._noise(solution)
             if (solution.values - earlier <= noise).all():
                 return solution
-            earlier, estimates, changes = solution.values, np.append(solution.values, 0.0), 0
+            earlier = solution.values
+            estimates = np.append(solution.values, 0.0)
+            changes = 0
             before = choice.copy()
             for sweep in range(SWEEPS):
                 budget.spend(2 * len(self.model.reward))
@@ -232,7 +273,8 @@ class Solver:
                     return solution
                 if self.acyclic:
                     break
-            if (rounds := rounds + 1) >= PATIENCE:
+            rounds += 1
+            if rounds >= PATIENCE:
                 reach = self._leap(choice, choice != before, reach, epsilon, noise, budget)
 
     def _policy(self, choice: Ints, epsilon: float) -> Floats:
@@ -247,13 +289,14 @@ class Solver:
         noise: Floats,
         budget: Budget,
     ) -> int:
-        """Let the states within `reach` of a change head for it, where that proves better.
+        """Lets the states within `reach` of a change head for it, where that proves better.
 
-        Good news fades as it passes through states that quit, so along a chain each round would
-        win only a few. Returns the next reach, which grows while leaps succeed.
+        Good news fades as it passes through states that quit, so along a chain each round would win
+        only a few. Returns the next reach, which grows while leaps succeed.
         """
-        policy, sources = self._policy(choice, epsilon), np.flatnonzero(changed)
-        values, (steps, nearest) = self.values(policy, budget), self.graph.nearest_of(sources)
+        sources = np.flatnonzero(changed)
+        values = self.values(self._policy(choice, epsilon), budget)
+        steps, nearest = self.graph.nearest_of(sources)
         # What lies on the way onward from a change must not turn back.
         onward = np.isfinite(
             Graph(self.model, self.space.deterministic(choice) > 0).steps_from(sources)
@@ -266,27 +309,33 @@ class Solver:
         return GALLOP * reach if (better & (steps == reach)).any() else max(reach // 2, FIRST_REACH)
 
     def _heading(self, steps: Floats, at_end: float, bonus: Any = 0) -> Ints:
-        """Each state's pair that is likeliest to lead where `steps` is lower."""
+        """Returns each state's pair that is likeliest to lead where `steps` is lower.
+
+        The end of the episode counts as `at_end` steps, and `bonus` is added to each pair's chance.
+        """
         model, space = self.model, self.space
         nearer = np.append(steps, at_end)[model.next_state] < steps[model.outcome_state]
         merit = model.per_pair(model.probability * nearer) + bonus
         return np.lexsort((-merit, space.pair_state))[space.first_pair[:-1]]
 
     def best_pairs(self, optimal: Solution) -> Bools:
-        """The actions that are as good as the best, but for rounding."""
+        """Says for each pair whether it is as good as its state's best, but for rounding."""
         best = optimal.values[self.space.pair_state]
         slack = 1000 * self._noise(optimal)[self.space.pair_state]
         return np.asarray(optimal.action_values >= best - slack)
 
     def _noise(self, solution: Solution) -> Floats:
-        """How far rounding may have moved each value, by the size of the terms that it sums."""
+        """Returns how far rounding may have moved each value, by the size of its terms."""
         model = self.model
         sizes = np.abs(model.reward) + np.abs(np.append(solution.values, 0))[model.next_state]
         terms = self.space.per_state(solution.policy * model.per_pair(model.probability * sizes))
         return TIE * (terms + self._floor / 100)
 
     def _first_choice(self) -> Ints:
-        """For each state, a pair that heads for the end, or stays in a loop that pays nothing."""
+        """Returns for each state a pair that heads for the end, or stays in an unpaid loop.
+
+        It also orders the sweeps, so that in each component the states nearest those come first.
+        """
         model, space = self.model, self.space
         if self.acyclic:
             return space.first_pair[:-1].copy()
@@ -318,6 +367,7 @@ def _action_value(model: _Arrays, pair: int, values: Floats) -> float:
 
 @kernel
 def _evaluate_in_order(model: _Arrays, order: Ints, policy: Floats, values: Floats) -> None:
+    """Fills `values` in one pass. Each state must come after all that it may lead to."""
     for state in order:
         value, covered = 0.0, False
         for pair in range(model.first_pair[state], model.first_pair[state + 1]):
@@ -331,7 +381,7 @@ def _evaluate_in_order(model: _Arrays, order: Ints, policy: Floats, values: Floa
 def _improve(
     model: _Arrays, order: Ints, epsilon: float, noise: Floats, values: Floats, choice: Ints
 ) -> int:
-    """One sweep of value iteration that keeps `choice` on a tie. Returns how many changed."""
+    """Makes one sweep of value iteration that keeps `choice` on a tie, and counts the changes."""
     changes = 0
     for state in order:
         first, stop = model.first_pair[state], model.first_pair[state + 1]

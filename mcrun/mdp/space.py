@@ -1,4 +1,8 @@
-"""The states of a problem and the actions that each allows."""
+"""A `Space` has the states of a problem and the actions that each allows.
+
+This module also turns a user's states and actions, which may be tuples, sets or enums, into the
+cells of a table and into the names that messages use.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -13,13 +17,18 @@ from numpy.typing import NDArray
 from mcrun.arrays import Bools, Floats, Ints, groups_of, totals
 from mcrun.errors import InputError, shown
 
+MAX_PAIRS = 5_000_000
+
 Cells = tuple[Any, ...]  # a state, as a number or a text for each column
 
 NUMBERS: Any = (int, float, np.bool_, Real)  # the first two are the quickest to check
 
 
 def text_of(value: Any, inner: bool = False) -> str:
-    """Equal values get the same text: 1, 1.0 and True agree, and a set has no order."""
+    """Returns a state or an action as text. An `inner` tuple or set gets parentheses.
+
+    Equal values get the same text: 1, 1.0 and True agree, and a set has no order.
+    """
     if isinstance(value, Enum):
         return str(value.name)
     if isinstance(value, tuple | frozenset):
@@ -33,21 +42,24 @@ def text_of(value: Any, inner: bool = False) -> str:
 
 
 def column_names(state: Any) -> list[str]:
+    """Returns the names of the columns for states like this one."""
     if not (isinstance(state, tuple) and state):
         return ["state"]
     return list(getattr(state, "_fields", (f"state_{index}" for index in range(len(state)))))
 
 
 def cells_of(state: Any, columns: int) -> Cells:
-    """Where a tuple has grown, the last column holds the rest."""
+    """Returns a state's cells. Where a tuple has grown, the last column holds the rest."""
     parts = state if isinstance(state, tuple) else (state,)
     if len(parts) != columns:
-        parts = (*parts[: columns - 1], *[()] * (columns - 1 - len(parts)), parts[columns - 1 :])
+        last = columns - 1
+        padding = [()] * (last - len(parts))
+        parts = (*parts[:last], *padding, parts[last:])
     return tuple([part if isinstance(part, NUMBERS) else text_of(part) for part in parts])
 
 
 def column_of(cells: Sequence[Any]) -> Any:
-    """Whole numbers if all are, else numbers if all are, else text."""
+    """Returns an array of whole numbers if all cells are, else of numbers, else of text."""
     if all(issubclass(kind, NUMBERS) for kind in set(map(type, cells))):
         numbers = np.array(cells, np.float64)
         if (numbers % 1).any():
@@ -58,13 +70,11 @@ def column_of(cells: Sequence[Any]) -> Any:
 
 
 def name_of_state(columns: Iterable[str], cells: Iterable[Any]) -> str:
+    """Returns a state's name for a message, such as "state 3" or "state (row 1, column 2)"."""
     texts = [repr(cell[:77]) if isinstance(cell, str) else text_of(cell) for cell in cells]
     if len(texts) == 1:
         return f"state {texts[0]}"
     return f"state ({', '.join(map(' '.join, zip(columns, texts, strict=True)))})"
-
-
-MAX_PAIRS = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -82,7 +92,7 @@ class Space:
 
     @classmethod
     def full(cls, columns: dict[str, NDArray[Any]], actions: Sequence[str]) -> "Space":
-        """A space in which every state has every action."""
+        """Returns a space in which every state has every action."""
         states = len(next(iter(columns.values())))
         check_size(states * len(actions))
         first_pair = np.arange(states + 1) * len(actions)
@@ -90,7 +100,7 @@ class Space:
 
     @classmethod
     def empty(cls, columns: Sequence[str], actions: Sequence[str]) -> "Space":
-        """Of a simulator whose states are found as play reaches them."""
+        """Returns a space with no states yet, for a simulator whose states are found in play."""
         return cls.full(dict.fromkeys(columns, np.zeros(0, np.int64)), actions)
 
     @property
@@ -108,6 +118,7 @@ class Space:
 
     @cached_property
     def pair_state(self) -> Ints:
+        """The state that each pair belongs to."""
         return groups_of(self.first_pair)
 
     @cached_property
@@ -116,7 +127,7 @@ class Space:
         return self.pair_state, np.arange(self.pairs) - self.first_pair[self.pair_state]
 
     def per_state(self, by_pair: NDArray[Any]) -> Floats:
-        """The sum over each state's pairs."""
+        """Returns the sum over each state's pairs."""
         return totals(self.pair_state, by_pair, self.states)
 
     def covered(self, policy: NDArray[Any]) -> Bools:
@@ -124,19 +135,21 @@ class Space:
         return np.asarray(self.per_state(policy)[self.pair_state] > 0)
 
     def uniform(self) -> Floats:
+        """Returns the policy that takes each of a state's actions equally often."""
         return 1.0 / np.diff(self.first_pair)[self.pair_state]
 
     def deterministic(self, chosen_pairs: Ints) -> Floats:
+        """Returns the policy that always takes the chosen pairs."""
         policy = np.zeros(self.pairs)
         policy[chosen_pairs] = 1.0
         return policy
 
     def best(self, by_pair: Floats) -> Bools:
-        """Each state's first pair with the highest number."""
+        """Returns for each pair whether it is the first of its state's with the highest number."""
         return self.deterministic(np.lexsort((-by_pair, self.pair_state))[self.first_pair[:-1]]) > 0
 
     def softened(self, policy: Floats, epsilon: float) -> Floats:
-        """`policy`, but with a uniformly random action a fraction `epsilon` of the time."""
+        """Returns `policy`, but with a uniformly random action a share `epsilon` of the time."""
         return (1 - epsilon) * policy + epsilon * self.uniform()
 
     def name_state(self, state: int) -> str:
@@ -148,6 +161,7 @@ class Space:
 
 
 def check_size(pairs: int) -> None:
+    """Refuses a problem with more than `MAX_PAIRS` pairs."""
     if pairs > MAX_PAIRS:
         raise InputError(
             f"the problem has {pairs:,} state-action pairs or more, and the limit is "

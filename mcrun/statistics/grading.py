@@ -1,8 +1,7 @@
-"""How far from its mean a return may lie, from a model's exact moments.
+"""This module grades a run against the exact answer of its model.
 
-A sample that missed a rare reward can't show it. But the return's second, third and fourth central
-moments can: exactly one distribution on the three points -below, 0 and above has them. For a
-jackpot, `above` is the jackpot. For a normal distribution both are 1.7 standard deviations.
+It has the budget for that answer, the error of estimated values, and the regret of a learned
+policy. It also works out how far from its mean a return may lie, which the intervals allow for.
 """
 
 import math
@@ -20,14 +19,16 @@ from mcrun.mdp.solver import Budget, Solution, Solver, TooCostly
 LEAST_WORK = 1e10  # about fifteen seconds: any run may spend this on its exact answer
 WORK_PER_EPISODE = 1000
 CURVE_WORK = 2e9  # for the regret at a run's checkpoints before the last
+ROUNDING = 1e-12  # a surprise below this share of its terms is only rounding
 
 
 def budget_for(episodes: int) -> Budget:
+    """Returns the work that a run of so many episodes may spend on an exact answer."""
     return Budget(LEAST_WORK + WORK_PER_EPISODE * episodes)
 
 
 def rmse(values: Floats, exact: Floats) -> float:
-    """Over those that have both an estimate and an exact value."""
+    """Returns the root mean squared error, over the places where neither number is NaN."""
     errors = values - exact
     errors = errors[~np.isnan(errors)]
     # This norm doesn't overflow where an ordinary importance sampling estimate is huge.
@@ -38,17 +39,21 @@ class Regret:
     """What a policy loses against the optimal one, from the start."""
 
     def __init__(self, solver: Solver, optimal: Solution, episodes: int, checkpoints: int) -> None:
-        self.solver, self.episodes = solver, episodes
+        self.solver = solver
+        self.episodes = episodes
         self.best = solver.model.start.value(optimal.values)
         trial = Budget()
         if not solver.acyclic:
             solver.values(optimal.policy, trial)
         # On a large model, grading every checkpoint would cost far more than the run.
         self.stride = max(1, math.ceil(trial.spent * checkpoints / CURVE_WORK))
-        self._latest = threading.local()
+        self._latest = threading.local()  # each thread's last policy, with its value
 
     def value_of(self, policy: Floats) -> float | None:
-        """NaN if the policy may pay for ever, and None if it is too costly to solve."""
+        """Returns a policy's exact value from the start.
+
+        It is NaN if the policy may pay for ever, and None if it is too costly to solve.
+        """
         latest = vars(self._latest)
         if not latest or not np.array_equal(policy, latest["policy"]):
             latest.update(policy=policy, value=None)
@@ -59,33 +64,41 @@ class Regret:
         return value
 
     def score(self, policy: Floats) -> float:
-        """Infinite for a policy that may pay for ever."""
+        """Returns a policy's regret, which is infinite if it has no value and NaN if too costly."""
         if (value := self.value_of(policy)) is None:
             return math.nan
         return math.inf if math.isnan(value) else regret(self.best, value)
 
     def of(self, policy: Floats) -> float:
-        return regret(self.best, math.nan if (value := self.value_of(policy)) is None else value)
+        """Returns a policy's regret, which is NaN if it has no value or is too costly to solve."""
+        value = self.value_of(policy)
+        return regret(self.best, math.nan if value is None else value)
 
 
 def regret(best: float, value: float) -> float:
+    """Returns how far `value` falls short of `best`, or 0 if that is only rounding."""
     return 0.0 if best - value <= 1e-12 * abs(best) else best - value
-
-
-ROUNDING = 1e-12  # of the terms of a surprise
 
 
 @dataclass(frozen=True)
 class Reach:
-    """Each has two rows: how far below the value, and how far above."""
+    """How far a return may lie from its mean. Row 0 says how far below, and row 1 how far above."""
 
-    states: Floats
-    pairs: Floats
-    start: Floats
+    states: Floats  # [2, states]
+    pairs: Floats  # [2, pairs]
+    start: Floats  # [2]: for a whole episode
 
 
 def exact_reach(model: Model, gamma: float, exact: Solution, budget: Budget) -> Reach:
-    values, action_values = np.nan_to_num(exact.values), np.nan_to_num(exact.action_values)
+    """Returns how far from its mean a return may lie, from the model's exact moments.
+
+    A sample that missed a rare reward can't show it. But the return's second, third and fourth
+    central moments can: exactly one distribution on the three points -below, 0 and above has them.
+    For a jackpot, `above` is the jackpot. For a normal distribution both are 1.7 standard
+    deviations.
+    """
+    values = np.nan_to_num(exact.values)
+    action_values = np.nan_to_num(exact.action_values)
     following = gamma * np.append(values, 0.0)[model.next_state]
 
     def surprises(expected: Floats) -> Floats:
@@ -113,7 +126,7 @@ def exact_reach(model: Model, gamma: float, exact: Solution, budget: Budget) -> 
 
 
 def _moments(shift: Floats, central: Floats) -> Floats:
-    """The second to fourth moments of `shift` plus something whose mean is 0."""
+    """Returns the second to fourth moments of `shift` plus something with `central` moments."""
     second, third, fourth = central
     square = shift * shift
     return np.array(
@@ -127,6 +140,7 @@ def _moments(shift: Floats, central: Floats) -> Floats:
 
 @np.errstate(all="ignore")
 def _three_points(moments: Floats) -> Floats:
+    """Returns `below` and `above` of the three-point distribution that has these moments."""
     second, third, fourth = moments
     lean = third / second  # above - below
     width = np.sqrt(np.maximum(4 * fourth / second - 3 * lean**2, lean**2))  # above + below

@@ -1,4 +1,4 @@
-"""95% intervals, and the reasons to withhold one."""
+"""This module makes 95% intervals, and knows the reasons to withhold one."""
 
 import math
 from dataclasses import dataclass
@@ -17,7 +17,10 @@ UNEVENNESS_COST = 8  # chosen for coverage in small samples of Example 4.1 and b
 ROUNDED_PROBABILITIES = 0.01  # how far they may move a mean weight
 CLEARLY = 4  # standard errors
 ROUNDING = 1e-11  # figures that differ by this share of their size are the same
-FIRST_LOOK, FEWEST_STEPS = 1000, 100_000  # of a run that `precision` may stop
+
+# These are for a run that `precision` may stop.
+FIRST_LOOK = 1000  # episodes
+FEWEST_STEPS = 100_000
 
 # In order of precedence. Each completes the sentence "There is no interval, since ...".
 REASONS = {
@@ -33,7 +36,7 @@ TRUSTED = ""
 
 
 class Interval(TypedDict):
-    """As a summary holds one."""
+    """An estimate with its interval, as a summary holds it. None stands for what is unknown."""
 
     estimate: float | None
     stderr: float | None
@@ -43,14 +46,14 @@ class Interval(TypedDict):
 
 @dataclass(frozen=True)
 class Estimates:
-    """NaN stands for what is unknown or withheld."""
+    """The estimates of many states or pairs. NaN stands for what is unknown or withheld."""
 
     value: Floats
     stderr: Floats
     ci_low: Floats
     ci_high: Floats
     visits: Ints
-    ess: Floats
+    ess: Floats  # the effective sample size
     withheld: Any  # an array with a key of REASONS, or TRUSTED, for each
     shifts: Floats  # [2, estimates]: how far one more extreme episode would move each, down and up
     shortfall: Floats  # about how many times the episodes would give an interval; NaN if none would
@@ -60,13 +63,22 @@ class Estimates:
 def assess(
     values: Records, weights: Records, needs: Floats, sampled: bool, reach: Floats
 ) -> Estimates:
-    """`needs` is the visits that the weights ask for. `sampled` weights may lack some actions.
+    """Returns the estimates that some averages give, with the intervals that can be trusted.
 
-    `reach` has how far below and above its estimate each return may lie.
+    Args:
+        values: The averages of the returns.
+        weights: The averages that hold the sums of their weights.
+        needs: The visits that the weights ask for.
+        sampled: Whether the sampled episodes may lack some of the target's actions.
+        reach: How far below and above its estimate each return may lie.
     """
-    value, stderr = averages.means(values), averages.standard_errors(values)
-    ess, visits = averages.effective_sizes(weights), values["visits"]
-    known, shifts = values["w"] != 0, _shifts(values, weights, value, reach)
+    value = averages.means(values)
+    stderr = averages.standard_errors(values)
+    ess = averages.effective_sizes(weights)
+    visits = values["visits"]
+    known = values["w"] != 0
+    shifts = _shifts(values, weights, value, reach)
+    # The first condition that holds picks from the list of reasons below.
     reason = np.select(
         [
             ~known,
@@ -89,25 +101,39 @@ def assess(
     stderr = np.where(fair & (stderr > 0), stderr, np.nan)
     curable = ((withheld == "few_episodes") | (withheld == "heavy_weights")) & (ess > 0)
     shortfall = np.where(curable, np.fmax(needs / visits, FEWEST_EPISODES / ess), np.nan)
-    return Estimates(value, stderr, low, high, visits, ess, withheld, shifts, shortfall)
+    return Estimates(
+        value=value,
+        stderr=stderr,
+        ci_low=low,
+        ci_high=high,
+        visits=visits,
+        ess=ess,
+        withheld=withheld,
+        shifts=shifts,
+        shortfall=shortfall,
+    )
 
 
 def ends(
     value: Any, stderr: Any, size: Any, down: Any, up: Any, among: float = 1
 ) -> tuple[Any, Any]:
-    """Student's interval, where each end allows for one more episode, as extreme as any.
+    """Returns the ends of Student's interval. Each allows for one more episode, as extreme as any.
 
     A sample with few of its rare rewards has a small variance too, so the usual interval is
     narrowest when it is most wrong. That episode would move the estimate `down` or `up`.
     """
     low = value - down - margin_of(np.hypot(stderr, down), size, among)
-    return low, value + up + margin_of(np.hypot(stderr, up), size, among)
+    high = value + up + margin_of(np.hypot(stderr, up), size, among)
+    return low, high
 
 
 def mean_interval(
     count: int, origin: float, x: float, xx: float, lowest: float, highest: float, among: float = 1
 ) -> tuple[float, float, float, float]:
-    """The mean, its standard error and its interval, from the sums of distances from `origin`."""
+    """Returns a sample's mean, its standard error and the two ends of its interval.
+
+    `x` is the sum of the distances from `origin`, and `xx` is the sum of their squares.
+    """
     mean = origin + x / count
     if count < 2 or lowest == highest:
         return mean, math.nan, math.nan, math.nan
@@ -118,14 +144,19 @@ def mean_interval(
 
 
 def verdict_of(is_best: bool, gap: float, is_clear: bool, is_certain: bool) -> str:
-    """Of a difference from the best."""
+    """Returns "best", "worse", "tied" or "unclear" for something that is `gap` from the best.
+
+    The gap is clear if its interval excludes 0, and certain if there is no noise in it.
+    """
     if is_best:
         return "best"
-    return "worse" if is_clear or (is_certain and gap) else "tied" if is_certain else "unclear"
+    if is_clear or (is_certain and gap):
+        return "worse"
+    return "tied" if is_certain else "unclear"
 
 
 def next_look(episodes: int, steps: float, width: float, precision: float) -> int | None:
-    """After how many episodes to look at an interval again. None once it is sharp enough.
+    """Returns after how many episodes to look at an interval again, or None if it is sharp enough.
 
     A rare event may not have come yet, so no run stops before it has had a fair chance to.
     """
@@ -137,7 +168,10 @@ def next_look(episodes: int, steps: float, width: float, precision: float) -> in
 
 
 def _shifts(values: Records, weights: Records, value: Floats, reach: Floats) -> Floats:
-    """The imagined episode has the typical weight, Σw² / Σw."""
+    """Returns how far one more extreme episode would move each estimate, down and up.
+
+    The imagined episode has the typical weight, Σw² / Σw.
+    """
     # An ordinary average holds weighted returns, so there the weight scales the return too.
     count, weight = (average["ww"] / average["w"] for average in (values, weights))
     factor = weight / count * UNIT ** (weights["scale"] - values["scale"]).astype(float)
@@ -148,7 +182,7 @@ def _shifts(values: Records, weights: Records, value: Floats, reach: Floats) -> 
 
 @np.errstate(all="ignore")
 def _freedom(values: Records, ess: Floats) -> Floats:
-    """Student's degrees of freedom: n - 1 where each episode counts once, else fewer.
+    """Returns Student's degrees of freedom: n - 1 where each episode counts once, else fewer.
 
     With repeated visits or unequal weights, a few episodes make up most of the variance, so its
     estimate is less sure than the effective size suggests.
@@ -160,7 +194,10 @@ def _freedom(values: Records, ess: Floats) -> Floats:
 
 @np.errstate(all="ignore")
 def mean_weights(weights: Records) -> tuple[Floats, Floats]:
-    """With their standard errors. Weights average 1 if the behavior covers the target."""
+    """Returns the mean weights and their standard errors.
+
+    Weights average 1 if the behavior covers the target.
+    """
     visits = weights["visits"]
     mean = weights["w"] / visits * UNIT ** weights["scale"].astype(float)
     relative_variance = np.fmax(weights["ww"] / weights["w"] ** 2 * visits - 1, 0)
@@ -168,6 +205,7 @@ def mean_weights(weights: Records) -> tuple[Floats, Floats]:
 
 
 def clearly_above(higher: Any, lower: Any, error: Any) -> Any:
+    """Says whether a gap is more than noise and rounded probabilities can explain."""
     return higher - lower > CLEARLY * error + ROUNDED_PROBABILITIES
 
 
@@ -178,11 +216,11 @@ def _lacks_weight(weights: Records) -> Bools:
 
 
 def margin_of(stderr: Any, size: Any, among: float = 1) -> Any:
-    """Half of Student's interval, for a sample of this effective size.
+    """Returns half the width of Student's interval, for a sample of this effective size.
 
-    `among` so many intervals, all hold together 95% of the time (Bonferroni).
+    It is one `among` so many intervals, which all hold together 95% of the time (Bonferroni).
     """
-    # It is slow, and a large table has few different sizes among those that it is wanted for.
+    # Student's quantile is slow, so it is computed once for each distinct size that needs it.
     freedom, place = np.unique(
         np.where(np.isnan(stderr), 1, np.fmax(size - 1, 1)), return_inverse=True
     )
@@ -192,7 +230,10 @@ def margin_of(stderr: Any, size: Any, among: float = 1) -> Any:
 def over_seeds(
     figures: Floats, lowest: float = -np.inf, down: float = 0, up: float = 0
 ) -> Interval:
-    """The mean with its t interval. It is unknown if any seed's figure is."""
+    """Returns the mean of the seeds' figures with its t interval. It is unknown if any figure is.
+
+    The interval doesn't reach below `lowest`. See `ends` for `down` and `up`.
+    """
     mean = figures.mean()
     with np.errstate(all="ignore"):
         varies = len(figures) > 1 and np.ptp(figures) > 0
@@ -203,12 +244,13 @@ def over_seeds(
 
 
 def interval(estimate: Any, stderr: Any, low: Any, high: Any) -> Interval:
+    """Returns an `Interval` with None in place of any number that isn't finite."""
     return Interval(
         estimate=finite(estimate), stderr=finite(stderr), ci_low=finite(low), ci_high=finite(high)
     )
 
 
 def rounded_up(count: float) -> int:
-    """To two digits, for a number of episodes that is only a guess."""
+    """Rounds up to two digits, for a number of episodes that is only a guess."""
     unit = 10 ** max(len(str(int(count))) - 2, 0)
     return int(-(-count // unit) * unit)

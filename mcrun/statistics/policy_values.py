@@ -1,6 +1,7 @@
-"""What paired episodes say of each policy, and of the differences between them.
+"""This module says what a policy is worth, from episodes that it played.
 
-The episodes are added one by one and in order, so it doesn't matter how they were shared out.
+`measure` values one policy by fresh episodes that it wasn't learned from. `PairedSums` values
+several policies, and the differences between them, by episodes in which all had the same luck.
 """
 
 import math
@@ -16,24 +17,33 @@ from mcrun.statistics.intervals import FEWEST_EPISODES, ROUNDING, mean_interval,
 
 ESTIMATE = ("value", "stderr", "ci_low", "ci_high")
 
+LEVELS = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)  # of the quantiles
+MOST_KEPT = 100_000  # so many first episodes are kept for the quantiles
+KEPT_NUMBERS = 5_000_000  # fewer are kept if they would hold more numbers than this
+SURELY_CONSTANT = 10_000  # so many equal episodes leave little room for a rare event
+
+# `x` sums the distances from the first value, which is `origin`, and `xx` sums their squares.
+SUMS = np.dtype([(name, np.float64) for name in ("origin", "x", "xx", "lowest", "highest")])
+
 
 class PolicyValue(NamedTuple):
-    """NaN stands for what is unknown."""
+    """What a policy is worth, with its interval. NaN stands for what is unknown."""
 
     value: float = math.nan
     stderr: float = math.nan
     ci_low: float = math.nan
     ci_high: float = math.nan
-    episodes: int = 0
+    episodes: int = 0  # that measured it
     unfinished_after: int = 0  # the steps of a test episode that didn't end
     unseen_share: float = math.nan  # of the steps: those in a state that had no estimate
 
     @classmethod
     def of(cls, estimate: Mapping[str, float], episodes: int = 0) -> "PolicyValue":
+        """Returns the value that a mapping holds under the names in `ESTIMATE`."""
         return cls._make([*(estimate[name] for name in ESTIMATE), episodes, 0, math.nan])
 
     def columns(self, whose: str) -> dict[str, Any]:
-        """For a seed's row of `runs`."""
+        """Returns its part of a seed's row of `runs`, with `whose` before each name."""
         return dict(zip(column_names(whose), self, strict=False))
 
 
@@ -46,6 +56,7 @@ class Improvement(NamedTuple):
 
     @classmethod
     def exactly(cls, given: float, learned: float) -> "Improvement":
+        """Returns the improvement between two exact values, whose interval has no width."""
         gain = 0.0 if math.isclose(given, learned, rel_tol=1e-9) else learned - given
         return cls(PolicyValue(given), PolicyValue(learned), (gain,) * 3)
 
@@ -56,13 +67,19 @@ class Improvement(NamedTuple):
 
 
 def column_names(whose: str) -> list[str]:
+    """Returns the columns of `runs` that hold one policy's value."""
     return [f"{whose}_{name}" for name in ESTIMATE]
 
 
 def measure(
     play: Callable[[int], Episodes], wanted: int, gamma: float, seen: Bools | None = None
 ) -> PolicyValue:
-    """`play` gives some episodes, or none after Ctrl-C. The last of `seen` is for later states."""
+    """Returns a policy's mean return over the `wanted` episodes. It is unknown if any is cut.
+
+    Args:
+        play: Returns at most so many episodes of the policy, or none after Ctrl-C.
+        seen: Whether each state has an estimate. Its last entry is for all states found later.
+    """
     steps = unseen = 0
 
     def counting(most: int) -> Episodes:
@@ -78,7 +95,9 @@ def measure(
 
 
 def _mean_return(play: Callable[[int], Episodes], wanted: int, gamma: float) -> PolicyValue:
-    count, origin, total, squares, extremes = 0, 0.0, 0.0, 0.0, list[float]()
+    count = 0
+    origin = total = squares = 0.0  # the sums are of distances from the first return
+    extremes: list[float] = []
     while count < wanted:
         episodes = play(wanted - count)
         if episodes.cut or not episodes.count:  # to leave out the long episodes would flatter it
@@ -86,8 +105,10 @@ def _mean_return(play: Callable[[int], Episodes], wanted: int, gamma: float) -> 
             length = int(np.diff(episodes.offsets)[cut].max(initial=0))
             return PolicyValue(episodes=count + episodes.count, unfinished_after=length)
         returns = episodes.returns(gamma)
-        origin = origin if count else returns[0]
-        count, total = count + len(returns), total + (returns - origin).sum()
+        if not count:
+            origin = returns[0]
+        count += len(returns)
+        total += (returns - origin).sum()
         squares += ((returns - origin) ** 2).sum()
         extremes = [min(*extremes, returns.min(), origin), max(*extremes, returns.max(), origin)]
     if not count:
@@ -95,14 +116,6 @@ def _mean_return(play: Callable[[int], Episodes], wanted: int, gamma: float) -> 
     return PolicyValue(
         *mean_interval(count, origin, total, squares, min(extremes), max(extremes)), count
     )
-
-
-LEVELS = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
-MOST_KEPT, KEPT_NUMBERS = 100_000, 5_000_000  # the first episodes, for the quantiles
-SURELY_CONSTANT = 10_000  # so many equal episodes leave little room for a rare event
-
-# The sums are of distances from the first value.
-SUMS = np.dtype([(name, np.float64) for name in ("origin", "x", "xx", "lowest", "highest")])
 
 
 @inline
@@ -118,6 +131,7 @@ def _add(sums: Any, value: float, first: bool) -> None:
 def _add_episodes(
     scores: Floats, earlier: int, values: Records, gaps: Records, below: Floats, totals: Floats
 ) -> None:
+    """Adds some episodes to the arrays of a `PairedSums`, which has had `earlier` ones."""
     policies, measures = values.shape
     for episode in range(len(scores)):
         first = earlier + episode == 0
@@ -131,17 +145,32 @@ def _add_episodes(
             for other in range(policy):
                 theirs = scores[episode, other, 0]
                 gap = score[0] - theirs
-                _add(gaps[policy, other], gap * (abs(gap) > ROUNDING * abs(theirs)), first)
+                is_real = abs(gap) > ROUNDING * abs(theirs)  # and not only rounding
+                _add(gaps[policy, other], gap * is_real, first)
 
 
 class PairedSums:
+    """What paired episodes say of each policy, and of the differences between them.
+
+    Each episode has several *measures*, and the first is the one by which policies are compared.
+    The episodes are added one by one and in order, so it doesn't matter how they were shared out.
+    """
+
     def __init__(self, policies: int, measures: int) -> None:
-        self.episodes, self._kept = 0, list[Floats]()
-        self._values, self._gaps = (np.zeros((policies, n), SUMS) for n in (measures, policies))
-        self._below, self._totals = (np.zeros((policies, measures + n)) for n in (0, 1))
+        self.episodes = 0
+        self._kept: list[Floats] = []
+        self._values = np.zeros((policies, measures), SUMS)
+        self._gaps = np.zeros((policies, policies), SUMS)  # each policy less each earlier one
+        self._below = np.zeros((policies, measures))  # counts the episodes below zero
+        self._totals = np.zeros((policies, measures + 1))  # the last column counts steps
         self._most_kept = min(MOST_KEPT, KEPT_NUMBERS // (policies * measures))
 
     def add(self, scores: Floats) -> None:
+        """Adds some episodes, whose `scores` have a row for each episode and policy.
+
+        A row begins with each measure's discounted sum, then their plain sums, then the steps that
+        counted.
+        """
         _add_episodes(scores, self.episodes, self._values, self._gaps, self._below, self._totals)
         if self.episodes < self._most_kept:
             self._kept.append(
@@ -151,22 +180,23 @@ class PairedSums:
 
     @property
     def steps(self) -> Floats:
-        """Those that counted, for each policy."""
+        """The number of steps that counted, for each policy."""
         return self._totals[:, -1]
 
     @property
     def best(self) -> int:
+        """The first policy whose mean is the highest, but for rounding."""
         values = self._values[:, 0]
         means = values["origin"] + values["x"] / self.episodes
         return int(np.argmax(means >= means.max() - ROUNDING * abs(means.max())))
 
     def is_nonzero(self) -> Any:
-        """For each measure, in any episode."""
-        return (self._values["lowest"] != 0).any(axis=0) | (self._values["highest"] != 0).any(
-            axis=0
-        )
+        """Says for each measure whether it was other than 0 in any episode."""
+        values = self._values
+        return (values["lowest"] != 0).any(axis=0) | (values["highest"] != 0).any(axis=0)
 
     def estimate(self, policy: int, measure: int = 0) -> dict[str, float]:
+        """Returns a measure's mean and interval, its mean per step, and its share below zero."""
         value, stderr, low, high = mean_interval(
             self.episodes, *self._values[policy, measure].item()
         )
@@ -181,13 +211,18 @@ class PairedSums:
         }
 
     def quantiles(self) -> Floats:
-        """[policies, measures, levels]. Each is a value that some episode had."""
+        """Returns the quantiles as [policies, measures, levels]. Some episode had each one."""
         kept = np.concatenate(self._kept)
         return np.moveaxis(np.quantile(kept, LEVELS, axis=0, method="inverted_cdf"), 0, -1)
 
     def against(self, policy: int, other: int) -> dict[str, Any]:
-        """The best was picked from among all, so the intervals of all pairs hold together."""
-        policies, count, sign = len(self._gaps), self.episodes, 1 if policy > other else -1
+        """Returns a policy's difference from the best, `other`, with its interval and verdict.
+
+        The best was picked from among all, so the intervals of all pairs hold together.
+        """
+        policies = len(self._gaps)
+        count = self.episodes
+        sign = 1 if policy > other else -1
         sums = self._gaps[max(policy, other), min(policy, other)]
         among = max(policies * (policies - 1) / 2, 1)
         gap, _, *ends = mean_interval(count, *(*sums.item(), among))
@@ -197,14 +232,23 @@ class PairedSums:
         if sums["lowest"] == sums["highest"] and (varied or count >= SURELY_CONSTANT):
             ends = [gap, gap]
         low, high = sorted(sign * end + 0.0 for end in ends)
-        verdict = verdict_of(policy == other, sign * gap, high < 0 or low > 0, low == high)
+        verdict = verdict_of(
+            is_best=policy == other,
+            gap=sign * gap,
+            is_clear=high < 0 or low > 0,
+            is_certain=low == high,
+        )
         return {"difference": sign * gap + 0.0, "ci_low": low, "ci_high": high, "verdict": verdict}
 
     def widest(self) -> float:
-        """To one side: of the differences from the best, or of the only policy's value. It is NaN
-        while some have no interval."""
-        best, policies = self.best, range(len(self._gaps))
-        rows = [self.against(policy, best) for policy in policies if policy != best]
-        rows = rows or [(own := self.estimate(0)) | {"difference": own["value"]}]
+        """Returns the widest side of any interval, or NaN while some interval is missing.
+
+        The intervals are those of the differences from the best, or of the only policy's value.
+        """
+        best = self.best
+        rows = [self.against(policy, best) for policy in range(len(self._gaps)) if policy != best]
+        if not rows:
+            own = self.estimate(0)
+            rows = [own | {"difference": own["value"]}]
         sides = [[r["ci_high"] - r["difference"], r["difference"] - r["ci_low"]] for r in rows]
         return float(np.max(sides))
