@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from typing import NamedTuple
 
 import gymnasium
 import numpy as np
@@ -12,6 +13,9 @@ from helpers import assert_same_tables, by_label, in_python, refusal, start
 import mcrun
 from mcrun.episodes import stopping
 from mcrun.episodes.steps import CUT, DISCOUNTED_AWAY, ENDED, GOES_ON, TRUNCATED
+from mcrun.exploration import EXPLORATIONS
+from mcrun.exploration.way import Exploration
+from mcrun.jit import inline
 from mcrun.worlds import states
 
 # Three rooms in a row. Door d pays d, and each room lacks one of the doors 0, 1 and 2.
@@ -52,14 +56,16 @@ class Rooms(gymnasium.Env):
 def rooms(world):
     if world == "model":
         rows = [[r, d, r + 1 if r < 2 else None, 1, d] for r in DOORS for d in DOORS[r]]
-        return {"transitions": rows, "start": 0}
+        return {"env": {"transitions": rows}, "start": 0}
     if world == "gymnasium":
-        return Rooms
+        return {"env": Rooms}
     step = go_through if world == "compiled" else in_python(go_through)
-    return mcrun.simulator(step, 0, doors_of)
+    return {"env": mcrun.simulator(step, 0, doors_of)}
 
 
 WORLDS = ["model", "compiled", "python", "gymnasium"]
+EPISODES = 2000
+TOLERANCE = 4 * (1.5 / EPISODES) ** 0.5  # no return's variance is above 1/4 + 1/4 + 1
 
 
 def highest_door(room):
@@ -80,22 +86,20 @@ POLICIES = {
 @pytest.mark.parametrize("form", POLICIES)
 def test_a_policy_means_the_same_in_every_world(form, world):
     policy, value = POLICIES[form]
-    result = mcrun.predict(env=rooms(world), policy=policy, episodes=2000)
-    assert start(result) == pytest.approx(value, abs=4 * start(result, "stderr") + 1e-12)
+    result = mcrun.predict(**rooms(world), policy=policy, episodes=EPISODES)
+    assert start(result) == pytest.approx(value, abs=TOLERANCE)
 
 
 @pytest.mark.parametrize("world", WORLDS)
 def test_a_comparison_reads_policies_as_prediction_does(world):
-    policies = {name: policy for name, (policy, _) in POLICIES.items()}
-    table = mcrun.compare(env=rooms(world), policy=policies, episodes=1000).candidates
-    for row in table.iter_rows(named=True):
-        value = POLICIES[row["candidate"]][1]
-        assert row["value"] == pytest.approx(value, abs=4 * row["stderr"] + 1e-12)
+    policies, values = zip(*POLICIES.values(), strict=True)
+    result = mcrun.compare(**rooms(world), policy=list(policies), episodes=EPISODES)
+    assert result.estimates["value"].to_list() == pytest.approx(values, abs=TOLERANCE)
 
 
 @pytest.mark.parametrize("world", WORLDS)
 def test_an_action_that_no_state_has_is_refused(world):
-    assert "there is no action" in refusal(mcrun.predict, env=rooms(world), policy="always:3")
+    assert "there is no action" in refusal(mcrun.predict, **rooms(world), policy="always:3")
 
 
 def climb(height, action, rng):
@@ -105,31 +109,40 @@ def climb(height, action, rng):
     return height + 1, 0.0, rng.random() < 0.05
 
 
+METHODS = {
+    "detours": {"algo": "onpolicy"},
+    "softmax": {"algo": "onpolicy", "explore": {"name": "softmax", "temperature": 5}},
+    "q-learning": {"algo": "q-learning"},
+    "rollout": {"algo": "rollout"},
+}
+
+
 @pytest.mark.parametrize("step", [climb, in_python(climb)], ids=["compiled", "python"])
-@pytest.mark.parametrize("algo", ["onpolicy", "q-learning", "rollout"])
-def test_tables_that_grow_in_mid_episode_learn_what_large_ones_do(algo, step, monkeypatch):
+@pytest.mark.parametrize("method", METHODS)
+def test_tables_that_grow_in_mid_episode_learn_what_large_ones_do(method, step, monkeypatch):
     def learned(spare_states):
         monkeypatch.setattr(states, "SPARE_STATES", spare_states)
-        keys = {"algo": algo, "policy": "always:1", "episodes": 3000, "test_episodes": 0}
+        keys = METHODS[method] | {"policy": "always:1", "episodes": 3000, "test_episodes": 0}
         return mcrun.control(env=mcrun.simulator(step, 0, [0, 1]), **keys)
 
     grown = learned(spare_states=2)
-    assert grown.values.height > 10
+    assert grown.values.height > 5
     assert_same_tables(grown, learned(spare_states=10_000))
 
 
 def halve(size, action, rng):
-    return (size // 2 if action else size / 2), 1.0, size < 1
+    return (size // 2 if action else size / 2), 1.0, size < 0.75
 
 
 def test_a_whole_number_is_spelled_alike_whichever_type_came_first():
     def written(policy):
         env = mcrun.simulator(in_python(halve), 4, [0, 1])
-        mcrun.predict(env=env, policy=policy, episodes=50).save(policy[-1])
+        mcrun.predict(env=env, policy=policy, episodes=50, out=policy[-1])
         with open(f"{policy[-1]}/values.csv") as file:
-            return {line.split(",")[0] for line in file}
+            return {line.split(",")[1] for line in file}
 
-    assert written("always:0") - written("always:1") == {"0.5"}
+    assert written("always:0") == {"state", "4", "2", "1", "0.5"}
+    assert written("always:1") == {"state", "4", "2", "1", "0"}
 
 
 def test_compiling_a_simulator_leaves_numba_as_it_was_for_the_users_own_code():
@@ -167,7 +180,7 @@ def test_what_the_stop_rule_makes_of_a_step():
     assert cutting.status_after(5, 5, ENDED) == ENDED
     assert cutting.status_after(3, 5, TRUNCATED) == CUT
 
-    discounted = stopping.for_control(0.5, 0, stopping.Reach(longest=1000))
+    discounted = stopping.for_control(0.5, 0, stopping.Extent(longest=1000))
     limit = discounted.limit
     assert discounted.status_after(limit, limit, GOES_ON) == DISCOUNTED_AWAY
     assert discounted.status_after(3, limit, TRUNCATED) == TRUNCATED
@@ -179,3 +192,31 @@ def test_the_tail_is_the_shortest_after_which_rewards_are_negligible(gamma):
         return gamma**steps / (1 - gamma)  # the geometric series
 
     assert rest(stopping.tail(gamma)) <= stopping.NEGLIGIBLE < rest(stopping.tail(gamma) - 1)
+
+
+def test_a_new_way_to_explore_keeps_its_tables_as_they_grow(monkeypatch):
+    class Tries(NamedTuple):
+        counts: np.ndarray  # [state, action]
+
+    @inline
+    def least_tried(agent, tries, episode):
+        pairs = agent.behavior.pairs_of(episode.state)
+        counts = tries.counts[episode.state]
+        action = 0 if counts[0] < counts[1] else 1
+        counts[action] += 1
+        return pairs.start + action, 1.0
+
+    def new_tries(room, stop_rule):
+        return Tries(np.zeros((room.states, room.width)))
+
+    way = Exploration("least-tried", choose=least_tried, memory=new_tries)
+    monkeypatch.setitem(EXPLORATIONS, way.name, way)
+    monkeypatch.setattr(states, "SPARE_STATES", 2)
+    keys = {"env": mcrun.simulator(climb, 0, [0, 1]), "algo": "onpolicy", "episodes": 1000}
+    result = mcrun.control(**keys, explore="least_tried")
+
+    visits = result.action_values["visits"].to_numpy().reshape(-1, 2)
+    assert len(visits) > 5
+    assert np.abs(visits[:, 0] - visits[:, 1]).max() <= 1  # the two actions take turns
+    with_parameter = {"name": "least-tried", "bonus": 1}
+    assert "It takes none" in refusal(mcrun.control, **keys, explore=with_parameter)

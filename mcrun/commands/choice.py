@@ -155,10 +155,7 @@ def _exploring(
     """Returns the way of exploring, after the config and the method as that way leaves them."""
     named = config.explore
     if named and isinstance(named.name, str):
-        if (name := parsers.normalise_name(named.name)) not in EXPLORATIONS:
-            advice = suggest(named.name, EXPLORATIONS)
-            raise InputError(f"{shown(named.name)} is unknown. {advice}")
-        named = named._replace(name=name)
+        named = named._replace(name=_known_way(named.name))
     if "explore" not in method.parameters:
         if named == Algo(method.explore, {}):  # the method explores in that way anyway
             config = config.having(explore=None)
@@ -185,6 +182,13 @@ def _exploring(
         method = replace(method, parameters=parameters)
     config = _with_parameters(config, "explore", named, way.function and way.function.plain)
     return config, method, way
+
+
+def _known_way(typed: str) -> str:
+    for name in EXPLORATIONS:
+        if parsers.normalise_name(name) == parsers.normalise_name(typed):
+            return name
+    raise InputError(f"{shown(typed)} is unknown. {suggest(typed, EXPLORATIONS)}")
 
 
 def _check_exploring_function(name: str, function: Any) -> None:
@@ -231,8 +235,11 @@ def refuse_unknown_parameters(choices: list[Choice]) -> None:
                 names = [
                     other.partition(".")[2] for other in sorted(known) if other.startswith(key)
                 ]
-                owner = method.name if key == "algo" else exploration.name
-                advice = suggest(name, [*names, *(method.parameters if key == "algo" else ())])
+                owner = exploration.name
+                if key == "algo":
+                    owner = method.name
+                    names += method.parameters
+                advice = suggest(name, names) if names else "It takes none."
                 config.refuse(key, f"{owner} has no parameter {shown(name)}. {advice}")
 
 

@@ -121,7 +121,7 @@ def collect(
     """Takes a job's tables into a folder or, with none, into memory, and returns the result."""
     kept: dict[str, list[pl.DataFrame]] = defaultdict(list)
     with folder.draft() if folder else nullcontext(Path()) as draft:
-        writer = TableWriter(draft, extension)
+        writer = TableWriter(draft, extension, job.space.columns)
         scores = []
         for piece in pieces:
             if "scores" in piece:

@@ -187,13 +187,14 @@ def _switches(plan: Plan) -> Switches:
     in_tournament = bool(config.log) and "policy" in signature.names
     rule = plan.source.stop_rule
     is_long_enough = min(rule.counted, rule.limit) >= plan.problem.space.states
-    all_count = not plan.source.revisits and is_long_enough
+    every_visit_counts = not plan.source.revisits and is_long_enough
 
     is_inlined = control and not (_is_called_by_address(plan) or method.is_fitted or method.acting)
-    learn = inlined(method.rule, signature, in_tournament, all_count) if is_inlined else by_address
-    # These two go by counts of visits, which only full steps keep.
-    goes_by_visits = isinstance(config.epsilon, dict) and "visits" in config.epsilon
-    asks_function = bool(plan.choice.exploration.function)
+    learn = by_address
+    if is_inlined:
+        learn = inlined(method.rule, signature, in_tournament, every_visit_counts)
+    epsilon_reads_visits = isinstance(config.epsilon, dict) and "visits" in config.epsilon
+    reads_visits = epsilon_reads_visits or plan.choice.exploration.reads_visits
     return Switches(
         learn=learn,
         by_step=signature.by_step,
@@ -202,9 +203,9 @@ def _switches(plan: Plan) -> Switches:
         counts_visits="Q" not in signature.averages or not control,
         keeps_greedy=control and "policy" not in signature.names,
         in_tournament=in_tournament,
-        full_steps=not is_inlined or asks_function or goes_by_visits,
+        full_steps=not is_inlined or reads_visits,  # only full steps count all visits
         ratios=method.off_policy or (control and not is_inlined),
-        all_count=all_count,
+        every_visit_counts=every_visit_counts,
         may_idle=control and plan.source.may_idle,
     )
 
@@ -217,7 +218,7 @@ def _callees(plan: Plan, recipe: Recipe) -> dict[str, Callee]:
     if config.algo and _is_called_by_address(plan):
         switches = recipe.switches
         expressions = recipe.signature.expressions(
-            switches.control, switches.in_tournament, switches.all_count
+            switches.control, switches.in_tournament, switches.every_visit_counts
         )
         origin = plan.method.origin or own_function(plan.method.rule)
         callees["rule"] = Callee(origin, config.algo.parameters, passing_to_rule(expressions))

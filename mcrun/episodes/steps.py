@@ -55,7 +55,7 @@ class Episodes:
     count: int
     discounted_away: int = 0  # how many of them have that status at their last step
     cut: int = 0  # likewise
-    all_count: bool = False  # it is known that each step is counted, and is its state's first visit
+    every_visit_counts: bool = False  # each step is known to count, and to be a first visit
 
     @classmethod
     def of(cls, steps: Records) -> "Episodes":
@@ -99,7 +99,7 @@ class Episodes:
         steps = self.steps[self.offsets[first] : self.offsets[stop]]
         if self.discounted_away or self.cut:
             return Episodes.of(steps)
-        return Episodes(steps, stop - first, all_count=self.all_count)
+        return Episodes(steps, stop - first, every_visit_counts=self.every_visit_counts)
 
     def blocks(self, steps: int = BLOCK_STEPS) -> list["Episodes"]:
         """Returns the episodes in parts of about so many steps."""

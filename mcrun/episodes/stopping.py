@@ -89,7 +89,7 @@ def _counted_before_tail(gamma: float, depth: int, fewest: int) -> int:
     return min(max(int(tail(gamma)), 2 * depth, fewest), LONGEST_IN_A_MODEL)
 
 
-class Reach(NamedTuple):
+class Extent(NamedTuple):
     """What is known beforehand about the length of a problem's episodes."""
 
     longest: int  # that prediction plays without a discount
@@ -98,23 +98,23 @@ class Reach(NamedTuple):
     time_limit: int = 0  # a number of steps after which the problem itself stops
 
 
-def for_prediction(gamma: float, max_steps: int, reach: Reach) -> StopRule:
+def for_prediction(gamma: float, max_steps: int, extent: Extent) -> StopRule:
     """Returns the rule for the episodes of a fixed policy. `max_steps` is 0 unless it was given."""
     if not has_tail(gamma):
-        return cut_after(max_steps or reach.longest)
-    fewest = COUNTED_IF_ENDING if reach.ends else FEWEST_COUNTED
-    return _with_tail(gamma, max_steps or _counted_before_tail(gamma, reach.depth, fewest))
+        return cut_after(max_steps or extent.longest)
+    fewest = COUNTED_IF_ENDING if extent.ends else FEWEST_COUNTED
+    return _with_tail(gamma, max_steps or _counted_before_tail(gamma, extent.depth, fewest))
 
 
-def for_control(gamma: float, max_steps: int, reach: Reach) -> StopRule:
+def for_control(gamma: float, max_steps: int, extent: Extent) -> StopRule:
     """Returns the rule for a policy that is still learning, and so may walk in circles."""
     if has_tail(gamma):
-        counted = max_steps or _counted_before_tail(gamma, reach.depth, FEWEST_COUNTED)
+        counted = max_steps or _counted_before_tail(gamma, extent.depth, FEWEST_COUNTED)
         rule = _with_tail(gamma, counted)
     elif max_steps:
         rule = cut_after(max_steps)
     else:
-        first = max(FIRST_LIMIT_IN_CONTROL, 10 * reach.depth, reach.time_limit)
+        first = max(FIRST_LIMIT_IN_CONTROL, 10 * extent.depth, extent.time_limit)
         rule = cut_after(LONGEST)._replace(limit=min(first, LONGEST))
     return rule._replace(at_truncation=TRUNCATED)
 

@@ -1,5 +1,7 @@
-"""This package has one file for each way in which control acts. Only this list names them."""
+"""This package has one file for each way in which control acts."""
 
 from mcrun.exploration import detours, epsilon, softmax, starts, ucb
+from mcrun.exploration.way import Exploration
 
-EXPLORATIONS = {module.WAY.name: module.WAY for module in (epsilon, detours, starts, softmax, ucb)}
+WAYS: list[Exploration] = [epsilon.WAY, detours.WAY, starts.WAY, softmax.WAY, ucb.WAY]
+EXPLORATIONS = {way.name: way for way in WAYS}

@@ -47,9 +47,14 @@ class Exploration:
     Attributes:
         choose: `choose(agent, memory, episode)` returns a pair of `episode.state`, and the
             probability with which it was chosen. It draws from `episode.rng`.
+            It isn't called for a pair that `begin` has set.
         begin: `begin(world, agent, memory, episode)` resets the world, and sets the episode's
             `state` and `status`, and its `G` if there is a reward. It may set the first `pair`.
-        memory: Makes whatever tables it keeps, as `Acting.memory` describes.
+        memory: `memory(room, stop_rule)` returns a NamedTuple of the tables that it keeps, each
+            large enough for the `room`. When more room is needed, it is called again, and the old
+            contents are copied into the new tables.
+        reads_visits: Whether it reads `StateRecord.visits` or `PairRecord.taken`. Otherwise the
+            loop saves time by leaving those at 0.
         places: Whether it needs a world that can begin in any state.
         function: The function behind a way that `by_function` has made.
     """
@@ -58,6 +63,7 @@ class Exploration:
     choose: Choose
     begin: Begin = from_the_start
     memory: Callable[[Room, StopRule], Any] = no_memory
+    reads_visits: bool = False
     places: bool = False
     function: UserFunction | None = None
 
@@ -68,7 +74,9 @@ class Exploration:
 
 def by_function(name: str, function: UserFunction) -> Exploration:
     """Returns the way that asks a function for the probability of each of a state's actions."""
-    return Exploration(name, choose=ask_function, memory=new_question, function=function)
+    return Exploration(
+        name, ask_function, memory=new_question, reads_visits=True, function=function
+    )
 
 
 class Where(Struct):

@@ -20,7 +20,7 @@ ROUNDING = 1e-12
 class StateRecord(Struct):
     """What a learner keeps for each state. The last four let most updates skip a search."""
 
-    visits: int
+    visits: int  # it stays 0 unless it is asked for: see `Exploration.reads_visits`
     episode: int  # the latest one to visit it
     leader: UInt64  # the greedy pair, unless some tie
     runner_up: float  # no other pair's estimate is higher than this. It is infinite if some tie
@@ -36,7 +36,7 @@ class PairRecord(Struct):
     CC: float  # the sum of each episode's squared weight, which gives the effective sample size
     scale: int  # of those weights, as in a `Weight`
     visits: int  # that counted
-    taken: int  # all visits
+    taken: int  # all visits. It stays 0 unless it is asked for, as a state's visits do
     episode: int  # the latest one to visit it
     episode_C: float  # that episode's part of C
 
@@ -48,16 +48,16 @@ class ActionValues(NamedTuple):
     pairs: Records
     step_size: float  # 0 for an average
     weight: float  # of this episode, by its recency
-    all_count: bool  # a constant, which says that no visit needs to be skipped
+    every_visit_counts: bool  # a constant, which says that no visit needs to be skipped
 
     def add(self, step: Any, G: float) -> None:
-        if self.all_count or step.counts_for & FOR_PAIR:
+        if self.every_visit_counts or step.counts_for & FOR_PAIR:
             add_return(self, self.pairs[step.pair], G, self.weight, self.step_size)
 
     def add_weighted(self, step: Any, G: float, W: Weight) -> None:
         pair = self.pairs[step.pair]
         size, scale = as_pair(W)
-        if not (size and (self.all_count or step.counts_for & FOR_PAIR)):
+        if not (size and (self.every_visit_counts or step.counts_for & FOR_PAIR)):
             return
         if scale > pair.scale or (scale < pair.scale and pair.C == 0):
             _change_scale(pair, scale)
@@ -68,7 +68,7 @@ class ActionValues(NamedTuple):
     def add_ordinary(self, step: Any, G: float, W: Weight) -> None:
         pair = self.pairs[step.pair]
         size, scale = as_pair(W)
-        if self.all_count or step.counts_for & FOR_PAIR:
+        if self.every_visit_counts or step.counts_for & FOR_PAIR:
             _add_weight(self, pair, self.weight)
             if size:
                 share = self.step_size or self.weight / pair.C
@@ -100,7 +100,7 @@ def _move(Q: ActionValues, pair: PairRecord, G: float, share: float) -> None:
 @inline
 def _add_weight(Q: ActionValues, pair: PairRecord, w: float) -> None:
     pair.C += w
-    if Q.all_count:
+    if Q.every_visit_counts:
         pair.CC += w * w
     else:
         pair.CC += w * (w + 2 * pair.episode_C)

@@ -61,9 +61,7 @@ class Acting(NamedTuple):
     """How control acts: by a way to explore, or by a method's own loop."""
 
     loop: Callable[[Switches, type], Kernel[..., None]]  # for a type of world
-    # Makes the NamedTuple that the loop gets as its `memory`, if it keeps any. When more room is
-    # needed, it is made anew, and each old array is copied into the beginning of the new one.
-    memory: Callable[[Room, StopRule], Any]
+    memory: Callable[[Room, StopRule], Any]  # makes its own tables: see `Exploration.memory`
 
 
 class Recipe(NamedTuple):
@@ -95,11 +93,12 @@ def by_address(agent: Agent, address: int) -> bool:
 
 
 @cache
-def inlined(rule: Any, signature: Signature, in_tournament: bool, all_count: bool) -> Any:
+def inlined(rule: Any, signature: Signature, in_tournament: bool, every_visit_counts: bool) -> Any:
     """Returns a call of one of our rules of control, which becomes part of the loop."""
-    expressions = signature.expressions(True, in_tournament, all_count)
-    call = by_name(inline(rule), "_, address", expressions, HELPERS, result="({}, True)[1]")
-    return inline(call, f"_{in_tournament}_{all_count}")
+    expressions = signature.expressions(True, in_tournament, every_visit_counts)
+    always_succeeds = "({}, True)[1]"  # a lambda's way to make the call, and then return True
+    call = by_name(inline(rule), "_, address", expressions, HELPERS, result=always_succeeds)
+    return inline(call, f"_{in_tournament}_{every_visit_counts}")
 
 
 def new_agent(recipe: Recipe) -> Agent:
@@ -118,7 +117,7 @@ def new_agent(recipe: Recipe) -> Agent:
     for place in recipe.signature.like_Q:
         by_pair[place][space.cells] = recipe.initial_value
     # Where no state comes twice, this is room for any episode, and the loop doesn't check.
-    steps = FIRST + space.states if switches.all_count else FIRST_STEPS
+    steps = FIRST + space.states if switches.every_visit_counts else FIRST_STEPS
     return Agent(
         settings=recipe.settings,
         schedules=recipe.schedules.clone(),
@@ -173,17 +172,15 @@ def _grown(agent: Agent, recipe: Recipe, room: Room) -> Agent:
 
 
 def _carried_over(old: Any, new: Any) -> Any:
-    """Returns a larger memory with all that the old one held."""
+    """Returns a larger memory with all that the old one held. Only its arrays are replaced."""
     if old is None:
         return None
-    fields = []
-    for was, fresh in zip(old, new, strict=True):
-        if isinstance(was, np.ndarray):
-            fresh[: len(was)] = was
-            fields.append(fresh)
-        else:
-            fields.append(was)
-    return old._make(fields)
+    larger = {}
+    for name, table in old._asdict().items():
+        if isinstance(table, np.ndarray):
+            larger[name] = getattr(new, name)
+            larger[name][tuple(map(slice, table.shape))] = table
+    return old._replace(**larger)
 
 
 class Learner:

@@ -57,7 +57,7 @@ def control_loop(
     open_episode, choose_action, take_step, tell_rule, close_episode = (
         inline(part, name) for part in _parts(begin, choose, switches)
     )
-    may_be_long = not switches.all_count
+    may_be_long = not switches.every_visit_counts
 
     def learn_by_episodes(
         world: Handle, agent: Agent, memory: Any, saved: Episode, episodes: int, work: int
@@ -127,7 +127,7 @@ def _parts(begin: Begin, choose: Choose, switches: Switches) -> Parts:
     by_step = switches.by_step
     keeps_greedy = switches.keeps_greedy
     Q_is_array = switches.counts_visits
-    may_stop = not switches.all_count
+    may_stop = not switches.every_visit_counts
     needs_probability = switches.ratios or switches.full_steps
 
     def open_episode(world: Handle, agent: Agent, memory: Any, episode: Episode) -> None:

@@ -157,7 +157,7 @@ class Predictor:
         steps = episodes.steps
         settings = self.recipe.settings
         has_pairs = len(self._values) > self._first_pair
-        is_marked = not (episodes.all_count and has_pairs)
+        is_marked = not (episodes.every_visit_counts and has_pairs)
         if is_marked:
             block_driver.mark_visits(
                 steps, self._latest_visit, self._watched, self._first_pair, settings.every_visit

@@ -25,7 +25,7 @@ class Switches(NamedTuple):
     in_tournament: bool  # the greedy policy is a `Tournament`
     full_steps: bool  # all fields of a step are written, and not just those that our rules read
     ratios: bool  # the target and the behavior may differ. Otherwise each ratio is 1
-    all_count: bool  # no state can come twice in an episode, and no episode is stopped
+    every_visit_counts: bool  # since no state comes twice in an episode, and no episode is stopped
     may_idle: bool  # a policy might loop for ever without pay
 
     def __str__(self) -> str:
@@ -45,7 +45,7 @@ def recorder(switches: Switches) -> Any:
     full_steps = switches.full_steps
     ratios = switches.ratios
     may_idle = switches.may_idle
-    revisits = not switches.all_count
+    revisits = not switches.every_visit_counts
     for_our_tables = switches.has_averages or control
     counts_pairs = control and ratios  # which the soft target goes by
 

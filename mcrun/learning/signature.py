@@ -76,7 +76,9 @@ class Signature:
         """The arrays that are shaped like V."""
         return [name for name in self.tables if name not in (*self.averages, *self.by_pair)]
 
-    def expressions(self, control: bool, in_tournament: bool, all_count: bool) -> dict[str, str]:
+    def expressions(
+        self, control: bool, in_tournament: bool, every_visit_counts: bool
+    ) -> dict[str, str]:
         """Returns the source of each argument, as `jit.by_name` takes it."""
         found = OFFERED | (IN_CONTROL if control else IN_PREDICTION)
         if self.by_step:
@@ -86,7 +88,7 @@ class Signature:
         if control:
             # Where there are rounds, the rule gives them their weights.
             weight = "1.0" if "round" in self.names else "_.schedules.recency.weight"
-            settings = f"_.settings.step_size, {weight}, {all_count}"
+            settings = f"_.settings.step_size, {weight}, {every_visit_counts}"
             found["Q"] = f"ActionValues(_.estimates.pairs, {settings})"
         else:
             unit = f"_.finished.cluster or {N}"

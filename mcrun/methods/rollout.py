@@ -194,9 +194,18 @@ def walk_on(world: RepeatingHandle, agent: Agent, tally: Tally, walk: Episode) -
 
 @inline
 def arrive(world: RepeatingHandle, walk: Episode) -> None:
+    """Saves the state that a walk has come to, so that a trial can go back to it."""
     walk.is_open = walk.status == GOES_ON
     if walk.is_open:
         world.save()
+
+
+@inline
+def count_try(agent: Agent, tally: Tally) -> None:
+    """Counts one action of a trial as an episode."""
+    tally.tries += 1
+    agent.counts.episodes += 1
+    advance(agent.schedules, agent.counts.episodes, agent.counts.steps)
 
 
 @cache
@@ -220,16 +229,17 @@ def loop(switches: Switches, _world: type) -> Kernel[..., None]:
                 work -= 1
                 continue
 
-            while tally.tries < agent.target.rows[walk.state].actions:
-                if counts.episodes >= episodes:
-                    return
-                tally.tries += 1
-                counts.episodes += 1
-                advance(agent.schedules, counts.episodes, counts.steps)
+            # A checkpoint may fall within a trial. The last try counts once the trial is made.
+            actions = agent.target.rows[walk.state].actions
+            while tally.tries < actions - 1 and counts.episodes < episodes:
+                count_try(agent, tally)
+            if counts.episodes >= episodes:
+                return
 
             steps = try_all(world, agent, trials, walk)
             if steps == BROKEN_OFF:  # once there is room, the trial is made again on the same luck
                 return
+            count_try(agent, tally)
             counts.steps += steps
             work -= steps
             Q = ActionValues(agent.estimates.pairs, 0.0, agent.schedules.recency.weight, True)

@@ -25,7 +25,7 @@ from mcrun.worlds.compiled import CompiledWorld
 from mcrun.worlds.functions import FunctionSimulation, FunctionSimulator
 from mcrun.worlds.machine_code import Machine, machine_for
 from mcrun.worlds.python import REWARD, STATUS, PythonWorld
-from mcrun.worlds.simulator import Key, Simulation, Simulator
+from mcrun.worlds.simulator import Key, Simulation, Simulator, is_hashable
 from mcrun.worlds.states import Options, State, StateTable, TableFull
 
 REMEMBERED = 200_000  # choices in Python, of all policies together
@@ -82,7 +82,7 @@ class FoldedWorld(PythonWorld):
         try:
             action, choice = self._chosen[pair].get(self._key) or self._ask(pair)
         except TypeError:
-            if _is_hashable(self._key):
+            if is_hashable(self._key):
                 raise
             self._key = None
             action, choice = self._ask(pair)
@@ -107,14 +107,6 @@ class FoldedWorld(PythonWorld):
                 remembered.clear()
             remembered[self._key] = chosen
         return chosen
-
-
-def _is_hashable(key: Key) -> bool:
-    try:
-        hash(key)
-    except TypeError:
-        return False
-    return True
 
 
 class PythonPlayer:

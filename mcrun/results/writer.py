@@ -1,6 +1,8 @@
-"""Writing result tables, and reading them back."""
+"""This module writes result tables, and reads them back."""
 
+from collections.abc import Collection
 from pathlib import Path
+from typing import BinaryIO
 
 import polars as pl
 import polars.selectors as select
@@ -8,13 +10,14 @@ import polars.selectors as select
 from mcrun.files.cells import guarded, unguarded
 
 ROWS_PER_WRITE = 100_000
+JSON_OPENING = b"[\n"
 KINDS = {"integer": pl.Int64, "number": pl.Float64, "text": pl.String}  # each holds those before it
 
 Schema = dict[str, str]  # each column's kind
 
 
 def without_nan(frame: pl.DataFrame) -> pl.DataFrame:
-    """What is unknown is null, never NaN or infinity."""
+    """Returns a table in which all that is unknown is null, and never NaN or infinity."""
     numbers = select.float()
     return frame.with_columns(pl.when(numbers.is_finite()).then(numbers))
 
@@ -22,46 +25,70 @@ def without_nan(frame: pl.DataFrame) -> pl.DataFrame:
 class TableWriter:
     """Writes tables a piece at a time, so that memory doesn't grow with the seeds."""
 
-    def __init__(self, folder: Path, extension: str) -> None:
-        self.folder, self.extension = folder, extension
+    def __init__(self, folder: Path, extension: str, state_columns: Collection[str] = ()) -> None:
+        self.folder = folder
+        self.extension = extension
         self.schemas: dict[str, Schema] = {}  # by file name
+        self._state_columns = state_columns
 
     def append(self, table: str, frame: pl.DataFrame) -> None:
+        """Adds rows to a table's file, and begins that file if they are its first."""
         name = f"{table}.{self.extension}"
-        new, earlier = name not in self.schemas, self.schemas.get(name, {})
+        is_new = name not in self.schemas
+        earlier = self.schemas.get(name, {})
         self.schemas[name] = {
             column: max(_kind(dtype), earlier.get(column, "integer"), key=list(KINDS).index)
             for column, dtype in frame.schema.items()
         }
         with (self.folder / name).open("ab") as file:
-            if new and self.extension == "csv":
-                file.write(_csv(pl.DataFrame([frame.columns], orient="row")))
-            elif new:
-                file.write(b"[\n")
-            for rows in frame.iter_slices(ROWS_PER_WRITE):
-                if self.extension == "csv":
-                    file.write(_csv(rows))
-                else:
-                    records = rows.write_ndjson().rstrip("\n").replace("\n", ",\n")
-                    file.write(b",\n" * (file.tell() > len(b"[\n")) + records.encode())
+            if self.extension == "csv":
+                self._append_csv(file, frame, is_new)
+            else:
+                self._append_json(file, frame, is_new)
+
+    def _append_csv(self, file: BinaryIO, frame: pl.DataFrame, is_new: bool) -> None:
+        if is_new:
+            file.write(_csv(pl.DataFrame([frame.columns], orient="row"), ()))
+        for rows in frame.iter_slices(ROWS_PER_WRITE):
+            file.write(_csv(rows, self._state_columns))
+
+    def _append_json(self, file: BinaryIO, frame: pl.DataFrame, is_new: bool) -> None:
+        if is_new:
+            file.write(JSON_OPENING)
+        for rows in frame.iter_slices(ROWS_PER_WRITE):
+            if file.tell() > len(JSON_OPENING):
+                file.write(b",\n")
+            file.write(rows.write_ndjson().rstrip("\n").replace("\n", ",\n").encode())
 
     def finish(self) -> None:
-        for name in self.schemas if self.extension == "json" else ():
-            with (self.folder / name).open("ab") as file:
-                file.write(b"\n]\n")
+        """Completes the files, once all rows have been added."""
+        if self.extension == "json":
+            for name in self.schemas:
+                with (self.folder / name).open("ab") as file:
+                    file.write(b"\n]\n")
 
 
-def _csv(frame: pl.DataFrame) -> bytes:
-    texts = [index for index, dtype in enumerate(frame.dtypes) if dtype == pl.String]
-    safe = frame.with_columns(guarded(pl.nth(index)) for index in texts)
-    return safe.write_csv(include_header=False).encode()
+def _csv(frame: pl.DataFrame, state_columns: Collection[str]) -> bytes:
+    changed = []
+    for index, (name, dtype) in enumerate(frame.schema.items()):
+        if dtype == pl.String:
+            changed.append(guarded(pl.nth(index)))
+        elif dtype.is_float() and name in state_columns:
+            # The state 2 is spelled alike, whether or not this run has also found the state 2.5.
+            changed.append(pl.nth(index).cast(pl.String).str.strip_suffix(".0"))
+    return frame.with_columns(changed).write_csv(include_header=False).encode()
 
 
 def _kind(dtype: pl.DataType) -> str:
-    return "integer" if dtype.is_integer() else "number" if dtype.is_float() else "text"
+    if dtype.is_integer():
+        return "integer"
+    if dtype.is_float():
+        return "number"
+    return "text"
 
 
 def read_back(path: Path, schema: Schema) -> pl.DataFrame:
+    """Reads a table that `TableWriter` has written, with the kinds of columns that it noted."""
     types = {column: KINDS[kind] for column, kind in schema.items()}
     if path.suffix == ".json":
         return pl.read_json(path, schema=types)

@@ -14,7 +14,7 @@ from mcrun.config.settings import Config
 from mcrun.episodes.policy_table import policy_table
 from mcrun.episodes.rng import stream
 from mcrun.episodes.steps import Episodes
-from mcrun.episodes.stopping import LONGEST_IN_A_MODEL, Reach, has_tail
+from mcrun.episodes.stopping import LONGEST_IN_A_MODEL, Extent, has_tail
 from mcrun.files.inputs import Inputs, name_of
 from mcrun.learning.learner import Learner
 from mcrun.mdp.model import END, Graph
@@ -72,7 +72,7 @@ class ModelSource(PlayedSource):
                 raise self.never_ends(f"the episodes from {state}")
         if config.command != "solve":
             depth = int(depths[reachable].max())
-            self.set_stop_rule(Reach(LONGEST_IN_A_MODEL, depth, ends=not trapped.any()))
+            self.set_stop_rule(Extent(LONGEST_IN_A_MODEL, depth, ends=not trapped.any()))
 
     def _check_policies(self, reachable: Bools) -> None:
         space = self.problem.space

@@ -12,7 +12,7 @@ from mcrun.arrays import Bools, Floats
 from mcrun.config.settings import Config
 from mcrun.episodes import stopping
 from mcrun.episodes.steps import CUT, Episodes
-from mcrun.episodes.stopping import Reach, StopRule
+from mcrun.episodes.stopping import Extent, StopRule
 from mcrun.errors import InputError
 from mcrun.files.inputs import Inputs
 from mcrun.learning.learner import Learner
@@ -146,14 +146,14 @@ class PlayedSource(Source, ABC):
             "some probability, as with `behavior: uniform`.",
         )
 
-    def set_stop_rule(self, reach: Reach) -> None:
+    def set_stop_rule(self, extent: Extent) -> None:
         """Chooses how far episodes are played. With a tail, the saved config says what it chose."""
         config = self.config
         if config.command == "play":  # no return needs completing
             self.stop_rule = stopping.cut_after(config.max_steps)
             return
         make_rule = stopping.for_control if self.control else stopping.for_prediction
-        self.stop_rule = make_rule(config.gamma, config.max_steps, reach)
+        self.stop_rule = make_rule(config.gamma, config.max_steps, extent)
         if stopping.has_tail(config.gamma):
             self.config = config.having(max_steps=self.stop_rule.counted)
 

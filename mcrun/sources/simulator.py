@@ -17,7 +17,7 @@ from mcrun.config.settings import Config
 from mcrun.episodes.policy_table import MIXED, Choice, even_choice
 from mcrun.episodes.rng import SIMULATOR, stream
 from mcrun.episodes.steps import Episodes
-from mcrun.episodes.stopping import LONGEST, Reach, cut_after
+from mcrun.episodes.stopping import LONGEST, Extent, cut_after
 from mcrun.errors import InputError, NotCompiled, SimulatorError, shown
 from mcrun.files.inputs import Inputs
 from mcrun.learning.learner import Learner
@@ -70,7 +70,7 @@ class SimulatorSource(PlayedSource):
         self._why_not_compiled = ""
         self._all_folded = False  # whether all candidates have been compiled into the step
         self.check_coverage(problem.space.per_state(self.acting) > 0)
-        self.set_stop_rule(Reach(LONGEST, time_limit=max(simulator.time_limit, config.horizon)))
+        self.set_stop_rule(Extent(LONGEST, time_limit=max(simulator.time_limit, config.horizon)))
 
     @classmethod
     def lacks(cls, config: Config, problem: Problem | None) -> Mapping[Need, str]:

@@ -3,7 +3,7 @@
 import copy
 import inspect
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import Enum
@@ -27,7 +27,7 @@ from mcrun.user_code.running import (
     seeded_globally,
 )
 from mcrun.worlds.generator import BitGenerator
-from mcrun.worlds.simulator import Key, Simulation, Simulator, block_seed
+from mcrun.worlds.simulator import Key, Simulation, Simulator, block_seed, is_hashable
 from mcrun.worlds.states import Actions, State
 
 WHOLE = {int, bool}
@@ -77,7 +77,7 @@ def _checked_actions(given: Any, whose: str) -> Actions:
     if not values:
         raise InputError(f"{whose} empty. Give an action, or let `step` end the episode there.")
     actions = Actions(values)
-    if not all(map(_is_hashable, values)) or len(set(actions.labels)) < len(values):
+    if not all(map(is_hashable, values)) or len(set(actions.labels)) < len(values):
         raise InputError(f"{whose} {shown(values)}. Each must be another number, name or tuple.")
     return actions
 
@@ -105,7 +105,7 @@ class FunctionSimulator(Simulator):
             return lambda rng: states[rng.choice(len(states), p=probability)]
         if callable(start):
             return start  # type: ignore[no-any-return]
-        if _is_hashable(start):
+        if is_hashable(start):
             return lambda rng: start
         return lambda rng: copy.deepcopy(start)  # `step` may change a list or an array
 
@@ -381,13 +381,7 @@ def _made_like(example: Any, cell: Any) -> Any:
 
 
 def _safe_copy(state: Any) -> Any:
-    return state if _is_hashable(state) else copy.deepcopy(state)
-
-
-def _is_hashable(value: Any) -> bool:
-    if isinstance(value, tuple):
-        return all(map(_is_hashable, value))
-    return isinstance(value, Hashable)
+    return state if is_hashable(state) else copy.deepcopy(state)
 
 
 def _is_anonymous(value: Any) -> bool:

@@ -48,7 +48,7 @@ class BlockSampler:
 
     def __init__(self, model: Model, policy: Floats, stop_rule: StopRule, exploring: bool) -> None:
         self._stop_rule = stop_rule
-        self._all_count = stop_rule.counted >= model.space.states and Graph(model).acyclic
+        self._every_visit_counts = stop_rule.counted >= model.space.states and Graph(model).acyclic
         self._moves = _fold(model, policy, exploring)
         # Merging a block costs a pass over the tables, so large tables get large blocks.
         self._block_steps = max(BLOCK_STEPS, model.space.pairs)
@@ -72,7 +72,7 @@ class BlockSampler:
                 break
             own.steps = Step.array(2 * len(own.steps))
         cut = stopped if self._stop_rule.at_limit == CUT else 0
-        return Episodes(own.steps[:size], count, stopped - cut, cut, self._all_count)
+        return Episodes(own.steps[:size], count, stopped - cut, cut, self._every_visit_counts)
 
 
 def _fold(model: Model, policy: Floats, exploring: bool) -> Moves:

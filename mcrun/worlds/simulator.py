@@ -169,3 +169,12 @@ def block_seed(seed: int, block: int) -> int:
     if block == 0:
         return seed
     return int(np.random.SeedSequence(seed, spawn_key=[3, block]).generate_state(1)[0]) >> 1
+
+
+def is_hashable(value: Any) -> bool:
+    """Says whether a value can be a `Key`. A tuple that holds a list can't."""
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True

@@ -116,9 +116,7 @@ class StateTable:
         self.usual = usual
         self.count = listed.states
         self.first_pair: Any = array("q", [0]) if self.finds_states else listed.first_pair
-        self.options: dict[
-            int, Options
-        ] = {}  # of found states that aren't `usual`, and masked ones
+        self.options: dict[int, Options] = {}  # of masked states, and found ones unless `usual`
         self.legal: dict[int, Bools] = {}  # of the listed states that a mask has restricted
         self.is_full = False
         self.room = Room(listed.states, listed.pairs, listed.width)
@@ -169,7 +167,8 @@ class StateTable:
             raise TableFull
         self.first_pair.append(stop)
         self._cells.append(cells)
-        fits = self._written == state < self.room.states and stop <= self.room.pairs
+        is_next = self._written == state  # no earlier state is waiting for room
+        fits = is_next and state < self.room.states and stop <= self.room.pairs
         if not self.usual:
             self.options[state] = options
             fits = fits and len(options.actions) <= self.room.width

@@ -29,7 +29,7 @@ from mcrun.problems.gym.layers import (
     states_of_generators,
 )
 from mcrun.user_code.running import generators_restored, reseed_globally, running, seeded_globally
-from mcrun.worlds.simulator import GivenStarts, Key, Simulation, Simulator, block_seed
+from mcrun.worlds.simulator import GivenStarts, Key, Simulation, Simulator, block_seed, is_hashable
 from mcrun.worlds.states import Actions, State
 
 Borders = list[float] | None  # between the bins of one number, if it has any
@@ -197,7 +197,7 @@ class GymSimulation(Simulation):
         self._see(*checked_reset(simulator.name, result))
         self._shows_masks = self._mask is not None
         is_discrete = bool(simulator.axes) and not simulator.borders
-        self._is_own_key = is_discrete and _is_hashable(self._observation)
+        self._is_own_key = is_discrete and is_hashable(self._observation)
         if simulator.given_starts:
             self._go_to_given_start(simulator.given_starts)
         return self._key()
@@ -411,11 +411,3 @@ def flatten(value: Any) -> list[Any]:
 def _bin(number: Any, borders: Borders) -> Any:
     """What lies beyond the bins falls into the outermost. NaN falls into none."""
     return number if borders is None or math.isnan(number) else bisect(borders, number)
-
-
-def _is_hashable(value: Any) -> bool:
-    try:
-        hash(value)
-    except TypeError:
-        return False
-    return True
