@@ -20,10 +20,12 @@ def epsilon_greedy(agent: Agent, memory: Any, episode: Episode) -> tuple[int, fl
     policy = agent.behavior
     state = episode.state
     row = policy.rows[np.uint64(state)]
+    if agent.schedules.epsilon.value == 0 and row.only_pair >= 0:
+        random_number(episode.rng)  # each choice moves the stream on, but this one needs no number
+        return row.only_pair, 1.0
+
     epsilon = epsilon_in(agent, state)
     u = random_number(episode.rng)
-    if epsilon == 0 and row.only_pair >= 0:
-        return row.only_pair, 1.0
     # One number decides both whether to explore and, stretched out again, which action to take.
     if u < epsilon:
         pair = policy.draw_any(state, u / epsilon)

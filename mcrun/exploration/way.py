@@ -49,7 +49,8 @@ class Exploration:
             probability with which it was chosen. It draws from `episode.rng`.
             It isn't called for a pair that `begin` has set.
         begin: `begin(world, agent, memory, episode)` resets the world, and sets the episode's
-            `state` and `status`, and its `G` if there is a reward. It may set the first `pair`.
+            `state` and `status`, and its `G` if there is a reward. It may set the first `pair`
+            to one that it has drawn evenly, or to ANY_PAIR.
         memory: `memory(room, stop_rule)` returns a NamedTuple of the tables that it keeps, each
             large enough for the `room`. When more room is needed, it is called again, and the old
             contents are copied into the new tables.

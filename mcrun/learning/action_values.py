@@ -92,9 +92,10 @@ def add_return(Q: ActionValues, pair: PairRecord, G: float, w: float, share: flo
 @inline
 def _move(Q: ActionValues, pair: PairRecord, G: float, share: float) -> None:
     pair.visits += 1
-    if pair.visits == 1 and (not Q.step_size or -np.inf == pair.Q):
-        pair.Q = G
-    pair.Q += share * (G - pair.Q)
+    old = pair.Q
+    if pair.visits == 1 and (not Q.step_size or old == -np.inf):
+        old = G
+    pair.Q = old + share * (G - old)
 
 
 @inline

@@ -21,6 +21,7 @@ from mcrun.learning.agent import ANY_PAIR, FIRST, Agent, Episode, is_state
 from mcrun.learning.averages import add_settled
 from mcrun.learning.recording import (
     Switches,
+    count_ending,
     count_episode,
     imagine_next_action,
     move_on,
@@ -137,8 +138,11 @@ def _parts(begin: Begin, choose: Choose, switches: Switches) -> Parts:
         episode.discount = 1.0
         episode.pair = NONE
         begin(world, agent, memory, episode)
-        if keeps_greedy and episode.pair >= 0:
-            follow_Q(agent, episode.state, Q_is_array)
+        if episode.pair >= 0:
+            if keeps_greedy:
+                follow_Q(agent, episode.state, Q_is_array)
+            if needs_probability:
+                episode.probability = 1 / agent.behavior.rows[episode.state].legal_actions
 
     def choose_action(agent: Agent, memory: Any, episode: Episode) -> bool:
         """Fills in the episode's next pair, if it has none. Returns false after a failure."""
@@ -181,6 +185,8 @@ def _parts(begin: Begin, choose: Choose, switches: Switches) -> Parts:
 
     def close_episode(agent: Agent, episode: Episode) -> None:
         count_episode(agent, episode)
+        if may_stop:
+            count_ending(agent, episode)
         advance(agent.schedules, agent.counts.episodes, agent.counts.steps)
         episode.is_open = False
 
@@ -259,6 +265,7 @@ def replay_loop(switches: Switches) -> Kernel[..., int]:
 
             if status != GOES_ON:
                 count_episode(agent, episode)
+                count_ending(agent, episode)
                 if control:
                     advance(agent.schedules, agent.counts.episodes, agent.counts.steps)
                 episode.length = 0

@@ -165,11 +165,17 @@ def uncount_second_half(agent: Agent, length: int, counts_visits: bool) -> None:
 
 @inline
 def count_episode(agent: Agent, episode: Episode) -> None:
-    """Adds a finished episode to the counts. After a cut, it asks the stop rule for a new limit."""
+    """Adds a finished episode to the counts."""
     counts = agent.counts
     counts.episodes += 1
     counts.steps += episode.length
     counts.return_sum += episode.G
+
+
+@inline
+def count_ending(agent: Agent, episode: Episode) -> None:
+    """Counts how that episode stopped. After a cut, it asks the stop rule for a new limit."""
+    counts = agent.counts
     if episode.status == ENDED:
         counts.squared_lengths += episode.length * episode.length
     elif episode.status == TRUNCATED:

@@ -10,7 +10,7 @@ from typing import Any
 # Each argument is an expression in the agent `_`, and may use `own_functions.HELPERS`.
 N = "_.counts.episodes + 1"
 OFFERED = {
-    "episode": "_.steps[uint32(FIRST) : uint32(FIRST + _.finished.length)]",
+    "episode": "_.steps[FIRST:][: uint32(_.finished.length)]",
     "step": "_.steps[FIRST]",
     "gamma": "_.settings.gamma",
     "n": N,

@@ -109,7 +109,7 @@ class StartCounts:
 @kernel
 def _count(starts: Ints, counts: Floats) -> None:
     for state in starts:
-        if np.uint64(state) < len(counts):  # otherwise a full table has left it out
+        if 0 <= state < len(counts):  # otherwise a full table has left it out
             counts[np.uint64(state)] += 1
 
 

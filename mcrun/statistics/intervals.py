@@ -93,13 +93,14 @@ def assess(
         list(range(len(REASONS) + 2)),
     )
     withheld = np.array([TRUSTED, *REASONS, "overflow"], object)[reason]
-    low, high = ends(
-        value, np.where(withheld == TRUSTED, stderr, np.nan), _freedom(values, ess) + 1, *shifts
-    )
+    is_trusted = reason == 0
+    size = _freedom(values, ess) + 1
+    low, high = ends(value, np.where(is_trusted, stderr, np.nan), size, *shifts)
+    has_few = withheld == "few_episodes"
     # A small sample's standard error is still a fair summary; one under wild weights is not.
-    fair = (withheld == TRUSTED) | ((withheld == "few_episodes") & (ess >= 2))
+    fair = is_trusted | (has_few & (ess >= 2))
     stderr = np.where(fair & (stderr > 0), stderr, np.nan)
-    curable = ((withheld == "few_episodes") | (withheld == "heavy_weights")) & (ess > 0)
+    curable = (has_few | (withheld == "heavy_weights")) & (ess > 0)
     shortfall = np.where(curable, np.fmax(needs / visits, FEWEST_EPISODES / ess), np.nan)
     return Estimates(
         value=value,
@@ -221,10 +222,12 @@ def margin_of(stderr: Any, size: Any, among: float = 1) -> Any:
     It is one `among` so many intervals, which all hold together 95% of the time (Bonferroni).
     """
     # Student's quantile is slow, so it is computed once for each distinct size that needs it.
-    freedom, place = np.unique(
-        np.where(np.isnan(stderr), 1, np.fmax(size - 1, 1)), return_inverse=True
-    )
-    return stdtrit(freedom, 1 - 0.025 / among)[place] * stderr
+    stderr, size = np.broadcast_arrays(stderr, size)
+    is_known = ~np.isnan(stderr)
+    freedom, place = np.unique(np.fmax(size[is_known] - 1, 1), return_inverse=True)
+    quantile = np.ones(stderr.shape)
+    quantile[is_known] = stdtrit(freedom, 1 - 0.025 / among)[place]
+    return quantile * stderr
 
 
 def over_seeds(

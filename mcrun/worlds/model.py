@@ -34,7 +34,7 @@ class ListedOutcome(Struct):
     state: UInt32
     pair: UInt32
     next_state: UInt32
-    status: UInt32
+    ends: bool
     reward: float
 
 
@@ -87,7 +87,8 @@ def _next_opening(draws: AliasDraws, rng: Rng) -> Any:
 
 @inline
 def _told(outcome: ListedOutcome) -> tuple[float, Any, Any]:
-    return outcome.reward, np.int64(outcome.next_state), np.int64(outcome.status)
+    status = ENDED if outcome.ends else GOES_ON
+    return outcome.reward, np.int64(outcome.next_state), np.int64(status)
 
 
 @inline
@@ -180,6 +181,6 @@ def _outcomes(model: Model) -> tuple[Records, Floats]:
     outcomes["pair"] = space.pairs
     outcomes["pair"][:played] = model.outcome_pair
     outcomes["next_state"] = np.where(following == END, space.states, following)
-    outcomes["status"] = np.where(following == END, ENDED, GOES_ON)
+    outcomes["ends"] = following == END
     outcomes["reward"] = np.r_[model.reward, np.zeros(len(start.states)), settled_reward]
     return outcomes, np.r_[start.probability[start.states], settled_probability]
