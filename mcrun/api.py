@@ -3,12 +3,15 @@
 The heavy libraries load only once the keys have been checked.
 """
 
+import inspect
+import textwrap
 from collections.abc import Callable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, get_args
 
-from mcrun.config.keys import WITH_CANDIDATES
+from mcrun.config.commands import WITH_CANDIDATES
+from mcrun.config.keys import KEYS
 from mcrun.config.objects import wrapped
 from mcrun.config.options import OPTIONS, Options, parse_options
 from mcrun.config.request import Request
@@ -19,9 +22,9 @@ from mcrun.config.typed_keys import (
     EvaluateKeys,
     PlayKeys,
     PredictKeys,
+    SampleKeys,
     SolveKeys,
     SweepKeys,
-    with_keys,
 )
 from mcrun.errors import InputError, Interrupted, TooManyStates
 from mcrun.notebook import shown_in_notebook
@@ -35,6 +38,21 @@ if TYPE_CHECKING:
     from mcrun.worlds.functions import Functions
 
 File = str | PathLike[str]
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def with_keys(command: Command) -> Command:
+    """Spells out a command's `**keys` in its signature and docstring, for `help` and notebooks."""
+    signature = inspect.signature(command)
+    *parameters, keys = signature.parameters.values()
+    lines = [inspect.getdoc(command) or "", "", "Keys:"]
+    for name, kind in get_args(keys.annotation)[0].__annotations__.items():
+        parameters.append(inspect.Parameter(name, keys.KEYWORD_ONLY, default=None, annotation=kind))
+        meaning = KEYS[name].help_in(command.__name__) if name in KEYS else OPTIONS[name].help
+        lines.append(textwrap.fill(f"{name}: {meaning}", 88, subsequent_indent="    "))
+    command.__doc__ = "\n".join(lines)
+    vars(command)["__signature__"] = signature.replace(parameters=parameters)
+    return command
 
 
 @with_keys
@@ -79,7 +97,7 @@ def solve(config: File | None = None, **keys: Unpack[SolveKeys]) -> "DrawableRes
 
 
 @with_keys
-def sample(config: File | None = None, **keys: Unpack[PlayKeys]) -> "DrawableResult":
+def sample(config: File | None = None, **keys: Unpack[SampleKeys]) -> "DrawableResult":
     """Play `policy`, and give its episodes as a log.
 
     >>> log = mcrun.sample(env="blackjack", policy="uniform", episodes=1000).episodes
@@ -194,9 +212,14 @@ def report(folder: File, linear: bool = False) -> Path:
 
 def _call(command: str, config: File | None, given: Mapping[str, Any]) -> "DrawableResult":
     keys = dict(given)
-    options = parse_options(**{key: keys.pop(key) for key in OPTIONS if key in keys})
+    chosen = {name: keys.pop(name) for name in given if name in OPTIONS and OPTIONS[name].typed}
+    options = parse_options(command, chosen)
     request = Request() if config is None else Request.from_file(config)
-    for key, value in keys.items():
+    # In the order of the flags, so that the order of the arguments doesn't matter.
+    whole_keys = [key for key in KEYS if key in keys]
+    dotted_keys = [key for key in keys if key not in KEYS]
+    for key in whole_keys + dotted_keys:
+        value = keys[key]
         several = command in WITH_CANDIDATES and key == "policy" and isinstance(value, list | tuple)
         value = [wrapped(key, one) for one in value] if several else wrapped(key, value)
         request = request.override(key, value, "")
@@ -211,10 +234,11 @@ def _call(command: str, config: File | None, given: Mapping[str, Any]) -> "Drawa
 def _drawable(result: "Result") -> "DrawableResult":
     from mcrun.reports.drawable import DrawableResult
 
-    return DrawableResult(**vars(result))
+    return DrawableResult(**vars(result.held()))
 
 
 def run(command: str, request: Request, options: Options, progress: Progress) -> "Result":
+    """Runs a command, for Python and for the command line alike."""
     if command == "sweep":
         from mcrun.sweeps.grid import expand
 

@@ -1,9 +1,12 @@
 """Warnings. Each has a kind, so that no program needs to read their English."""
 
+import logging
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 Kind = Literal[
     "input",  # a file was doubtful, or has changed
+    "unused",  # a key has no effect
     "algorithm",  # a rule diverged, or overlooks something
     "ungraded",
     "cut",
@@ -20,5 +23,13 @@ Kind = Literal[
 
 
 class Caveat(NamedTuple):
+    """A warning. Each ends up in the summary."""
+
     kind: Kind
     text: str
+
+
+def announce(caveats: Iterable[Caveat]) -> None:
+    """Says some warnings before the work begins, while Ctrl-C can still save its time."""
+    for caveat in caveats:
+        logging.getLogger("mcrun").warning("%s", caveat.text)

@@ -132,7 +132,7 @@ def looks_like_path(value: Any) -> bool:
 
 
 def fields(value: Any, parsers: Mapping[str, Parser], required: Iterable[str] = ()) -> Any:
-    """A mapping with known keys, each parsed. A key set to null counts as absent."""
+    """Parses a mapping with known keys, and puts those in their order. Null counts as absent."""
     if not isinstance(value, Mapping):
         raise InputError(f"got {shown(value)}; use a mapping with the keys {', '.join(parsers)}.")
     parsed = {}
@@ -146,7 +146,7 @@ def fields(value: Any, parsers: Mapping[str, Parser], required: Iterable[str] = 
     for key in required:
         if key not in parsed:
             raise InputError(f"the key {shown(key)} is missing. Add it.")
-    return parsed
+    return {key: parsed[key] for key in parsers if key in parsed}
 
 
 def typed(value: Any) -> Any:

@@ -10,6 +10,7 @@ from graphlib import TopologicalSorter
 
 from helpers import ROOT
 
+from mcrun.compiling.cache import kernel_sources
 from mcrun.logs.verdicts import ESTIMATORS
 from mcrun.methods import METHODS
 from mcrun.problems.registry import ENVIRONMENTS
@@ -19,12 +20,11 @@ LAYERS = [
     *("config", "results", "problems", "statistics", "methods", "exploration", "learning"),
     *("worlds", "episodes", "mdp", "compiling", "parallel", "user_code", "files"),
 ]
-SOURCES = {
-    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
-        path.read_text("utf-8")
-    )
+FILES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for path in (ROOT / "mcrun").rglob("*.py")
 }
+SOURCES = {name: ast.parse(path.read_text("utf-8")) for name, path in FILES.items()}
 
 
 def imported_by(tree):
@@ -76,15 +76,47 @@ def test_learners_know_no_model():
     assert {m for m in used if m.startswith(("mcrun.mdp", "mcrun.problems"))} == {"mcrun.mdp.space"}
 
 
-def test_the_cache_notices_a_change_in_any_source_file():
+def test_the_cache_notices_the_edits_that_may_change_a_kernel_and_no_others():
     shutil.copytree(ROOT / "mcrun", "mcrun", ignore=shutil.ignore_patterns("__pycache__"))
     code = "from mcrun.compiling.cache import cache_folder; print(cache_folder())"
     environment = os.environ | {"NUMBA_CACHE_DIR": "cache"}
     ask = partial(subprocess.check_output, [sys.executable, "-c", code], env=environment)
-    before = ask()
-    with open("mcrun/parsers.py", "a") as file:  # it has no kernel, but a constant that one uses
-        file.write("MAX_REWARD = 1e40\n")
-    assert ask() != before
+
+    def is_noticed(*names):
+        before = ask()
+        for name in names:
+            with open(f"mcrun/{name}.py", "a") as file:
+                file.write("EDITED = True\n")
+        return ask() != before
+
+    assert is_noticed("parsers")  # it has no kernel, but a constant that one uses
+    assert is_noticed("methods/td0")
+    assert not is_noticed("config/keys", "cli/main", "reports/curves", "commands/control")
+
+
+def test_a_kernels_constants_are_made_of_nothing_that_the_cache_overlooks():
+    """The cache follows imports for one step only."""
+    files = kernel_sources()
+    watched = {name for name, file in FILES.items() if file in files}
+    with_kernels = [tree for tree in SOURCES.values() if "mcrun.jit" in imported_by(tree)]
+    wanted = {pair for tree in with_kernels for pair in imported_names(tree)}
+    for module, name in wanted:
+        tree = SOURCES[module]
+        overlooked = {own for place, own in imported_names(tree) if place not in watched}
+        assert name not in overlooked, (module, name)
+        for statement in tree.body:
+            if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == name:
+                used = {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}
+                assert not used & overlooked, (module, name)
+
+
+def imported_names(tree):
+    """What a file imports from mcrun, as pairs of a module and a name that isn't a module."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and node.module in SOURCES:
+            for alias in node.names:
+                if f"{node.module}.{alias.name}" not in SOURCES:
+                    yield node.module, alias.name
 
 
 def test_only_the_methods_know_their_names():

@@ -144,8 +144,9 @@ def test_more_episodes_rank_first_by_every_measure(rank_by):
     assert ranking["verdict"].to_list() == ["worse", "best"]
 
 
-def test_identical_combinations_are_tied_with_one_seed():
-    result = mcrun.sweep(command="control", episodes=100, sweep={"epsilon": [0.1, 0.2]}, jobs=1)
+def test_identical_combinations_are_tied_with_only_two_seeds():
+    unused = {"epsilon": [0.1, 0.2]}
+    result = mcrun.sweep(command="control", episodes=100, runs=2, sweep=unused, jobs=1)
     assert result.ranking["verdict"].to_list() == ["best", "tied"]
 
 

@@ -29,7 +29,10 @@ def test_the_columns():
     assert header("c/values.csv") == f"seed,row,col,{ESTIMATES}"
     assert header("c/action_values.csv") == f"seed,row,col,action,{ESTIMATES}"
     assert header("c/policy.csv") == "seed,row,col,action,probability"
-    assert header("c/curve.csv") == "seed,episode,mean_return,start_value,rmse,regret,q_rmse"
+    assert (
+        header("c/curve.csv")
+        == "seed,episode,mean_return,start_value,rmse,regret,q_rmse,mean_length"
+    )
     mcrun.solve(env="gridworld", out="s")
     assert header("s/values.csv") == "row,col,value"
 

@@ -9,8 +9,8 @@ import pytest
 from helpers import refusal
 
 import mcrun
-from mcrun.config.keys import COMMAND_KEYS, KEYS
-from mcrun.methods import keys_of
+from mcrun.config.commands import EXPERIMENTS
+from mcrun.config.keys import KEYS, keys_for
 
 # One step pays 1. A constant step a from 0 leaves an error of (1 - a)^n after episode n.
 ONE = {"transitions": [["s", "go", None, 1, 1]]}
@@ -39,7 +39,7 @@ def test_means_of_returns_and_regrets_weigh_each_episode_alike():
     assert every.ranking["mean"].to_list() == pytest.approx(means["regret"].to_list())
     few = mcrun.sweep(**keys, checkpoints=[7, 50], rank_by="mean_return")
     assert few.ranking["mean"].to_list() == pytest.approx(means["mean_return"].to_list())
-    assert few.ranking["verdict"][means["mean_return"].arg_max()] == "best"
+    assert few.ranking["difference"][means["mean_return"].arg_max()] == 0
 
 
 def test_a_policy_that_never_ends_makes_the_mean_regret_infinite():
@@ -86,15 +86,15 @@ def test_taxi_is_shown_by_name_and_as_it_draws_itself():
     assert "+---------+" in mcrun.play(env="gym:Taxi-v4", policy="optimal")._repr_html_()
 
 
-@pytest.mark.parametrize("command", COMMAND_KEYS)
+@pytest.mark.parametrize("command", EXPERIMENTS)
 def test_a_function_lists_the_keys_that_its_command_uses(command):
     function = getattr(mcrun, command)
     keys = inspect.signature(function).parameters.keys() & KEYS
-    assert keys == {*COMMAND_KEYS[command], *keys_of(command)}
+    assert keys == set(keys_for(command))
     assert KEYS["gamma"].help in function.__doc__
 
 
-@pytest.mark.parametrize("name", [*COMMAND_KEYS, "sweep", "model", "simulator"])
+@pytest.mark.parametrize("name", [*EXPERIMENTS, "sweep", "model", "simulator"])
 def test_a_functions_example_runs(name):
     text = inspect.getdoc(getattr(mcrun, name))
     example = doctest.DocTestParser().get_doctest(text, {"mcrun": mcrun}, name, None, 0)

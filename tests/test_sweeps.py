@@ -378,7 +378,7 @@ def verdicts_of(scores):
         Outcome({}, 0, {}, pl.DataFrame({"regret": row}), None, None, number)
         for number, row in enumerate(scores)
     ]
-    return ranking("control", "regret", outcomes)["verdict"].to_list()
+    return [row["verdict"] for row in ranking("control", "regret", outcomes)]
 
 
 @pytest.mark.parametrize("seeds", [3, 5, 20])
@@ -412,7 +412,8 @@ def test_a_warning_is_said_once():
 def test_policies_are_ranked_by_value_and_rounding_is_a_tie():
     policies = mcrun.sweep(episodes=2000, runs=5, sweep={"policy": ["stick-20", "optimal"]}, jobs=1)
     assert policies.ranking["verdict"].to_list() == ["worse", "best"]
-    walks = mcrun.sweep(command="solve", env="random-walk", sweep={"env.size": [3, 9, 21]}, jobs=1)
+    sizes = {"env.size": [3, 9, 21]}
+    walks = mcrun.sweep(command="solve", env="random-walk", sweep=sizes, rank_by="start_value")
     assert sorted(walks.ranking["verdict"]) == ["best", "tied", "tied"]
 
 

@@ -4,26 +4,9 @@ from typing import Any
 
 from typer.core import TyperCommand
 
-TOPICS = {
-    "The problem": ("env", "gamma", "start", "horizon", "bins", "max_steps", "cut"),
-    "Policies": ("policy", "behavior", "warmup", "measures"),
-    "Logs and other tables": ("log", "columns", "bandit", "trace"),
-    "The algorithm": (
-        "algo",
-        "book",
-        "explore",
-        "visit",
-        "epsilon",
-        "step_size",
-        "initial_value",
-        "recency",
-        "rounds",
-    ),
-    "The run": ("episodes", "precision", "seed", "runs", "test_episodes", "checkpoints", "jobs"),
-    "The sweep": ("sweep", "command", "rank_by", "dry_run", "resume", "scheduler"),
-    "Output": ("out", "force", "format", "plot", "linear", "json", "quiet"),
-    "Gates, for CI": ("max_rmse", "max_regret"),
-}
+from mcrun.config.keys import KEYS
+from mcrun.config.options import OPTIONS, Topic
+
 EXAMPLES = {
     "predict": "--env blackjack --policy stick-17 --episodes 100000",
     "control": "--env gym:FrozenLake-v1 --gamma 0.99 --episodes 50000 --plot",
@@ -40,12 +23,17 @@ EXAMPLES = {
 
 
 class Command(TyperCommand):
-    """A Typer command whose help is laid out by `TOPICS` and `EXAMPLES`."""
+    """A Typer command whose help is laid out by topic, and ends with one of `EXAMPLES`."""
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         records = {p.name: p.get_help_record(ctx) for p in self.get_params(ctx)}
         arguments = [p.name for p in self.params if p.param_type_name == "argument"]
-        for title, names in {"Arguments": arguments, **TOPICS, "Other": list(records)}.items():
+        sections = {"Arguments": arguments}
+        for topic in Topic:
+            sections[topic] = [name for name, key in KEYS.items() if key.topic == topic]
+            sections[topic] += [name for name, option in OPTIONS.items() if option.topic == topic]
+        sections["Other"] = list(records)
+        for title, names in sections.items():
             if rows := [row for name in names if (row := records.pop(name, None))]:
                 with formatter.section(title):
                     formatter.write_dl(rows)

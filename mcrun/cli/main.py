@@ -4,7 +4,7 @@ import gc
 import inspect
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,9 +14,9 @@ from mcrun import parsers
 from mcrun.cli import session
 from mcrun.cli.help_page import Command
 from mcrun.cli.streams import guard_streams
-from mcrun.config.keys import COMMAND_KEYS, KEYS, WITH_CANDIDATES
-from mcrun.config.options import OPTIONS
-from mcrun.methods import keys_of
+from mcrun.config.commands import WITH_CANDIDATES
+from mcrun.config.keys import KEYS, keys_for
+from mcrun.config.options import OPTIONS, flag_of
 from mcrun.version import __version__
 
 app = typer.Typer(
@@ -29,27 +29,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-# Each flag's type, default and help. Values come as text, and get the config's own checks.
-FLAGS: dict[str, tuple[Any, Any, str]] = {
-    "set": (list[str] | None, None, "KEY=VALUE, also for nested keys: env.slip=0.2."),
-    "config": (str | None, None, "A YAML file of keys."),
-    "out": (str | None, None, OPTIONS["out"]),
-    "force": (bool, False, OPTIONS["force"]),
-    "format": (str, "csv", OPTIONS["format"]),
-    "json": (bool, False, "Print the summary, alone, as JSON."),
-    "quiet": (bool, False, "Print only warnings and errors."),
-    "plot": (bool, False, "Also draw the figures and report.html."),
-    "linear": (bool, False, "Draw curves on linear axes."),
-    "jobs": (str | None, None, OPTIONS["jobs"]),
-    "trace": (bool, False, OPTIONS["trace"]),
-    "max_rmse": (str | None, None, "Exit with 3 if the worst seed's rmse is higher or unknown."),
-    "max_regret": (str | None, None, "Exit with 3 if its regret is higher or unknown."),
-    "dry_run": (bool, False, OPTIONS["dry_run"]),
-    "resume": (bool, False, OPTIONS["resume"]),
-    "scheduler": (str | None, None, OPTIONS["scheduler"]),
-}
-COMMON = ("set", "out", "force", "format", "json", "quiet", "plot", "linear", "jobs")
-GATES = ("max_rmse", "max_regret")
+Texts = list[str] | None  # a flag's values. All are kept, so that none is dropped in silence
 
 
 def _parameter(name: str, kind: Any, default: Any, info: Any) -> inspect.Parameter:
@@ -57,68 +37,63 @@ def _parameter(name: str, kind: Any, default: Any, info: Any) -> inspect.Paramet
     return inspect.Parameter(name, keyword, default=default, annotation=Annotated[kind, info])
 
 
-def _flag(name: str, kind: Any, default: Any, help: str, hidden: bool = False) -> inspect.Parameter:
+def _flag(name: str, help: str, hidden: bool = False) -> inspect.Parameter:
     info = typer.Option(
-        f"--{name.replace('_', '-')}",
-        help=help,
-        hidden=hidden,
-        show_default=False,
-        metavar=None if kind is bool else "VALUE",
+        flag_of(name), help=help, hidden=hidden, show_default=False, metavar="VALUE"
     )
-    return _parameter(name, kind, default, info)
+    return _parameter(name, Texts, None, info)
 
 
-def _experiment_command(command: str, help: str, flags: Iterable[str]) -> None:
-    """Adds a command that takes every config key as a flag, and these other `flags`.
+def _switch(name: str, help: str) -> inspect.Parameter:
+    return _parameter(name, bool, False, typer.Option(flag_of(name), help=help, show_default=False))
 
-    The keys that the command has no use for stay out of its help.
-    """
+
+def _argument(name: str, help: str) -> inspect.Parameter:
+    info = typer.Argument(help=help, metavar=name.upper(), show_default=False)
+    return _parameter(name, str | None, None, info)
+
+
+def _experiment_command(command: str, help: str) -> None:
+    """Adds a command that takes every key as a flag. Its help has only those that it can use."""
 
     def run(**given: Any) -> None:
         raise typer.Exit(session.run_command(command, given))
 
-    useful = {*COMMAND_KEYS.get(command, KEYS), *keys_of(command)}
-    argument, meaning = "config", "A YAML file of keys. Flags win over it."
-    keys: dict[str, Any] = {
-        name: (str | None, None, key.help, name not in useful) for name, key in KEYS.items()
+    used = keys_for(command)
+    flags = {
+        name: _flag(name, key.help_in(command), name not in used) for name, key in KEYS.items()
     }
-    if command == "evaluate":
-        argument, meaning = "log", "The logged episodes."
-        del keys["log"]
     if command in WITH_CANDIDATES:
-        keys["policy"] = (list[str] | None, None, "A candidate; give one or more.", False)
-    info = typer.Argument(help=meaning, metavar=argument.upper(), show_default=False)
-    run.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-        [
-            _parameter(argument, str | None, None, info),
-            *(_flag(name, *details) for name, details in keys.items()),
-            *(_flag(name, *FLAGS[name]) for name in (*COMMON, *flags)),
-        ]
-    )
+        flags["policy"] = _flag("policy", "A candidate; give one or more.")
+    flags["set"] = _flag("set", "KEY=VALUE, also for nested keys: env.slip=0.2.")
+    if command == "evaluate":
+        flags["log"] = _argument("log", "The logged episodes.")
+        flags["config"] = _flag("config", "A YAML file of keys.")
+    else:
+        flags["config"] = _argument("config", "A YAML file of keys. Flags win over it.")
+    for name, option in OPTIONS.items():
+        if command in option.commands:
+            make = _switch if option.parse is bool else _flag
+            flags[name] = make(name, option.help)
+    vars(run)["__signature__"] = inspect.Signature(list(flags.values()))
     app.command(command, help=help, cls=Command)(run)
 
 
-_experiment_command("predict", "Estimate a policy's state and action values.", ("trace", *GATES))
-_experiment_command("control", "Learn a policy.", ("trace", *GATES))
-_experiment_command(
-    "compare", "Play several policies on the same luck, and find the best.", ("scheduler",)
-)
-_experiment_command("solve", "Exact values of a policy, or an optimal policy.", ("max_regret",))
-_experiment_command(
-    "sweep",
-    "Run a grid of experiments and compare them.",
-    ("dry_run", "resume", "scheduler", *GATES),
-)
-_experiment_command("sample", "Play a policy and write its episodes as a log.", ())
-_experiment_command("play", "Show a few episodes of a policy, step by step.", ())
-_experiment_command("evaluate", "Score candidate policies from a log.", ("config",))
+_experiment_command("predict", "Estimate a policy's state and action values.")
+_experiment_command("control", "Learn a policy.")
+_experiment_command("compare", "Play several policies on the same luck, and find the best.")
+_experiment_command("solve", "Exact values of a policy, or an optimal policy.")
+_experiment_command("sweep", "Run a grid of experiments and compare them.")
+_experiment_command("sample", "Play a policy and write its episodes as a log.")
+_experiment_command("play", "Show a few episodes of a policy, step by step.")
+_experiment_command("evaluate", "Score candidate policies from a log.")
 
 
 @app.command(cls=Command)
 def report(
     folder: Annotated[Path, typer.Argument(help="A results folder.", metavar="DIR")],
-    quiet: Annotated[bool, typer.Option("--quiet", help=FLAGS["quiet"][2])] = False,
-    linear: Annotated[bool, typer.Option("--linear", help=FLAGS["linear"][2])] = False,
+    quiet: Annotated[bool, typer.Option("--quiet", help=OPTIONS["quiet"].help)] = False,
+    linear: Annotated[bool, typer.Option("--linear", help=OPTIONS["linear"].help)] = False,
 ) -> None:
     """Draw a results folder: PNG figures and report.html."""
     from mcrun import api

@@ -9,15 +9,12 @@ import socket
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
-from mcrun import api, parsers
-from mcrun.config import yaml_io
-from mcrun.config.keys import KEYS
-from mcrun.config.options import OPTIONS, parse_options
-from mcrun.config.request import Request
-from mcrun.errors import RESUME, InputError, Interrupted, McrunError, TooManyStates, counted, shown
+from mcrun import api
+from mcrun.cli.flags import only_value, request_of
+from mcrun.config.options import OPTIONS, Options, parse_options
+from mcrun.errors import RESUME, InputError, Interrupted, McrunError, TooManyStates, counted
 from mcrun.progress import Progress
 from mcrun.reports.text import printable
 
@@ -32,6 +29,8 @@ PATIENCE_SECONDS = 0.6
 STUCK_SECONDS = 5
 NOTHING_KEPT = "nothing was kept."
 
+logger = logging.getLogger("mcrun")
+
 
 def say(kind: str, message: object) -> None:
     """Prints a message on standard error, after its `kind`, such as "warning"."""
@@ -41,8 +40,15 @@ def say(kind: str, message: object) -> None:
 class _Notes(logging.Handler):
     """Prints what mcrun logs as notes and warnings."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.said: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        say("warning" if record.levelno >= logging.WARNING else "note", record.getMessage())
+        """A warning that was announced early is in the summary too, but is said only once."""
+        if (message := record.getMessage()) not in self.said:
+            self.said.add(message)
+            say("warning" if record.levelno >= logging.WARNING else "note", message)
 
 
 def exit_status(work: Callable[[], int]) -> int:
@@ -68,7 +74,6 @@ def exit_status(work: Callable[[], int]) -> int:
 
 def run_command(command: str, flags: dict[str, Any]) -> int:
     """Runs an experiment, prints its result, and returns the exit status."""
-    logger = logging.getLogger("mcrun")
     logger.handlers = [_Notes()]
     logger.propagate = False
     logger.setLevel(logging.WARNING if flags["quiet"] else logging.INFO)
@@ -76,10 +81,9 @@ def run_command(command: str, flags: dict[str, Any]) -> int:
 
 
 def _run(command: str, flags: dict[str, Any]) -> int:
-    request = _request(flags)
-    chosen = {name: flags[name] for name in OPTIONS if name in flags}
-    options = parse_options(write=True, **chosen)
-    gates = _gates(flags)
+    request = request_of(command, flags)
+    chosen = {name: only_value(name, flags[name]) for name in OPTIONS if name in flags}
+    options = parse_options(command, chosen, write=True)
 
     progress = Progress()
     status = 0
@@ -87,7 +91,7 @@ def _run(command: str, flags: dict[str, Any]) -> int:
     with (
         _prompt_exit(progress),
         contextlib.redirect_stdout(sys.stderr),
-        _progress(progress, flags["quiet"]),
+        _progress(progress, options.quiet),
     ):
         try:
             result = api.run(command, request, options, progress)
@@ -98,25 +102,24 @@ def _run(command: str, flags: dict[str, Any]) -> int:
                 raise
             result, status = error.result, BAD_INPUT
         summary = result.summary
-        if flags["plot"] and result.folder and not status:
+        if options.plot and result.folder and not status:
             progress.begin("Drawing")
             try:
-                summary["report"] = str(api.report(result.folder, flags["linear"]))
+                summary["report"] = str(api.report(result.folder, options.linear))
             except KeyboardInterrupt:  # the results themselves are written
                 status = INTERRUPTED
 
-    if flags["json"]:
+    if options.json:
         print(json.dumps(summary))
-    if options.trace or not (flags["json"] or flags["quiet"]):
+    if options.trace or not (options.json or options.quiet):
         from mcrun.cli import views
 
-        views.show(result, trace_only=flags["json"] or flags["quiet"], to_stderr=flags["json"])
+        views.show(result, trace_only=options.json or options.quiet, to_stderr=options.json)
     sys.stdout.flush()
-    if not flags["quiet"]:
-        for note in summary["notes"][:MOST_WARNINGS]:
-            say("note", note)
+    for note in summary["notes"][:MOST_WARNINGS]:
+        logger.info("%s", note)
     for warning in summary["warnings"][:MOST_WARNINGS]:
-        say("warning", warning)
+        logger.warning("%s", warning)
     if len(summary["warnings"]) > MOST_WARNINGS:
         say("warning", f"summary.json has {len(summary['warnings']) - MOST_WARNINGS:,} more.")
     for failure in summary.get("failed", ()):
@@ -124,49 +127,16 @@ def _run(command: str, flags: dict[str, Any]) -> int:
         status = FAILED
     if status:
         return status
-    if options.dry_run or not gates:
-        return 0
-    return _judge(gates, summary["worst"])
+    return 0 if options.dry_run else _judge(options, summary)
 
 
-def _request(flags: dict[str, Any]) -> Request:
-    """Returns the config file's keys, overridden by the flags and then by `--set`."""
-    request = Request() if flags["config"] is None else Request.from_file(flags["config"])
-    for key in KEYS:
-        flag = f"--{key.replace('_', '-')}"
-        if isinstance(given := flags[key], list):
-            request = request.override(key, [_value(text, flag) for text in given], flag)
-        elif given is not None:
-            request = request.override(key, _value(given, flag), flag)
-    for assignment in flags["set"] or ():
-        key, equals, text = assignment.partition("=")
-        if not equals:
-            raise InputError(f"--set: got {shown(assignment)}; use KEY=VALUE, as in env.slip=0.2.")
-        request = request.override(key.strip(), _value(text, f"--set {key}"), f"--set {key}")
-    return request
-
-
-def _value(text: str, flag: str) -> Any:
-    """Returns the text as it is, unless it is YAML's null, or a list, mapping or quotation."""
-    if text.startswith(("[", "{", '"', "'")) or text in yaml_io.NULLS:
-        return yaml_io.Document(text, flag, Path()).value
-    return parsers.Text(text)
-
-
-def _gates(flags: dict[str, Any]) -> dict[str, float]:
-    """Returns the limits of `--max-rmse` and `--max-regret`, by the names of their figures."""
-    gates = {}
-    for figure in ("rmse", "regret"):
-        if (limit := flags.get(f"max_{figure}")) is not None:
-            with parsers.about(f"--max-{figure}"):
-                gates[figure] = parsers.number(0)(limit)
-    return gates
-
-
-def _judge(gates: dict[str, float], worst: Mapping[str, Any]) -> int:
+def _judge(options: Options, summary: Mapping[str, Any]) -> int:
     """Reports each gate that the worst seed fails, and returns the exit status."""
     status = 0
-    for figure, limit in gates.items():
+    for figure, limit in (("rmse", options.max_rmse), ("regret", options.max_regret)):
+        if limit is None:
+            continue
+        worst = summary["worst"]
         if worst[figure] is None:
             problem = f"the {figure} is unknown"
         elif worst[figure] > limit:

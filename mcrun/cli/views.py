@@ -7,13 +7,12 @@ from rich.table import Table
 from rich.text import Text
 
 from mcrun.cli import charts, playback
-from mcrun.reports import facts, places
+from mcrun.reports import blocks, facts, places
 from mcrun.reports.text import printable
-from mcrun.reports.verdicts import verdicts
 from mcrun.results.result import Result
 
 MOST_STATES = 12
-MOST_COMBINATIONS = 60
+ROOM = blocks.Room(policies=12, combinations=60)
 PIPE_WIDTH = 200
 
 
@@ -30,32 +29,34 @@ def show(result: Result, trace_only: bool, to_stderr: bool) -> None:
     summary = result.summary
     stopped = "" if summary["complete"] or summary.get("dry_run") else " (incomplete)"
     _line(console, facts.headline(summary) + stopped, "bold")
-    for name, figure in facts.key_figures(summary):
-        _line(console, f"  {name:<14}{figure}")
-    if "values" in result and not charts.draw(console, result):
-        _states(console, result)
-    if summary["command"] == "play":
-        playback.show_episodes(console, result, lambda steps: print_table(console, steps, 1))
-    if "quantiles" in result:
-        _candidates(console, result)
-    elif "estimates" in result:
-        _evaluation(console, result)
-    if said := verdicts(summary):
-        console.print()
-    for verdict, why in said:
-        _line(console, verdict, "bold")
-        if why:
-            _line(console, f"  {why}", "dim")
-    if "ranking" in result:
-        table, note = facts.ranking(result, MOST_COMBINATIONS)
-        print_table(console, table, len(summary["keys"]))
-        _line(console, note)
-    if summary.get("dry_run"):
-        print_table(console, result["combinations"], len(summary["keys"]))
+    for block in blocks.blocks_of(result, ROOM):
+        _print_block(console, result, block)
     console.print()
     _line(console, f"{'Would write to' if summary.get('dry_run') else 'Results'}: {summary['out']}")
     if "report" in summary:
         _line(console, f"Report:  {summary['report']}")
+
+
+def _print_block(console: Console, result: Result, block: blocks.Block) -> None:
+    match block:
+        case blocks.KeyFigures(rows):
+            for name, figure in rows:
+                _line(console, f"  {name:<14}{figure}")
+        case blocks.States():
+            if not charts.draw(console, result):
+                _states(console, result)
+        case blocks.Steps():
+            playback.show_episodes(console, result, lambda steps: print_table(console, steps, 1))
+        case blocks.Table(frame, labels, note):
+            print_table(console, frame, labels)
+            if note:
+                _line(console, note)
+        case blocks.Verdicts(sentences) if sentences:
+            console.print()
+            for verdict, why in sentences:
+                _line(console, verdict, "bold")
+                if why:
+                    _line(console, f"  {why}", "dim")
 
 
 def _line(console: Console, text: str, style: str = "") -> None:
@@ -126,15 +127,3 @@ def _states(console: Console, result: Result) -> None:
         note = f"{table.height} of {values.height:,} states. {note}"
     if note := (facts.seed_note(result) + note).strip():
         _line(console, note, "dim")
-
-
-def _candidates(console: Console, result: Result) -> None:
-    for table in facts.candidates(result):
-        print_table(console, table.head(MOST_STATES), 1)
-    if table.height > MOST_STATES:
-        _line(console, f"The best {MOST_STATES} of {table.height:,} policies.", "dim")
-
-
-def _evaluation(console: Console, result: Result) -> None:
-    print_table(console, facts.estimates(result), 2)
-    print_table(console, result["diagnostics"], 1)

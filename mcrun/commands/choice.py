@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from mcrun import parsers
 from mcrun.config.algo import Algo
-from mcrun.config.keys import KEYS, spelled
+from mcrun.config.keys import KEYS
 from mcrun.config.settings import Config
+from mcrun.config.values import spelled
 from mcrun.errors import InputError, listed, shown, suggest
 from mcrun.exploration import EXPLORATIONS
 from mcrun.exploration.way import OFFERED, Exploration, by_function
@@ -64,10 +65,10 @@ def choose(
     if config.rounds > config.episodes and "rounds" in method.parameters:
         config.refuse("rounds", f"{config.rounds} rounds need as many episodes. Use fewer rounds.")
     stated = config.stated
-    config = config.using(method)
+    config = config.for_method(method)
     if config.rounds and "rounds" not in stated:  # a short run has fewer
         most = max(config.episodes // EPISODES_PER_ROUND, min(FEWEST_ROUNDS, config.episodes))
-        config = config.having(rounds=min(config.rounds, most))
+        config = config.with_keys(rounds=min(config.rounds, most))
     if config.epsilon == "auto" and method.parameters.get("epsilon") != "auto":
         config.refuse("epsilon", f"{method.name} has no `auto` with these settings. Give a number.")
     if (
@@ -124,7 +125,7 @@ def _with_parameters(config: Config, key: str, named: Algo, function: Any) -> Co
                 keys[spelled(name)] = KEYS[spelled(name)].parse(value)
             else:
                 unused.append(f"{key}.{name}")
-    config = config.having(**{key: named._replace(parameters=own)}, **keys)
+    config = config.with_keys(**{key: named._replace(parameters=own)}, **keys)
     return replace(config, unused=(*config.unused, *unused))
 
 
@@ -137,7 +138,7 @@ def _as_in_the_book(config: Config, method: Method) -> Config:
     if config.book and (method.is_fitted or method.acting):
         config = replace(config, unused=(*config.unused, "book"))
     if not (config.book and "recency" in method.parameters and not method.acting):
-        return config.having(book=None)
+        return config.with_keys(book=None)
     flags = config.request.overrides
     kept = {
         key: value
@@ -146,7 +147,7 @@ def _as_in_the_book(config: Config, method: Method) -> Config:
         and (key in flags or "book" not in flags)
     }
     epsilon = {"epsilon": None} if config.epsilon == "auto" else {}
-    return config.having(**BOOK | kept | epsilon, book=None)
+    return config.with_keys(**BOOK | kept | epsilon, book=None)
 
 
 def _exploring(
@@ -158,7 +159,7 @@ def _exploring(
         named = named._replace(name=_known_way(named.name))
     if "explore" not in method.parameters:
         if named == Algo(method.explore, {}):  # the method explores in that way anyway
-            config = config.having(explore=None)
+            config = config.with_keys(explore=None)
         return config, method, EXPLORATIONS[method.explore]
     if config.log or config.behavior:
         return config, method, EXPLORATIONS["epsilon"]

@@ -94,6 +94,7 @@ class Control(SeededJob):
         learning = None
         for checkpoint in self.plan.checkpoints:
             episodes_before = counts.episodes
+            steps_before = counts.steps
             cut_before = counts.cut
             counts.return_sum = 0
             is_over = _feed(learner, training, checkpoint, progress)
@@ -106,8 +107,12 @@ class Control(SeededJob):
             conclusion = learner.conclude(mended=bool(is_last or is_graded))
             policy, values, Q = conclusion
             score = self.regret.score(policy) if self.regret and is_graded else math.nan
+            mean_return = counts.return_sum / (played - episodes_before)
+            mean_length = (counts.steps - steps_before) / (played - episodes_before)
+            if counts.walks:  # the tries of rollouts are no whole episodes
+                mean_length = math.nan
             curve.append(
-                {"episode": played, "mean_return": counts.return_sum / (played - episodes_before)}
+                {"episode": played, "mean_return": mean_return, "mean_length": mean_length}
                 | self.measured(values, Q, training.start(), bool(learner.diverged()))
                 | {"#regret": score, "regret": score if math.isfinite(score) else math.nan}
             )

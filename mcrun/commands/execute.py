@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 import scipy
 
-from mcrun.caveats import Caveat
+from mcrun.caveats import Caveat, announce
 from mcrun.commands import trace
 from mcrun.commands.choice import refuse_unknown_parameters
 from mcrun.commands.compare import Comparison, OnCluster
@@ -77,12 +77,13 @@ def execute(
     changes = identity.changed_inputs(config.request, plan.digests(), plan.identity())
     name = identity.default_name(plan.config)
     folder = choose_folder(options, name, plan.identity(), plan.inputs, changes)
-    plan.config.mention_unused()
+    caveats = changes + plan.config.unused_caveats()
+    announce(caveats)
     progress.begin("Solving")
 
     def work() -> Result:
         job = make_job(plan)
-        job.caveats += changes
+        job.caveats += caveats
         if isinstance(job, Comparison):
             job.on_cluster = on_cluster
         with progress.keeping_results():

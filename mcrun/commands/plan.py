@@ -8,8 +8,8 @@ from pathlib import Path
 from mcrun.commands.choice import Choice, choose
 from mcrun.commands.problem import problem_of
 from mcrun.config.algo import Algo
+from mcrun.config.commands import WITH_CANDIDATES
 from mcrun.config.identity import fingerprint
-from mcrun.config.keys import WITH_CANDIDATES
 from mcrun.config.policy import policy_names
 from mcrun.config.request import Request
 from mcrun.config.settings import Config

@@ -30,7 +30,7 @@ from mcrun.worlds.states import StateTable
 ROWS_PER_PIECE = 50_000
 EPISODES_WORTH_A_THREAD = 20_000  # shorter runs spend their time in Python, where threads queue
 FIGURES = ("start_value", "rmse", "q_rmse")
-CURVE = ("mean_return", "start_value", "rmse", "regret", "q_rmse")
+CURVE = ("mean_return", "start_value", "rmse", "regret", "q_rmse", "mean_length")
 INTERVAL = ("stderr", "ci_low", "ci_high")
 
 

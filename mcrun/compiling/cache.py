@@ -7,18 +7,24 @@ import functools
 import hashlib
 import logging
 import os
+import re
 import sys
 import tempfile
 import uuid
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import numba
 import platformdirs
 
-from mcrun.version import build
+from mcrun.version import __version__
 
 CHECKSUM_BYTES = 32
+PACKAGE = Path(__file__).parents[1]
+# Code in these folders may be compiled without any mark on it.
+COMPILED_FOLDERS = ("compiling", "methods", "exploration")
+IMPORT = re.compile(r"^ *from mcrun\b([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 def cache_home() -> Path:
@@ -27,10 +33,31 @@ def cache_home() -> Path:
     return Path(chosen, "mcrun") if chosen else platformdirs.user_cache_path("mcrun", False)
 
 
+def kernel_sources() -> list[Path]:
+    """Returns the files that have compiled code, and those from which they import anything."""
+    files = set(PACKAGE.rglob("*.py"))
+    found = set()
+    for file in files:
+        source = file.read_text("utf-8")
+        if file.parent.name in COMPILED_FOLDERS or "from mcrun.jit import" in source:
+            found.add(file)
+            found.update(_imported_by(source))
+    return sorted(found & files)
+
+
+def _imported_by(source: str) -> Iterator[Path]:
+    """Yields every file that an import might mean, whether or not there is such a file."""
+    for module, names in IMPORT.findall(source):
+        place = PACKAGE.joinpath(*module.split("."))
+        yield place.with_suffix(".py")
+        yield from (place / f"{name}.py" for name in re.findall(r"\w+", names))
+
+
 @functools.cache
 def cache_folder() -> Path | None:
-    """Returns a writable folder that is named after mcrun's source, if there can be one."""
-    folder = cache_home() / build()
+    """Returns a writable folder that is named after the kernels' source, if there can be one."""
+    source = b"".join(file.read_bytes() for file in kernel_sources())
+    folder = cache_home() / f"{__version__}+{hashlib.sha256(source).hexdigest()[:12]}"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

@@ -1,12 +1,11 @@
 """The list of policies that `evaluate` and `compare` judge."""
 
-import itertools
-import math
 from collections.abc import Mapping
 from typing import Any
 
-from mcrun.config.keys import parse_policy
+from mcrun.config import grid
 from mcrun.config.request import Request
+from mcrun.config.values import parse_policy
 from mcrun.errors import InputError
 
 MAX_CANDIDATES = 1000  # each is compared with each
@@ -14,7 +13,7 @@ MAX_CANDIDATES = 1000  # each is compared with each
 
 def candidates_in(request: Request, swept: bool) -> list[Any]:
     """Returns the parsed policies. If `swept`, they are those of all combinations of `sweep`."""
-    lists = (request.parsed("sweep") if swept else None) or {}
+    lists = grid.swept_lists(request, MAX_CANDIDATES) if swept else {}
     with request.about("sweep"):
         for key in lists:
             if key.partition(".")[0] != "policy":
@@ -23,23 +22,13 @@ def candidates_in(request: Request, swept: bool) -> list[Any]:
                     f"For a policy's parameter, write `policy.{key}`. Otherwise run "
                     "`mcrun compare` once for each value."
                 )
-        _check_count(math.prod(map(len, lists.values())))
-    # `policy` comes before `policy.level`, and a flag for a part holds in every combination.
-    if "policy" in lists:
-        for key, value in request.overrides.items():
-            if key.startswith("policy."):
-                lists[key] = [value]
-    keys = sorted(lists, key=lambda key: key.count("."))
     found = {}
-    for values in itertools.product(*map(lists.get, keys)):  # type: ignore[arg-type]
-        one = request
-        for key, value in zip(keys, values, strict=True):
-            one = one.set(key, value, request.origins["sweep"])
-        with one.about("policy"):
-            several = _as_list(one)
-            if "policy" not in lists and len(several) > 1:  # a baseline keeps its own parameters
-                pairs = zip(_as_list(request), several, strict=True)
-                several = [own if _states(own, keys) else swept for own, swept in pairs]
+    for _, combination in grid.combinations(request, lists):
+        several = _as_list(combination)
+        if "policy" not in lists and len(several) > 1:  # a baseline keeps its own parameters
+            pairs = zip(_as_list(request), several, strict=True)
+            several = [own if _states(own, list(lists)) else varied for own, varied in pairs]
+        with combination.about("policy"):
             for place, policy in enumerate(map(parse_policy, several)):
                 found[place, repr(policy)] = policy  # one without those parameters stands once
     with request.about("policy"):

@@ -4,14 +4,14 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from mcrun.caveats import Caveat
 from mcrun.config.algo import Algo
-from mcrun.config.keys import COMMANDS
+from mcrun.config.commands import SWEPT
 from mcrun.config.request import Request
 from mcrun.config.settings import Config
 from mcrun.config.yaml_io import to_yaml
@@ -25,18 +25,26 @@ from mcrun.user_code.objects import UserObject
 RESULTS = Path("results")
 
 
-def with_paths(value: Any, spell: Callable[[Path], str]) -> Any:
-    """Returns settings as plain data, with each path replaced by what `spell` makes of it."""
+def with_paths(
+    value: Any, spell: Callable[[Path], str], order: Callable[[Any], Any] = lambda stated: stated
+) -> Any:
+    """Returns settings as plain data, with each path replaced by what `spell` makes of it.
+
+    `order` may rearrange the name and the parameters of an algorithm or of a policy's function.
+    """
+    plain = partial(with_paths, spell=spell, order=order)
     if isinstance(value, Algo):
-        return with_paths(value.stated(), spell)
+        return plain(order(value.stated()))
     if callable(value):
         return repr(UserObject.of(value))
     if isinstance(value, Function):
         return f"{spell(value.file)}:{value.name}"
     if isinstance(value, Mapping):
-        return {with_paths(key, spell): with_paths(item, spell) for key, item in value.items()}
+        return {plain(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [with_paths(item, spell) for item in value]
+        return list(map(plain, value))
+    if isinstance(value, Set):
+        return sorted(map(plain, value), key=repr)
     if isinstance(value, Path):
         return spell(value)
     value = value.item() if hasattr(value, "item") else value  # NumPy's numbers
@@ -45,19 +53,20 @@ def with_paths(value: Any, spell: Callable[[Path], str]) -> Any:
 
 def fingerprint(value: Any, inputs: Inputs) -> str:
     """Returns a hash in which a file counts by its contents, wherever it lies."""
-    plain = with_paths(value, inputs.digest)
-    return hashlib.sha256(json.dumps(_ordered(plain)).encode()).hexdigest()
+    plain = with_paths(value, inputs.digest, order=in_one_order)
+    return hashlib.sha256(json.dumps(plain).encode()).hexdigest()
 
 
-def _ordered(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {str(key): _ordered(value[key]) for key in sorted(value, key=str)}
-    return value
+def in_one_order(setting: Any) -> Any:
+    """Returns a setting with its parameters sorted by name, so that their order doesn't count."""
+    if not isinstance(setting, Mapping):
+        return setting
+    return {key: setting[key] for key in sorted(setting, key=lambda key: (key != "name", str(key)))}
 
 
 def config_text(command: str, settings: Mapping[str, Any], folder: Path) -> str:
     """Returns the YAML of a config that gives the same tables when run from `folder`."""
-    named = {"command": command} if command in COMMANDS else {}
+    named = {"command": command} if command in SWEPT else {}
     return to_yaml(named | with_paths(settings, partial(_relative, folder)))
 
 

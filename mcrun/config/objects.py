@@ -8,7 +8,7 @@ from typing import Any
 from mcrun.config.algo import is_function
 from mcrun.errors import InputError
 from mcrun.files.frames import is_frame, is_pandas, polars_frame
-from mcrun.user_code.objects import UserObject
+from mcrun.user_code.objects import UserObject, content_hash
 
 POLICY_FORMS = {"file", "seed", "base", "epsilon"}  # any other mapping is from states to actions
 POLICIES = ("policy", "behavior", "base", "otherwise")
@@ -42,7 +42,7 @@ def wrapped(key: str, value: Any) -> Any:
                 f"{key}: a dict goes from states to actions. To name several policies, give a "
                 "list such as [{'base': f, 'label': 'low'}, {'base': g, 'label': 'high'}]."
             )
-        return UserObject.of(dict(value))
+        return UserObject(dict(value), content_hash(_in_text_order(value)))
     if last in POLICIES or (last == "name" and key.partition(".")[0] in POLICIES):
         return UserObject.of(value.to_dict() if hasattr(value, "to_dict") else value)
     if key in ("env", "env.name") and not isinstance(value, int | float | list | tuple):
@@ -50,6 +50,13 @@ def wrapped(key: str, value: Any) -> Any:
     if hasattr(value, "tolist") and not key.startswith(("algo", "explore")):
         return value.tolist()
     return value
+
+
+def _in_text_order(value: Any) -> Any:
+    """Returns a policy's dict as a sorted list, since the order of its keys means nothing."""
+    if not isinstance(value, Mapping):
+        return value
+    return [(key, _in_text_order(value[key])) for key in sorted(value, key=repr)]
 
 
 def _environment(value: Any) -> UserObject:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mcrun.config.algo import Algo
-from mcrun.config.keys import ALWAYS, COLUMN
+from mcrun.config.values import ALWAYS, COLUMN
 from mcrun.files.frames import File
 from mcrun.parsers import typed
 from mcrun.user_code.objects import UserObject

@@ -9,8 +9,9 @@ from typing import Any
 from mcrun import parsers
 from mcrun.config import yaml_io
 from mcrun.config.algo import is_function
-from mcrun.config.keys import KEYS, spelled
-from mcrun.config.options import OPTIONS
+from mcrun.config.keys import KEYS
+from mcrun.config.options import OPTIONS, flag_of
+from mcrun.config.values import spelled
 from mcrun.errors import InputError, shown, suggest
 from mcrun.files.inputs import Inputs, name_of
 from mcrun.user_code.objects import refuse_placeholder
@@ -25,7 +26,6 @@ _SHORT_FORMS = {
     "base": "base",
     "otherwise": "base",
 }
-FLAGS = ("json", "quiet", "plot", "linear", "max_rmse", "max_regret")
 
 
 @dataclass(frozen=True)
@@ -59,10 +59,9 @@ class Request:
         """Returns the request with one key changed. A dotted key reaches inside a mapping."""
         key, _, rest = spelled(dotted).partition(".")
         if key not in KEYS:
-            flag = origin and key in (*OPTIONS, *FLAGS)  # a call in Python has no origin
-            advice = (
-                f"Give it as the flag --{key.replace('_', '-')}." if flag else suggest(key, KEYS)
-            )
+            advice = suggest(key, KEYS)
+            if origin and key in OPTIONS:  # a call in Python has no origin
+                advice = f"Give it as the flag {flag_of(key)}."
             raise InputError(f"{origin or 'the call'}: unknown key {shown(key)}. {advice}")
         if rest and key == "policy" and isinstance(several := self.given.get(key), list | tuple):
             value = _within_candidates(several, rest.split("."), value)
@@ -131,7 +130,8 @@ def _nested(key: str, current: Any, path: list[str], value: Any) -> dict[str, An
                 short = "name"
             elif path[0] == "seed":
                 short = "file"
-        current = current or {"env": "blackjack"}.get(key)
+        if key == "env":
+            current = current or KEYS["env"].default
         current = {short: current} if short and current else {}
     head, *rest = path
     return {**current, head: _nested(head, current.get(head), rest, value) if rest else value}

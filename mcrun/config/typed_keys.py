@@ -1,99 +1,201 @@
-"""The keys as arguments in Python, for editors and type checkers. `keys.py` has their meaning."""
+"""Each command's arguments in Python, for editors and type checkers, which run no code.
 
-import inspect
-import textwrap
+Don't edit this file. tests/write_typed_keys.py writes it from `keys.py` and `options.py`.
+"""
+
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
-from typing import Any, Literal, TypedDict, TypeVar, get_args
-
-from mcrun.config.keys import KEYS
-from mcrun.config.options import OPTIONS
-
-Command = TypeVar("Command", bound=Callable[..., Any])
-Named = str | Callable[..., Any] | Mapping[str, Any]  # a mapping has `name` and parameters
-Count = int | float  # as in 1e6
+from typing import Any, Literal, TypedDict
 
 
-class SolveKeys(TypedDict, total=False):
+class PredictKeys(TypedDict, total=False):
     env: Any
-    policy: Any
-    gamma: float
-    start: Any
+    log: Any
+    columns: Mapping[str, str | Sequence[str]]
+    bandit: bool
     horizon: int
     bins: Sequence[Sequence[float]]
+    algo: str | Callable[..., Any] | Mapping[str, Any]
+    book: bool
+    episodes: int | float
+    seed: int
+    runs: int
+    gamma: float
+    policy: Any
+    behavior: Any
+    visit: Literal["first", "every"]
+    step_size: float
+    initial_value: float
+    precision: float
+    start: Any
+    max_steps: int
+    checkpoints: int | Sequence[int]
+    cut: Literal["keep", "drop"]
+    out: str | PathLike[str]
+    force: bool
+    format: Literal["csv", "json"]
+    jobs: int
+    trace: bool
+
+
+class ControlKeys(TypedDict, total=False):
+    env: Any
+    log: Any
     columns: Mapping[str, str | Sequence[str]]
+    bandit: bool
+    horizon: int
+    bins: Sequence[Sequence[float]]
+    algo: str | Callable[..., Any] | Mapping[str, Any]
+    book: bool
+    episodes: int | float
+    seed: int
+    runs: int
+    gamma: float
+    policy: Any
+    behavior: Any
+    visit: Literal["first", "every"]
+    explore: str | Callable[..., Any] | Mapping[str, Any]
+    epsilon: float | str | Mapping[str, Any]
+    recency: float | Literal["auto"]
+    step_size: float
+    initial_value: float
+    rounds: int
+    test_episodes: int | float
+    start: Any
+    max_steps: int
+    checkpoints: int | Sequence[int]
+    cut: Literal["keep", "drop"]
+    out: str | PathLike[str]
+    force: bool
+    format: Literal["csv", "json"]
+    jobs: int
+    trace: bool
+
+
+class CompareKeys(TypedDict, total=False):
+    env: Any
+    columns: Mapping[str, str | Sequence[str]]
+    horizon: int
+    bins: Sequence[Sequence[float]]
+    episodes: int | float
+    seed: int
+    gamma: float
+    policy: Any
+    precision: float
+    warmup: int
+    measures: Sequence[str]
+    start: Any
+    max_steps: int
+    cut: Literal["keep", "drop"]
+    sweep: Mapping[str, Any]
+    out: str | PathLike[str]
+    force: bool
+    format: Literal["csv", "json"]
+    jobs: int
+    scheduler: str
+
+
+class SampleKeys(TypedDict, total=False):
+    env: Any
+    columns: Mapping[str, str | Sequence[str]]
+    horizon: int
+    bins: Sequence[Sequence[float]]
+    episodes: int | float
+    seed: int
+    gamma: float
+    policy: Any
+    start: Any
+    max_steps: int
     out: str | PathLike[str]
     force: bool
     format: Literal["csv", "json"]
     jobs: int
 
 
-class PlayKeys(SolveKeys, total=False):
-    episodes: Count
+class PlayKeys(TypedDict, total=False):
+    env: Any
+    columns: Mapping[str, str | Sequence[str]]
+    horizon: int
+    bins: Sequence[Sequence[float]]
+    episodes: int | float
     seed: int
+    gamma: float
+    policy: Any
+    start: Any
     max_steps: int
+    out: str | PathLike[str]
+    force: bool
+    format: Literal["csv", "json"]
+    jobs: int
 
 
-class CompareKeys(PlayKeys, total=False):
-    sweep: Mapping[str, Any]
-    precision: float
-    warmup: int
-    measures: Sequence[str]
-    cut: Literal["keep", "drop"]
-    scheduler: str
+class SolveKeys(TypedDict, total=False):
+    env: Any
+    columns: Mapping[str, str | Sequence[str]]
+    horizon: int
+    bins: Sequence[Sequence[float]]
+    gamma: float
+    policy: Any
+    start: Any
+    out: str | PathLike[str]
+    force: bool
+    format: Literal["csv", "json"]
+    jobs: int
 
 
-class EvaluateKeys(SolveKeys, total=False):
-    behavior: Any
-    episodes: Count
+class EvaluateKeys(TypedDict, total=False):
+    env: Any
+    columns: Mapping[str, str | Sequence[str]]
     bandit: bool
+    horizon: int
+    bins: Sequence[Sequence[float]]
+    episodes: int | float
+    gamma: float
+    policy: Any
+    behavior: Any
+    start: Any
     cut: Literal["keep", "drop"]
+    out: str | PathLike[str]
+    force: bool
+    format: Literal["csv", "json"]
+    jobs: int
 
 
-class _LearningKeys(PlayKeys, EvaluateKeys, total=False):
-    algo: Named
-    book: bool
-    runs: int
+class SweepKeys(TypedDict, total=False):
+    command: Literal["predict", "control", "solve"]
+    env: Any
     log: Any
+    columns: Mapping[str, str | Sequence[str]]
+    bandit: bool
+    horizon: int
+    bins: Sequence[Sequence[float]]
+    algo: str | Callable[..., Any] | Mapping[str, Any]
+    book: bool
+    episodes: int | float
+    seed: int
+    runs: int
+    gamma: float
+    policy: Any
+    behavior: Any
     visit: Literal["first", "every"]
-    step_size: float
-    initial_value: float
-    checkpoints: int | Sequence[int]
-    trace: bool
-
-
-class PredictKeys(_LearningKeys, total=False):
-    precision: float
-
-
-class ControlKeys(_LearningKeys, total=False):
-    explore: Named
+    explore: str | Callable[..., Any] | Mapping[str, Any]
     epsilon: float | str | Mapping[str, Any]
     recency: float | Literal["auto"]
+    step_size: float
+    initial_value: float
     rounds: int
-    test_episodes: Count
-
-
-class SweepKeys(PredictKeys, ControlKeys, total=False):
-    command: Literal["predict", "control", "solve"]
-    sweep: Mapping[str, Any]
+    test_episodes: int | float
+    precision: float
+    start: Any
+    max_steps: int
+    checkpoints: int | Sequence[int]
+    cut: Literal["keep", "drop"]
     rank_by: str
-    resume: bool
+    sweep: Mapping[str, Any]
+    out: str | PathLike[str]
+    force: bool
+    format: Literal["csv", "json"]
+    jobs: int
     dry_run: bool
+    resume: bool
     scheduler: str
-
-
-def with_keys(command: Command) -> Command:
-    """Spells out a command's `**keys` in its signature and docstring, for `help` and notebooks."""
-    signature = inspect.signature(command)
-    *own, keys = signature.parameters.values()
-    types = get_args(keys.annotation)[0].__annotations__
-    meanings = {name: key.help for name, key in KEYS.items()} | OPTIONS
-    names = [name for name in meanings if name in types]
-    named = [
-        inspect.Parameter(n, keys.KEYWORD_ONLY, default=None, annotation=types[n]) for n in names
-    ]
-    lines = [textwrap.fill(f"{n}: {meanings[n]}", 88, subsequent_indent="    ") for n in names]
-    command.__doc__ = "\n".join([inspect.getdoc(command) or "", "", "Keys:", *lines])
-    vars(command)["__signature__"] = signature.replace(parameters=[*own, *named])
-    return command

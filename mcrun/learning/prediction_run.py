@@ -29,6 +29,15 @@ class LearnedBlock(NamedTuple):
     steps: int
 
 
+class Totals(NamedTuple):
+    """What a run has come to by some checkpoint."""
+
+    played: int  # episodes
+    steps: int
+    learned: int  # the episodes that weren't dropped
+    returns: float  # the sum over those
+
+
 class PredictionRun:
     """Feeds a predictor its blocks, and takes a row of the curve at each checkpoint.
 
@@ -59,7 +68,7 @@ class PredictionRun:
         # It is asked at the last checkpoint for the time being, and says how far to go on.
         self.go_on: Callable[[], int | None] = lambda: None
         self.curve: list[dict[str, float]] = []
-        self._at_checkpoint = 0, 0.0  # the episodes learned, and the sum of their returns
+        self._at_checkpoint = Totals(played=0, steps=0, learned=0, returns=0.0)
 
     def end_at(self, until: int) -> None:
         """Ends the run after so many episodes, unless `go_on` then asks for more."""
@@ -93,7 +102,7 @@ class PredictionRun:
                         break
                     self.end_at(until)
         if self.played > (self.curve[-1]["episode"] if self.curve else 0):  # after a stop
-            self._mark(self.learned, self.played)
+            self._mark(self.learned, self.played, self.steps)
 
     def _count(self, block: LearnedBlock, progress: Progress) -> None:
         self.played += block.played
@@ -101,7 +110,7 @@ class PredictionRun:
         self.steps += block.steps
         progress.advance(block.played)
         if block.played and self._until_checkpoint() == 0:
-            self._mark(self.learned, self.played)
+            self._mark(self.learned, self.played, self.steps)
 
     def _until_checkpoint(self) -> int:
         return self.checkpoints[len(self.curve)] - self.played
@@ -146,9 +155,11 @@ class PredictionRun:
         ]
         if inside:
             so_far = self.learned.for_curve()
+            steps = self.steps
             for earlier, checkpoint in itertools.pairwise([self.played, *inside]):
-                self._learn(so_far, episodes.part(earlier - self.played, checkpoint - self.played))
-                self._mark(so_far, checkpoint)
+                part = episodes.part(earlier - self.played, checkpoint - self.played)
+                steps += self._learn(so_far, part).steps
+                self._mark(so_far, checkpoint, steps)
             del so_far
         return self._learn(into(), episodes)
 
@@ -161,8 +172,15 @@ class PredictionRun:
         steps = predictor.decisions - steps_before + len(episodes.steps) - len(kept.steps)
         return LearnedBlock(predictor, played, episodes.cut, steps)
 
-    def _mark(self, learned: Predictor, episode: int) -> None:
-        count = learned.episodes - self._at_checkpoint[0]
-        mean_return = (learned.return_sum - self._at_checkpoint[1]) / count if count else math.nan
-        self._at_checkpoint = learned.episodes, learned.return_sum
-        self.curve.append({"episode": episode, "mean_return": mean_return} | self._measure(learned))
+    def _mark(self, learned: Predictor, played: int, steps: int) -> None:
+        """Adds a row to the curve, after so many episodes and steps."""
+        before = self._at_checkpoint
+        now = Totals(played, steps, learned.episodes, learned.return_sum)
+        self._at_checkpoint = now
+        count = now.learned - before.learned
+        row = {
+            "episode": played,
+            "mean_return": (now.returns - before.returns) / count if count else math.nan,
+            "mean_length": (now.steps - before.steps) / (now.played - before.played),
+        }
+        self.curve.append(row | self._measure(learned))

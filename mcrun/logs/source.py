@@ -49,7 +49,7 @@ class LogSource(Source):
         progress: Progress,
     ) -> None:
         if config.command == "predict" and method and method.off_policy and not config.policy:
-            config = config.having(policy=problem.default_policy if problem else "uniform")
+            config = config.with_keys(policy=problem.default_policy if problem else "uniform")
         super().__init__(config, method, inputs)
         if config.command == "evaluate":
             specs = config.policy
@@ -57,7 +57,7 @@ class LogSource(Source):
             specs = [config.policy] if config.policy else []
         self.problem, whole = read_log(config, self.reader, problem, specs, progress)
         self.log = self._wanted(whole)
-        self.config = config.having(episodes=self.log.episodes.count)
+        self.config = config.with_keys(episodes=self.log.episodes.count)
         self.reachable = self.problem.space.per_state(self.log.counts) > 0
         self._doubt_labels()
         self._match_starts()

@@ -114,6 +114,7 @@ def parse_env(value: Any) -> dict[str, Any]:
     if not kinds or isinstance(given.get("name"), Mapping | list):
         raise InputError("use a name, or a mapping with `name`, `file` or `transitions`.")
     source = given.pop(kinds[0])
+    given = dict(sorted(given.items(), key=lambda item: str(item[0])))  # for the hash
     table_keys: dict[str, Parser] = {"terminal": parsers.labels}
     if kinds[0] == "transitions":
         return {"transitions": _transitions(source), **parsers.fields(given, table_keys)}

@@ -11,20 +11,22 @@ from mcrun.results.result import Result
 
 
 def ranked_rows(names: list[str], table: pl.DataFrame, mean: str, measure: str) -> Figure:
-    """Draws each row's mean on the left, and its difference from the best on the right.
+    """Draws each row's mean, and beside it any difference from the best.
 
     `mean` and `measure` are the words for the two axes.
     """
-    figure, [[left, right]] = canvas(1, 2, 4.2 + room_for(names) / 2, 1.2 + 0.26 * table.height)
-    interval_rows(left, names, table, "mean", "ci_low", "ci_high")
-    left.set_xlabel(mean)
-    interval_rows(
-        right, table["verdict"].to_list(), table, "difference", "difference_low", "difference_high"
-    )
-    _zoom_past_the_worst(right, table)
-    right.axvline(0, color=GREY, linewidth=1)
-    right.set_xlabel(f"{measure}, less that of the best")
-    for axes in (left, right):
+    panels = 2 if table["difference"].count() else 1
+    width = 4.2 + room_for(names) / panels
+    figure, [row] = canvas(1, panels, width, 1.2 + 0.26 * table.height)
+    interval_rows(row[0], names, table, "mean", "ci_low", "ci_high")
+    row[0].set_xlabel(mean)
+    if panels == 2:
+        verdicts = table["verdict"].fill_null("").to_list()
+        interval_rows(row[1], verdicts, table, "difference", "difference_low", "difference_high")
+        _zoom_past_the_worst(row[1], table)
+        row[1].axvline(0, color=GREY, linewidth=1)
+        row[1].set_xlabel(f"{measure}, less that of the best")
+    for axes in row:
         axes.locator_params(axis="x", nbins=5)
     return figure
 

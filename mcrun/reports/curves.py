@@ -9,6 +9,7 @@ from mcrun.arrays import Floats
 from mcrun.reports.style import BLUE, PALETTE, Picture, canvas, line_with_band
 from mcrun.results.result import Result
 
+SPIKE = 10  # a figure that is so many times the usual size would flatten the rest
 MOST_LINES = 10  # up to so many runs, each has its own line
 TITLES = {
     "start_value": "the learner's estimate of the start value",
@@ -16,6 +17,7 @@ TITLES = {
     "q_rmse": "root mean squared error of the action values",
     "regret": "regret of the greedy policy",
     "mean_return": "mean return since the last checkpoint",
+    "mean_length": "steps per episode",
 }
 
 
@@ -24,7 +26,9 @@ def learning_curves(result: Result, linear: bool) -> list[Picture]:
     curve, exact = result["curve"], result.summary["start_value"]["exact"]
     pictures = []
     for name, title in TITLES.items():
-        if name not in curve or curve[name].null_count() == curve.height:
+        if name not in curve or not curve[name].count():
+            continue
+        if name == "mean_length" and not lengths_tell(result.summary["command"], curve):
             continue
         figure, [[axes]] = canvas(1, 1, 6.4, 3.8)
         episodes, runs = by_seed(curve, name)
@@ -38,18 +42,25 @@ def learning_curves(result: Result, linear: bool) -> list[Picture]:
             axes.axhline(
                 exact, color="black", linewidth=1, linestyle="--", label=f"exact: {exact:.5g}"
             )
-            if _zoom_past_spikes(axes, runs, exact):
-                how += ". Some early estimates lie outside the frame"
+        caption = f"{title.capitalize()}: {how}."
+        if lowest_of(name) < 0:
+            drawn = runs if len(runs) <= MOST_LINES else runs.mean(axis=0, keepdims=True)
+            caption += make_room_for_spikes(axes, drawn, linear)
         if len(axes.get_legend_handles_labels()[0]) > 1:
             axes.legend()
         axes.grid(alpha=0.3)
-        pictures.append(Picture(name.replace("_", "-"), f"{title.capitalize()}: {how}.", figure))
+        pictures.append(Picture(name.replace("_", "-"), caption, figure))
     return pictures
 
 
+def lengths_tell(command: str, curve: pl.DataFrame) -> bool:
+    """Says whether the episodes' lengths are worth a figure. Only control changes them."""
+    return command == "control" and curve["mean_length"].drop_nulls().n_unique() > 1
+
+
 def lowest_of(name: str) -> float:
-    """Returns the lowest value that a measure can have, which is 0 for an error or a regret."""
-    return 0 if name.endswith(("mse", "regret", "error")) else -np.inf
+    """Returns the lowest value that a measure can have, which is 0 for an error or a length."""
+    return 0 if name.endswith(("mse", "regret", "error", "length")) else -np.inf
 
 
 def by_seed(curve: pl.DataFrame, name: str) -> tuple[Floats, Floats]:
@@ -111,17 +122,24 @@ def log_scale(axes: Any, figures: Floats) -> None:
         axes.set_ylim(positive.min() / 1.5, 1.5 * positive.max())
 
 
-def _zoom_past_spikes(axes: Any, runs: Floats, exact: float) -> bool:
-    """Lets a few huge estimates leave the frame, and says whether any did.
+def make_room_for_spikes(axes: Any, curves: Floats, linear: bool) -> str:
+    """Keeps some huge figures from flattening the rest of the curves, which are given as rows.
 
-    They would flatten all the rest.
+    Returns a sentence for the caption, if it has changed the y axis.
     """
-    drawn = runs if len(runs) <= MOST_LINES else runs.mean(axis=0)
-    if not np.isfinite(drawn).any():
-        return False
-    low, high = np.nanquantile(drawn, [0.04, 0.96])
-    low, high = min(low, exact), max(high, exact)
-    if high > low:
-        room = (high - low) / 2
-        axes.set_ylim(max(axes.get_ylim()[0], low - room), min(axes.get_ylim()[1], high + room))
-    return bool(np.nanmin(drawn) < axes.get_ylim()[0] or np.nanmax(drawn) > axes.get_ylim()[1])
+    sizes = np.abs(curves)
+    late = sizes[:, sizes.shape[1] // 2 :]
+    if not np.isfinite(late).any():
+        return ""
+    usual = np.nanquantile(late, 0.9)
+    if not 0 < SPIKE * usual < np.nanmax(sizes):
+        return ""
+    if linear:
+        low, high = axes.get_ylim()
+        axes.set_ylim(max(low, -SPIKE / 2 * usual), min(high, SPIKE / 2 * usual))
+        return " Some figures are so large that they lie outside the frame."
+    edge = 10 ** np.ceil(np.log10(usual))
+    axes.set_yscale("symlog", linthresh=edge)
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.autoscale(axis="y")
+    return f" Beyond ±{edge:g}, the axis is logarithmic."

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import polars as pl
 
-from mcrun.errors import counted
+from mcrun.errors import counted, listed
 from mcrun.results.result import Result
 from mcrun.results.summary import Summary
 
@@ -76,40 +76,48 @@ def headline(summary: Summary) -> str:
     return ", ".join(parts)
 
 
-def key_figures(summary: Summary) -> list[tuple[str, str]]:
-    """Returns the main figures of a result, each as a name and a text."""
-    if summary["command"] in ("sample", "play"):
-        return [("episodes", short(summary["episodes_played"])), ("rows", short(summary["rows"]))]
-    if not (start := summary.get("start_value")):
-        return []
-    if summary["command"] == "solve":
-        value = f"{start['exact']:.10g} (exact)" if start["exact"] is not None else UNKNOWN
-        graded = []
-        if summary["policy"] and "regret" in summary:
-            graded.append(("regret", short(summary["regret"], UNKNOWN)))
-        return [("start value", value + _start_words(summary)), *graded]
+# The key figures of each command. Each is a name and a text.
 
-    facts = [("start value", _with_interval(summary, start) + _start_words(summary))]
-    if start["exact"] is not None:
-        error = ""
-        if start["estimate"] is not None:
-            error = f"  (error {start['estimate'] - start['exact']:+.2g})"
-        facts += [("exact", short(start["exact"]) + error), ("rmse", _over_seeds(summary, "rmse"))]
-    if summary["command"] != "control":
-        return facts if len(facts) > 1 else [*facts, ("exact", "none to compare with")]
+
+def of_episodes(summary: Summary) -> list[tuple[str, str]]:
+    return [("episodes", short(summary["episodes_played"])), ("rows", short(summary["rows"]))]
+
+
+def of_solution(summary: Summary) -> list[tuple[str, str]]:
+    exact = summary["start_value"]["exact"]
+    value = UNKNOWN if exact is None else f"{exact:.10g} (exact)"
+    rows = [("start value", value + _start_words(summary))]
+    if summary["policy"] and "regret" in summary:
+        rows.append(("regret", short(summary["regret"], UNKNOWN)))
+    return rows
+
+
+def of_prediction(summary: Summary) -> list[tuple[str, str]]:
+    start = summary["start_value"]
+    estimate = ("start value", _with_interval(summary, start) + _start_words(summary))
+    if start["exact"] is None:
+        return [estimate, ("exact", "none to compare with")]
+    exact = short(start["exact"])
+    if start["estimate"] is not None:
+        exact += f"  (error {start['estimate'] - start['exact']:+.2g})"
+    return [estimate, ("exact", exact), ("rmse", _over_seeds(summary, "rmse"))]
+
+
+def of_control(summary: Summary) -> list[tuple[str, str]]:
+    start = summary["start_value"]
     own = f"{short(start['estimate'], UNKNOWN)} by the learner's own estimate"
     if summary["runs"] > 1:
         own += ", as a mean of the seeds"
-    starts = [("start", words)] if (words := summary.get("start")) else []
+    rows = _policy_value(summary)
     if start["exact"] is None:
-        return [*_policy_value(summary), ("start value", own), *starts]
-    return [
-        *_policy_value(summary),
-        ("regret", _over_seeds(summary, "regret")),
-        ("start value", f"{own}, graded against {short(start['exact'])}"),
-        facts[-1],
-        *starts,
-    ]
+        rows.append(("start value", own))
+    else:
+        rows.append(("regret", _over_seeds(summary, "regret")))
+        rows.append(("start value", f"{own}, graded against {short(start['exact'])}"))
+        rows.append(("rmse", _over_seeds(summary, "rmse")))
+    if words := summary.get("start"):
+        rows.append(("start", words))
+    return rows
 
 
 def _policy_value(summary: Summary) -> list[tuple[str, str]]:
@@ -249,16 +257,13 @@ def ranking(result: Result, most: int) -> tuple[pl.DataFrame, str]:
     measure = result.summary["measure"]
     table = best_rows(result["ranking"], most)
     mean = mean_of(measure)
-    note = f"The best has {MEASURES[measure]}."
-    if result.summary["runs"] > 1:
-        note += " Differences from it are paired by seed; `unclear` may be only noise."
-    elif result.summary["swept_command"] != "solve":
-        note += " One seed can't separate a difference from noise."
+    note = _about_verdicts(result)
     if result["ranking"].height > most:
-        note += f" These are the best {most} of {result['ranking'].height:,}."
+        which = "best" if table["difference"].count() else "first"
+        note += f" These are the {which} {most} of {result['ranking'].height:,}."
     hidden = set()
     if result.summary["runs"] == 1:
-        hidden |= {"variance", "mse"}
+        hidden |= {"bias", "variance", "mse"}
     if mean != "start value":  # which these belong to
         hidden |= {"bias", "variance", "mse"}
     # Swept values name their rows, so they are never rounded.
@@ -266,6 +271,25 @@ def ranking(result: Result, most: int) -> tuple[pl.DataFrame, str]:
         pl.Series(key, list(map(in_full, table[key]))) for key in result.summary["keys"]
     )
     return table.rename({"mean": mean}).drop(hidden, strict=False), note
+
+
+def _about_verdicts(result: Result) -> str:
+    summary = result.summary
+    best = MEASURES[summary["measure"]]
+    apart = listed(f"`{key}`" for key in summary.get("ranked_apart", ()))
+    if apart and not result["ranking"]["difference"].count():
+        return f"Each {apart} is another problem, so none is ranked. `rank_by` would rank them."
+    if summary["runs"] > 1:
+        note = f"The best has {best}. Differences from it are paired by seed; `unclear` may be "
+        note += "only noise."
+    elif summary["swept_command"] == "solve":
+        note = f"The best has {best}."
+    else:
+        note = f"Differences are from the row with {best}. One seed can't separate a difference "
+        note += "from noise, so a verdict needs more `runs`."
+    if apart:
+        note += f" Each {apart} is another problem, and is ranked apart."
+    return note
 
 
 def seed_note(result: Result) -> str:

@@ -7,12 +7,12 @@ from html import escape
 import polars as pl
 from rich.console import Console
 
-from mcrun.reports import facts, places
+from mcrun.reports import blocks, facts, places
 from mcrun.reports.text import frame
-from mcrun.reports.verdicts import verdicts
 from mcrun.results.result import Result
 
 MOST_ROWS = 200
+ROOM = blocks.Room(policies=MOST_ROWS, combinations=MOST_ROWS)
 MOST_CONFIG_CHARACTERS = 20_000
 FRAME_STYLE = "display: inline-block; vertical-align: top; margin: .3em"
 STYLE = """
@@ -32,22 +32,8 @@ def findings(result: Result, pictures: list[tuple[str, bytes]], heading: str = "
     """Returns the HTML of what a result says. `pictures` are captions with their PNG or GIF."""
     summary, title = result.summary, escape(facts.headline(result.summary))
     parts = [f"<{heading}>{title}{'' if summary['complete'] else ' (incomplete)'}</{heading}>"]
-    if figures := facts.key_figures(summary):
-        rows = "".join(
-            f"<tr><th>{escape(n)}</th><td>{escape(text)}</td></tr>" for n, text in figures
-        )
-        parts.append(f'<div class="table"><table>{rows}</table></div>')
-    for verdict, why in verdicts(summary):
-        parts.append(f"<p><strong>{escape(verdict)}</strong> {escape(why)}</p>")
-    if "quantiles" in result:
-        parts += map(_table, facts.candidates(result))
-    elif "estimates" in result:
-        parts += [_table(facts.estimates(result)), _table(result["diagnostics"])]
-    if "ranking" in result:
-        table, note = facts.ranking(result, MOST_ROWS)
-        parts += [_table(table), f"<p>{escape(note)}</p>"]
-    if summary["command"] == "play" and not pictures:
-        parts.append(_steps(result))
+    for block in blocks.blocks_of(result, ROOM):
+        parts.append(_html_of(block, result, has_pictures=bool(pictures)))
     failures = [f"{f['combination']} failed: {f['error']}" for f in summary.get("failed", ())]
     if warnings := [*failures, *summary["warnings"]]:
         items = "".join(f"<li>{escape(warning)}</li>" for warning in warnings[:MOST_ROWS])
@@ -63,9 +49,27 @@ def findings(result: Result, pictures: list[tuple[str, bytes]], heading: str = "
     return "\n".join(parts)
 
 
-def page(result: Result, config: str, pictures: list[tuple[str, bytes]]) -> str:
+def _html_of(block: blocks.Block, result: Result, has_pictures: bool) -> str:
+    match block:
+        case blocks.KeyFigures(figures):
+            rows = [f"<tr><th>{escape(n)}</th><td>{escape(text)}</td></tr>" for n, text in figures]
+            return f'<div class="table"><table>{"".join(rows)}</table></div>'
+        case blocks.Verdicts(sentences):
+            return "\n".join(
+                f"<p><strong>{escape(verdict)}</strong> {escape(why)}</p>"
+                for verdict, why in sentences
+            )
+        case blocks.Table(table, _, note):
+            return _table(table) + (f"<p>{escape(note)}</p>" if note else "")
+        case blocks.Steps() if not has_pictures:  # otherwise an animation shows them
+            return _steps(result)
+    return ""
+
+
+def page(result: Result, pictures: list[tuple[str, bytes]]) -> str:
     """Returns the whole page: the findings, and then the settings that give them again."""
     summary, title = result.summary, escape(facts.headline(result.summary))
+    config = result.config
     parts = [findings(result, pictures)]
     flag = "--config " if summary["command"] == "evaluate" else ""
     cut = "\n# ... and more" if len(config) > MOST_CONFIG_CHARACTERS else ""

@@ -51,18 +51,14 @@ def write_report(result: Result, linear: bool = False, file: Any = None) -> Path
         images = {f"{p.name}.png": (p.caption, png(p.figure)) for p in _pictures(result, linear)}
     if result.summary["command"] == "play" and (moving := animation(result)):
         images = {"animation.gif": moving, **images}
-    if result.folder:
-        config = (result.folder / "config.yaml").read_text("utf-8", "replace")
-    else:
-        config = result.config
-    content = page(result, config, list(images.values())).encode(errors="replace")
+    content = page(result, list(images.values())).encode(errors="replace")
     if file is not None or not result.folder:
         path = parsers.path(file or PAGE)
         if path.exists() and b"<footer>mcrun " not in path.read_bytes():
             raise InputError(f"{name_of(path)} isn't mcrun's, and is kept. Name another file.")
         write_whole(path, content)
         return path
-    manifest = read_manifest(result.folder)
+    manifest = read_manifest(result.own_folder())
     assert manifest
     files = {name: image for name, (_, image) in images.items()} | {PAGE: content}
     Folder(result.folder, manifest["experiment"]).own(files=list(files))
@@ -94,19 +90,21 @@ def preview(result: Result) -> str:
 
 def _pictures(result: Result, linear: bool) -> Iterator[Picture]:
     """Yields all the pictures of a result, with the main one first."""
-    if "values" in result:
-        yield from _of_states(result)
-    if "curve" in result:
-        yield from curves.learning_curves(result, linear)
-    if "ranking" in result:
-        yield from studies.pictures(result, linear)
-        yield from _of_combinations(result)
-    if "quantiles" in result:
-        yield from candidates.pictures(result)
-    elif "estimates" in result:
-        yield from comparisons.evaluation(result)
-    if result.summary["command"] == "sample":
-        yield comparisons.logged_episodes(result)
+    match result.summary["command"]:
+        case "predict" | "control":
+            yield from _of_states(result)
+            yield from curves.learning_curves(result, linear)
+        case "solve":
+            yield from _of_states(result)
+        case "compare":
+            yield from candidates.pictures(result)
+        case "evaluate":
+            yield from comparisons.evaluation(result)
+        case "sample":
+            yield comparisons.logged_episodes(result)
+        case "sweep" if "ranking" in result:
+            yield from studies.pictures(result, linear)
+            yield from _of_combinations(result)
 
 
 def _of_states(result: Result) -> Iterator[Picture]:

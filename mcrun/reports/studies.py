@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from mcrun.arrays import Floats
 from mcrun.reports import facts
 from mcrun.reports.comparisons import ranked_rows
-from mcrun.reports.curves import by_seed, log_scale, lowest_of
+from mcrun.reports.curves import by_seed, lengths_tell, log_scale, lowest_of, make_room_for_spikes
 from mcrun.reports.style import (
     MOST_STYLES,
     Picture,
@@ -36,6 +36,7 @@ CURVES = {
     "q_rmse": "rmse of the action values",
     "regret": "regret",
     "mean_return": "return while learning",
+    "mean_length": "steps per episode",
 }
 
 Draw = Callable[[Any, pl.DataFrame, dict[str, Any]], None]  # axes, rows of the ranking, style
@@ -51,22 +52,33 @@ def pictures(result: Result, linear: bool) -> Iterator[Picture]:
         yield _study(result, numeric[0], [key for key in keys if key != numeric[0]])
     yield _ranking(result)
     if "curves" in result:
-        control = result.summary["swept_command"] == "control"
         members = dict(combinations(result))
-        curves = result["curves"]
-        names = ["regret", "mean_return", "rmse"] if control else ["mse", "bias", "rmse"]
-        if result.summary["measure"] == "q_rmse":
-            names.append("q_rmse")
-        for name in names:
-            if name in curves and curves[name].count():
-                yield _curves(result, keys, members, name, linear)
+        for name in _telling_curves(result):
+            yield _curves(result, keys, members, name, linear)
+
+
+def _telling_curves(result: Result) -> list[str]:
+    """Returns those of `CURVES` that are worth a figure."""
+    summary = result.summary
+    curves = result["curves"]
+    if summary["swept_command"] == "control":
+        names = ["regret", "mean_return", "rmse"]
+    elif summary["runs"] > 1:
+        names = ["mse", "bias", "rmse"]
+    else:
+        names = ["mse", "rmse"]
+    if summary["measure"] == "q_rmse":
+        names.append("q_rmse")
+    if "mean_length" in curves and lengths_tell(summary["swept_command"], curves):
+        names.append("mean_length")
+    return [name for name in names if name in curves and curves[name].count()]
 
 
 def combinations(result: Result) -> list[tuple[tuple[Any, ...], Result]]:
     """Returns each combination's swept values, with the result in its folder."""
-    assert result.folder
+    folder = result.own_folder()
     rows = result["sweep"].select(*result.summary["keys"], "folder").unique(maintain_order=True)
-    return [(row[:-1], Result.open(result.folder / Path(row[-1]).name)) for row in rows.rows()]
+    return [(row[:-1], Result.open(folder / Path(row[-1]).name)) for row in rows.rows()]
 
 
 def title_of(keys: list[str], values: tuple[Any, ...]) -> str:
@@ -181,26 +193,31 @@ def _curves(
         axes.set(xscale="linear" if linear else "log", xlabel="episodes")
         if name == "bias":
             axes.axhline(0, color="black", linewidth=1)
-    _label_rows(figure, CURVES[name])
+    title = CURVES[name]
+    if name == "mse" and result.summary["runs"] == 1:
+        title = title.removeprefix("mean ")
+    _label_rows(figure, title)
     if log:
         log_scale(figure.axes[0], means)
-    if name == "mean_return" and _zoom_past_start(figure.axes[0], means):
-        caption += " The first episodes lie below the frame."
-    caption = f"The {CURVES[name]}{about_bands(result.summary['runs'], log)}{caption}"
+    if name == "mean_return":
+        caption += make_room_for_spikes(figure.axes[0], _means_by_combination(result, name), linear)
+    caption = f"The {title}{about_bands(result.summary['runs'], log)}{caption}"
     return Picture(name.replace("_", "-"), caption, figure)
 
 
-def _zoom_past_start(axes: Any, returns: Floats) -> bool:
-    """Lets the first episodes leave the frame if they are worse by far. Says whether it did."""
-    middle, best = np.nanmedian(returns), np.nanmax(returns)
-    if best > middle and np.nanmin(returns) < (floor := best - 6 * (best - middle)):
-        axes.set_ylim(floor, best + (best - floor) / 20)
-        return True
-    return False
+def _means_by_combination(result: Result, name: str) -> Floats:
+    """Returns a row for each combination. Shorter ones begin with NaN."""
+    curves = result["curves"]
+    keys = result.summary["keys"]
+    parts = curves.partition_by(keys) if keys else [curves]
+    means = np.full((len(parts), max(map(len, parts))), np.nan)
+    for row, part in zip(means, parts, strict=True):
+        row[-len(part) :] = part[name].to_numpy()
+    return means
 
 
 def _by_seed(member: Result, name: str) -> tuple[Floats, Floats]:
-    if name in ("regret", "mean_return"):
+    if name in ("regret", "mean_return", "mean_length"):
         return by_seed(member["curve"], name)
     episodes, figures = by_seed(member.scores(), name if "rmse" in name else "start_value")
     if "rmse" not in name:

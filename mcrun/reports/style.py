@@ -140,7 +140,7 @@ def mark_best(axes: Any, x: Any, y: Any, verdicts: Any) -> dict[str, Any]:
         (["best"], {"marker": "*", "ms": 14, "mfc": VERMILION}, "best"),
         (["unclear", "tied"], {"marker": "o", "mfc": "none"}, "can't be told from the best"),
     ):
-        if (chosen := verdicts.is_in(kinds).to_numpy()).any():
+        if (chosen := verdicts.is_in(kinds).fill_null(False).to_numpy()).any():
             marks[label] = axes.plot(x[chosen], y[chosen], ls="", mec="black", zorder=3, **style)[0]
     return marks
 

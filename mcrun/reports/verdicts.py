@@ -9,10 +9,11 @@ from mcrun.reports.facts import interval, short
 from mcrun.results.summary import Summary
 
 
-def verdicts(summary: Summary) -> list[tuple[str, str]]:
-    """Returns each verdict as a sentence, with what it rests on or why it is unclear."""
-    if summary["command"] == "compare":
-        return _verdict_of_play(summary["comparisons"])
+def verdicts_of_log(summary: Summary, proviso: str = "") -> list[tuple[str, str]]:
+    """Returns each verdict as a sentence, with why it is unclear, or else what it rests on.
+
+    The `proviso` is added to each clear one.
+    """
     found = []
     for row in summary.get("comparisons", ()):
         ours = row["policy"]
@@ -31,16 +32,17 @@ def verdicts(summary: Summary) -> list[tuple[str, str]]:
             text = f"{ours} is {row['verdict']} than {theirs}, by {size} (95%: {span})."
             if estimator := row.get("estimator"):
                 why = f"By {estimator}, which rests on {RESTS_ON[estimator]}."
-            if summary["command"] == "evaluate":
-                why += " It holds only for a candidate that wasn't chosen from this log."
+            if proviso:
+                why += f" {proviso}"
         if text.startswith("the learned"):
             text = text[0].upper() + text[1:]
         found.append((text, why))
     return found
 
 
-def _verdict_of_play(rows: list[dict[str, Any]]) -> list[tuple[str, str]]:
+def verdicts_of_play(summary: Summary) -> list[tuple[str, str]]:
     """Returns the one verdict of `compare`, or none if there is only one policy."""
+    rows = summary["comparisons"]
     by_verdict = defaultdict(list)
     for row in sorted(rows, key=lambda row: -row["difference"]):
         by_verdict[row["verdict"]].append(row)

@@ -25,6 +25,7 @@ from mcrun.results.drafts import (
 FORMAT = 1
 MANIFEST = "manifest.json"
 SUMMARY = "summary.json"
+CONFIG = "config.yaml"
 PARTS = PRIVATE + "parts"  # a sweep's finished seeds
 LOCK = PRIVATE + "lock"
 LITTER = (PRIVATE, ".DS_Store", "Thumbs.db", "desktop.ini")
@@ -57,6 +58,13 @@ def checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
+def edited_tables(folder: Path, manifest: Manifest) -> list[str]:
+    """Returns the names of the tables that are no longer as mcrun wrote them."""
+    written = manifest.get("checksums", {})
+    present = [name for name in written if name in manifest["files"] and (folder / name).is_file()]
+    return [name for name in present if checksum(folder / name) != written[name]]
+
+
 def write_json(path: Path, value: Any) -> None:
     write_whole(path, (json.dumps(value, indent=1, allow_nan=False) + "\n").encode())
 
@@ -76,7 +84,7 @@ class Folder:
             nearest = next(filter(os.path.lexists, (path, *path.absolute().parents)))
             tempfile.TemporaryFile(dir=nearest, prefix=PRIVATE).close()
             if os.path.lexists(path):
-                self._admit([SUMMARY, MANIFEST, "config.yaml"])
+                self._admit([SUMMARY, MANIFEST, CONFIG])
         except OSError as error:
             raise InputError(
                 f"--out: can't write to {name_of(path)}: {error.strerror}. Choose another folder."
@@ -129,8 +137,13 @@ class Folder:
             same = old["experiment"] == self.experiment
             if same:
                 manifest["folders"] = sorted({*old["folders"], *manifest["folders"]})
-            leaving = listed_files(self.path, old, inner=not same)
-            if old["complete"] and (same or self.keeps_any):
+            leaving = listed_files(self.path, old)
+            if not same:
+                for place, own in inner_results(self.path, old):
+                    if not edited_tables(place, own):
+                        leaving += [*listed_files(place, own), place / MANIFEST]
+            is_worth_keeping = old["complete"] and (same or self.keeps_any)
+            if is_worth_keeping or edited_tables(self.path, old):
                 before_replacing(old, manifest)
             # Until the last file is in, the folder owns all of them and claims to be nothing.
             both = {"files": sorted({*old["files"], *names}), "complete": False}
@@ -195,14 +208,15 @@ def _folded(paths: Iterable[Path | str]) -> set[str]:
     return {str(path).casefold() for path in paths}
 
 
-def listed_files(folder: Path, manifest: Manifest, inner: bool) -> list[Path]:
-    """Returns the manifest's files that are there under their very names.
-
-    With `inner`, it also returns those of the results folders inside this one.
-    """
+def listed_files(folder: Path, manifest: Manifest) -> list[Path]:
+    """Returns the manifest's files that are there under their very names."""
     names = set(os.listdir(folder)) & set(manifest["files"])
-    files = [folder / name for name in sorted(names, key=lambda name: name != SUMMARY)]
-    for place in (folder / name for name in manifest["folders"] if inner):
+    return [folder / name for name in sorted(names, key=lambda name: name != SUMMARY)]
+
+
+def inner_results(folder: Path, manifest: Manifest) -> Iterator[tuple[Path, Manifest]]:
+    """Yields the results folders inside a sweep's, each with its manifest."""
+    for name in manifest["folders"]:
+        place = folder / name
         if not place.is_symlink() and (own := read_manifest(place)):
-            files += [*listed_files(place, own, False), place / MANIFEST]
-    return files
+            yield place, own

@@ -81,6 +81,7 @@ class Summary(TypedDict, total=False):
     runs_computed: int
     runs_reused: int
     measure: str
+    ranked_apart: list[str]  # the swept keys that make another problem
     ranking: list[Row]
 
     # Of every command

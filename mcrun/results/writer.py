@@ -87,14 +87,14 @@ def _kind(dtype: pl.DataType) -> str:
     return "text"
 
 
-def read_back(path: Path, schema: Schema) -> pl.DataFrame:
-    """Reads a table that `TableWriter` has written, with the kinds of columns that it noted."""
+def read_back(name: str, content: bytes, schema: Schema) -> pl.DataFrame:
+    """Reads a file that `TableWriter` has written, with the kinds of columns that it noted."""
     types = {column: KINDS[kind] for column, kind in schema.items()}
-    if path.suffix == ".json":
-        return pl.read_json(path, schema=types)
-    empty = not path.stat().st_size  # Polars 1 would also refuse a header with no rows
+    if name.endswith(".json"):
+        return pl.read_json(content, schema=types)
+    is_empty = not content  # Polars 1 would also refuse a header with no rows
     frame = pl.read_csv(
-        path, has_header=False, skip_rows=1, schema=types, glob=False, raise_if_empty=empty
+        content, has_header=False, skip_rows=1, schema=types, raise_if_empty=is_empty
     )
     texts = [index for index, kind in enumerate(schema.values()) if kind == "text"]
     return frame.with_columns(unguarded(pl.nth(index)) for index in texts)

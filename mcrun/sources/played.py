@@ -50,7 +50,7 @@ class PlayedSource(Source, ABC):
         self, config: Config, method: Method | None, inputs: Inputs, problem: Problem
     ) -> None:
         if config.command in ("predict", "sample", "play"):
-            config = config.having(policy=config.policy or problem.default_policy)
+            config = config.with_keys(policy=config.policy or problem.default_policy)
         if config.behavior == "estimate":
             config.refuse(
                 "behavior", "`estimate` counts the actions in a log. Give `log`, or a policy."
@@ -155,7 +155,7 @@ class PlayedSource(Source, ABC):
         make_rule = stopping.for_control if self.control else stopping.for_prediction
         self.stop_rule = make_rule(config.gamma, config.max_steps, extent)
         if stopping.has_tail(config.gamma):
-            self.config = config.having(max_steps=self.stop_rule.counted)
+            self.config = config.with_keys(max_steps=self.stop_rule.counted)
 
     def measures(self) -> list[str]:
         """Returns what `compare` sums beside the reward."""

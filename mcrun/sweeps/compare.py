@@ -1,6 +1,8 @@
 """A sweep's own tables, from the results folders of its combinations."""
 
 import math
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +16,7 @@ from mcrun.statistics.intervals import ROUNDING, Interval, margin_of, over_seeds
 
 FIGURES = ("start_value", "rmse", "regret", "policy_value")
 MORE_FIGURES = ("q_rmse", "squared_error", "mean_rmse", "mean_regret", "mean_return")
+PROBLEM_KEYS = ("env", "log", "gamma", "horizon", "start")
 HIGHER_IS_BETTER = ("start_value", "policy_value", "mean_return")
 
 
@@ -102,18 +105,21 @@ def _over_seeds(curve: pl.DataFrame, scores: pl.DataFrame, exact: float) -> pl.D
         return column.reshape(-1, len(episodes))
 
     estimates = by_seed("start_value", scores)
+    # One seed's error can't be split into a bias and a variance.
+    comparable = estimates if len(estimates) > 1 else np.full_like(estimates, np.nan)
     with np.errstate(all="ignore"):
         return pl.DataFrame(
             {
                 "episode": episodes,
-                "bias": estimates.mean(axis=0) - exact,
-                "variance": estimates.var(axis=0),
+                "bias": comparable.mean(axis=0) - exact,
+                "variance": comparable.var(axis=0),
                 "mse": ((estimates - exact) ** 2).mean(axis=0),
                 "n_estimated": np.isfinite(by_seed("start_value")).sum(axis=0),
                 "rmse": by_seed("rmse", scores).mean(axis=0),
                 "regret": by_seed("regret").mean(axis=0),
                 "mean_return": by_seed("mean_return").mean(axis=0),
                 "q_rmse": by_seed("q_rmse", scores).mean(axis=0),
+                "mean_length": by_seed("mean_length").mean(axis=0),
             }
         )
 
@@ -143,8 +149,11 @@ def ranking_measure(command: str, outcomes: list[Outcome], rank_by: str | None) 
     return "squared_error" if graded and command == "predict" and not policies else "start_value"
 
 
-def sweep_tables(command: str, measure: str, outcomes: list[Outcome]) -> Tables:
-    """Returns the tables `sweep` and `ranking`, and `curves` if the combinations have any."""
+def sweep_tables(command: str, measure: str, outcomes: list[Outcome], apart: list[str]) -> Tables:
+    """Returns the tables `sweep` and `ranking`, and `curves` if the combinations have any.
+
+    Combinations that differ in a key of `apart` aren't ranked against one another.
+    """
 
     def labelled(outcome: Outcome, table: pl.DataFrame) -> pl.DataFrame:
         if not outcome.values:
@@ -153,19 +162,43 @@ def sweep_tables(command: str, measure: str, outcomes: list[Outcome]) -> Tables:
 
     tables = {
         "sweep": pl.concat(labelled(o, o.runs) for o in outcomes),
-        "ranking": ranking(command, measure, outcomes),
+        "ranking": _rankings(command, measure, outcomes, apart),
     }
     if curves := [labelled(o, o.curve) for o in outcomes if o.curve is not None]:
         tables["curves"] = pl.concat(curves)
     return tables
 
 
+def problem_keys(swept: Iterable[str]) -> list[str]:
+    """Returns the swept keys that make another problem, whose values mean something else."""
+    return [key for key in swept if key.partition(".")[0] in PROBLEM_KEYS]
+
+
+def _rankings(
+    command: str, measure: str, outcomes: list[Outcome], apart: list[str]
+) -> pl.DataFrame:
+    """Returns a row for each combination, which sets it against the best on its own problem."""
+    by_problem = defaultdict(list)
+    for place, outcome in enumerate(outcomes):
+        by_problem[tuple(outcome.values[key] for key in apart)].append(place)
+    rows = {}
+    for places in by_problem.values():
+        rivals = [outcomes[place] for place in places]
+        for place, row in zip(places, ranking(command, measure, rivals), strict=True):
+            if len(rivals) == 1 and len(by_problem) > 1:
+                row |= dict.fromkeys(("difference", "difference_low", "difference_high"), math.nan)
+                row["verdict"] = None
+            rows[place] = row
+    table = pl.DataFrame([rows[place] for place in sorted(rows)], infer_schema_length=None)
+    return table.cast({"verdict": pl.String})
+
+
 @np.errstate(all="ignore")
-def ranking(command: str, measure: str, outcomes: list[Outcome]) -> pl.DataFrame:
+def ranking(command: str, measure: str, outcomes: list[Outcome]) -> list[dict[str, Any]]:
     """Sets each combination against the best, seed by seed, since they share some noise.
 
     One with an unknown figure in any seed has no mean, and so is neither best nor worse. One whose
-    error is infinite is worse.
+    error is infinite is worse. One seed gives no verdict, since it can't tell a gap from noise.
     """
     scores = [outcome.score(measure) for outcome in outcomes]
     sign = -1 if measure in HIGHER_IS_BETTER else 1
@@ -193,9 +226,11 @@ def ranking(command: str, measure: str, outcomes: list[Outcome]) -> pl.DataFrame
         row |= {"difference": gap, "difference_low": gap - margin, "difference_high": gap + margin}
         certain = np.ptp(gaps) == 0 and (exact or margins.no_accident(len(gaps), bool(gap)))
         clear = math.isinf(gap) or abs(gap) > margin
-        row["verdict"] = verdict_of(index == best, gap, clear, bool(certain))
+        row["verdict"] = None
+        if command == "solve" or len(score) > 1:
+            row["verdict"] = verdict_of(index == best, gap, clear, bool(certain))
         rows.append(row)
-    return pl.DataFrame(rows, infer_schema_length=None)
+    return rows
 
 
 class _Margins:

@@ -1,6 +1,5 @@
 """The combinations that a config with a `sweep` key stands for."""
 
-import itertools
 import json
 import math
 import os
@@ -10,10 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from mcrun import parsers
-from mcrun.config.identity import fingerprint, with_paths
-from mcrun.config.keys import MEASURES
+from mcrun.config.grid import combinations, swept_lists
+from mcrun.config.identity import fingerprint, in_one_order, with_paths
+from mcrun.config.keys import KEYS, MEASURES, defaults_for
 from mcrun.config.request import Request
-from mcrun.config.settings import DEFAULTS, Config, configure
+from mcrun.config.settings import Config, configure
 from mcrun.errors import InputError
 from mcrun.files.inputs import Inputs
 from mcrun.user_code.objects import UserObject, title_of
@@ -62,12 +62,16 @@ class Grid:
     def identity(self, inputs: Inputs) -> str:
         """Returns a hash that stays the same when `runs` or the lists grow."""
         fixed = {}
-        for key, value in self._unswept().items():
+        defaults = defaults_for("sweep")
+        unswept = self._unswept()
+        for key in sorted(unswept, key=list(KEYS).index):
+            value = unswept[key]
             if any(dotted.startswith(f"{key}.") for dotted in self.lists):
-                fixed[key] = parsers.typed(_anchored(value, inputs))  # it may be incomplete alone
+                # It may be incomplete alone, so it can't be parsed.
+                fixed[key] = in_one_order(parsers.typed(_anchored(value, inputs)))
             elif key not in ("runs", "rank_by"):
                 parsed = self.request.parsed(key)
-                if parsed != DEFAULTS.get(key):
+                if parsed != defaults.get(key):
                     fixed[key] = parsed
         return fingerprint(["sweep", self.command, fixed, sorted(self.lists)], inputs)
 
@@ -79,36 +83,20 @@ class Grid:
 
 def expand(request: Request) -> Grid:
     """Checks the key `sweep`, and returns the grid of all its combinations."""
-    command = request.parsed("command") or "predict"
-    lists = request.parsed("sweep") or {}
+    command = request.parsed("command") or KEYS["command"].default
+    lists = swept_lists(request, MAX_COMBINATIONS)
     if (rank_by := request.parsed("rank_by")) and rank_by not in RANKED_BY[command]:
         with request.about("rank_by"):
             raise InputError(f"{command} has no {rank_by}. Use {', '.join(RANKED_BY[command])}.")
     with request.about("sweep"):
         for key in lists.keys() & NOT_SWEPT:
             raise InputError(f"`{key}` can't be swept. {NOT_SWEPT[key]}")
-        if (count := math.prod(map(len, lists.values()))) > MAX_COMBINATIONS:
-            raise InputError(
-                f"it has {count:,} combinations, and the limit is {MAX_COMBINATIONS:,}. Use fewer."
-            )
-        # A flag for a key inside a swept one holds in every combination.
-        lists |= {dotted: [value] for dotted, value in _inner_flags(request, lists)}
         labels = {dotted: _labels(dotted, options) for dotted, options in lists.items()}
-    origin = f"{request.origins.get('sweep') or 'the call'}: sweep"
-    combinations = []
-    for picks in itertools.product(*(range(len(options)) for options in lists.values())):
-        chosen = dict(zip(lists, picks, strict=True))
-        one = request.set("sweep", None, "").set("rank_by", None, "")
-        for dotted in sorted(chosen, key=lambda key: key.count(".")):  # `env` before `env.slip`
-            one = one.set(dotted, lists[dotted][chosen[dotted]], origin)
-        shown = {dotted: labels[dotted][pick] for dotted, pick in chosen.items()}
-        combinations.append(Combination(shown, configure(command, one)))
-    return Grid(command, request, lists, combinations)
-
-
-def _inner_flags(request: Request, lists: Mapping[str, Any]) -> list[tuple[str, Any]]:
-    flags = request.overrides.items()
-    return [(key, value) for key, value in flags if any(key.startswith(f"{s}.") for s in lists)]
+    found = []
+    for places, own in combinations(request.set("rank_by", None, ""), lists):
+        shown = {dotted: labels[dotted][place] for dotted, place in places.items()}
+        found.append(Combination(shown, configure(command, own)))
+    return Grid(command, request, lists, found)
 
 
 def _labels(key: str, options: list[Any]) -> list[Any]:

@@ -13,7 +13,7 @@ from typing import Any
 import polars as pl
 
 from mcrun import parsers
-from mcrun.caveats import Caveat
+from mcrun.caveats import Caveat, announce
 from mcrun.commands.choice import refuse_unknown_parameters
 from mcrun.commands.execute import choose_folder, closing
 from mcrun.commands.plan import MAX_TABLE_ROWS, Plan, make_plan
@@ -42,6 +42,7 @@ TASKS_PER_WORKER = 4  # so that none idles long at the end
 def run_sweep(grid: Grid, options: Options, progress: Progress) -> Result:
     """Runs a sweep and returns its result. A dry run only lists the combinations."""
     sweep = Sweep(grid, options, progress)
+    announce(dict.fromkeys(sweep.caveats))
     sweep.mention_replays()
     if options.dry_run:
         return sweep.listing()
@@ -73,6 +74,7 @@ class Sweep:
         self.progress = progress
         self.began = time.perf_counter()
         self.inputs = Inputs()
+        self.caveats: list[Caveat] = []  # those that are known before any seed runs
         self.entries = self._check()
         self.outdated = False  # whether a seed has come out otherwise than it was stored
         self.distinct = list(dict.fromkeys(self.entries))
@@ -80,9 +82,10 @@ class Sweep:
         name = grid.request.name or "sweep"
         experiment = grid.identity(self.inputs)
         self.digests = {k: v for entry in self.distinct for k, v in entry.digests.items()}
-        self.caveats = identity.changed_inputs(grid.request, self.digests, experiment)
+        changes = identity.changed_inputs(grid.request, self.digests, experiment)
+        self.caveats += changes
         options = replace(options, write=True)
-        folder = choose_folder(options, name, experiment, self.inputs, self.caveats)
+        folder = choose_folder(options, name, experiment, self.inputs, changes)
         assert folder
         self.folder: Folder = folder
         manifest = read_manifest(folder.path)
@@ -119,7 +122,7 @@ class Sweep:
                 )
         refuse_unknown_parameters(list(choices.values()))
         for choice in choices.values():
-            choice.config.mention_unused()
+            self.caveats += choice.config.unused_caveats()
         return found
 
     def listing(self) -> Result:
@@ -130,7 +133,7 @@ class Sweep:
             if entry.reuses:
                 missing -= entry.stored_seeds(self.options.format)
             rows.append(combination.values | {"seeds": len(entry.seeds), "seeds_to_run": missing})
-        summary = self.summary(False, [])
+        summary = self.summary(False, self.caveats)
         summary |= {"dry_run": True, "planned": rows}
         return Result(summary, {}, loaded={"combinations": pl.DataFrame(rows)})
 
@@ -244,7 +247,9 @@ class Sweep:
             rank_by = self.grid.request.parsed("rank_by")
             measure = compare.ranking_measure(command, outcomes, rank_by)
             summary["measure"] = measure
-            tables = compare.sweep_tables(command, measure, outcomes)
+            varied = [key for key, values in self.grid.lists.items() if len(values) > 1]
+            summary["ranked_apart"] = apart = [] if rank_by else compare.problem_keys(varied)
+            tables = compare.sweep_tables(command, measure, outcomes, apart)
             tables = {name: without_nan(table) for name, table in tables.items()}
             summary["ranking"] = tables["ranking"].to_dicts()
             if measure == "mean_regret" and (count := tables["ranking"]["mean"].null_count()):

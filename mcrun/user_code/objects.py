@@ -143,7 +143,13 @@ def _by_value() -> Iterator[None]:
 
 
 class _Repeatable(cloudpickle.Pickler):  # type: ignore[misc]
-    """Leaves out what differs in the next process: a class's random id, and a cell's name."""
+    """Leaves out what differs in the next process, such as a class's id or a set's order."""
+
+    def persistent_id(self, value: Any) -> Any:
+        """Pickle asks this about every object, but asks `reducer_override` about no set."""
+        if isinstance(value, set | frozenset):
+            return " ".join(sorted(map(content_hash, value)))
+        return None
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):

@@ -1,0 +1,165 @@
+"""This module parses the values that are more than a number or a word. `keys.py` has the keys."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mcrun import parsers
+from mcrun.config.algo import Algo, is_function, parse_algo
+from mcrun.errors import InputError, shown
+from mcrun.parsers import Parser, fields, label, labels, number, one_of, whole_number
+from mcrun.user_code.objects import UserObject
+
+MAX_EPISODES = 10**12
+MAX_CHECKPOINTS = 100_000
+COLUMN = "column:"  # begins a policy that a log has in one of its columns
+ALWAYS = "always:"
+FILE_COLUMNS = (
+    *("episode", "step", "action", "probability"),
+    *("reward", "cost", "done", "truncated", "counted", "cluster"),
+)
+
+parse_episodes = whole_number(1, MAX_EPISODES)
+parse_fraction = number(0, 1)
+
+
+def parse_policy(value: Any) -> Any:
+    """Parses a policy in any of its forms.
+
+    The result is a name, a path, an object, a function as an `Algo`, `{file, seed}`, or a `base`
+    with any of `epsilon`, `otherwise` and `label`.
+    """
+    if isinstance(value, UserObject):
+        return value
+    if isinstance(value, Mapping):
+        given = {key: item for key, item in value.items() if item is not None}
+        keys: dict[str, Parser] = {"otherwise": parse_policy, "label": label}
+        if "name" not in given:
+            keys["epsilon"] = parse_fraction
+        around = fields({key: given.pop(key) for key in keys if key in given}, keys)
+        if "name" in given or (len(given) > 1 and is_function(given.get("base"))):
+            base = _function({"name": given.pop("base", None), **given})
+        elif "base" in given:
+            base = fields(given, {"base": parse_policy} | keys)["base"]
+        else:
+            keys |= {"file": parse_table, "seed": whole_number(0, 2**63 - 1), "base": parse_policy}
+            base = fields(given, keys, ["file"])
+            base = base if "seed" in base else base["file"]
+        return {"base": base, **around} if around else base
+    if parsers.function_in(value, "rule"):
+        return parse_algo(value)
+    for prefix in (COLUMN, ALWAYS):
+        if str(value).lower().startswith(prefix):
+            return prefix + label(value)[len(prefix) :].strip()
+    return parsers.path(value) if parsers.looks_like_path(value) else label(value).lower()
+
+
+def _function(given: Mapping[str, Any]) -> Any:
+    if is_function(given["name"]):
+        return parse_algo(given)
+    name = parse_policy(given["name"])
+    around = fields(
+        {key: given[key] for key in given if key != "name"}, {"epsilon": parse_fraction}
+    )
+    return {"base": name, **around} if around else name
+
+
+def parse_table(value: Any) -> Any:
+    return value if isinstance(value, UserObject) else parsers.path(value)
+
+
+def parse_bins(value: Any) -> list[list[float]]:
+    rows = value if isinstance(value, list | tuple) else []
+    if not rows or not all(isinstance(row, list | tuple) and len(row) == 3 for row in rows):
+        raise InputError("give [low, high, count] for each number, as in [[-1, 1, 6], [0, 5, 10]].")
+    bins = [
+        [number()(low), number()(high), whole_number(1, 10**6)(count)] for low, high, count in rows
+    ]
+    if any(low >= high for low, high, _ in bins):
+        raise InputError("each `low` must be below its `high`.")
+    return bins
+
+
+def parse_epsilon(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        word = str(value).replace(" ", "").lower()
+        return word if word in ("1/n", "auto") else parse_fraction(value)
+    if "visits" in value:
+        return fields(value, {"visits": number(1e-9, 1e15)}, ["visits"])
+    decay = one_of("geometric", "linear")
+    epsilon = fields(
+        value, {"start": parse_fraction, "end": parse_fraction, "decay": decay}, ["start", "end"]
+    )
+    if epsilon.get("decay") != "linear" and min(epsilon["start"], epsilon["end"]) < 1e-9:
+        raise InputError("a geometric decay can't begin or end at 0. Add `decay: linear`.")
+    return epsilon
+
+
+def parse_recency(value: Any) -> Any:
+    return "auto" if str(value).strip().lower() == "auto" else number(0, 8)(value)
+
+
+def parse_start(value: Any) -> Any:
+    """Parses `{file}`, or a list of states, each of which is a label or a mapping of labels."""
+    if isinstance(value, Mapping) and "file" in value:
+        return fields(value, {"file": parse_table}, ["file"])
+    states = value if isinstance(value, list | tuple) else [value]
+    if not states:
+        raise InputError("the list is empty. Name a state.")
+    return list(map(_state, states))
+
+
+def _state(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        return label(value)
+    return dict(sorted((label(column), label(cell)) for column, cell in value.items()))
+
+
+def parse_checkpoints(value: Any) -> int | list[int]:
+    if not isinstance(value, list | tuple | range):
+        return whole_number(1, MAX_CHECKPOINTS)(value)
+    if len(value) > MAX_CHECKPOINTS:
+        raise InputError(f"the limit is {MAX_CHECKPOINTS:,} checkpoints. List fewer.")
+    return sorted(set(map(parse_episodes, value)))
+
+
+def _state_columns(value: Any) -> str | list[str]:
+    names = labels(value)
+    if not names or len(set(map(parsers.normalise_name, names))) < len(names):
+        raise InputError("list one or more different columns.")
+    return names if len(names) > 1 else names[0]
+
+
+def parse_columns(value: Any) -> Any:
+    states = dict.fromkeys(("state", "next_state"), _state_columns)
+    columns = fields(value, states | dict.fromkeys(FILE_COLUMNS, label))
+    if "reward" in columns and "cost" in columns:
+        raise InputError("name either `reward` or `cost`, not both.")
+    return columns
+
+
+def spelled(dotted: str) -> str:
+    """Returns a dotted key with underscores for the hyphens that its flag has.
+
+    What follows the first dot is left as it is.
+    """
+    key, dot, rest = dotted.partition(".")
+    return key.replace("-", "_") + dot + rest
+
+
+def parse_sweep(value: Any) -> dict[str, list[Any]]:
+    """Parses the lists of a sweep. Nested mappings become dotted keys."""
+    if not isinstance(value, Mapping):
+        raise InputError(f"got {shown(value)}; map each key to a list, as in {{gamma: [0.9, 1]}}.")
+    grid: dict[str, list[Any]] = {}
+    for key, options in value.items():
+        if isinstance(options, Mapping):
+            grid |= {f"{key}.{inner}": found for inner, found in parse_sweep(options).items()}
+        elif isinstance(options, list | tuple | range) and options:
+            grid[spelled(str(key))] = list(options)
+        else:
+            raise InputError(f"{key}: got {shown(options)}; use a list of one or more values.")
+    return grid
+
+
+def parse_explore(value: Any) -> Algo:
+    return parse_algo(value, "{name: softmax, temperature: 0.5}")
