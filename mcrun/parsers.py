@@ -8,6 +8,7 @@ import math
 import os
 import re
 import unicodedata
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from decimal import Decimal
@@ -164,8 +165,18 @@ def typed(value: Any) -> Any:
     return float(exact) if re.search(r"[.eE]", value) else int(exact)
 
 
+class Parsed(ABC):
+    """A setting that has been parsed into a class of its own."""
+
+    @abstractmethod
+    def stated(self) -> Any:
+        """Returns it as a config would state it."""
+
+
 def parts_of(value: Any, *whole: type) -> list[Any]:
     """All single values within some settings. Tuples of the kinds `whole` count as such."""
+    if isinstance(value, Parsed):
+        return parts_of(value.stated(), *whole)
     if isinstance(value, Mapping | list | tuple) and not isinstance(value, whole):
         inner = value.values() if isinstance(value, Mapping) else value
         return [part for item in inner for part in parts_of(item, *whole)]

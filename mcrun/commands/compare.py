@@ -14,7 +14,7 @@ import polars as pl
 from mcrun.arrays import Floats
 from mcrun.commands.job import Job
 from mcrun.commands.plan import Plan
-from mcrun.config.policy import base_of, policy_name, policy_names, varied_in
+from mcrun.config.policy import PolicySpec, Written, policy_names
 from mcrun.episodes import stopping
 from mcrun.episodes.steps import CUT, TRUNCATED
 from mcrun.errors import InputError, listed
@@ -48,7 +48,7 @@ class Comparison(Job):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         config = self.config
-        self.names = policy_names(config.policy)
+        self.names = policy_names(config.candidates)
         self.measures = ["reward", *self.source.measures()]
         with config.about("policy"):
             self.source.check_candidates()
@@ -230,20 +230,23 @@ class Comparison(Job):
     def _parameters(self) -> list[dict[str, Any]]:
         """Returns each candidate's numeric parameters, with the policy that they belong to."""
         return [
-            {"policy": name, "of": policy_name(_bare(spec)), "values": numbers}
-            for name, spec in zip(self.names, self.config.policy, strict=True)
-            if (numbers := {k: v for k, v in varied_in(spec).items() if type(v) in (int, float)})
+            {"policy": name, "of": _family_of(spec), "values": _numbers_of(spec)}
+            for name, spec in zip(self.names, self.config.candidates, strict=True)
+            if _numbers_of(spec)
         ]
 
 
-def _bare(spec: Any) -> Any:
-    """Returns a policy's spec without its numeric parameters."""
-    base = base_of(spec)
-    if not hasattr(base, "parameters"):
-        return base
-    return base._replace(
-        parameters={k: v for k, v in varied_in(base).items() if type(v) not in (int, float)}
-    )
+def _numbers_of(spec: PolicySpec) -> dict[str, float]:
+    return {key: value for key, value in spec.parameters.items() if type(value) in (int, float)}
+
+
+def _family_of(spec: PolicySpec) -> str:
+    """Returns a policy's name without its numeric parameters."""
+    core = spec.core
+    if not (isinstance(core, Written) and core.function):
+        return core.name
+    others = {key: value for key, value in core.parameters.items() if key not in _numbers_of(core)}
+    return Written(core.function._replace(parameters=others)).name
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from mcrun.arrays import Floats
 from mcrun.commands.given_policy import exact_improvement, measured_improvement, worse_caveats
 from mcrun.commands.plan import Plan
 from mcrun.commands.seeded import SeededJob, found_counts, without_intervals
-from mcrun.config.policy import policy_name
+from mcrun.config.policy import UNIFORM
 from mcrun.learning.learner import Conclusion, Learner
 from mcrun.logs.learned import cross_fit, mark_as_learned
 from mcrun.logs.log import Sample
@@ -231,7 +231,7 @@ class Control(SeededJob):
             summary["initial_policy_value"] = {**given, "exact": known}
             summary["improvement"] = _over_runs(runs, "gain", None, "gain_low", "gain_high")
         if "unseen_share" in runs:
-            otherwise = policy_name(self.config.policy or "uniform")
+            otherwise = (self.config.policy or UNIFORM).name
             summary |= {"otherwise": otherwise, "unseen_share": finite(runs["unseen_share"].mean())}
         if isinstance(self.source, LogSource):
             summary["log_digest"] = self.source.log.digest()
@@ -265,10 +265,10 @@ class Control(SeededJob):
                 f"{runs['unfinished_after'].to_numpy().max():,} steps"
                 f"{in_seeds}, so its value is unknown. {advice}",
             )
-        if "gain" in runs:
+        if self.config.policy and "gain" in runs:
             able = fitting(self.config, self.source.lacks(self.config, self.plan.problem))
             cautious = [] if self.method.cautious else [m.name for m in able if m.cautious]
-            self.caveats += worse_caveats(runs, policy_name(self.config.policy), cautious)
+            self.caveats += worse_caveats(runs, self.config.policy.name, cautious)
         if "episode" in self.method.signature.names:  # the others need no whole return
             self._add_cut_caveats(runs)
         seeds = "" if runs.height == 1 else " in some seeds"

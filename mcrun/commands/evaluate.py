@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -10,7 +9,7 @@ import polars as pl
 from mcrun.arrays import Floats
 from mcrun.commands.job import Job
 from mcrun.commands.plan import Plan
-from mcrun.config.policy import LOGGED, policy_column, policy_names
+from mcrun.config.policy import LOGGED, PolicySpec, policy_names
 from mcrun.logs.candidate import DOUBTS, Candidate
 from mcrun.logs.learned import learned_here
 from mcrun.logs.source import LogSource
@@ -32,7 +31,7 @@ class Evaluation(Job):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         self.candidates = dict(
-            zip(policy_names(self.config.policy), self.source.targets, strict=True)
+            zip(policy_names(self.config.candidates), self.source.targets, strict=True)
         )
 
     def pieces(self, progress: Progress, jobs: int) -> Iterator[Tables]:
@@ -41,7 +40,7 @@ class Evaluation(Job):
         progress.begin("Scoring", len(candidates), "policies")
         scores = {LOGGED: score_logged(self.source.sample())}
         self.scores = scores
-        for spec, (name, target) in zip(self.config.policy, candidates.items(), strict=True):
+        for spec, (name, target) in zip(self.config.candidates, candidates.items(), strict=True):
             scores[name] = self._score(spec, target)
             progress.done += 1
 
@@ -79,11 +78,11 @@ class Evaluation(Job):
             named = self.labels.chosen(unseen.get(name, np.zeros(self.space.pairs, np.bool_)))
             yield {"unseen_actions": named.insert_column(0, pl.lit(name).alias("candidate"))}
 
-    def _score(self, spec: Any, target: Floats | None) -> Score:
+    def _score(self, spec: PolicySpec, target: Floats | None) -> Score:
         """Returns a candidate's score. With no `target`, its probabilities are a log's column."""
         sample = self.source.sample()
         if target is None:
-            return score(Candidate.of_column(sample, sample.log.chances[policy_column(spec) or ""]))
+            return score(Candidate.of_column(sample, sample.log.chances[spec.name]))
         doubt = "uncovered" if self.source.uncovered_pairs(target).any() else ""
         if learned_here(spec, target, self.source):
             doubt = "learned_here"

@@ -27,7 +27,7 @@ from mcrun.commands.sample import Play, Sampling
 from mcrun.commands.solve import Solve
 from mcrun.config import identity
 from mcrun.config.options import Options
-from mcrun.config.policy import policy_name
+from mcrun.config.policy import Written
 from mcrun.config.settings import Config
 from mcrun.errors import InputError, Interrupted
 from mcrun.files.inputs import Inputs
@@ -193,6 +193,8 @@ def _summary(job: Job, runs: pl.DataFrame, folder: Folder | None, began: float) 
 
     def stated(key: str) -> Any:
         value = config.stated.get(key)
+        if isinstance(value, Written):
+            value = value.stated()
         if isinstance(value, UserObject):
             return value.name
         return identity.with_paths(value, lambda path: path.name)
@@ -208,7 +210,7 @@ def _summary(job: Job, runs: pl.DataFrame, folder: Folder | None, began: float) 
         "gamma": config.gamma,
         "log": stated("log"),
         "policy": stated("policy"),
-        "policy_name": policy_name(config.policy) if job.source.target is not None else None,
+        "policy_name": config.policy.name if config.policy else None,
         "behavior": stated("behavior"),
         "compiled": not job.source.runs_python if job.source.is_simulator else None,
         "start": _start_of(job),

@@ -9,6 +9,7 @@ import polars as pl
 
 from mcrun.arrays import Floats
 from mcrun.caveats import Caveat
+from mcrun.config.policy import Named
 from mcrun.episodes import stopping
 from mcrun.episodes.steps import CUT, GOES_ON
 from mcrun.learning.learner import Learner
@@ -45,7 +46,7 @@ def measured_improvement(
     config = source.config
     first, spec = source.candidates[0]
     given = Candidate(first if first == Uniform() else Otherwise(first, Uniform()), spec)
-    learned = Candidate(Otherwise(Learned(learner.states, policy), given.policy), spec=None)
+    learned = Candidate(Otherwise(Learned(learner.states, policy), given.policy), Named("learned"))
     stop_rule = stopping.for_paired_test(config.gamma, source.test_rule(learner), config.horizon)
     terms = terms_of(config.gamma, 0, stop_rule, seed)
     count = source.test_episodes(learner)

@@ -99,7 +99,7 @@ class Plan:
         config = self.config
         stated = {key: value for key, value in config.stated.items() if key not in without}
         # These come from file names, which otherwise don't count.
-        names = policy_names(config.policy) if config.command in WITH_CANDIDATES else []
+        names = policy_names(config.candidates) if config.command in WITH_CANDIDATES else []
         code = [*(() if "env" in self.finished else self.problem.sources), *self._rule_sources]
         return fingerprint([config.command, stated | self.finished, names, code], self.inputs)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mcrun.arrays import Floats, totals
-from mcrun.config.policy import bases_of, is_function_spec, policy_file
+from mcrun.config.policy import OPTIMAL, Written
 from mcrun.config.settings import Config
 from mcrun.errors import InputError
 from mcrun.files.columns import Column, named, state_columns
@@ -69,10 +69,10 @@ def _has_time(problem: Problem, config: Config) -> bool:
     """
     if config.command != "compare":
         return True
-    bases = [base for policy in config.policy for base in bases_of(policy)]
-    tables = [file for file in map(policy_file, bases) if file and not is_function_spec(file[0])]
+    parts = [part for spec in config.candidates for part in spec.parts]
+    has_table = any(isinstance(part, Written) and not part.function for part in parts)
     fits = problem.space.pairs * config.horizon <= MAX_PAIRS
-    return "optimal" in bases or (bool(tables) and fits)
+    return OPTIMAL in parts or (has_table and fits)
 
 
 def _is_listed(simulator: GymSimulator, config: Config) -> bool:
@@ -83,7 +83,8 @@ def _is_listed(simulator: GymSimulator, config: Config) -> bool:
     if config.log and simulator.has_masks:  # no play will show them, so the log must
         return False
     states = simulator.declared_states * (config.horizon or 1)
-    objects = [p.value for p in parts_of([config.policy, config.behavior]) if type(p) is UserObject]
+    parts = parts_of([config.candidates, config.behavior])
+    objects = [part.value for part in parts if isinstance(part, UserObject)]
     wanted = config.log or any(isinstance(value, np.ndarray | list | tuple) for value in objects)
     return (
         bool(simulator.axes)

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from mcrun.config import grid
+from mcrun.config.policy import PolicySpec, parse_policy
 from mcrun.config.request import Request
-from mcrun.config.values import parse_policy
 from mcrun.errors import InputError
 
 MAX_CANDIDATES = 1000  # each is compared with each
 
 
-def candidates_in(request: Request, swept: bool) -> list[Any]:
+def candidates_in(request: Request, swept: bool) -> list[PolicySpec]:
     """Returns the parsed policies. If `swept`, they are those of all combinations of `sweep`."""
     lists = grid.swept_lists(request, MAX_CANDIDATES) if swept else {}
     with request.about("sweep"):

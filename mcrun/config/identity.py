@@ -17,7 +17,7 @@ from mcrun.config.settings import Config
 from mcrun.config.yaml_io import to_yaml
 from mcrun.errors import listed
 from mcrun.files.inputs import Inputs, name_of
-from mcrun.parsers import Function, Text
+from mcrun.parsers import Function, Parsed, Text
 from mcrun.problems.registry import env_title
 from mcrun.results.folder import read_manifest
 from mcrun.user_code.objects import UserObject
@@ -35,6 +35,8 @@ def with_paths(
     plain = partial(with_paths, spell=spell, order=order)
     if isinstance(value, Algo):
         return plain(order(value.stated()))
+    if isinstance(value, Parsed):
+        return plain(value.stated())
     if callable(value):
         return repr(UserObject.of(value))
     if isinstance(value, Function):

@@ -12,6 +12,7 @@ from mcrun.config import values
 from mcrun.config.algo import Algo, parse_algo
 from mcrun.config.commands import EXPERIMENTS, LEARNING, PLAYING, READING_LOGS, SWEPT
 from mcrun.config.options import Topic
+from mcrun.config.policy import PolicySpec, parse_policy
 from mcrun.files.frames import File
 from mcrun.methods import keys_of
 from mcrun.parsers import Parser, labels, number, one_of, truth, whole_number
@@ -194,9 +195,9 @@ class Keys:
         ),
     ] = 1.0
     policy: Annotated[
-        Any,  # in `evaluate` and `compare`, a list
+        PolicySpec | None,  # `evaluate` and `compare` have `Config.candidates` in its place
         Key(
-            values.parse_policy,
+            parse_policy,
             "uniform, optimal, always:ACTION, the environment's, a file or rules.py:name.",
             Topic.POLICIES,
             typed="Any",
@@ -204,9 +205,9 @@ class Keys:
         ),
     ] = None
     behavior: Annotated[
-        Any,
+        PolicySpec | None,
         Key(
-            values.parse_policy,
+            parse_policy,
             "The policy that acts in off-policy methods.",
             Topic.POLICIES,
             typed="Any",

@@ -1,102 +1,235 @@
-"""What the parsed key `policy` says, before any problem is known: its name and its parts."""
+"""A policy as a config gives it, before any problem is known. This is called its *spec*.
 
+`policies/reader.py` then makes a `Policy` of it for some problem.
+"""
+
+from abc import abstractmethod
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mcrun.config.algo import Algo
-from mcrun.config.values import ALWAYS, COLUMN
-from mcrun.files.frames import File
-from mcrun.parsers import typed
+from mcrun import parsers
+from mcrun.config.algo import Algo, is_function, parse_algo
+from mcrun.config.values import parse_fraction, parse_table
+from mcrun.parsers import Parsed, Parser, fields, label, typed, whole_number
 from mcrun.user_code.objects import UserObject
 
+ALWAYS = "always:"
+COLUMN = "column:"
 LOGGED = "logged"  # the name of the policy that wrote a log
 
 
-def policy_name(spec: Any) -> str:
-    """Returns a policy's label, its file's stem, its function with parameters, or its name."""
-    if isinstance(spec, Mapping) and "base" in spec:
-        epsilon = f"-epsilon-{spec['epsilon']:g}" if "epsilon" in spec else ""
-        return str(spec.get("label") or policy_name(spec["base"]) + epsilon)
-    if isinstance(spec, Mapping):
-        return f"{spec['file'].stem}-seed-{spec['seed']}"
-    if isinstance(spec, Algo):
-        given = ", ".join(f"{name}={_brief(value)}" for name, value in spec.parameters.items())
-        name = str(spec).rpartition(":")[2]
+class PolicySpec(Parsed):
+    """There is a subclass for each form that docs/config.md lists."""
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """What results and messages call it."""
+
+    @property
+    def core(self) -> "PolicySpec":
+        """The policy without any `epsilon`, `otherwise` or `label` around it."""
+        return self
+
+    @property
+    def parts(self) -> list["PolicySpec"]:
+        """All the policies that may act in it. An epsilon counts as `uniform`."""
+        return [self]
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """The parameters that were given for it, with any epsilon among them."""
+        return {}
+
+
+@dataclass(frozen=True)
+class Named(PolicySpec):
+    """A policy that mcrun or the problem knows by a word."""
+
+    word: str
+
+    @property
+    def name(self) -> str:
+        return self.word
+
+    def stated(self) -> Any:
+        return self.word
+
+
+UNIFORM = Named("uniform")
+OPTIMAL = Named("optimal")
+ESTIMATED = Named("estimate")  # as a `behavior`: the frequencies of a log's actions
+
+
+@dataclass(frozen=True)
+class OneAction(PolicySpec):
+    """The policy `always:ACTION`."""
+
+    action: str
+
+    @property
+    def name(self) -> str:
+        return ALWAYS + self.action
+
+    def stated(self) -> Any:
+        return self.name
+
+
+@dataclass(frozen=True)
+class InColumn(PolicySpec):
+    """A policy whose probabilities are a column of the log."""
+
+    column: str
+
+    @property
+    def name(self) -> str:
+        return self.column
+
+    def stated(self) -> Any:
+        return COLUMN + self.column
+
+
+@dataclass(frozen=True)
+class Written(PolicySpec):
+    """A policy that the user has written: a file, an object in Python, or a function."""
+
+    source: Path | UserObject | Algo
+    seed: int | None = None  # to pick from a table that has several
+
+    @property
+    def function(self) -> Algo | None:
+        """The function with its parameters, if it is one."""
+        if isinstance(self.source, Algo):
+            return self.source
+        if isinstance(self.source, UserObject) and callable(self.source.value):
+            return Algo(self.source, {})
+        return None
+
+    @property
+    def name(self) -> str:
+        source = self.source
+        if not isinstance(source, Algo):
+            return source.stem if self.seed is None else f"{source.stem}-seed-{self.seed}"
+        name = str(source).rpartition(":")[2]
+        given = ", ".join(f"{key}={_brief(value)}" for key, value in source.parameters.items())
         return f"{name}({given})" if given else name
-    return spec.stem if isinstance(spec, Path | UserObject) else str(spec).removeprefix(COLUMN)
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return dict(typed(self.source.parameters)) if isinstance(self.source, Algo) else {}
+
+    def stated(self) -> Any:
+        return self.source if self.seed is None else {"file": self.source, "seed": self.seed}
 
 
 def _brief(value: Any) -> Any:
     return float(f"{value:.6g}") if isinstance(value, float) else value
 
 
-def base_of(spec: Any) -> Any:
-    """Returns the policy without any `epsilon`, `otherwise` or `label` around it."""
-    return base_of(spec["base"]) if isinstance(spec, Mapping) and "base" in spec else spec
+@dataclass(frozen=True)
+class Adjusted(PolicySpec):
+    """Another policy, with something added to it."""
+
+    base: PolicySpec
+    otherwise: PolicySpec | None = None  # acts where the base has no action
+    label: str | None = None
+    epsilon: float | None = None  # how often it acts at random
+
+    @property
+    def name(self) -> str:
+        if self.label:
+            return self.label
+        if self.epsilon is None:
+            return self.base.name
+        return f"{self.base.name}-epsilon-{self.epsilon:g}"
+
+    @property
+    def core(self) -> PolicySpec:
+        return self.base.core
+
+    @property
+    def parts(self) -> list[PolicySpec]:
+        parts = self.base.parts
+        if self.otherwise:
+            parts += self.otherwise.parts
+        if self.epsilon is not None:
+            parts.append(UNIFORM)
+        return parts
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        own = {} if self.epsilon is None else {"epsilon": self.epsilon}
+        return self.base.parameters | own
+
+    def stated(self) -> Any:
+        return {key: value for key, value in vars(self).items() if value is not None}
 
 
-def bases_of(spec: Any) -> list[Any]:
-    """Returns all the policies within one. An epsilon counts as `uniform`."""
-    if not (isinstance(spec, Mapping) and "base" in spec):
-        return [spec]
-    bases = bases_of(spec["base"])
-    if "otherwise" in spec:
-        bases += bases_of(spec["otherwise"])
-    if "epsilon" in spec:
-        bases.append("uniform")
-    return bases
+def parse_policy(value: Any) -> PolicySpec:
+    """Parses a policy in any of its forms."""
+    if isinstance(value, UserObject):
+        return Written(value)
+    if isinstance(value, Mapping):
+        return _from_mapping({key: item for key, item in value.items() if item is not None})
+    if parsers.function_in(value, "rule"):
+        return Written(parse_algo(value))
+    if str(value).lower().startswith(COLUMN):
+        return InColumn(label(value)[len(COLUMN) :].strip())
+    if str(value).lower().startswith(ALWAYS):
+        return OneAction(label(value)[len(ALWAYS) :].strip())
+    if parsers.looks_like_path(value):
+        return Written(parsers.path(value))
+    return Named(label(value).lower())
 
 
-def is_function_spec(spec: Any) -> bool:
-    """Says whether a policy is a user's function."""
-    return isinstance(spec, Algo) or (isinstance(spec, UserObject) and callable(spec.value))
+def _from_mapping(given: dict[str, Any]) -> PolicySpec:
+    additions: dict[str, Parser] = {"otherwise": parse_policy, "label": label}
+    if "name" not in given:  # otherwise `epsilon` may be a parameter of the function
+        additions["epsilon"] = parse_fraction
+    added = fields({key: given.pop(key) for key in additions if key in given}, additions)
+
+    # The keys that were taken out are known below too, so that a misspelled one gets advice.
+    base: PolicySpec
+    if "name" in given or (len(given) > 1 and is_function(given.get("base"))):
+        base = _with_parameters({"name": given.pop("base", None), **given})
+    elif "base" in given:
+        base = fields(given, {"base": parse_policy} | additions)["base"]
+    else:
+        own = {"file": parse_table, "seed": whole_number(0, 2**63 - 1), "base": parse_policy}
+        table = fields(given, additions | own, required=["file"])
+        base = Written(table["file"], table.get("seed"))
+    return Adjusted(base, **added) if added else base
 
 
-def varied_in(spec: Any) -> dict[str, Any]:
-    """Returns a policy's parameters, with any epsilon among them."""
-    if isinstance(spec, Mapping) and "base" in spec:
-        return varied_in(spec["base"]) | {key: spec[key] for key in ("epsilon",) if key in spec}
-    return dict(typed(spec.parameters)) if isinstance(spec, Algo) else {}
+def _with_parameters(given: dict[str, Any]) -> PolicySpec:
+    if is_function(given["name"]):
+        return Written(parse_algo(given))
+    base = parse_policy(given.pop("name"))
+    added = fields(given, {"epsilon": parse_fraction})
+    return Adjusted(base, **added) if added else base
 
 
-def policy_column(spec: Any) -> str | None:
-    """Returns the column of a log that holds a policy's probabilities, if it names one."""
-    return spec.removeprefix(COLUMN) if isinstance(spec, str) and spec.startswith(COLUMN) else None
-
-
-def policy_names(specs: list[Any]) -> list[str]:
+def policy_names(specs: Sequence[PolicySpec]) -> list[str]:
     """Returns a name for each candidate of `evaluate` or `compare`, telling equal ones apart."""
-    names = [policy_name(spec) for spec in specs]
-    # The policies of two runs are both called policy.csv, so their folders tell them apart.
-    repeated = {name for name, count in Counter([*names, LOGGED]).items() if count > 1}
+    counts = Counter([LOGGED, *(spec.name for spec in specs)])
     names = [
-        _in_full(name, spec, number) if name in repeated else name
-        for number, (name, spec) in enumerate(zip(names, specs, strict=True), 1)
+        _in_full(spec, number) if counts[spec.name] > 1 else spec.name
+        for number, spec in enumerate(specs, 1)
     ]
     counts = Counter(names)
     return [f"{name} {n}" if counts[name] > 1 else name for n, name in enumerate(names, 1)]
 
 
-def _in_full(name: str, spec: Any, number: int) -> str:
+def _in_full(spec: PolicySpec, number: int) -> str:
     """Returns a longer name for a policy whose short one is shared."""
-    file = policy_file(spec)
-    if isinstance(spec, Mapping) and "label" in spec and varied_in(spec):
-        return f"{name}({', '.join(f'{key}={value}' for key, value in varied_in(spec).items())})"
-    if file and isinstance(file[0], Path):
-        return f"{file[0].parent.name}/{name}"
-    return f"{name} {number}" if file else name
-
-
-def policy_file(spec: Any) -> tuple[File | Algo, int | None] | None:
-    """Returns any file, object or function behind a policy, and the seed to pick from it."""
-    if isinstance(spec, Mapping):
-        return policy_file(spec["base"]) if "base" in spec else (spec["file"], spec["seed"])
-    return (spec, None) if isinstance(spec, Path | UserObject | Algo) else None
-
-
-def always_action(spec: Any) -> str | None:
-    """Returns the action of a policy `always:ACTION`, or None for any other policy."""
-    is_always = isinstance(spec, str) and spec.startswith(ALWAYS)
-    return spec.removeprefix(ALWAYS) if is_always else None
+    if isinstance(spec, Adjusted) and spec.label and spec.parameters:
+        given = ", ".join(f"{key}={value}" for key, value in spec.parameters.items())
+        return f"{spec.name}({given})"
+    if not isinstance(spec.core, Written):
+        return spec.name
+    if isinstance(spec.core.source, Path):  # the policies of two runs are both called policy.csv
+        return f"{spec.core.source.parent.name}/{spec.name}"
+    return f"{spec.name} {number}"

@@ -9,6 +9,7 @@ from mcrun.caveats import Caveat
 from mcrun.config.candidates import candidates_in
 from mcrun.config.commands import SWEPT, WITH_CANDIDATES
 from mcrun.config.keys import KEYS, Keys, defaults_for, keys_for
+from mcrun.config.policy import PolicySpec
 from mcrun.config.request import Request
 from mcrun.errors import InputError
 from mcrun.methods import find_method, keys_of
@@ -25,18 +26,27 @@ class Config(Keys):
     stated: Mapping[str, Any]  # the keys in use, as they are hashed and saved
     unused: tuple[str, ...] = ()  # those that were given, but have no effect
 
+    @property
+    def candidates(self) -> list[PolicySpec]:
+        """All that `policy` gives. Only in `evaluate` and `compare` can that be more than one."""
+        return [self.policy] if self.policy else list(self.stated.get("policy", ()))
+
     def with_keys(self, **keys: Any) -> "Config":
         """Returns the config with these keys changed. None takes a key out."""
         merged = {**self.stated, **keys}
         stated = {key: merged[key] for key in KEYS if merged.get(key) is not None}
+        values = dict(stated)
+        if self.command in WITH_CANDIDATES:
+            values.pop("policy", None)
         return Config(
-            command=self.command, request=self.request, stated=stated, unused=self.unused, **stated
+            command=self.command, request=self.request, stated=stated, unused=self.unused, **values
         )
 
     def for_method(self, method: Method) -> "Config":
         """Returns the config with a method's defaults, and without the keys that it ignores."""
         used = set(method.parameters)
-        defaults = dict(method.parameters)
+        given = method.parameters.items()
+        defaults = {key: KEYS[key].parse(value) for key, value in given if value is not None}
         if self.log:  # its episodes come from one policy, so none is more recent than another
             used = (used - NOT_WITH_LOG) | {"behavior"}
             defaults |= {"behavior": None, "recency": 0.0}
@@ -112,7 +122,7 @@ def configure(command: str, request: Request) -> Config:
             )
     if command == "evaluate" and not config.log:
         raise InputError("evaluate needs a log. Give its path.")
-    if command in WITH_CANDIDATES and not config.policy:
+    if command in WITH_CANDIDATES and not config.candidates:
         raise InputError(f"{command} needs a candidate. Give one or more with --policy.")
     return config
 

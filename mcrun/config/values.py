@@ -4,15 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from mcrun import parsers
-from mcrun.config.algo import Algo, is_function, parse_algo
+from mcrun.config.algo import Algo, parse_algo
 from mcrun.errors import InputError, shown
-from mcrun.parsers import Parser, fields, label, labels, number, one_of, whole_number
+from mcrun.parsers import fields, label, labels, number, one_of, whole_number
 from mcrun.user_code.objects import UserObject
 
 MAX_EPISODES = 10**12
 MAX_CHECKPOINTS = 100_000
-COLUMN = "column:"  # begins a policy that a log has in one of its columns
-ALWAYS = "always:"
 FILE_COLUMNS = (
     *("episode", "step", "action", "probability"),
     *("reward", "cost", "done", "truncated", "counted", "cluster"),
@@ -20,47 +18,6 @@ FILE_COLUMNS = (
 
 parse_episodes = whole_number(1, MAX_EPISODES)
 parse_fraction = number(0, 1)
-
-
-def parse_policy(value: Any) -> Any:
-    """Parses a policy in any of its forms.
-
-    The result is a name, a path, an object, a function as an `Algo`, `{file, seed}`, or a `base`
-    with any of `epsilon`, `otherwise` and `label`.
-    """
-    if isinstance(value, UserObject):
-        return value
-    if isinstance(value, Mapping):
-        given = {key: item for key, item in value.items() if item is not None}
-        keys: dict[str, Parser] = {"otherwise": parse_policy, "label": label}
-        if "name" not in given:
-            keys["epsilon"] = parse_fraction
-        around = fields({key: given.pop(key) for key in keys if key in given}, keys)
-        if "name" in given or (len(given) > 1 and is_function(given.get("base"))):
-            base = _function({"name": given.pop("base", None), **given})
-        elif "base" in given:
-            base = fields(given, {"base": parse_policy} | keys)["base"]
-        else:
-            keys |= {"file": parse_table, "seed": whole_number(0, 2**63 - 1), "base": parse_policy}
-            base = fields(given, keys, ["file"])
-            base = base if "seed" in base else base["file"]
-        return {"base": base, **around} if around else base
-    if parsers.function_in(value, "rule"):
-        return parse_algo(value)
-    for prefix in (COLUMN, ALWAYS):
-        if str(value).lower().startswith(prefix):
-            return prefix + label(value)[len(prefix) :].strip()
-    return parsers.path(value) if parsers.looks_like_path(value) else label(value).lower()
-
-
-def _function(given: Mapping[str, Any]) -> Any:
-    if is_function(given["name"]):
-        return parse_algo(given)
-    name = parse_policy(given["name"])
-    around = fields(
-        {key: given[key] for key in given if key != "name"}, {"epsilon": parse_fraction}
-    )
-    return {"base": name, **around} if around else name
 
 
 def parse_table(value: Any) -> Any:

@@ -17,7 +17,7 @@ import numpy as np
 
 from mcrun.arrays import Floats
 from mcrun.compiling.cache import cache_home
-from mcrun.config.policy import policy_file
+from mcrun.config.policy import PolicySpec, Written
 from mcrun.config.request import Request
 from mcrun.errors import McrunError
 from mcrun.logs.candidate import Candidate, Estimate
@@ -96,15 +96,16 @@ def mark_as_learned(policy: Floats, log: Log) -> None:
             mark.touch()
 
 
-def learned_here(spec: Any, policy: Floats, source: LogSource) -> bool:
+def learned_here(spec: PolicySpec, policy: Floats, source: LogSource) -> bool:
     """Says whether the policy of `spec` was learned from this log, or from its first episodes."""
-    if not (file := policy_file(spec)):
+    written = spec.core
+    if not isinstance(written, Written):
         return False
-    if isinstance(file[0], Path) and _folder_says_so(file[0], source):
+    if isinstance(written.source, Path) and _folder_says_so(written.source, source):
         return True
     # Anyone may think of one action for all states. It is mcrun's only with its column `seed`.
     plain = len(np.unique(source.log.space.pair_action[policy > 0])) == 1
-    if plain and "seed" not in source.reader.table(file, source.problem):
+    if plain and "seed" not in source.reader.table(written, source.problem):
         return False
     log = source.log.without_cut()
     if not log.episodes.count:

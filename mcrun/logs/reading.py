@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from mcrun.config.policy import always_action, bases_of, policy_column, policy_file
+from mcrun.config.policy import UNIFORM, InColumn, OneAction, Written
 from mcrun.config.settings import Config
 from mcrun.errors import InputError
 from mcrun.logs import rows as log_rows
@@ -22,10 +22,9 @@ def read_log(
     config: Config,
     reader: PolicyReader,
     problem: Problem | None,
-    specs: list[Any],
     progress: Progress,
 ) -> tuple[Problem, Log]:
-    """Returns the problem and its log. `specs` are the policies that will be asked about."""
+    """Returns the problem and its log."""
     space = problem.space if problem else None
     if problem and problem.extension:  # the log's order gives the rest
         space = problem.extension.base
@@ -38,7 +37,7 @@ def read_log(
     if simulator:  # it has names for the columns, and only the log has states
         problem = space = None
         own_names = {"state": names if len(names) > 1 else names[0], **own_names}
-    columns = [name for name in map(policy_column, specs) if name is not None]
+    columns = [spec.column for spec in config.candidates if isinstance(spec, InColumn)]
     rows = log_rows.read_rows(
         reader.inputs,
         path=config.log,
@@ -52,7 +51,7 @@ def read_log(
     reader.only_state = None if names[0] in rows.table else log_rows.ANY_STATE
     progress.begin("Checking the log")
     if problem is None:
-        rows, problem = _own_problem(config, reader, rows, names, specs, simulator)
+        rows, problem = _own_problem(config, reader, rows, names, simulator)
         space = problem.extension.base if problem.extension else problem.space
     assert space
     log = to_log(rows, space, config.gamma)
@@ -66,7 +65,6 @@ def _own_problem(
     reader: PolicyReader,
     rows: Rows,
     names: list[str],
-    specs: list[Any],
     simulator: Simulator | None,
 ) -> tuple[Rows, Problem]:
     """Returns the rows, with a bandit's empty cells filled, and the problem that they show.
@@ -97,13 +95,15 @@ def _own_problem(
     tables = []
     always: list[str] = []
     fill = config.command == "control" and config.initial_value is not None
-    policies = [("policy", spec) for spec in specs]
-    for key, spec in [*policies, ("behavior", config.behavior)]:
-        for base in bases_of(spec):
+    policies = [("policy", spec) for spec in config.candidates]
+    if config.behavior:
+        policies.append(("behavior", config.behavior))
+    for key, spec in policies:
+        for part in spec.parts:
             with config.about(key):
-                fill |= base == "uniform" or bool(reader.epsilon(base))
-                if action := always_action(base):
-                    always.append(action)
-                if file := policy_file(base):
-                    tables.append(reader.table(file, timed(seen)))
+                fill |= part == UNIFORM or bool(reader.epsilon(part))
+                if isinstance(part, OneAction):
+                    always.append(part.action)
+                if isinstance(part, Written):
+                    tables.append(reader.table(part, timed(seen)))
     return rows, timed(log_rows.space_of(rows, seen, tables, always, fill))

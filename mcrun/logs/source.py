@@ -8,13 +8,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from mcrun.arrays import Bools, Floats, Ints
 from mcrun.caveats import Caveat
-from mcrun.config.policy import policy_column, policy_name
+from mcrun.config.policy import ESTIMATED, UNIFORM, InColumn, Named, PolicySpec
 from mcrun.config.settings import Config
 from mcrun.episodes.steps import BLOCK_STEPS, CUT, DISCOUNTED_AWAY, Episodes
 from mcrun.errors import InputError, counted, listed, shown
@@ -49,24 +48,16 @@ class LogSource(Source):
         progress: Progress,
     ) -> None:
         if config.command == "predict" and method and method.off_policy and not config.policy:
-            config = config.with_keys(policy=problem.default_policy if problem else "uniform")
+            config = config.with_keys(policy=Named(problem.default_policy) if problem else UNIFORM)
         super().__init__(config, method, inputs)
-        if config.command == "evaluate":
-            specs = config.policy
-        else:
-            specs = [config.policy] if config.policy else []
-        self.problem, whole = read_log(config, self.reader, problem, specs, progress)
+        self.problem, whole = read_log(config, self.reader, problem, progress)
         self.log = self._wanted(whole)
         self.config = config.with_keys(episodes=self.log.episodes.count)
         self.reachable = self.problem.space.per_state(self.log.counts) > 0
         self._doubt_labels()
         self._match_starts()
         with config.about("policy"):
-            # None for a candidate that is a column.
-            self.targets = [
-                None if policy_column(spec) in self.log.chances else self._covering(spec)
-                for spec in specs
-            ]
+            self.targets = list(map(self._target_of, config.candidates))
         self.target = self.targets[0] if self.targets and method else None
         self._set_behavior()
         if self.target is not None and config.command == "predict":
@@ -76,7 +67,7 @@ class LogSource(Source):
     @classmethod
     def lacks(cls, config: Config, problem: Problem | None) -> Mapping[Need, str]:
         lacks = {Need.CHOICE: "chooses its own actions, so it can't learn from a log"}
-        if config.policy:
+        if config.candidates:
             lacks[Need.ON_POLICY] = (
                 "gives the logging policy's values, not those of `policy`. Remove that, if you "
                 "want them"
@@ -126,7 +117,13 @@ class LogSource(Source):
                 "is for the log's own starts. Set `start` for others."
             )
 
-    def _covering(self, spec: Any) -> Floats:
+    def _target_of(self, spec: PolicySpec) -> Floats | None:
+        """Returns a candidate's table, or None if the log has its probabilities in a column."""
+        if isinstance(spec, InColumn) and spec.column in self.log.chances:
+            return None
+        return self._covering(spec)
+
+    def _covering(self, spec: PolicySpec) -> Floats:
         """Returns the policy of `spec`, and refuses one that omits a state of the log."""
         log = self.log
         policy = self.reader.read(spec, self.problem).tabulate(log.space)
@@ -134,9 +131,7 @@ class LogSource(Source):
         if omitted.any():
             step = int(omitted.argmax())
             state = log.space.name_state(log.episodes.steps["state"][step])
-            raise log.error(
-                step, f"{policy_name(spec)} has no action for {state}. Add a row for it."
-            )
+            raise log.error(step, f"{spec.name} has no action for {state}. Add a row for it.")
         return policy
 
     def _set_behavior(self) -> None:
@@ -144,7 +139,7 @@ class LogSource(Source):
         config = self.config
         log = self.log
         steps = log.episodes.steps
-        if config.behavior == "estimate":
+        if config.behavior == ESTIMATED:
             self.behavior = log.frequencies
             self._doubt(
                 "The logging policy was estimated from the action frequencies by state. The "
@@ -206,7 +201,7 @@ class LogSource(Source):
     def uncovered_pairs(self, target: Floats) -> Bools:
         """Returns the target's actions that the logging policy is known never to take."""
         space = self.log.space
-        if self.behavior is None or self.config.behavior == "estimate":
+        if self.behavior is None or self.config.behavior == ESTIMATED:
             return np.zeros(space.pairs, np.bool_)
         known = space.per_state(self.behavior)[space.pair_state] > 0
         return np.asarray((target > 0) & (self.behavior == 0) & known & self.log.unseen)
@@ -214,7 +209,7 @@ class LogSource(Source):
     @cached_property
     def _whole(self) -> Sample:
         log = self.log.without_cut() if self.config.cut == "drop" else self.log
-        return Sample(log, self.config.gamma, self.config.behavior == "estimate")
+        return Sample(log, self.config.gamma, self.config.behavior == ESTIMATED)
 
     def sample(self, episodes: int = 0) -> Sample:
         """Returns the log for an estimator: its first `episodes`, or all of it if that is 0."""

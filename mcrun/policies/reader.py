@@ -13,13 +13,7 @@ import polars as pl
 
 from mcrun.arrays import Floats, totals
 from mcrun.config.algo import Algo
-from mcrun.config.policy import (
-    always_action,
-    is_function_spec,
-    policy_column,
-    policy_file,
-    policy_name,
-)
+from mcrun.config.policy import Adjusted, InColumn, OneAction, PolicySpec, Written
 from mcrun.errors import InputError, UserCodeError, listed, shown, suggest
 from mcrun.files.columns import Column, named, state_columns
 from mcrun.files.frames import File, is_frame
@@ -50,11 +44,9 @@ from mcrun.user_code.origin import reported
 from mcrun.user_code.purity import Watched
 from mcrun.worlds.states import State, StateTable
 
-Written = tuple[File | Algo, int | None]  # a file, an object or a function; and a seed to pick
-
 
 class PolicyReader:
-    """Reads the policies of one experiment. A *spec* is a policy as the config has it."""
+    """Reads the policies of one experiment."""
 
     def __init__(self, inputs: Inputs, own_names: Mapping[str, Any], gamma: float) -> None:
         self.inputs = inputs
@@ -66,50 +58,53 @@ class PolicyReader:
         self._gamma = gamma
         self._tables: dict[tuple[Any, int | None], Table] = {}
 
-    def read(self, spec: Any, problem: Problem) -> Policy:
+    def read(self, spec: PolicySpec, problem: Problem) -> Policy:
         """Returns the policy that a spec stands for in a problem, or refuses it."""
-        if isinstance(spec, Mapping) and "base" in spec:
-            policy = self.read(spec["base"], problem)
-        elif written := policy_file(spec):
-            policy = self._written(written, problem, policy_name(spec))
-        else:
-            policy = self._named(spec, problem)
-        if isinstance(spec, Mapping) and "otherwise" in spec:
-            policy = Otherwise(policy, self.read(spec["otherwise"], problem))
+        policy: Policy
+        match spec:
+            case Adjusted(base, otherwise):
+                policy = self.read(base, problem)
+                if otherwise:
+                    policy = Otherwise(policy, self.read(otherwise, problem))
+            case Written():
+                policy = self._written(spec, problem)
+            case OneAction(action):
+                _check_action(action, problem)
+                policy = Always(action)
+            case InColumn():
+                raise InputError(
+                    "only a whole candidate of `mcrun evaluate` can be a column. Give a file."
+                )
+            case _:
+                policy = self._named(spec.name, problem)
         if epsilon := self.epsilon(spec):
             policy = Softened(policy, epsilon)
         return policy
 
-    def _named(self, spec: str, problem: Problem) -> Policy:
-        if (label := always_action(spec)) is not None:
-            _check_action(label, problem)
-            return Always(label)
-        if policy_column(spec) is not None:
-            raise InputError(
-                "only a whole candidate of `mcrun evaluate` can be a column. Give a file."
-            )
-        if normalise_name(spec) == "uniform":
+    def _named(self, word: str, problem: Problem) -> Policy:
+        if normalise_name(word) == "uniform":
             return Uniform()
-        if spec == "optimal":
+        if word == "optimal":
             if problem.model is None:
                 raise InputError("`optimal` needs an environment with a model. Give a policy file.")
             optimal = Solver(problem.model, self._gamma).optimise(Budget())
             return Tabulated(StateTable(problem.space), optimal.policy)
         for name, probability in problem.policies.items():
-            if normalise_name(name) == normalise_name(spec):
+            if normalise_name(name) == normalise_name(word):
                 return Tabulated(StateTable(problem.space), probability)
-        advice = suggest(spec, ["uniform", "optimal", *problem.policies])
-        raise InputError(f"{shown(spec)} is neither a known policy nor a file's path. {advice}")
+        advice = suggest(word, ["uniform", "optimal", *problem.policies])
+        raise InputError(f"{shown(word)} is neither a known policy nor a file's path. {advice}")
 
-    def _written(self, written: Written, problem: Problem, name: str) -> Policy:
+    def _written(self, written: Written, problem: Problem) -> Policy:
         """Listed states are all looked up at once, so that a mistake shows before any play."""
         if not problem.finds_states:
             probability = self._tabulation(self.table(written, problem), problem)
             return Tabulated(StateTable(problem.space), probability)
 
-        source = written[0]
+        source = written.source
+        name = written.name
         assert problem.simulator
-        if problem.simulator.why_no_tables and not is_function_spec(source):
+        if problem.simulator.why_no_tables and not written.function:
             raise InputError(f"{name} is a table, and {problem.simulator.why_no_tables}.")
         if isinstance(source, Algo):
             answer = _by_calling(self.function(source), self.parameters(source))
@@ -156,16 +151,20 @@ class PolicyReader:
             ) from None
         return given
 
-    def epsilon(self, spec: Any) -> float:
+    def epsilon(self, spec: PolicySpec) -> float:
         """Returns how often a spec acts at random. A function's own `epsilon` is no such share."""
-        if isinstance(spec, Algo) and "epsilon" not in self.parameters(spec):
-            with about("epsilon"):
-                return number(0, 1)(spec.parameters.get("epsilon", 0))
-        return float(spec.get("epsilon", 0)) if isinstance(spec, Mapping) else 0.0
+        match spec:
+            case Adjusted():
+                return spec.epsilon or 0.0
+            case Written(Algo() as function) if "epsilon" not in self.parameters(function):
+                with about("epsilon"):
+                    return number(0, 1)(function.parameters.get("epsilon", 0))
+        return 0.0
 
     def table(self, written: Written, problem: Problem) -> Table:
         """Returns a policy as the rows of a policy file. A function is asked about each state."""
-        source, seed = written
+        source = written.source
+        seed = written.seed
         key = (source if isinstance(source, Path) else id(source), seed)
         if key not in self._tables:
             self._tables[key] = self._checked(self._rows(source, seed, problem), problem)

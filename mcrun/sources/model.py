@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from mcrun.arrays import Bools, Floats
-from mcrun.config.policy import policy_file, policy_name
+from mcrun.config.policy import Written
 from mcrun.config.settings import Config
 from mcrun.episodes.policy_table import policy_table
 from mcrun.episodes.rng import stream
@@ -78,8 +78,10 @@ class ModelSource(PlayedSource):
         space = self.problem.space
         for key, policy in (("behavior", self.behavior), ("policy", self.target)):
             if policy is not None and (omitted := reachable & (space.per_state(policy) == 0)).any():
-                file = policy_file(self.config.stated[key])
-                who = name_of(file[0]) if file and isinstance(file[0], Path) else "it"
+                core = self.config.stated[key].core
+                who = "it"
+                if isinstance(core, Written) and isinstance(core.source, Path):
+                    who = name_of(core.source)
                 with self.config.about(key):
                     raise uncovered(space.name_state(int(omitted.argmax())), who)
         self.check_coverage(reachable)
@@ -117,7 +119,7 @@ class ModelSource(PlayedSource):
             reached = np.isfinite(Graph(model, table > 0).steps_from(model.start.states))
             if (omitted := reached & (model.space.per_state(table) == 0)).any():
                 state = model.space.name_state(int(omitted.argmax()))
-                raise uncovered(state, policy_name(candidate.spec))
+                raise uncovered(state, candidate.spec.name)
 
     @cached_property
     def _block_sampler(self) -> BlockSampler:

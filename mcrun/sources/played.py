@@ -4,11 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from mcrun.arrays import Bools, Floats
+from mcrun.config.policy import ESTIMATED, Named, PolicySpec
 from mcrun.config.settings import Config
 from mcrun.episodes import stopping
 from mcrun.episodes.steps import CUT, Episodes
@@ -37,7 +38,7 @@ class Candidate(NamedTuple):
     """A policy to be compared."""
 
     policy: Policy
-    spec: Any  # as the config has it. It is None for one that was learned
+    spec: PolicySpec
 
 
 class PlayedSource(Source, ABC):
@@ -50,8 +51,8 @@ class PlayedSource(Source, ABC):
         self, config: Config, method: Method | None, inputs: Inputs, problem: Problem
     ) -> None:
         if config.command in ("predict", "sample", "play"):
-            config = config.with_keys(policy=config.policy or problem.default_policy)
-        if config.behavior == "estimate":
+            config = config.with_keys(policy=config.policy or Named(problem.default_policy))
+        if config.behavior == ESTIMATED:
             config.refuse(
                 "behavior", "`estimate` counts the actions in a log. Give `log`, or a policy."
             )
@@ -60,13 +61,11 @@ class PlayedSource(Source, ABC):
         self.exploring = self.needs(Need.PLACING)
         self.control = config.command == "control"
 
-        specs = config.policy
-        if config.command != "compare":
-            specs = [config.policy] if config.policy else []
+        specs = config.candidates
         with config.about("policy"):
             self.candidates = [Candidate(self.reader.read(spec, problem), spec) for spec in specs]
         self.targets = [self._tabulated(candidate.policy) for candidate in self.candidates]
-        if config.command != "compare" and config.policy:
+        if config.policy:
             self.target = self.targets[0]
         self.behavior_policy: Policy | None = None
         if config.behavior:

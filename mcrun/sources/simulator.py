@@ -11,8 +11,7 @@ import numpy as np
 
 from mcrun.arrays import Floats
 from mcrun.compiling.kernels import DISABLED
-from mcrun.config.algo import Algo
-from mcrun.config.policy import is_function_spec, policy_name
+from mcrun.config.policy import Adjusted, PolicySpec, Written
 from mcrun.config.settings import Config
 from mcrun.episodes.policy_table import MIXED, Choice, even_choice
 from mcrun.episodes.rng import SIMULATOR, stream
@@ -167,12 +166,13 @@ class SimulatorSource(PlayedSource):
             if choice:
                 target = choice
             elif not self.control:
-                target = self._no_choice(state, self.config.policy)
+                target = self._no_choice(state, self.candidates[0].spec)
         if not self.behavior_policy:
             return Options(labels, target, target)
 
         behavior = self.behavior_policy.choice(state)
         if not behavior:
+            assert self.config.behavior
             return Options(labels, target, self._no_choice(state, self.config.behavior))
         if behavior is not even:
             needed = even if self.control else target
@@ -180,10 +180,10 @@ class SimulatorSource(PlayedSource):
                 self.refuse_behavior(f"action {shown(labels[action])} in {self._name(state)}")
         return Options(labels, target, behavior)
 
-    def _no_choice(self, state: State, spec: Any) -> Choice:
+    def _no_choice(self, state: State, spec: PolicySpec) -> Choice:
         """An exploring start may come to any listed state. It fails only if the policy must act."""
         if self.problem.finds_states:
-            raise uncovered(self._name(state), policy_name(spec))
+            raise uncovered(self._name(state), spec.name)
         return Choice(np.zeros(len(state.actions.labels)), MIXED)
 
     def _name(self, state: State) -> str:
@@ -289,7 +289,7 @@ class SimulatorSource(PlayedSource):
         """Returns a policy that acts in every state, or else refuses the state."""
         if candidate.policy == Uniform() or self.control:
             return candidate.policy
-        refusal = Refusal(policy_name(candidate.spec), list(self.problem.space.columns))
+        refusal = Refusal(candidate.spec.name, list(self.problem.space.columns))
         return Otherwise(candidate.policy, refusal)
 
     def _groups(self, candidates: Sequence[Candidate]) -> list[Group]:
@@ -298,12 +298,11 @@ class SimulatorSource(PlayedSource):
             return []
         alike: dict[Any, dict[int, Any]] = defaultdict(dict)
         for column, (_, spec) in enumerate(candidates):
-            while isinstance(spec, Mapping) and set(spec) == {"base", "label"}:
-                spec = spec["base"]
-            if is_function_spec(spec) and not self.reader.epsilon(spec):
-                spec = spec if isinstance(spec, Algo) else Algo(spec, {})
-                given = self.reader.parameters(spec)
-                alike[self.reader.function(spec).plain, *sorted(given)][column] = given
+            while isinstance(spec, Adjusted) and not (spec.otherwise or spec.epsilon):
+                spec = spec.base
+            if isinstance(spec, Written) and spec.function and not self.reader.epsilon(spec):
+                given = self.reader.parameters(spec.function)
+                alike[self.reader.function(spec.function).plain, *sorted(given)][column] = given
         groups = []
         for (function, *_), parameters in alike.items():
             with suppress(NotCompiled):
