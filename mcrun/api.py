@@ -249,9 +249,4 @@ def run(command: str, request: Request, options: Options, progress: Progress) ->
     config = configure(command, request)
     from mcrun.commands.execute import execute
 
-    if not (command == "compare" and options.scheduler):
-        return execute(config, options, progress)
-    from mcrun.sweeps.workers import paired_on
-
-    with paired_on(options.scheduler) as on_cluster:
-        return execute(config, options, progress, on_cluster)
+    return execute(config, options, progress)

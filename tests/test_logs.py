@@ -171,9 +171,11 @@ def test_evaluates_intervals_cover():
     estimates, differences = [], []
     for episodes in np.arange(2_000_000).reshape(1000, -1):
         both = scores(episodes)
-        differences.append(compare(*both))
+        differences.append(compare(*both)._asdict())
         for policy, found in zip(exact, both, strict=True):
-            estimates += [{"policy": policy, "estimator": e} | row for e, row in found.rows.items()]
+            for name, estimate in found.estimates.items():
+                row = estimate.reported()._asdict() | {"doubt": estimate.doubt or None}
+                estimates.append({"policy": policy, "estimator": name} | row)
 
     def covered(truth):
         return truth.is_between(pl.col("ci_low"), pl.col("ci_high")).mean().alias("covered")

@@ -117,7 +117,7 @@ def test_the_fitted_models_standard_error_is_the_jackknifes(keys):
     scores, every = scorer(episodes, **grid, **keys), np.arange(count)
 
     def fitted(numbers):
-        return scores(numbers)[0].rows["fitted-model"]
+        return scores(numbers)[0].estimates["fitted-model"].reported()._asdict()
 
     values = np.array([fitted(np.delete(every, n))["value"] for n in every])
     assert fitted(every)["stderr"] == pytest.approx(values.std() * (count - 1) ** 0.5, rel=0.1)

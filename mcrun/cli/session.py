@@ -15,6 +15,7 @@ from mcrun import api
 from mcrun.cli.flags import only_value, request_of
 from mcrun.config.options import OPTIONS, Options, parse_options
 from mcrun.errors import RESUME, InputError, Interrupted, McrunError, TooManyStates, counted
+from mcrun.messages import Message, announce, notes
 from mcrun.progress import Progress
 from mcrun.reports.text import printable
 
@@ -116,10 +117,8 @@ def _run(command: str, flags: dict[str, Any]) -> int:
 
         views.show(result, trace_only=options.json or options.quiet, to_stderr=options.json)
     sys.stdout.flush()
-    for note in summary["notes"][:MOST_WARNINGS]:
-        logger.info("%s", note)
-    for warning in summary["warnings"][:MOST_WARNINGS]:
-        logger.warning("%s", warning)
+    announce(*notes(summary["notes"][:MOST_WARNINGS]))
+    announce(*map(Message, summary["warning_kinds"], summary["warnings"][:MOST_WARNINGS]))
     if len(summary["warnings"]) > MOST_WARNINGS:
         say("warning", f"summary.json has {len(summary['warnings']) - MOST_WARNINGS:,} more.")
     for failure in summary.get("failed", ()):

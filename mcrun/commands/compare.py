@@ -13,37 +13,42 @@ import polars as pl
 
 from mcrun.arrays import Floats
 from mcrun.commands.job import Job
-from mcrun.commands.plan import Plan
+from mcrun.commands.plan import Plan, PortablePlan
 from mcrun.config.policy import PolicySpec, Written, policy_names
 from mcrun.episodes import stopping
 from mcrun.episodes.steps import CUT, TRUNCATED
-from mcrun.errors import InputError, listed
+from mcrun.errors import InputError, McrunError, listed
 from mcrun.mdp.solver import Solver, TooCostly
+from mcrun.messages import notes
+from mcrun.parallel.cluster import Cluster
 from mcrun.parallel.helpers import with_helpers
 from mcrun.parallel.pool import on_threads
+from mcrun.parallel.remote import perform_all
+from mcrun.parallel.task import Assignment, Failure, Task
 from mcrun.playing.paired import STATUS, Paired, new_scores, terms_of
-from mcrun.progress import Progress
+from mcrun.progress import Progress, Stop
 from mcrun.results.summary import Summary
 from mcrun.results.tables import Tables
 from mcrun.results.writer import without_nan
 from mcrun.sources.played import PlayedSource
-from mcrun.sources.source import cut_caveats, truncation_caveats
+from mcrun.sources.source import cut_warnings, truncation_warnings
+from mcrun.statistics.estimates import Comparison, cells
 from mcrun.statistics.grading import budget_for
 from mcrun.statistics.intervals import FIRST_LOOK, next_look
 from mcrun.statistics.policy_values import LEVELS, PairedSums
 
 BLOCK_SECONDS = {"threads": 0.05, "processes": 0.2, "here": 0.2, "cluster": 1.0}
+PAIRED = Comparison._fields[:4]  # the others are for a log
 MOST_NUMBERS = 500_000  # in the scores of one block
 
 Block = tuple[Floats, float]  # some episodes' scores, and the seconds that they took
-OnCluster = Callable[[Plan, Iterator[range], Progress], Generator[Block, None, None]]
 
 
-class Comparison(Job):
+class Compare(Job):
     """Plays all candidates in blocks of episodes, and sums up their paired scores."""
 
     source: PlayedSource
-    on_cluster: OnCluster | None = None  # plays the blocks on a cluster
+    cluster: Cluster | None = None  # plays the blocks, if there is one
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
@@ -87,8 +92,8 @@ class Comparison(Job):
     def pieces(self, progress: Progress, jobs: int) -> Iterator[Tables]:
         progress.begin("Playing", int(self._look), "episodes")
         with self.player(progress) as (paired, play):
-            self.notes += paired.notes
-            where = "cluster" if self.on_cluster and paired.where != "here" else paired.where
+            self.messages += notes(paired.notes)
+            where = "cluster" if self.cluster and paired.where != "here" else paired.where
             blocks = self._shared_out(play, where, progress, jobs)
             with closing(blocks):
                 self._take(blocks, BLOCK_SECONDS[where], progress)
@@ -112,13 +117,14 @@ class Comparison(Job):
                 yield block
                 first = block.stop
 
-        if where == "cluster" and self.on_cluster:
-            return self.on_cluster(self.plan, ranges(), progress)
+        if where == "cluster" and self.cluster:
+            task = partial(_episodes_task, self.plan.portable())
+            return _on_cluster(self.cluster, task, ranges(), progress.stop)
         if where == "threads":
             return on_threads(play, ranges(), jobs, progress.stop)
         helpers = self.plan.helpers(jobs if where == "processes" else 1)
-        prepare = partial(_help, helpers.plan)
-        return with_helpers(play, ranges(), helpers.processes, prepare, progress, depth=2)
+        task = partial(_episodes_task, helpers.plan)
+        return with_helpers(play, ranges(), helpers.processes, task, progress, depth=2)
 
     def _take(self, blocks: Iterator[Block], seconds: float, progress: Progress) -> None:
         """Adds up blocks until there are enough episodes. It sizes later ones to last `seconds`."""
@@ -185,11 +191,16 @@ class Comparison(Job):
         exact = list(map(self._exact, self.source.targets))
         return {
             "estimates": pl.DataFrame(
-                row | sums.estimate(number, place) | {"exact": math.nan if place else exact[number]}
+                row
+                | sums.estimate(number, place)._asdict()
+                | {"per_step": sums.per_step(number, place)}
+                | {"below_zero": sums.below_zero(number, place)}
+                | {"exact": math.nan if place else exact[number]}
                 for number, place, row in rows
             ),
             "comparisons": pl.DataFrame(
-                {"policy": name, "against": self.names[best]} | sums.against(number, best)
+                {"policy": name, "against": self.names[best]}
+                | cells(sums.against(number, best), PAIRED)
                 for number, name in enumerate(self.names)
             ),
             "quantiles": pl.DataFrame(
@@ -216,7 +227,7 @@ class Comparison(Job):
         ]
         if equal:
             self.warn("intervals", f"No interval for {listed(equal)}: all returns were equal.")
-        self.caveats += cut_caveats(self.cut, config.cut) + truncation_caveats(self.truncated)
+        self.messages += cut_warnings(self.cut, config.cut) + truncation_warnings(self.truncated)
         return {
             "complete": complete,
             "episodes_played": sums.episodes,
@@ -250,7 +261,18 @@ def _family_of(spec: PolicySpec) -> str:
 
 
 @contextmanager
-def _help(plan: Callable[[], Plan], progress: Progress) -> Iterator[Callable[[range], Block]]:
-    """Gives a helper process its function that plays a block."""
-    with Comparison(plan()).player(progress) as (_, play):
+def _episodes_task(plan: PortablePlan, progress: Progress) -> Iterator[Callable[[range], Block]]:
+    """The task of playing ranges of episodes."""
+    with Compare(plan.made(progress)).player(progress) as (_, play):
         yield play
+
+
+def _on_cluster(
+    cluster: Cluster, task: Task[Block], ranges: Iterator[range], stop: Stop
+) -> Generator[Block, None, None]:
+    assignments = (Assignment(task, episodes) for episodes in ranges)
+    with closing(perform_all(assignments, cluster, stop, in_order=True)) as done:
+        for _, output in done:
+            if isinstance(output, Failure):
+                raise McrunError(output.message)
+            yield output

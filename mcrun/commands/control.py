@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from mcrun.arrays import Floats
-from mcrun.commands.given_policy import exact_improvement, measured_improvement, worse_caveats
+from mcrun.commands.given_policy import exact_improvement, measured_improvement, worse_warnings
 from mcrun.commands.plan import Plan
 from mcrun.commands.seeded import SeededJob, found_counts, without_intervals
 from mcrun.config.policy import UNIFORM
@@ -19,13 +19,14 @@ from mcrun.mdp.model import Graph
 from mcrun.mdp.solver import Solver
 from mcrun.parsers import finite
 from mcrun.progress import Progress
+from mcrun.results.run_columns import GIVEN, LOGGER, POLICY, WITH_GIVEN, WITH_LOGGER, over_runs
 from mcrun.results.summary import Summary
 from mcrun.results.tables import Run, Tables
 from mcrun.sources.played import PlayedSource
-from mcrun.sources.source import Training, fitting, truncation_caveats
+from mcrun.sources.source import Training, fitting, truncation_warnings
+from mcrun.statistics.estimates import Comparison, Estimate, cells
 from mcrun.statistics.grading import Regret
-from mcrun.statistics.intervals import Interval, interval, over_seeds
-from mcrun.statistics.policy_values import Improvement, PolicyValue, column_names
+from mcrun.statistics.policy_values import Improvement, PolicyValue
 from mcrun.worlds.states import TableFull, too_many_states
 
 
@@ -81,7 +82,7 @@ class Control(SeededJob):
                 worth = improvement.learned._replace(unseen_share=worth.unseen_share)
             if is_kept:
                 learning = self._keeping(learner.given_policy(), learning)
-            more |= improvement.columns() | {"kept_initial": int(is_kept)}
+            more |= _improvement_cells(improvement) | {"kept_initial": int(is_kept)}
         more |= found_counts(learner.states, learner.episodes == self.config.episodes)
         return self._tables(seed, learner, learning, worth, more)
 
@@ -133,18 +134,20 @@ class Control(SeededJob):
         source = self.source
         exact = self.regret.value_of(policy) if self.regret else None
         if not isinstance(source, LogSource) or progress.stop.requested:
-            return training.test(policy) if exact is None else PolicyValue(exact), {}
+            return training.test(policy) if exact is None else PolicyValue(Estimate(exact)), {}
 
         mark_as_learned(policy, source.log)
         has_probabilities = source.log.has_probabilities or source.behavior is not None
         given = self.learners.recipe.policies.target if self.config.policy else None
-        worth, more = cross_fit(
-            source.sample(), self.policy_without, exact, has_probabilities, given
-        )
-        if given is not None and self.regret and exact is not None:
-            first = self.regret.value_of(given)
-            more |= Improvement.exactly(math.nan if first is None else first, exact).columns()
-        return worth, more
+        judged = cross_fit(source.sample(), self.policy_without, exact, has_probabilities, given)
+        more = cells(judged.logger, LOGGER) | cells(judged.with_logger, WITH_LOGGER)
+        if given is not None:
+            improvement = judged.improvement
+            if self.regret and exact is not None:
+                first = self.regret.value_of(given)
+                improvement = Improvement.exactly(math.nan if first is None else first, exact)
+            more |= _improvement_cells(improvement)
+        return PolicyValue(judged.learned), more
 
     def policy_without(self, fold: int, sample: Sample) -> Floats:
         """Returns the policy that the method learns from all of a log's folds but one."""
@@ -182,7 +185,7 @@ class Control(SeededJob):
             "late_cut_episodes": learning.late_cuts,
             "may_loop": int(self._loops_at_a_loss(policy, curve[-1]["regret"])),
             "truncated_episodes": counts.truncated,
-            **worth.columns("policy"),
+            **cells(worth.estimate, POLICY),
             "test_episodes": worth.episodes,
             "unfinished_after": worth.unfinished_after,
             **({"unseen_share": worth.unseen_share} if self.source.is_simulator else {}),
@@ -217,43 +220,33 @@ class Control(SeededJob):
         return bool((graph.trapped & np.isfinite(graph.steps_from(model.start.states))).any())
 
     def summary(self, runs: pl.DataFrame) -> Summary:
-        value = _over_runs(runs, *column_names("policy"))
+        value = over_runs(runs, POLICY).for_summary()
         tests = int(runs["test_episodes"].to_numpy().max())
         measured = tests or ("estimator" in runs and runs["estimator"].count())
         exact = value["estimate"] if self.regret and not measured else None
         summary = super().summary(runs)
         summary |= {"policy_value": {**value, "exact": exact}, "test_episodes": tests}
         if "initial_value" in runs:
-            given = _over_runs(runs, *column_names("initial"))
-            known = (
-                given["estimate"] if self.regret and not runs["initial_stderr"].count() else None
-            )
-            summary["initial_policy_value"] = {**given, "exact": known}
-            summary["improvement"] = _over_runs(runs, "gain", None, "gain_low", "gain_high")
+            given = over_runs(runs, GIVEN).for_summary()
+            is_exact = self.regret and not runs["initial_stderr"].count()
+            exact = given["estimate"] if is_exact else None
+            summary["initial_policy_value"] = {**given, "exact": exact}
+            summary["improvement"] = over_runs(runs, WITH_GIVEN).for_summary()
         if "unseen_share" in runs:
             otherwise = (self.config.policy or UNIFORM).name
             summary |= {"otherwise": otherwise, "unseen_share": finite(runs["unseen_share"].mean())}
         if isinstance(self.source, LogSource):
             summary["log_digest"] = self.source.log.digest()
         if "verdict" in runs:
+            summary["logged_value"] = over_runs(runs, LOGGER).for_summary()
             row = runs.row(0, named=True)
-            summary["logged_value"] = _over_runs(runs, *column_names("logged"))
-            summary["comparisons"] = [
-                {
-                    "policy": "the learned policy",
-                    "against": "the logger",
-                    "difference": row["difference"],
-                    "ci_low": row["difference_low"],
-                    "ci_high": row["difference_high"],
-                    "verdict": row["verdict"],
-                    "estimator": row["estimator"],
-                    "reason": row["reason"],
-                }
-            ]
+            comparison = dict(zip(Comparison._fields, map(row.get, WITH_LOGGER), strict=True))
+            names = {"policy": "the learned policy", "against": "the logger"}
+            summary["comparisons"] = [names | comparison]
         return summary
 
-    def add_caveats(self, runs: pl.DataFrame) -> None:
-        self.caveats += self.learners.caveats(runs, self.in_worst_seed(runs))
+    def add_warnings(self, runs: pl.DataFrame) -> None:
+        self.messages += self.learners.warnings(runs, self.in_worst_seed(runs))
         if unfinished := int((runs["unfinished_after"] > 0).sum()):
             advice = "Try more episodes, a `horizon`, or a `gamma` below 1."
             if self.config.max_steps:
@@ -268,9 +261,9 @@ class Control(SeededJob):
         if self.config.policy and "gain" in runs:
             able = fitting(self.config, self.source.lacks(self.config, self.plan.problem))
             cautious = [] if self.method.cautious else [m.name for m in able if m.cautious]
-            self.caveats += worse_caveats(runs, self.config.policy.name, cautious)
+            self.messages += worse_warnings(runs, self.config.policy.name, cautious)
         if "episode" in self.method.signature.names:  # the others need no whole return
-            self._add_cut_caveats(runs)
+            self._add_cut_warnings(runs)
         seeds = "" if runs.height == 1 else " in some seeds"
         if runs["may_loop"].sum():
             self.warn(
@@ -290,7 +283,7 @@ class Control(SeededJob):
                 "favour the worst actions. A `recency` above 0 avoids that.",
             )
 
-    def _add_cut_caveats(self, runs: pl.DataFrame) -> None:
+    def _add_cut_warnings(self, runs: pl.DataFrame) -> None:
         cut = runs["cut_episodes"] - runs["truncated_episodes"]
         where = self.in_worst_seed(runs)
         if runs["late_cut_episodes"].sum():
@@ -301,7 +294,7 @@ class Control(SeededJob):
             if not self.config.log:
                 text += " If episodes are long by nature, set a higher `max_steps`."
             self.warn("cut", text)
-        self.caveats += truncation_caveats(runs["truncated_episodes"].to_numpy().max(), where)
+        self.messages += truncation_warnings(runs["truncated_episodes"].to_numpy().max(), where)
 
 
 def _feed(learner: Learner, training: Training, episodes: int, progress: Progress) -> bool:
@@ -316,11 +309,5 @@ def _feed(learner: Learner, training: Training, episodes: int, progress: Progres
     return is_full or progress.stop.requested
 
 
-def _over_runs(runs: pl.DataFrame, *columns: str | None) -> Interval:
-    """Returns one seed's own interval, or else the interval over the seeds.
-
-    The columns are those of an estimate, its standard error and its two ends.
-    """
-    if runs.height > 1:
-        return over_seeds(runs[str(columns[0])].cast(pl.Float64).to_numpy())
-    return interval(*(column and runs[column][0] for column in columns))
+def _improvement_cells(improvement: Improvement) -> dict[str, Any]:
+    return cells(improvement.given, GIVEN) | cells(improvement.gain, WITH_GIVEN)

@@ -19,7 +19,7 @@ from mcrun.progress import Progress
 from mcrun.results.summary import Summary
 from mcrun.results.tables import Tables
 from mcrun.results.writer import without_nan
-from mcrun.sources.source import cut_caveats
+from mcrun.sources.source import cut_warnings
 from mcrun.statistics.grading import budget_for
 
 
@@ -47,12 +47,15 @@ class Evaluation(Job):
         unseen = {name: (t > 0) & log.unseen for name, t in candidates.items() if t is not None}
         pairs = [(name, LOGGED) for name in candidates] + list(combinations(candidates, 2))
         estimates = [
-            {"policy": name, "estimator": estimator, **row}
+            {"policy": name, "estimator": estimator}
+            | estimate.reported()._asdict()
+            | {"ess": estimate.ess, "doubt": estimate.doubt or None}
             for name, found in scores.items()
-            for estimator, row in found.rows.items()
+            for estimator, estimate in found.estimates.items()
         ]
         comparisons = [
-            {"policy": ours, "against": theirs, **compare(scores[ours], scores[theirs], len(pairs))}
+            {"policy": ours, "against": theirs}
+            | compare(scores[ours], scores[theirs], len(pairs))._asdict()
             for ours, theirs in pairs
         ]
         weights = [
@@ -101,9 +104,9 @@ class Evaluation(Job):
 
     def summary(self, runs: pl.DataFrame) -> Summary:
         log = self.source.log
-        self.caveats += cut_caveats(log.episodes.cut, self.config.cut)
+        self.messages += cut_warnings(log.episodes.cut, self.config.cut)
         for name, found in self.scores.items():
-            doubts = {estimator: row["doubt"] for estimator, row in found.rows.items()}
+            doubts = {estimator: one.doubt for estimator, one in found.estimates.items()}
             for doubt, why in DOUBTS.items():
                 if which := [estimator for estimator in doubts if doubts[estimator] == doubt]:
                     estimators = "" if len(which) == len(doubts) else f" by {', '.join(which)}"
@@ -115,7 +118,7 @@ class Evaluation(Job):
                     "that the logged probabilities are those of the actions taken.",
                 )
             if (target := self.candidates.get(name)) is not None:
-                self.caveats += self.source.coverage_caveats(target, name)
+                self.messages += self.source.coverage_warnings(target, name)
         rows = {name: without_nan(table).to_dicts() for name, table in self.tables.items()}
         return {
             "complete": True,

@@ -3,8 +3,7 @@
 import base64
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +12,9 @@ import numpy as np
 import polars as pl
 import scipy
 
-from mcrun.caveats import Caveat, announce
 from mcrun.commands import trace
 from mcrun.commands.choice import refuse_unknown_parameters
-from mcrun.commands.compare import Comparison, OnCluster
+from mcrun.commands.compare import Compare
 from mcrun.commands.control import Control
 from mcrun.commands.control_fitted import FittedControl
 from mcrun.commands.evaluate import Evaluation
@@ -32,14 +30,16 @@ from mcrun.config.settings import Config
 from mcrun.errors import InputError, Interrupted
 from mcrun.files.inputs import Inputs
 from mcrun.mdp.model import END, Graph, Model
+from mcrun.messages import Message, announce
+from mcrun.parallel.cluster import connected
 from mcrun.problems.registry import env_title
 from mcrun.progress import Progress
-from mcrun.results.folder import FORMAT, Folder
-from mcrun.results.publish import publish
-from mcrun.results.result import SCORES, Result
-from mcrun.results.summary import Summary
+from mcrun.results.folder import FORMAT, Folder, IfTaken
+from mcrun.results.result import Result
+from mcrun.results.saving import Record, save
+from mcrun.results.summary import Summary, add_messages
 from mcrun.results.tables import Tables, concatenated
-from mcrun.results.writer import TableWriter, without_nan
+from mcrun.results.writer import without_nan
 from mcrun.user_code.objects import UserObject
 from mcrun.version import __version__
 from mcrun.worlds.states import too_many_states
@@ -47,7 +47,7 @@ from mcrun.worlds.states import too_many_states
 JOBS: dict[str, Callable[[Plan], Job]] = {
     "predict": Prediction,
     "control": Control,
-    "compare": Comparison,
+    "compare": Compare,
     "solve": Solve,
     "sample": Sampling,
     "play": Play,
@@ -65,9 +65,7 @@ def make_job(plan: Plan) -> Job:
     return JOBS[plan.config.command](plan)
 
 
-def execute(
-    config: Config, options: Options, progress: Progress, on_cluster: OnCluster | None = None
-) -> Result:
+def execute(config: Config, options: Options, progress: Progress) -> Result:
     """Runs one experiment. If it is stopped early, `Interrupted` carries the results so far."""
     began = time.perf_counter()
     plan = make_plan(config, Inputs(), progress)
@@ -77,85 +75,101 @@ def execute(
     changes = identity.changed_inputs(config.request, plan.digests(), plan.identity())
     name = identity.default_name(plan.config)
     folder = choose_folder(options, name, plan.identity(), plan.inputs, changes)
-    caveats = changes + plan.config.unused_caveats()
-    announce(caveats)
+    messages = changes + plan.config.unused_warnings()
+    announce(*messages)
     progress.begin("Solving")
 
     def work() -> Result:
         job = make_job(plan)
-        job.caveats += caveats
-        if isinstance(job, Comparison):
-            job.on_cluster = on_cluster
+        job.messages += messages
+        if isinstance(job, Compare):
+            job.cluster = cluster
         with progress.keeping_results():
             result = collect(job, job.pieces(progress, options.jobs), folder, options.format, began)
         if options.trace:
             result.loaded["trace"] = trace.trace(job)
         return result
 
-    result = plan.source.attempt(work)
+    with connected(options.scheduler) as cluster:
+        result = plan.source.attempt(work)
     if not result.summary["complete"]:
         raise Interrupted(result)
     return result
 
 
 def choose_folder(
-    options: Options, name: str, experiment: str, inputs: Inputs, changes: list[Caveat]
+    options: Options,
+    name: str,
+    experiment: str,
+    inputs: Inputs,
+    changes: list[Message],
+    in_sweep: bool = False,
 ) -> Folder | None:
     """Returns the folder for the results, or None if they stay in memory."""
     if options.out is None and not options.write:
         return None
     path = options.out or identity.default_folder(name, experiment)
+    if_taken = IfTaken.REPLACE if options.force else IfTaken.REFUSE
     try:
-        return Folder(path, experiment, options.force, inputs.contents)
+        return Folder(path, experiment, if_taken, inputs.contents, in_sweep)
     except InputError as error:  # a changed input is why its own folder refuses a saved config
         raise InputError(" ".join([str(error), *(change.text for change in changes)])) from None
 
 
 def collect(
-    job: Job,
-    pieces: Iterable[Tables],
-    folder: Folder | None,
-    extension: str,
-    began: float,
-    **manifest: Any,
+    job: Job, pieces: Iterable[Tables], folder: Folder | None, extension: str, began: float
 ) -> Result:
     """Takes a job's tables into a folder or, with none, into memory, and returns the result."""
     kept: dict[str, list[pl.DataFrame]] = defaultdict(list)
-    with folder.draft() if folder else nullcontext(Path()) as draft:
-        writer = TableWriter(draft, extension, job.space.columns)
-        scores = []
+
+    def cleaned() -> Iterator[Tables]:
+        """Yields what is to be written. The views need only the first piece of each table."""
         for piece in pieces:
-            if "scores" in piece:
-                scores.append(piece.pop("scores"))
+            for name in piece.keys() - {"scores"}:  # those keep their infinities
+                piece[name] = without_nan(piece[name])
             for name, table in piece.items():
-                table = without_nan(table)
-                if folder and (name != "runs" or job.config.algo):
-                    writer.append(name, table)
                 if not folder or name == "runs" or name not in kept:
                     kept[name].append(table)
+            if not job.config.algo:  # with no seeds, `runs` is only for the summary
+                piece = {name: table for name, table in piece.items() if name != "runs"}
+            yield piece
+
+    def record() -> Record:
         if job.config.algo and "runs" not in kept:
             raise KeyboardInterrupt
-        tables = {name: concatenated(parts) for name, parts in kept.items()}
-        summary = _summary(job, tables.get("runs", pl.DataFrame()), folder, began)
-        layout = {"state_columns": list(job.space.columns), **job.plan.problem.layout}
-        if model := job.plan.problem.model:
-            layout["undrawn"] = _undrawn(model)
-        settings = job.config.command, job.config.stated
-        if folder:
-            writer.finish()
-            if scores:
-                pl.concat(scores).write_parquet(draft / SCORES)
-            result = Result(summary, layout, folder.path, writer.schemas, first_pieces=tables)
-            manifest["inputs"] = identity.recorded(job.plan.digests(), folder.path)
-            publish(result, folder, draft, identity.config_text(*settings, folder.path), **manifest)
-        else:
-            config = identity.config_text(*settings, Path())
-            result = Result(summary, layout, loaded=tables, config=config)
-    if job.past_limit and not summary["complete"]:
+        runs = concatenated(kept["runs"]) if "runs" in kept else pl.DataFrame()
+        return _record(job, runs, folder, began)
+
+    def tables() -> Tables:
+        return {name: concatenated(parts) for name, parts in kept.items()}
+
+    if folder:
+        result = save(folder, extension, cleaned(), record, job.space.columns)
+        result.first_pieces = tables()
+    else:
+        for _ in cleaned():
+            pass
+        summary, layout, config, _inputs = record()
+        result = Result(summary, layout, loaded=tables(), config=config)
+    if job.past_limit and not result.summary["complete"]:
         error = too_many_states()
         error.result = result
         raise error
     return result
+
+
+def _record(job: Job, runs: pl.DataFrame, folder: Folder | None, began: float) -> Record:
+    problem = job.plan.problem
+    layout = {"state_columns": list(job.space.columns), **problem.layout}
+    if problem.model:
+        layout["undrawn"] = _undrawn(problem.model)
+    place = folder.path if folder else Path()
+    return Record(
+        summary=_summary(job, runs, folder, began),
+        layout=layout,
+        config=identity.config_text(job.config.command, job.config.stated, place),
+        inputs=identity.recorded(job.plan.digests(), place) if folder else {},
+    )
 
 
 def _undrawn(model: Model) -> str:
@@ -215,20 +229,19 @@ def _summary(job: Job, runs: pl.DataFrame, folder: Folder | None, began: float) 
         "compiled": not job.source.runs_python if job.source.is_simulator else None,
         "start": _start_of(job),
         **own,
-        **closing(job.caveats, job.notes + job.source.run_notes, folder, began),
+        **closing(job.messages + job.source.run_notes, folder, began),
     }
 
 
-def closing(
-    caveats: list[Caveat], notes: list[str], folder: Folder | None, began: float
-) -> Summary:
+def closing(messages: list[Message], folder: Folder | None, began: float) -> Summary:
     """Returns the entries that every summary ends with."""
-    caveats = list(dict.fromkeys(caveats))
-    return {
-        "warnings": [caveat.text for caveat in caveats],
-        "warning_kinds": [caveat.kind for caveat in caveats],
-        "notes": list(dict.fromkeys(notes)),
+    entries: Summary = {
+        "warnings": [],
+        "warning_kinds": [],
+        "notes": [],
         "out": str(folder.path) if folder else None,
         "seconds": round(time.perf_counter() - began, 3),
         "versions": VERSIONS,
     }
+    add_messages(entries, *messages)
+    return entries

@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 
 from mcrun.arrays import Floats
-from mcrun.caveats import Caveat
 from mcrun.config.policy import Named
 from mcrun.episodes import stopping
 from mcrun.episodes.steps import CUT, GOES_ON
 from mcrun.learning.learner import Learner
+from mcrun.messages import Message
 from mcrun.playing.paired import STATUS, Terms, new_scores, terms_of
 from mcrun.policies.policy import Learned, Otherwise, Uniform
 from mcrun.progress import Progress
@@ -52,11 +52,11 @@ def measured_improvement(
     count = source.test_episodes(learner)
 
     improvement = _on_paired_episodes(source, [given, learned], terms, range(count), progress)
-    gain, lowest_gain, _ = improvement.gain
-    if not learner.recipe.is_cautious or lowest_gain > 0:
+    gain = improvement.gain
+    if not learner.recipe.is_cautious or gain.ci_low > 0:
         return improvement, False
     # These episodes have chosen between the two, so fresh ones must measure the choice.
-    is_kept = gain < 0
+    is_kept = gain.difference < 0
     both = [given, given if is_kept else learned]
     return _on_paired_episodes(source, both, terms, range(count, 2 * count), progress), is_kept
 
@@ -83,15 +83,14 @@ def _on_paired_episodes(
             sums.add(scores)
     if not sums.episodes or sums.episodes < len(episodes):
         return Improvement()
-    gain = sums.against(1, 0)
     return Improvement(
-        given=PolicyValue.of(sums.estimate(0), sums.episodes),
-        learned=PolicyValue.of(sums.estimate(1), sums.episodes),
-        gain=(gain["difference"], gain["ci_low"], gain["ci_high"]),
+        given=sums.estimate(0),
+        learned=PolicyValue(sums.estimate(1), sums.episodes),
+        gain=sums.against(1, 0),
     )
 
 
-def worse_caveats(runs: pl.DataFrame, name: str, cautious: list[str]) -> list[Caveat]:
+def worse_warnings(runs: pl.DataFrame, name: str, cautious: list[str]) -> list[Message]:
     """Returns warnings where learning has made the policy called `name` worse.
 
     `cautious` names other methods that would fit, and that keep a better given policy.
@@ -112,4 +111,4 @@ def worse_caveats(runs: pl.DataFrame, name: str, cautious: list[str]) -> list[Ca
             advice += f", or `algo: {other}`, which leaves a given policy only for a better one"
         how = "is" if (runs["gain_high"] < 0).any() else "may be"
         texts.append(f"The learned policy {how} worse than {name}{in_seeds(worse)}. {advice}.")
-    return [Caveat("worse", text) for text in texts]
+    return [Message("worse", text) for text in texts]

@@ -7,8 +7,8 @@ from functools import cached_property
 import polars as pl
 
 from mcrun.arrays import Floats
-from mcrun.caveats import Caveat, Kind
 from mcrun.commands.plan import Plan
+from mcrun.messages import Kind, Message
 from mcrun.progress import Progress
 from mcrun.results.summary import Summary
 from mcrun.results.tables import Labels, Run, Tables
@@ -24,12 +24,11 @@ class Job(ABC):
         self.config = plan.config
         self.source = plan.source
         self.space = plan.problem.space
-        self.caveats = list(plan.source.caveats)
+        self.messages = [*plan.notes, *plan.source.messages]
         self.past_limit = False  # whether a simulator has found more pairs than tables may hold
-        self.notes = list(plan.notes)
 
     def warn(self, kind: Kind, text: str) -> None:
-        self.caveats.append(Caveat(kind, text))
+        self.messages.append(Message(kind, text))
 
     def miss_precision(self, episodes: int, width: float) -> None:
         """Warns that so many episodes gave an interval wider than `precision` asks for."""
@@ -65,7 +64,7 @@ class Job(ABC):
 
     @abstractmethod
     def summary(self, runs: pl.DataFrame) -> Summary:
-        """Returns its part of summary.json, once the pieces are out, and completes `caveats`.
+        """Returns its part of summary.json, once the pieces are out, and completes `messages`.
 
         `runs` has a row for each seed.
         """

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from mcrun.caveats import Caveat
 from mcrun.commands.plan import Plan
 from mcrun.errors import InputError, counted
 from mcrun.exploration.way import PASSING
@@ -25,6 +24,7 @@ from mcrun.learning.own_functions import Bind, Callee, passing_to_rule, run_seed
 from mcrun.learning.recording import Switches
 from mcrun.learning.schedules import new_schedules
 from mcrun.mdp.space import Space
+from mcrun.messages import Message, notes
 from mcrun.user_code.function import own_function
 from mcrun.worlds.states import Room
 
@@ -67,14 +67,14 @@ class Learners:
             self.callees["explore"].compile(question)
 
     @property
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Message]:
         """Returns a note for each function that Numba can't compile."""
-        return [
+        return notes(
             f"{callee.origin.name} runs as plain Python, which is much slower. Numba can't "
             f"compile it: {callee.why_not_compiled}."
             for callee in self.callees.values()
             if callee.why_not_compiled
-        ]
+        )
 
     def run(self, seed: int, work: Callable[[Learner], Result]) -> Result:
         """Does one seed's `work`. An exception in a user's function is reported with its line."""
@@ -106,7 +106,7 @@ class Learners:
             "ignores_ratio": int(counts.steps > 0 and not corrects),
         }
 
-    def caveats(self, runs: pl.DataFrame, where: str) -> list[Caveat]:
+    def warnings(self, runs: pl.DataFrame, where: str) -> list[Message]:
         """Returns the warnings that those columns of `runs` call for."""
         if "diverged" not in runs:
             return []
@@ -124,7 +124,7 @@ class Learners:
                 "never reads `step.ratio`, so it may have learned the values of the behavior and "
                 "not those of `policy`."
             )
-        return [Caveat("algorithm", f"{self.method.name} {text}") for text in found]
+        return [Message("algorithm", f"{self.method.name} {text}") for text in found]
 
 
 def recipe_for(plan: Plan) -> Recipe:

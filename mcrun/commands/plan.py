@@ -1,8 +1,9 @@
 """A plan is a config with its problem built, its policies read, and all of it checked."""
 
 import hashlib
+import uuid
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 from mcrun.commands.choice import Choice, choose
@@ -13,8 +14,9 @@ from mcrun.config.identity import fingerprint
 from mcrun.config.policy import policy_names
 from mcrun.config.request import Request
 from mcrun.config.settings import Config
-from mcrun.errors import shown, suggest
+from mcrun.errors import McrunError, shown, suggest
 from mcrun.files.inputs import Inputs
+from mcrun.messages import Message, notes
 from mcrun.methods.method import Method
 from mcrun.parsers import labels, normalise_name, parts_of
 from mcrun.problems.problem import Problem
@@ -30,7 +32,7 @@ LOG_COLUMNS = ("state", "action", "next_state", "probability")
 MODEL_COLUMNS = (*LOG_COLUMNS, "reward", "cost", "done")
 
 
-@dataclass
+@dataclass(eq=False)
 class Plan:
     """All that a job needs in order to begin."""
 
@@ -38,7 +40,7 @@ class Plan:
     inputs: Inputs  # the files that have been read
     choice: Choice  # the method, and its way of exploring
     source: Source  # of the episodes: a model, a simulator or a log
-    notes: list[str]
+    notes: list[Message]
 
     @property
     def method(self) -> Method | None:
@@ -115,16 +117,16 @@ class Plan:
             digests[f"the table of {env_title(self.config.env)}"] = self.finished["env"]
         return digests
 
-    def portable(self) -> tuple[Config, Inputs]:
-        """Returns what another process needs to make this plan again."""
+    def portable(self) -> "PortablePlan":
         # What was typed may hold Python objects that can't travel as they are.
         request = Request(origins=self.config.request.origins)
-        return replace(self.config, request=request), self.inputs.only(self.files())
+        config = replace(self.config, request=request)
+        return PortablePlan(config, self.inputs.only(self.files()), self.finished, uuid.uuid4().hex)
 
     def helpers(self, jobs: int) -> Helpers:
         """Returns the helper processes that `jobs` cores leave room for, if any would help."""
         alone = jobs == 1 or not self.runs_users_code
-        return ALONE if alone else Helpers(jobs - 1, partial(_again, *self.portable()))
+        return ALONE if alone else Helpers(jobs - 1, self.portable())
 
     @property
     def seeds(self) -> range:
@@ -134,6 +136,33 @@ class Plan:
     def rows_per_seed(self) -> int:
         space = self.problem.space
         return space.states + space.pairs + len(self.checkpoints)
+
+
+@dataclass(frozen=True)
+class PortablePlan:
+    """What another process needs to make a plan again."""
+
+    config: Config
+    inputs: Inputs
+    finished: dict[str, str]  # the plan's, which a worker must arrive at too
+    key: str  # it tells this plan from any other
+
+    def made(self, progress: Progress) -> Plan:
+        """Makes the plan, unless it is the one that this process has made last."""
+        if plan := _latest.get(self.key):
+            return plan
+        plan = make_plan(self.config, self.inputs.only(self.inputs.contents), progress)
+        for key, _ in plan.finished.items() ^ self.finished.items():
+            raise McrunError(
+                f"`{key}` gives a worker another table. Keep chance out of its code, and give "
+                "every worker the same data and libraries."
+            )
+        _latest.clear()
+        _latest[self.key] = plan
+        return plan
+
+
+_latest: dict[str, Plan] = {}  # a worker's next assignment is usually more of the same
 
 
 def make_plan(config: Config, inputs: Inputs, progress: Progress) -> Plan:
@@ -151,8 +180,8 @@ def make_plan(config: Config, inputs: Inputs, progress: Progress) -> Plan:
         choice = choose(config, inputs, played.lacks(config, problem), played.suits(problem))
         source = played(choice.config, choice.method, inputs, problem)
     _check_columns(config, inputs)
-    notes = [*source.problem.notes, *source.reader.notes, *choice.notes]
-    plan = Plan(source.config, inputs, choice, source, list(dict.fromkeys(notes)))
+    texts = [*source.problem.notes, *source.reader.notes, *choice.notes]
+    plan = Plan(source.config, inputs, choice, source, notes(texts))
     if (rows := config.runs * plan.rows_per_seed) > MAX_TABLE_ROWS:
         config.refuse(
             "runs",
@@ -189,10 +218,6 @@ def _played_source(problem: Problem) -> type[PlayedSource]:
     from mcrun.sources.simulator import SimulatorSource
 
     return SimulatorSource
-
-
-def _again(config: Config, inputs: Inputs) -> Plan:
-    return make_plan(config, inputs, Progress())
 
 
 def _log_spaced(episodes: int, count: int) -> list[int]:

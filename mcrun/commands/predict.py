@@ -3,13 +3,12 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import numpy as np
 import polars as pl
 
 from mcrun.commands.plan import Plan
-from mcrun.commands.predict_intervals import Intervals, doubt_over_seeds, interval_caveats
+from mcrun.commands.predict_intervals import Intervals, doubt_over_seeds, interval_warnings
 from mcrun.commands.seeded import INTERVAL, SeededJob, found_counts, without_intervals
 from mcrun.episodes.steps import Episodes
 from mcrun.learning import averages
@@ -18,9 +17,11 @@ from mcrun.learning.predictor import OrderedPredictor, Predictor
 from mcrun.mdp.model import Start
 from mcrun.mdp.solver import Solver
 from mcrun.progress import Progress, Stop
+from mcrun.results.run_columns import START, over_runs
 from mcrun.results.summary import Summary
 from mcrun.results.tables import Run
-from mcrun.sources.source import Blocks, cut_caveats
+from mcrun.sources.source import Blocks, cut_warnings
+from mcrun.statistics.estimates import estimate_in
 from mcrun.statistics.intervals import FIRST_LOOK, next_look
 from mcrun.statistics.moments import Transitions
 from mcrun.worlds.states import too_many_states
@@ -110,7 +111,8 @@ class Prediction(SeededJob):
             row = run.curve[-1] | {"episodes": run.played}
             index = learned.start_place(self._only(start), self.method.exploring)
             row |= self.intervals.assess(learned, start, seen, index, row)[1]
-            return next_look(run.played, run.steps, _width(row), self.config.precision)
+            width = estimate_in(row, START).width
+            return next_look(run.played, run.steps, width, self.config.precision)
 
         helpers = self.plan.helpers(jobs)
         with self.source.blocks(seed, progress, helpers) as blocks:
@@ -181,9 +183,7 @@ class Prediction(SeededJob):
         summary = super().summary(runs)
         summary["precision_met"] = None
         if precision := self.config.precision:
-            width = _width(
-                {key: math.nan if v is None else v for key, v in runs.row(0, named=True).items()}
-            )
+            width = over_runs(runs, START).width
             summary |= {"complete": bool(runs["finished"][0]), "precision_met": width <= precision}
             if summary["complete"] and not summary["precision_met"]:
                 self.miss_precision(summary["episodes_played"], width)
@@ -192,20 +192,14 @@ class Prediction(SeededJob):
     def doubt_over_seeds(self, runs: pl.DataFrame) -> str:
         return doubt_over_seeds(runs) if self.intervals else ""
 
-    def add_caveats(self, runs: pl.DataFrame) -> None:
+    def add_warnings(self, runs: pl.DataFrame) -> None:
         if self.intervals:
-            self.caveats += interval_caveats(runs, self.in_worst_seed(runs))
+            self.messages += interval_warnings(runs, self.in_worst_seed(runs))
         elif runs["start_value"].null_count():
             self.warn(
                 "start_value", "The start value is unknown: some start state has no estimate."
             )
-        self.caveats += self.learners.caveats(runs, self.in_worst_seed(runs))
-        self.caveats += cut_caveats(int(runs["cut_episodes"].sum()), self.config.cut)
+        self.messages += self.learners.warnings(runs, self.in_worst_seed(runs))
+        self.messages += cut_warnings(int(runs["cut_episodes"].sum()), self.config.cut)
         if self.method.off_policy:
-            self.caveats += self.source.coverage_caveats(self.target, "The target")
-
-
-def _width(row: dict[str, Any]) -> float:
-    """Returns the width of the start value's interval, on its wider side."""
-    value = row["start_value"]
-    return float(np.max([row["ci_high"] - value, value - row["ci_low"]]))
+            self.messages += self.source.coverage_warnings(self.target, "The target")

@@ -9,13 +9,13 @@ import numpy as np
 import polars as pl
 
 from mcrun.arrays import Floats
-from mcrun.caveats import Caveat
 from mcrun.commands.plan import Plan
 from mcrun.commands.seeded import INTERVAL
 from mcrun.learning.averages import START
 from mcrun.learning.predictor import Predictor
 from mcrun.mdp.model import Start
 from mcrun.mdp.solver import Solution, TooCostly
+from mcrun.messages import Message
 from mcrun.methods.method import Need
 from mcrun.parsers import finite
 from mcrun.statistics.grading import Reach, budget_for, exact_reach
@@ -133,7 +133,7 @@ def doubt_over_seeds(runs: pl.DataFrame) -> str:
     return REASONS["missing_weight"] if "missing_weight" in runs["withheld"] else ""
 
 
-def interval_caveats(runs: pl.DataFrame, where: str) -> list[Caveat]:
+def interval_warnings(runs: pl.DataFrame, where: str) -> list[Message]:
     """Returns the warnings about values that have no interval, with the reasons."""
 
     def remedy(column: str, sentence: str) -> str:
@@ -144,11 +144,11 @@ def interval_caveats(runs: pl.DataFrame, where: str) -> list[Caveat]:
     for value, reason in runs.select("start_value", "withheld").unique(maintain_order=True).rows():
         if finite(value) is None:
             text = f"The start value is unknown: {START_REASONS[reason]}."
-            found.append(Caveat("start_value", text))
+            found.append(Message("start_value", text))
         elif reason and runs.height == 1:
             text = f"The start value has no interval: {START_REASONS[reason]}."
             more = remedy("episodes_needed", " About {} episodes would give one.")
-            found.append(Caveat("start_value", text + more))
+            found.append(Message("start_value", text + more))
     for reason, why in REASONS.items():
         if count := runs[reason].to_numpy().max():
             which = f"{count:,} of the state and action values{where}"
@@ -157,5 +157,5 @@ def interval_caveats(runs: pl.DataFrame, where: str) -> list[Caveat]:
                 # A value that was hardly seen may be far rarer than it seems.
                 enough = " For nearly all to have one takes at least {} episodes."
                 more = remedy("episodes_needed_for_all", enough)
-            found.append(Caveat("intervals", f"No interval for {which}: {why}.{more}"))
+            found.append(Message("intervals", f"No interval for {which}: {why}.{more}"))
     return found

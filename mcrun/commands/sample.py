@@ -128,7 +128,7 @@ class Play(Sampling):
         source: Any = self.source
         if isinstance(simulator := plan.problem.simulator, GymSimulator) and source.is_simulator:
             source.simulator = replace(
-                simulator, make=lambda: Filmed(simulator.make(), self.frames, self.notes)
+                simulator, make=lambda: Filmed(simulator.make(), self.frames, self.messages)
             )
 
     def pieces(self, progress: Progress, jobs: int) -> Iterator[Tables]:

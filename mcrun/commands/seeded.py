@@ -13,7 +13,7 @@ import polars as pl
 from mcrun.arrays import Bools, Floats, Ints
 from mcrun.commands.job import Job
 from mcrun.commands.learners import Learners
-from mcrun.commands.plan import Plan
+from mcrun.commands.plan import Plan, PortablePlan
 from mcrun.errors import counted
 from mcrun.mdp.model import Graph, Start
 from mcrun.mdp.solver import Budget, Solution, TooCostly
@@ -21,10 +21,12 @@ from mcrun.parallel.helpers import with_helpers
 from mcrun.parallel.pool import on_threads
 from mcrun.parsers import finite
 from mcrun.progress import Progress
+from mcrun.results.run_columns import START
 from mcrun.results.summary import Summary
 from mcrun.results.tables import Rows, Run, Tables, height_of, tables_of
+from mcrun.statistics.estimates import Estimate
 from mcrun.statistics.grading import budget_for, rmse
-from mcrun.statistics.intervals import interval, over_seeds
+from mcrun.statistics.intervals import over_seeds
 from mcrun.worlds.states import StateTable
 
 ROWS_PER_PIECE = 50_000
@@ -45,7 +47,7 @@ class SeededJob(Job, ABC):
         assert plan.method
         self.method = plan.method
         self.learners = Learners(plan)
-        self.notes += self.learners.notes
+        self.messages += self.learners.notes
         self.exact: Solution | None = None
         self.exact_start: float | None = None
 
@@ -54,7 +56,7 @@ class SeededJob(Job, ABC):
         """Returns one seed's tables and its row of `runs`, or None if it was stopped at once."""
 
     @abstractmethod
-    def add_caveats(self, runs: pl.DataFrame) -> None:
+    def add_warnings(self, runs: pl.DataFrame) -> None:
         """Adds the command's own warnings, given a row for each seed."""
 
     def solve(self, method: Callable[[Budget], Solution]) -> Solution | None:
@@ -105,8 +107,8 @@ class SeededJob(Job, ABC):
             return map(partial(self.run_unless_stopped, progress, jobs), seeds)
         helpers = self.plan.helpers(min(jobs, len(seeds)))
         run = partial(self.run_unless_stopped, progress, 1)
-        prepare = partial(_help, type(self), helpers.plan)
-        return with_helpers(run, seeds, helpers.processes, prepare, progress)
+        task = partial(_seeds_task, type(self), helpers.plan)
+        return with_helpers(run, seeds, helpers.processes, task, progress)
 
     def run_unless_stopped(self, progress: Progress, jobs: int, seed: int) -> Run | None:
         return None if progress.stop.requested else self.run(seed, progress, jobs)
@@ -188,16 +190,17 @@ class SeededJob(Job, ABC):
             down = up = 0  # such seeds may well be one and the same, and get no interval
         start = over_seeds(column("start_value"), down=down, up=up)
         if runs.height == 1:
-            start = interval(*(column(name)[0] for name in ("start_value", *INTERVAL)))
+            start = Estimate(*(column(name)[0] for name in START))
         elif doubt := self.doubt_over_seeds(runs):
-            start = interval(start["estimate"], None, None, None)
+            start = Estimate(start.value)
             self.warn("start_value", f"The mean start value has no interval: {doubt}.")
-        self.add_caveats(runs)
+        self.add_warnings(runs)
         self.past_limit = bool(np.nansum(column("past_limit")))
         if unestimated := int(column("unestimated_states").max()):
             states = counted(unestimated, "reachable state") + self.in_worst_seed(runs)
             self.warn("unestimated", f"No estimate for {states}. More episodes may help.")
-        spread = {name: over_seeds(column(name), lowest=0) for name in ("rmse", "q_rmse", "regret")}
+        errors = "rmse", "q_rmse", "regret"
+        spread = {name: over_seeds(column(name), lowest=0).for_summary() for name in errors}
         played = int(runs["episodes"].sum())
         return {
             "complete": played == len(self.plan.seeds) * self.config.episodes,
@@ -208,7 +211,7 @@ class SeededJob(Job, ABC):
             "rmse": spread["rmse"]["estimate"],
             "q_rmse": spread["q_rmse"]["estimate"],
             "regret": spread["regret"]["estimate"],
-            "start_value": {**start, "exact": self.exact_start},
+            "start_value": {**start.for_summary(), "exact": self.exact_start},
             "over_seeds": spread if runs.height > 1 else None,
             "worst": {
                 "rmse": finite(column("rmse").max()),
@@ -223,11 +226,11 @@ class SeededJob(Job, ABC):
 
 
 @contextmanager
-def _help(
-    kind: type[SeededJob], plan: Callable[[], Plan], progress: Progress
+def _seeds_task(
+    kind: type[SeededJob], plan: PortablePlan, progress: Progress
 ) -> Iterator[Callable[[int], Run | None]]:
-    """Gives a helper process its function that runs one seed."""
-    yield partial(kind(plan()).run_unless_stopped, progress, 1)
+    """The task of running seeds, one at a time."""
+    yield partial(kind(plan.made(progress)).run_unless_stopped, progress, 1)
 
 
 def without_intervals(values: Floats, visits: Ints, sizes: Floats | None = None) -> dict[str, Any]:

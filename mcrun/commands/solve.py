@@ -11,8 +11,8 @@ from mcrun.mdp.solver import Budget, Solution, Solver, TooCostly
 from mcrun.progress import Progress
 from mcrun.results.summary import Summary
 from mcrun.results.tables import Run, Tables, tables_of
+from mcrun.statistics.estimates import Estimate
 from mcrun.statistics.grading import budget_for, regret
-from mcrun.statistics.intervals import interval
 
 
 class Solve(Job):
@@ -58,5 +58,5 @@ class Solve(Job):
             "complete": True,
             "regret": loss,
             "worst": {"rmse": None, "regret": loss, "unestimated_states": None},
-            "start_value": {**interval(None, None, None, None), "exact": exact},
+            "start_value": {**Estimate().for_summary(), "exact": exact},
         }

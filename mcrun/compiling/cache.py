@@ -5,7 +5,6 @@ Numba's own cache misses changes in helpers from other files, and trusts what it
 
 import functools
 import hashlib
-import logging
 import os
 import re
 import sys
@@ -18,6 +17,7 @@ from pathlib import Path
 import numba
 import platformdirs
 
+from mcrun.messages import Message, announce
 from mcrun.version import __version__
 
 CHECKSUM_BYTES = 32
@@ -69,7 +69,7 @@ def cache_folder() -> Path | None:
 @functools.cache
 def _announce() -> None:
     again = "Later runs start at once." if cache_folder() else "Set NUMBA_CACHE_DIR to keep them."
-    logging.getLogger("mcrun").info("Compiling the kernels that this run needs. %s", again)
+    announce(Message("note", f"Compiling the kernels that this run needs. {again}"))
 
 
 def load(key: object) -> bytes | None:

@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mcrun.caveats import Caveat
 from mcrun.config.algo import Algo
 from mcrun.config.commands import SWEPT
 from mcrun.config.request import Request
@@ -17,6 +16,7 @@ from mcrun.config.settings import Config
 from mcrun.config.yaml_io import to_yaml
 from mcrun.errors import listed
 from mcrun.files.inputs import Inputs, name_of
+from mcrun.messages import Message
 from mcrun.parsers import Function, Parsed, Text
 from mcrun.problems.registry import env_title
 from mcrun.results.folder import read_manifest
@@ -89,7 +89,7 @@ def recorded(digests: Mapping[Path | str, str], folder: Path) -> dict[str, str]:
 
 def changed_inputs(
     request: Request, digests: Mapping[Path | str, str], experiment: str
-) -> list[Caveat]:
+) -> list[Message]:
     """Returns a warning if the request is a saved config whose inputs have since changed."""
     if not request.saved_in or not (manifest := read_manifest(request.saved_in)):
         return []
@@ -103,7 +103,7 @@ def changed_inputs(
         reads_files = any(isinstance(name, Path) for name in digests)
         what = "A setting or an input" if differs and reads_files else ""
     text = f"{what} has changed since {here} was written, so the results may differ."
-    return [Caveat("input", text)] if what else []
+    return [Message("input", text)] if what else []
 
 
 def slug(text: str) -> str:

@@ -5,13 +5,13 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
-from mcrun.caveats import Caveat
 from mcrun.config.candidates import candidates_in
 from mcrun.config.commands import SWEPT, WITH_CANDIDATES
 from mcrun.config.keys import KEYS, Keys, defaults_for, keys_for
 from mcrun.config.policy import PolicySpec
 from mcrun.config.request import Request
 from mcrun.errors import InputError
+from mcrun.messages import Message
 from mcrun.methods import find_method, keys_of
 from mcrun.methods.method import Method
 
@@ -68,13 +68,13 @@ class Config(Keys):
         with self.about(key):
             raise InputError(problem)
 
-    def unused_caveats(self) -> list[Caveat]:
+    def unused_warnings(self) -> list[Message]:
         """Returns a warning for each key that was given but has no effect."""
-        caveats = []
+        messages = []
         for key in self.unused:
             advice = " To run it, use `mcrun sweep`." if key in ("sweep", "rank_by") else ""
-            caveats.append(Caveat("unused", f"`{key}` isn't used with {self._why(key)}.{advice}"))
-        return caveats
+            messages.append(Message("unused", f"`{key}` isn't used with {self._why(key)}.{advice}"))
+        return messages
 
     def _why(self, unused: str) -> object:
         """Returns the thing that an unused key isn't used with."""

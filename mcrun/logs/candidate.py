@@ -1,7 +1,7 @@
 """A *candidate* is a policy to be judged from a log. This module has its importance weights.
 
-It also has the `Estimate` that every estimator gives, and the doubts that can keep one from being
-trusted. A *unit* is what was sampled independently: an episode, or a cluster if the log has them.
+It also has the `LogEstimate` that every estimator gives, and the doubts that can keep one from
+being trusted. A *unit* is what was sampled independently: an episode, or a log's cluster.
 """
 
 import math
@@ -14,6 +14,7 @@ import numpy as np
 from mcrun.arrays import Floats, Ints, Records
 from mcrun.jit import kernel
 from mcrun.logs.log import Sample
+from mcrun.statistics.estimates import Estimate
 from mcrun.statistics.intervals import FEWEST_EPISODES, REASONS, TRUSTED, clearly_above, ends
 
 ROUNDING = 1e-14  # a spread below this share of a value is only rounding
@@ -33,7 +34,7 @@ DOUBTS = REASONS | {
 
 
 @dataclass(frozen=True)
-class Estimate:
+class LogEstimate:
     """What one estimator says of a policy's value. NaN stands for what is unknown."""
 
     value: float = math.nan
@@ -50,11 +51,11 @@ class Estimate:
     def stderr(self) -> float:
         return self.inflation * standard_error(self.influence)
 
-    def doubted(self, doubt: str, shortfall: float = math.nan) -> "Estimate":
+    def doubted(self, doubt: str, shortfall: float = math.nan) -> "LogEstimate":
         """Returns the estimate with this doubt, unless it already has one."""
         return self if self.doubt or not doubt else replace(self, doubt=doubt, shortfall=shortfall)
 
-    def checked(self) -> "Estimate":
+    def checked(self) -> "LogEstimate":
         """Returns the estimate with any doubt that applies to all estimators."""
         if not math.isfinite(self.value):
             return self.doubted("no_weight")
@@ -67,20 +68,14 @@ class Estimate:
         varies = stderr + self.down + self.up > ROUNDING * abs(self.value)
         return self if varies else self.doubted("equal_returns")
 
-    def columns(self) -> dict[str, float]:
-        """Returns its cells in a table of results. A doubted estimate gets no interval."""
+    def reported(self) -> Estimate:
+        """Returns it as the results have it. A doubted estimate gets no interval."""
         stderr = self.stderr
         low = high = math.nan
         if not self.doubt:
             low, high = map(float, ends(self.value, stderr, self.ess, self.down, self.up))
-        fair = self.doubt in (TRUSTED, "few_episodes") and stderr > 0
-        return {
-            "value": self.value,
-            "stderr": stderr if fair else math.nan,
-            "ci_low": low,
-            "ci_high": high,
-            "ess": self.ess,
-        }
+        is_fair = self.doubt in (TRUSTED, "few_episodes") and stderr > 0
+        return Estimate(self.value, stderr if is_fair else math.nan, low, high)
 
 
 @np.errstate(all="ignore")

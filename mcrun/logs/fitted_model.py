@@ -18,7 +18,7 @@ import numpy as np
 from mcrun.arrays import Bools, Floats, Ints, Records, totals
 from mcrun.episodes.steps import ENDED
 from mcrun.jit import inline, kernel
-from mcrun.logs.candidate import Candidate, Estimate, effective_size, shifts
+from mcrun.logs.candidate import Candidate, LogEstimate, effective_size, shifts
 from mcrun.logs.log import FOLDS, Sample
 from mcrun.mdp.model import END, Start, from_rows
 from mcrun.mdp.solver import Solution, Solver, TooCostly
@@ -150,7 +150,7 @@ class _Solved(NamedTuple):
     gamma: float
 
 
-def estimate(candidate: Candidate) -> Estimate | None:
+def estimate(candidate: Candidate) -> LogEstimate | None:
     """Returns the candidate's value in the fitted model, or None if it is only a column."""
     sample = candidate.sample
     tables = candidate.tables
@@ -166,13 +166,13 @@ def estimate(candidate: Candidate) -> Estimate | None:
         parts = [_add(candidate, fit, table, sums) for fit, table in zip(fits, tables, strict=True)]
         value, down, up, thin = np.sum(parts, axis=0).tolist()
     except TooCostly:
-        return Estimate(doubt="no_value")
+        return LogEstimate(doubt="no_value")
     if math.isnan(value):
-        return Estimate(doubt="thin_data" if thin else "no_value")
+        return LogEstimate(doubt="thin_data" if thin else "no_value")
     influence, weights, *checks = map(sample.by_unit, sums)
     ess = effective_size(weights)
     least = shifts(value, sample.extremes, ess, candidate.unsupported)
-    found = Estimate(value, influence.copy(), ess, max(down, least[0]), max(up, least[1]))
+    found = LogEstimate(value, influence.copy(), ess, max(down, least[0]), max(up, least[1]))
     if sample.log.episodes.cut:
         return replace(found, doubt="cut_episodes")
     if any(check.sum() ** 2 > CLEARLY**2 * (check**2).sum() for check in checks):

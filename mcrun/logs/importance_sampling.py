@@ -14,7 +14,7 @@ from mcrun.arrays import Floats, Ints, Records
 from mcrun.jit import inline, kernel
 from mcrun.logs.candidate import (
     Candidate,
-    Estimate,
+    LogEstimate,
     Weights,
     effective_size,
     shifts,
@@ -27,37 +27,37 @@ from mcrun.mdp.solver import TooCostly
 NEGLIGIBLE = 0.5  # of a standard error: a bias that costs a 95% interval under 3% of its coverage
 
 
-def logged(sample: Sample) -> Estimate:
+def logged(sample: Sample) -> LogEstimate:
     """Returns the logging policy's value, which needs no weights: it is the mean return."""
     value = float(sample.returns.mean())
     ess = effective_size(sample.by_unit(np.ones(sample.count)))
     influence = sample.by_unit((sample.returns - value) / sample.count)
-    return Estimate(value, influence, ess, *shifts(value, sample.extremes, ess)).checked()
+    return LogEstimate(value, influence, ess, *shifts(value, sample.extremes, ess)).checked()
 
 
 @np.errstate(all="ignore")
-def ordinary(candidate: Candidate) -> Estimate:
+def ordinary(candidate: Candidate) -> LogEstimate:
     """Returns the mean of the weighted returns: Σ_i w_i G_i / n."""
     sample = candidate.sample
     weights = candidate.whole_weights
     if sample.log.episodes.discounted_away:
-        return Estimate(ess=weights.ess, doubt="never_ends")
+        return LogEstimate(ess=weights.ess, doubt="never_ends")
     return _mean(candidate, weights.scaled * sample.returns * np.exp(weights.log_scale), weights)
 
 
 @np.errstate(all="ignore")
-def weighted(candidate: Candidate) -> Estimate:
+def weighted(candidate: Candidate) -> LogEstimate:
     """Returns the weighted mean of the returns: Σ_i w_i G_i / Σ_i w_i."""
     sample = candidate.sample
     weights = candidate.whole_weights
     if sample.log.episodes.discounted_away:
-        return Estimate(ess=weights.ess, doubt="never_ends")
+        return LogEstimate(ess=weights.ess, doubt="never_ends")
     shares = weights.scaled / weights.scaled.sum()
     value = float((shares * sample.returns).sum())
     return weighed(candidate, value, shares * (sample.returns - value), weights)
 
 
-def per_decision(candidate: Candidate) -> Estimate:
+def per_decision(candidate: Candidate) -> LogEstimate:
     """Returns the mean return, where each reward is weighted by the ratios up to its own step."""
     sample = candidate.sample
     episodes = sample.log.episodes
@@ -66,18 +66,18 @@ def per_decision(candidate: Candidate) -> Estimate:
     return _mean(candidate, returns, candidate.discounted_weights)
 
 
-def weighed(candidate: Candidate, value: float, influence: Floats, weights: Weights) -> Estimate:
+def weighed(candidate: Candidate, value: float, influence: Floats, weights: Weights) -> LogEstimate:
     """Returns an estimate that rests on these weights, and so shares their doubts."""
     sample = candidate.sample
     down, up = shifts(value, sample.extremes, weights.ess, candidate.unsupported)
-    estimate = Estimate(value, sample.by_unit(influence), weights.ess, down, up)
+    estimate = LogEstimate(value, sample.by_unit(influence), weights.ess, down, up)
     return estimate.doubted(weights.doubt, weights.shortfall).checked()
 
 
 @np.errstate(all="ignore")
-def _mean(candidate: Candidate, weighted_returns: Floats, weights: Weights) -> Estimate:
+def _mean(candidate: Candidate, weighted_returns: Floats, weights: Weights) -> LogEstimate:
     if not math.isfinite(value := float(weighted_returns.mean())):
-        return Estimate(ess=weights.ess, doubt="overflow")
+        return LogEstimate(ess=weights.ess, doubt="overflow")
     return weighed(candidate, value, (weighted_returns - value) / candidate.sample.count, weights)
 
 
@@ -100,7 +100,7 @@ class _Sums(NamedTuple):
     reward: Floats
 
 
-def weighted_per_decision(candidate: Candidate) -> Estimate:
+def weighted_per_decision(candidate: Candidate) -> LogEstimate:
     """Returns the discounted sum of each step's weighted mean reward.
 
         estimate = Σ_t gamma^t · (Σ_i w_it r_it) / (Σ_i w_it)
@@ -191,7 +191,7 @@ def _influences(
         influence[episode] = own + later
 
 
-def doubly_robust(candidate: Candidate) -> Estimate | None:
+def doubly_robust(candidate: Candidate) -> LogEstimate | None:
     """Returns a fitted model's value, corrected by importance sampling of the model's errors.
 
     This is the weighted doubly robust estimator (Thomas and Brunskill, 2016), in which a wrong
@@ -209,7 +209,7 @@ def doubly_robust(candidate: Candidate) -> Estimate | None:
         try:
             Q[fold, :-1] = np.nan_to_num(Fit(sample, all_but(fold)).solve(policy).action_values)
         except TooCostly:
-            return Estimate(doubt="no_value")
+            return LogEstimate(doubt="no_value")
         V[fold, :-1] = space.per_state(policy * Q[fold, :-1])
 
     folds = sample.step_folds

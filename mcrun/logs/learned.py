@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,11 +20,12 @@ from mcrun.compiling.cache import cache_home
 from mcrun.config.policy import PolicySpec, Written
 from mcrun.config.request import Request
 from mcrun.errors import McrunError
-from mcrun.logs.candidate import Candidate, Estimate
+from mcrun.logs.candidate import Candidate, LogEstimate
 from mcrun.logs.log import FOLDS, Log, Sample
 from mcrun.logs.source import LogSource
 from mcrun.logs.verdicts import Score, compare, score, score_logged
 from mcrun.results.result import Result
+from mcrun.statistics.estimates import Comparison, Estimate
 from mcrun.statistics.policy_values import Improvement, PolicyValue
 
 ANY = "weighted-per-decision"  # of the logger, all estimators give the mean return
@@ -34,16 +35,23 @@ HEAD = 20  # so many first episodes let a log be known again after it has grown
 _marks: set[Path] = set()  # this process's own, in case no folder can be written
 
 
+class Judgement(NamedTuple):
+    """What a log says of a policy that was learned from it."""
+
+    learned: Estimate
+    logger: Estimate
+    with_logger: Comparison
+    improvement: Improvement = Improvement()  # over the policy that control was given
+
+
 def cross_fit(
     sample: Sample,
     learn_without: Callable[[int, Sample], Floats],
     exact: float | None,
     has_probabilities: bool,
     given: Floats | None,
-) -> tuple[PolicyValue, dict[str, Any]]:
-    """Returns a learned policy's value, and the columns of `runs` that compare it with the logger.
-
-    Each fold of the log judges the policy that was learned from the other folds.
+) -> Judgement:
+    """Lets each fold of the log judge the policy that was learned from the other folds.
 
     Args:
         learn_without: Returns the policy that is learned without the fold of this number.
@@ -51,39 +59,33 @@ def cross_fit(
         given: The policy that control was given, if any. It is compared too.
     """
     logger = score_logged(sample)
-    improvement = Improvement()
+    mean = logger.deciding[ANY]
     if exact is not None and math.isfinite(exact):
-        mean = logger.deciding[ANY]
-        known = Estimate(exact, 0 * mean.influence, math.inf)
-        worth = PolicyValue(exact)
-        scored = Score(sample.count, rows={}, deciding={ANY: known}, ess=math.inf)
-        comparison = compare(scored, logger) | {"estimator": None}
-    elif has_probabilities:
-        tables = [learn_without(fold, sample) for fold in range(FOLDS)]
-        scored = score(Candidate.of_tables(sample, tables))
-        comparison = compare(scored, logger)
-        worth = _value(scored, comparison)
-        if given is not None:
-            first = score(Candidate.of_tables(sample, [given]))
-            gain = compare(scored, first)
-            span = gain["difference"], gain["ci_low"], gain["ci_high"]
-            improvement = Improvement(_value(first, gain), worth, span)
-    else:
-        worth = PolicyValue()
-        comparison = {"verdict": "unclear", "reason": NO_PROBABILITIES}
-    return worth, {
-        **PolicyValue.of(logger.rows[ANY]).columns("logged"),
-        "difference": comparison.get("difference", math.nan),
-        "difference_low": comparison.get("ci_low", math.nan),
-        "difference_high": comparison.get("ci_high", math.nan),
-        **{name: comparison.get(name) for name in ("verdict", "estimator", "reason")},
-        **({} if given is None else improvement.columns()),
-    }
+        known = LogEstimate(exact, 0 * mean.influence, math.inf)
+        scored = Score(sample.count, estimates={ANY: known}, ess=math.inf)
+        comparison = compare(scored, logger)._replace(estimator=None)
+        return Judgement(Estimate(exact), mean.reported(), comparison)
+    if not has_probabilities:
+        comparison = Comparison(verdict="unclear", reason=NO_PROBABILITIES)
+        return Judgement(Estimate(), mean.reported(), comparison)
+
+    tables = [learn_without(fold, sample) for fold in range(FOLDS)]
+    scored = score(Candidate.of_tables(sample, tables))
+    comparison = compare(scored, logger)
+    learned = _value(scored, comparison)
+    improvement = Improvement()
+    if given is not None:
+        first = score(Candidate.of_tables(sample, [given]))
+        gain = compare(scored, first)
+        improvement = Improvement(_value(first, gain), PolicyValue(learned), gain)
+    return Judgement(learned, mean.reported(), comparison, improvement)
 
 
-def _value(scored: Score, comparison: dict[str, Any]) -> PolicyValue:
+def _value(scored: Score, comparison: Comparison) -> Estimate:
     """Returns a policy's value by the estimator that has decided the comparison."""
-    return PolicyValue.of(scored.deciding.get(comparison["estimator"], Estimate()).columns())
+    if not comparison.estimator:
+        return Estimate()
+    return scored.estimates[comparison.estimator].reported()
 
 
 def mark_as_learned(policy: Floats, log: Log) -> None:

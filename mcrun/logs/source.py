@@ -12,7 +12,6 @@ from functools import cached_property
 import numpy as np
 
 from mcrun.arrays import Bools, Floats, Ints
-from mcrun.caveats import Caveat
 from mcrun.config.policy import ESTIMATED, UNIFORM, InColumn, Named, PolicySpec
 from mcrun.config.settings import Config
 from mcrun.episodes.steps import BLOCK_STEPS, CUT, DISCOUNTED_AWAY, Episodes
@@ -24,10 +23,11 @@ from mcrun.logs.log import Log, Sample
 from mcrun.logs.reading import read_log
 from mcrun.logs.rows import look_alikes
 from mcrun.mdp.model import Graph
+from mcrun.messages import Message
 from mcrun.methods.method import Method, Need
 from mcrun.problems.problem import Problem
 from mcrun.progress import Progress
-from mcrun.sources.source import ALONE, Blocks, Helpers, Source, Training, ask_for_cut, cut_caveats
+from mcrun.sources.source import ALONE, Blocks, Helpers, Source, Training, ask_for_cut, cut_warnings
 from mcrun.statistics.policy_values import PolicyValue
 from mcrun.worlds.states import StateTable
 
@@ -79,7 +79,7 @@ class LogSource(Source):
         config = self.config
         cut = log.episodes.cut
         if config.command == "control" and config.cut == "drop" and cut < log.episodes.count:
-            self.caveats += cut_caveats(cut, config.cut)
+            self.messages += cut_warnings(cut, config.cut)
             log = log.without_cut()
         if config.episodes > log.episodes.count:
             config.refuse(
@@ -89,12 +89,12 @@ class LogSource(Source):
         return log.first(config.episodes or log.episodes.count)
 
     def _doubt(self, text: str) -> None:
-        self.caveats.append(Caveat("input", text))
+        self.messages.append(Message("input", text))
 
     def _doubt_labels(self) -> None:
         """Passes on the log's own warnings, and warns of labels that look alike."""
         space = self.log.space
-        self.caveats += [Caveat("input", text) for text in self.log.warnings]
+        self.messages += [Message("input", text) for text in self.log.warnings]
         labels = [] if self.config.env else [c for c in space.columns.values() if c.dtype == object]
         states = [("states", column.tolist()) for column in labels]
         for kind, names in [("actions", list(space.actions)), *states]:
@@ -225,7 +225,7 @@ class LogSource(Source):
         order = np.argsort(log.clusters, kind="stable")
         return log.only(order).episodes, log.clusters[order]
 
-    def coverage_caveats(self, target: Floats, who: str) -> list[Caveat]:
+    def coverage_warnings(self, target: Floats, who: str) -> list[Message]:
         unseen = np.flatnonzero((target > 0) & self.log.unseen)
         if not len(unseen):
             return []
@@ -233,7 +233,7 @@ class LogSource(Source):
             f"{who} takes {counted(len(unseen), 'action')} that the log never shows there, such as "
             f"{self.log.space.name_pair(unseen[0])}. The estimates leave out what follows."
         )
-        return [Caveat("coverage", text)]
+        return [Message("coverage", text)]
 
     @property
     def acting(self) -> Floats:

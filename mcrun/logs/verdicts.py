@@ -2,14 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from mcrun.logs import fitted_model, importance_sampling
-from mcrun.logs.candidate import DOUBTS, ROUNDING, Candidate, Estimate, standard_error
+from mcrun.logs.candidate import DOUBTS, ROUNDING, Candidate, LogEstimate, standard_error
 from mcrun.logs.importance_sampling import NEGLIGIBLE, logged
 from mcrun.logs.log import Sample
+from mcrun.statistics.estimates import Comparison
 from mcrun.statistics.intervals import FEWEST_EPISODES, clearly_above, ends, rounded_up
 
 ESTIMATORS = {
@@ -47,23 +47,25 @@ class Score:
     """What all estimators say of one policy, and what its weights are like."""
 
     episodes: int
-    rows: dict[str, dict[str, Any]]  # each estimator's columns
-    deciding: dict[str, Estimate]  # the estimates of those that may decide a verdict
+    estimates: dict[str, LogEstimate]  # by estimator
     ess: float  # the effective sample size of the weights
     mean_weight: float = 1.0
     largest_share: float = math.nan  # of one episode in all the weight
     overweight: bool = False  # the mean is clearly above 1, so the logged probabilities are wrong
     unsupported: float = 0.0  # the share of its episodes on which the log has nothing to say
 
+    @property
+    def deciding(self) -> dict[str, LogEstimate]:
+        """The estimates of those that may decide a verdict."""
+        return {name: found for name, found in self.estimates.items() if name in RESTS_ON}
+
 
 def score_logged(sample: Sample) -> Score:
     """Returns the logging policy's score, in which every estimator gives the mean return."""
     estimate = logged(sample)
-    rows = dict.fromkeys(ESTIMATORS, _row(estimate))
     return Score(
         episodes=sample.count,
-        rows=rows,
-        deciding=dict.fromkeys(RESTS_ON, estimate),
+        estimates=dict.fromkeys(ESTIMATORS, estimate),
         ess=estimate.ess,
         mean_weight=1.0,
         largest_share=1 / sample.count,
@@ -81,8 +83,7 @@ def score(candidate: Candidate, doubt: str = "") -> Score:
         lost = sample.logged_transitions.lost_share(
             candidate.tables[0], sample.log.start, sample.gamma
         )
-    rows = {}
-    deciding: dict[str, Estimate] = {}
+    estimates = {}
     for name, estimator in ESTIMATORS.items():
         if estimate := estimator(candidate):
             if doubt or lost * np.ptp(sample.returns) > NEGLIGIBLE * estimate.stderr:
@@ -91,17 +92,14 @@ def score(candidate: Candidate, doubt: str = "") -> Score:
             inflation = math.sqrt(2) if len(candidate.tables) > 1 else 1.0
             estimate = replace(estimate, inflation=inflation)
             if doubt == "learned_here":  # no number that flatters is given
-                estimate = Estimate(doubt=doubt)
-            rows[name] = _row(estimate)
-            if name in RESTS_ON:
-                deciding[name] = estimate
+                estimate = LogEstimate(doubt=doubt)
+            estimates[name] = estimate
     overweight = clearly_above(weights.mean, 1, weights.error) and weights.ess >= FEWEST_EPISODES
     total = weights.scaled.sum()
     largest = 1 / total if total else math.nan
     return Score(
         episodes=sample.count,
-        rows=rows,
-        deciding=deciding,
+        estimates=estimates,
         ess=weights.ess,
         mean_weight=weights.mean,
         largest_share=largest,
@@ -110,11 +108,7 @@ def score(candidate: Candidate, doubt: str = "") -> Score:
     )
 
 
-def _row(estimate: Estimate) -> dict[str, Any]:
-    return {**estimate.columns(), "doubt": estimate.doubt or None}
-
-
-def compare(ours: Score, theirs: Score, among: int = 1) -> dict[str, Any]:
+def compare(ours: Score, theirs: Score, among: int = 1) -> Comparison:
     """Returns how much better `ours` is than `theirs`, with an interval, a verdict and any reason.
 
     The trusted estimator whose interval is narrowest decides, whichever answer that gives. This is
@@ -131,13 +125,7 @@ def compare(ours: Score, theirs: Score, among: int = 1) -> dict[str, Any]:
         if not any(estimate.doubt for estimate in both)
     }
     if not trusted:
-        unknown = dict.fromkeys(("difference", "ci_low", "ci_high"), math.nan)
-        return {
-            **unknown,
-            "verdict": "unclear",
-            "estimator": None,
-            "reason": _untrusted(pairs, ours.episodes),
-        }
+        return Comparison(verdict="unclear", reason=_untrusted(pairs, ours.episodes))
     name = min(trusted, key=lambda name: trusted[name][2] - trusted[name][1])
     difference, low, high = trusted[name]
     if low > 0:
@@ -163,17 +151,10 @@ def compare(ours: Score, theirs: Score, among: int = 1) -> dict[str, Any]:
             needed = rounded_up(POWER * ours.episodes * (margin / difference) ** 2)
             reason += f" If it is real, about {needed:,} episodes would show it."
         reason += " Until then, the interval says how much is at stake."
-    return {
-        "difference": difference,
-        "ci_low": low,
-        "ci_high": high,
-        "verdict": verdict,
-        "estimator": name,
-        "reason": reason,
-    }
+    return Comparison(difference, low, high, verdict, name, reason)
 
 
-def _difference(ours: Estimate, theirs: Estimate, among: int) -> tuple[float, float, float]:
+def _difference(ours: LogEstimate, theirs: LogEstimate, among: int) -> tuple[float, float, float]:
     """Returns the difference between two estimates, and the two ends of its interval.
 
     Both come from the same episodes, so much of their noise cancels.
@@ -189,7 +170,7 @@ def _difference(ours: Estimate, theirs: Estimate, among: int) -> tuple[float, fl
     return difference, float(low), float(high)
 
 
-def _untrusted(pairs: dict[str, tuple[Estimate, Estimate]], episodes: int) -> str:
+def _untrusted(pairs: dict[str, tuple[LogEstimate, LogEstimate]], episodes: int) -> str:
     """Returns the sentences that say why no estimate can be trusted, and what might help."""
     doubted = [ours if ours.doubt else theirs for ours, theirs in pairs.values()]
     by_weights = doubted[0]

@@ -9,24 +9,21 @@ import threading
 import zlib
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import wait
-from contextlib import AbstractContextManager, ExitStack, suppress
-from typing import Any, TypeVar
+from contextlib import ExitStack, suppress
+from typing import Any
 
 from mcrun.parallel import worker
 from mcrun.parallel.pool import POLL_SECONDS, Pool
+from mcrun.parallel.task import Output, Task, Work
 from mcrun.parallel.worker import Worker
 from mcrun.progress import Progress
-
-Output = TypeVar("Output")
-Work = Callable[[Any], Output]  # of a number, or a range of them
-Prepare = Callable[[Progress], AbstractContextManager[Work[Output]]]  # gives a helper its `work`
 
 JOIN_SECONDS = 0.25  # between the starts of two helpers
 GRACE_SECONDS = 3  # for a stopped helper to hand in what it has
 MOST_COMPRESSED = 1_000_000  # bytes
 SWITCH_SECONDS = 0.0005  # a busy main thread lets the others talk to the helpers this often
 
-# In a helper, these hold what `prepare` has opened, and the `work` that it gave.
+# In a helper, these hold the task that it has opened, and its `work`.
 _opened = ExitStack()
 _work: list[Work[Any]] = []
 
@@ -35,15 +32,15 @@ def with_helpers(
     work: Work[Output],
     numbers: Iterable[Any],
     count: int,
-    prepare: Prepare[Output],
+    task: Task[Output],
     progress: Progress,
     trusts: Callable[[Work[Output]], bool] = lambda _: True,
     depth: int = 1,
 ) -> Generator[Output, None, None]:
     """Yields `work` of each number in order, with the help of up to `count` processes.
 
-    Each helper gets its own `work` from `prepare`, and `depth` numbers at a time. `trusts` may try
-    a helper's work first, and reject it.
+    Each helper opens the `task` for its own `work`, and gets `depth` numbers at a time. `trusts`
+    may try a helper's work first, and reject it.
     """
     pool = Pool[Any, Output](numbers, progress.stop, ahead=8)
     lock = threading.Lock()
@@ -77,7 +74,7 @@ def with_helpers(
     switch = sys.getswitchinterval()
     try:
         with suppress(Exception):  # a user's object that can't travel
-            pickled = pickle.dumps(prepare) if count else b""
+            pickled = pickle.dumps(task) if count else b""
             for place in range(1, count + 1):
                 sys.setswitchinterval(SWITCH_SECONDS)
                 threading.Thread(target=join, args=(place, pickled), daemon=True).start()

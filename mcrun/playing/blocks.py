@@ -7,7 +7,6 @@ are the same on any number of cores.
 
 import hashlib
 import itertools
-import logging
 import threading
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing, suppress
@@ -21,8 +20,10 @@ from mcrun.errors import InputError
 from mcrun.jit import kernel
 from mcrun.mdp.model import Start
 from mcrun.mdp.space import Cells
-from mcrun.parallel.helpers import Prepare, Work, with_helpers
+from mcrun.messages import Message, announce
+from mcrun.parallel.helpers import with_helpers
 from mcrun.parallel.pool import on_threads
+from mcrun.parallel.task import Task, Work
 from mcrun.playing.fixed_policy import Player
 from mcrun.progress import Progress
 from mcrun.worlds.python import SimulatorWorld
@@ -186,7 +187,7 @@ class SteppedBlocks:
                 spare[number + 2 * threads] = block.episodes.steps.base
 
     def by_processes(
-        self, player: Player, seed: int, helpers: int, prepare: Prepare[Block]
+        self, player: Player, seed: int, helpers: int, task: Task[Block]
     ) -> Generator[Block, None, None]:
         """Yields the blocks of a simulator in Python. Each helper must first repeat one of ours."""
 
@@ -202,7 +203,7 @@ class SteppedBlocks:
             return self._repeats_example(helper)
 
         blocks = with_helpers(
-            play, itertools.count(), helpers, prepare, self.progress, trusts=trusts, depth=2
+            play, itertools.count(), helpers, task, self.progress, trusts=trusts, depth=2
         )
         try:
             for block in blocks:  # noqa: UP028
@@ -220,10 +221,8 @@ class SteppedBlocks:
         if helper(example[0]).digest() == example[1]:
             return True
         if self._example and not self.progress.stop.requested and self._doubted.acquire(False):
-            logging.getLogger("mcrun").info(
-                "%s is stepped on one core, since the seed of `reset` doesn't decide its episodes.",
-                self._name,
-            )
+            why = "the seed of `reset` doesn't decide its episodes"
+            announce(Message("note", f"{self._name} is stepped on one core, since {why}."))
         return False
 
     def next(self, blocks: Generator[Block, None, None], most: int) -> Episodes:

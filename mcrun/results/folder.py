@@ -7,6 +7,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
@@ -69,16 +70,35 @@ def write_json(path: Path, value: Any) -> None:
     write_whole(path, (json.dumps(value, indent=1, allow_nan=False) + "\n").encode())
 
 
+class IfTaken(Enum):
+    """What happens where a folder holds another experiment."""
+
+    REFUSE = auto()
+    REPLACE = auto()
+    PUT_ASIDE = auto()
+
+
 class Folder:
-    """Where one experiment's results go. Making one checks that they can."""
+    """Where one experiment's results go. Making one checks that they can.
+
+    Args:
+        inputs: The files that the experiment reads, which must never be replaced.
+        in_sweep: Whether it is a sweep's, or one of its combinations'. Such a folder only shows
+            seeds that are stored elsewhere too, so it can always be written again.
+    """
 
     def __init__(
-        self, path: Path, experiment: str, force: bool = False, inputs: Iterable[Path] = ()
+        self,
+        path: Path,
+        experiment: str,
+        if_taken: IfTaken = IfTaken.REFUSE,
+        inputs: Iterable[Path] = (),
+        in_sweep: bool = False,
     ) -> None:
         self.path = path
         self.experiment = experiment
-        self.force = force
-        self.keeps_any = False  # whether even another experiment's result is worth keeping
+        self.if_taken = if_taken
+        self.in_sweep = in_sweep
         self._inputs = {file.resolve() for file in inputs}
         try:
             nearest = next(filter(os.path.lexists, (path, *path.absolute().parents)))
@@ -104,13 +124,11 @@ class Folder:
         self,
         draft: Path,
         manifest: Manifest,
-        supersede: bool,
         before_replacing: Callable[[Manifest, Manifest], None],
     ) -> bool:
         """Moves the draft into place, and says whether it did.
 
-        It doesn't if the draft is incomplete and a complete result is there. A sweep may
-        `supersede` even that, since its own files are only a view of its folders.
+        It doesn't if the draft is incomplete and a complete result is there, except in a sweep.
 
         `before_replacing` gets the old and the new manifest when a result that may be worth
         keeping is about to go.
@@ -132,7 +150,7 @@ class Folder:
                     raise
         with locked(self.path / LOCK):
             old = self._admit(names) or {**manifest, "files": [], "complete": False}
-            if old["complete"] and not manifest["complete"] and not supersede:
+            if old["complete"] and not manifest["complete"] and not self.in_sweep:
                 return False
             same = old["experiment"] == self.experiment
             if same:
@@ -142,7 +160,7 @@ class Folder:
                 for place, own in inner_results(self.path, old):
                     if not edited_tables(place, own):
                         leaving += [*listed_files(place, own), place / MANIFEST]
-            is_worth_keeping = old["complete"] and (same or self.keeps_any)
+            is_worth_keeping = old["complete"] and (same or self.if_taken is IfTaken.PUT_ASIDE)
             if is_worth_keeping or edited_tables(self.path, old):
                 before_replacing(old, manifest)
             # Until the last file is in, the folder owns all of them and claims to be nothing.
@@ -187,7 +205,8 @@ class Folder:
                     f"--out: this run reads {name_of(needed[0])}, and writing to {here} would "
                     "remove it. Choose another folder."
                 )
-        if present and not self.force and (old is None or old["experiment"] != self.experiment):
+        is_taken = present and (old is None or old["experiment"] != self.experiment)
+        if is_taken and self.if_taken is IfTaken.REFUSE:
             holds, fix = ("another experiment", "replace") if old else ("other files", "add to")
             raise InputError(
                 f"--out: {here} holds {holds}. Choose a new or empty folder, or {fix} what is "

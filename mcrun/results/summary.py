@@ -2,8 +2,8 @@
 
 from typing import Any, TypedDict
 
-from mcrun.caveats import Caveat, Kind
-from mcrun.statistics.intervals import Interval
+from mcrun.messages import Kind, Message, notes
+from mcrun.statistics.estimates import Interval
 
 Row = dict[str, Any]
 
@@ -94,13 +94,18 @@ class Summary(TypedDict, total=False):
     versions: dict[str, str]
 
 
-def warn(summary: Summary, caveat: Caveat) -> None:
-    """Adds a warning to a summary, unless it is there already."""
-    if caveat.text not in summary["warnings"]:
-        summary["warnings"].append(caveat.text)
-        summary["warning_kinds"].append(caveat.kind)
+def add_messages(summary: Summary, *messages: Message) -> None:
+    """Adds each message to a summary, unless it is there already."""
+    for kind, text in messages:
+        if text in summary["notes"] or text in summary["warnings"]:
+            continue
+        if kind == "note":
+            summary["notes"].append(text)
+        else:
+            summary["warnings"].append(text)
+            summary["warning_kinds"].append(kind)
 
 
-def caveats_of(summary: Summary) -> list[Caveat]:
-    """Returns a summary's warnings, each with its kind."""
-    return list(map(Caveat, summary["warning_kinds"], summary["warnings"]))
+def messages_of(summary: Summary) -> list[Message]:
+    """Returns a summary's notes, and then its warnings."""
+    return [*notes(summary["notes"]), *map(Message, summary["warning_kinds"], summary["warnings"])]

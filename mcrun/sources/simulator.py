@@ -21,6 +21,7 @@ from mcrun.errors import InputError, NotCompiled, SimulatorError, shown
 from mcrun.files.inputs import Inputs
 from mcrun.learning.learner import Learner
 from mcrun.mdp.space import name_of_state
+from mcrun.messages import Message, notes
 from mcrun.methods.method import Method, Need
 from mcrun.playing.blocks import Block, StartCounts, SteppedBlocks, play_block
 from mcrun.playing.fixed_policy import Player
@@ -113,13 +114,14 @@ class SimulatorSource(PlayedSource):
         return not self.machine or self.machine.grows_lists
 
     @property
-    def run_notes(self) -> list[str]:
+    def run_notes(self) -> list[Message]:
         if not (self.runs_python and self._why_not_compiled):
             return []
-        return [
+        text = (
             f"{self.simulator.name} runs as plain Python, which is much slower. Numba can't "
             f"compile it: {self._why_not_compiled}."
-        ]
+        )
+        return notes([text])
 
     def attempt(self, work: Callable[[], Result]) -> Result:
         """Play may come to a state that machine code can't hold. Python gives the same numbers."""
@@ -208,8 +210,8 @@ class SimulatorSource(PlayedSource):
             others = 0
         if self.wants_processes:
             with self.world(seed, progress) as world:
-                prepare = partial(_help, helpers.plan, seed)
-                yield run.by_processes(self.player(world, progress), seed, others, prepare)
+                task = partial(_blocks_task, helpers.plan, seed)
+                yield run.by_processes(self.player(world, progress), seed, others, task)
             return
 
         def new_player() -> Player:
@@ -361,11 +363,9 @@ class SimulatorSource(PlayedSource):
 
 
 @contextmanager
-def _help(
-    plan: Callable[[], Any], seed: int, progress: Progress
-) -> Iterator[Callable[[int], Block]]:
-    """Plays blocks in a helper process, which doesn't know how many episodes are still wanted."""
-    source: SimulatorSource = plan().source
+def _blocks_task(plan: Any, seed: int, progress: Progress) -> Iterator[Callable[[int], Block]]:
+    """The task of playing blocks. A helper doesn't know how many episodes are still wanted."""
+    source: SimulatorSource = plan.made(progress).source
     with source.world(seed, progress) as world:
         player = source.player(world, progress)
         yield lambda number: play_block(player, seed, number, source.config.episodes).portable()

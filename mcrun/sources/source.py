@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeVar
 
 from mcrun.arrays import Bools, Floats, Ints
-from mcrun.caveats import Caveat
 from mcrun.config.settings import Config
 from mcrun.episodes.steps import Episodes
 from mcrun.episodes.stopping import cut_after
@@ -14,6 +13,7 @@ from mcrun.errors import InputError, counted
 from mcrun.files.inputs import Inputs
 from mcrun.learning.learner import Learner
 from mcrun.mdp.model import Start
+from mcrun.messages import Message
 from mcrun.methods import METHODS
 from mcrun.methods.method import Method, Need
 from mcrun.policies.reader import PolicyReader
@@ -46,10 +46,10 @@ class Helpers(NamedTuple):
     """Processes that may play some of a run's blocks."""
 
     processes: int
-    plan: Callable[[], Any]  # makes the run's plan again, in such a process
+    plan: Any  # the run's PortablePlan
 
 
-ALONE = Helpers(0, lambda: None)
+ALONE = Helpers(0, None)
 
 
 class Source(ABC):
@@ -75,7 +75,7 @@ class Source(ABC):
             None  # the states that episodes can come to, if that is known
         )
         self.stop_rule = cut_after(0)  # a log's episodes have stopped already
-        self.caveats: list[Caveat] = []
+        self.messages: list[Message] = []
 
     @classmethod
     def lacks(cls, config: Config, problem: Problem | None) -> Mapping[Need, str]:
@@ -98,7 +98,7 @@ class Source(ABC):
         return False
 
     @property
-    def run_notes(self) -> list[str]:
+    def run_notes(self) -> list[Message]:
         """What the user should know about how it is played."""
         return []
 
@@ -141,7 +141,7 @@ class Source(ABC):
         """Returns dependent episodes sorted by cluster, and their clusters."""
         return None
 
-    def coverage_caveats(self, target: Floats, who: str) -> list[Caveat]:
+    def coverage_warnings(self, target: Floats, who: str) -> list[Message]:
         """Returns a warning if a policy takes actions that the episodes never show."""
         return []
 
@@ -186,17 +186,17 @@ def ask_for_cut(what: str) -> str:
     )
 
 
-def cut_caveats(cut: int, rule: str | None) -> list[Caveat]:
+def cut_warnings(cut: int, rule: str | None) -> list[Message]:
     """Returns a warning if the key `cut` has been applied to any episodes."""
     effect = "Kept" if rule == "keep" else "Dropped"
     text = f"{effect} {counted(cut, 'cut episode')}, so the values aren't those of whole episodes."
-    return [Caveat("cut", text)] if cut and rule else []
+    return [Message("cut", text)] if cut and rule else []
 
 
-def truncation_caveats(truncated: int, where: str = "") -> list[Caveat]:
+def truncation_warnings(truncated: int, where: str = "") -> list[Message]:
     """Returns a warning if a simulator has truncated any episodes."""
     text = (
         f"The simulator truncated {counted(truncated, 'episode')}{where}, so the values count the "
         "rewards up to its limit."
     )
-    return [Caveat("cut", text)] if truncated else []
+    return [Message("cut", text)] if truncated else []

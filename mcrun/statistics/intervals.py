@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 from mcrun.arrays import Bools, Floats, Ints, Records
 from mcrun.learning import averages
 from mcrun.learning.weights import UNIT
-from mcrun.parsers import finite
+from mcrun.statistics.estimates import Estimate
 
 FEWEST_EPISODES = 30
 UNEVENNESS_COST = 8  # chosen for coverage in small samples of Example 4.1 and blackjack
@@ -33,15 +33,6 @@ REASONS = {
     "equal_returns": "all returns were equal",
 }
 TRUSTED = ""
-
-
-class Interval(TypedDict):
-    """An estimate with its interval, as a summary holds it. None stands for what is unknown."""
-
-    estimate: float | None
-    stderr: float | None
-    ci_low: float | None
-    ci_high: float | None
 
 
 @dataclass(frozen=True)
@@ -130,18 +121,18 @@ def ends(
 
 def mean_interval(
     count: int, origin: float, x: float, xx: float, lowest: float, highest: float, among: float = 1
-) -> tuple[float, float, float, float]:
-    """Returns a sample's mean, its standard error and the two ends of its interval.
+) -> Estimate:
+    """Returns a sample's mean, with its interval.
 
     `x` is the sum of the distances from `origin`, and `xx` is the sum of their squares.
     """
     mean = origin + x / count
     if count < 2 or lowest == highest:
-        return mean, math.nan, math.nan, math.nan
+        return Estimate(mean)
     stderr = math.sqrt(max(xx - x**2 / count, 0.0) / (count - 1) / count)
     down, up = (abs(extreme - mean) / (count + 1) for extreme in (lowest, highest))
     low, high = ends(mean, stderr, count, down, up, among)
-    return mean, stderr, float(low), float(high)
+    return Estimate(mean, stderr, float(low), float(high))
 
 
 def verdict_of(is_best: bool, gap: float, is_clear: bool, is_certain: bool) -> str:
@@ -232,7 +223,7 @@ def margin_of(stderr: Any, size: Any, among: float = 1) -> Any:
 
 def over_seeds(
     figures: Floats, lowest: float = -np.inf, down: float = 0, up: float = 0
-) -> Interval:
+) -> Estimate:
     """Returns the mean of the seeds' figures with its t interval. It is unknown if any figure is.
 
     The interval doesn't reach below `lowest`. See `ends` for `down` and `up`.
@@ -243,14 +234,7 @@ def over_seeds(
         stderr = figures.std(ddof=1) / np.sqrt(len(figures)) if varies else np.nan
     spread = 0.0 if len(figures) > 1 and not varies and (down or up) else stderr
     low, high = ends(mean, spread, len(figures), down, up)
-    return interval(mean, stderr, np.maximum(low, lowest), high)
-
-
-def interval(estimate: Any, stderr: Any, low: Any, high: Any) -> Interval:
-    """Returns an `Interval` with None in place of any number that isn't finite."""
-    return Interval(
-        estimate=finite(estimate), stderr=finite(stderr), ci_low=finite(low), ci_high=finite(high)
-    )
+    return Estimate(float(mean), float(stderr), float(np.maximum(low, lowest)), float(high))
 
 
 def rounded_up(count: float) -> int:

@@ -5,7 +5,7 @@ several policies, and the differences between them, by episodes in which all had
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +13,8 @@ import numpy as np
 from mcrun.arrays import Bools, Floats, Records
 from mcrun.episodes.steps import CUT, Episodes
 from mcrun.jit import inline, kernel
+from mcrun.statistics.estimates import Comparison, Estimate
 from mcrun.statistics.intervals import FEWEST_EPISODES, ROUNDING, mean_interval, verdict_of
-
-ESTIMATE = ("value", "stderr", "ci_low", "ci_high")
 
 LEVELS = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)  # of the quantiles
 MOST_KEPT = 100_000  # so many first episodes are kept for the quantiles
@@ -27,48 +26,26 @@ SUMS = np.dtype([(name, np.float64) for name in ("origin", "x", "xx", "lowest", 
 
 
 class PolicyValue(NamedTuple):
-    """What a policy is worth, with its interval. NaN stands for what is unknown."""
+    """What a policy is worth, and how that was found."""
 
-    value: float = math.nan
-    stderr: float = math.nan
-    ci_low: float = math.nan
-    ci_high: float = math.nan
+    estimate: Estimate = Estimate()
     episodes: int = 0  # that measured it
     unfinished_after: int = 0  # the steps of a test episode that didn't end
     unseen_share: float = math.nan  # of the steps: those in a state that had no estimate
-
-    @classmethod
-    def of(cls, estimate: Mapping[str, float], episodes: int = 0) -> "PolicyValue":
-        """Returns the value that a mapping holds under the names in `ESTIMATE`."""
-        return cls._make([*(estimate[name] for name in ESTIMATE), episodes, 0, math.nan])
-
-    def columns(self, whose: str) -> dict[str, Any]:
-        """Returns its part of a seed's row of `runs`, with `whose` before each name."""
-        return dict(zip(column_names(whose), self, strict=False))
 
 
 class Improvement(NamedTuple):
     """What a learned policy gains over the one that control was given."""
 
-    given: PolicyValue = PolicyValue()
+    given: Estimate = Estimate()
     learned: PolicyValue = PolicyValue()
-    gain: tuple[float, float, float] = (math.nan,) * 3  # with the ends of its interval
+    gain: Comparison = Comparison()
 
     @classmethod
     def exactly(cls, given: float, learned: float) -> "Improvement":
         """Returns the improvement between two exact values, whose interval has no width."""
         gain = 0.0 if math.isclose(given, learned, rel_tol=1e-9) else learned - given
-        return cls(PolicyValue(given), PolicyValue(learned), (gain,) * 3)
-
-    def columns(self) -> dict[str, Any]:
-        """Returns its part of a seed's row of `runs`."""
-        gain = dict(zip(("gain", "gain_low", "gain_high"), self.gain, strict=True))
-        return self.given.columns("initial") | gain
-
-
-def column_names(whose: str) -> list[str]:
-    """Returns the columns of `runs` that hold one policy's value."""
-    return [f"{whose}_{name}" for name in ESTIMATE]
+        return cls(Estimate(given), PolicyValue(Estimate(learned)), Comparison(gain, gain, gain))
 
 
 def measure(
@@ -113,9 +90,8 @@ def _mean_return(play: Callable[[int], Episodes], wanted: int, gamma: float) -> 
         extremes = [min(*extremes, returns.min(), origin), max(*extremes, returns.max(), origin)]
     if not count:
         return PolicyValue()
-    return PolicyValue(
-        *mean_interval(count, origin, total, squares, min(extremes), max(extremes)), count
-    )
+    estimate = mean_interval(count, origin, total, squares, min(extremes), max(extremes))
+    return PolicyValue(estimate, count)
 
 
 @inline
@@ -195,27 +171,25 @@ class PairedSums:
         values = self._values
         return (values["lowest"] != 0).any(axis=0) | (values["highest"] != 0).any(axis=0)
 
-    def estimate(self, policy: int, measure: int = 0) -> dict[str, float]:
-        """Returns a measure's mean and interval, its mean per step, and its share below zero."""
-        value, stderr, low, high = mean_interval(
-            self.episodes, *self._values[policy, measure].item()
-        )
+    def estimate(self, policy: int, measure: int = 0) -> Estimate:
+        """Returns a measure's mean."""
+        return mean_interval(self.episodes, *self._values[policy, measure].item())
+
+    def per_step(self, policy: int, measure: int) -> float:
+        """Returns a measure's mean over all the steps that counted, with no discount."""
         steps = self.steps[policy]
-        return {
-            "value": value,
-            "stderr": stderr,
-            "ci_low": low,
-            "ci_high": high,
-            "per_step": self._totals[policy, measure] / steps if steps else math.nan,
-            "below_zero": self._below[policy, measure] / self.episodes,
-        }
+        return float(self._totals[policy, measure] / steps) if steps else math.nan
+
+    def below_zero(self, policy: int, measure: int) -> float:
+        """Returns the share of the episodes in which a measure was below zero."""
+        return float(self._below[policy, measure] / self.episodes)
 
     def quantiles(self) -> Floats:
         """Returns the quantiles as [policies, measures, levels]. Some episode had each one."""
         kept = np.concatenate(self._kept)
         return np.moveaxis(np.quantile(kept, LEVELS, axis=0, method="inverted_cdf"), 0, -1)
 
-    def against(self, policy: int, other: int) -> dict[str, Any]:
+    def against(self, policy: int, other: int) -> Comparison:
         """Returns a policy's difference from the best, `other`, with its interval and verdict.
 
         The best was picked from among all, so the intervals of all pairs hold together.
@@ -238,7 +212,7 @@ class PairedSums:
             is_clear=high < 0 or low > 0,
             is_certain=low == high,
         )
-        return {"difference": sign * gap + 0.0, "ci_low": low, "ci_high": high, "verdict": verdict}
+        return Comparison(sign * gap + 0.0, low, high, verdict)
 
     def widest(self) -> float:
         """Returns the widest side of any interval, or NaN while some interval is missing.
@@ -246,9 +220,7 @@ class PairedSums:
         The intervals are those of the differences from the best, or of the only policy's value.
         """
         best = self.best
-        rows = [self.against(policy, best) for policy in range(len(self._gaps)) if policy != best]
-        if not rows:
-            own = self.estimate(0)
-            rows = [own | {"difference": own["value"]}]
-        sides = [[r["ci_high"] - r["difference"], r["difference"] - r["ci_low"]] for r in rows]
-        return float(np.max(sides))
+        others = [policy for policy in range(len(self._gaps)) if policy != best]
+        if not others:
+            return self.estimate(best).width
+        return float(np.max([self.against(policy, best).estimate.width for policy in others]))

@@ -12,11 +12,13 @@ import polars as pl
 from mcrun.arrays import Floats
 from mcrun.results.result import Result
 from mcrun.results.tables import Tables
-from mcrun.statistics.intervals import ROUNDING, Interval, margin_of, over_seeds, verdict_of
+from mcrun.statistics.estimates import Comparison, Estimate, Interval, cells, estimate_in
+from mcrun.statistics.intervals import ROUNDING, margin_of, over_seeds, verdict_of
 
 FIGURES = ("start_value", "rmse", "regret", "policy_value")
 MORE_FIGURES = ("q_rmse", "squared_error", "mean_rmse", "mean_regret", "mean_return")
 PROBLEM_KEYS = ("env", "log", "gamma", "horizon", "start")
+WITH_BEST = ("difference", "difference_low", "difference_high", "verdict")
 HIGHER_IS_BETTER = ("start_value", "policy_value", "mean_return")
 
 
@@ -26,7 +28,7 @@ class Outcome:
 
     values: dict[str, Any]
     exact: float
-    start: Interval  # the summary's
+    start: Estimate  # the summary's
     runs: pl.DataFrame  # seed, FIGURES, folder and MORE_FIGURES
     curve: pl.DataFrame | None
     changed_states: int | None
@@ -67,7 +69,7 @@ def read_outcome(values: dict[str, Any], result: Result, first: Result) -> Outco
     return Outcome(
         values=values,
         exact=exact,
-        start=result.summary["start_value"],
+        start=estimate_in(result.summary["start_value"], list(Interval.__annotations__)),
         runs=runs,
         curve=curve,
         changed_states=changed,
@@ -186,8 +188,7 @@ def _rankings(
         rivals = [outcomes[place] for place in places]
         for place, row in zip(places, ranking(command, measure, rivals), strict=True):
             if len(rivals) == 1 and len(by_problem) > 1:
-                row |= dict.fromkeys(("difference", "difference_low", "difference_high"), math.nan)
-                row["verdict"] = None
+                row |= cells(Comparison(), WITH_BEST)
             rows[place] = row
     table = pl.DataFrame([rows[place] for place in sorted(rows)], infer_schema_length=None)
     return table.cast({"verdict": pl.String})
@@ -213,7 +214,7 @@ def ranking(command: str, measure: str, outcomes: list[Outcome]) -> list[dict[st
         mean = over_seeds(score, -np.inf if measure in HIGHER_IS_BETTER else 0)
         if measure in ("start_value", "squared_error") and command != "solve":
             mean = outcome.start
-        row = outcome.values | _interval(mean, "mean", "ci_low", "ci_high")
+        row = outcome.values | {"mean": mean.value, "ci_low": mean.ci_low, "ci_high": mean.ci_high}
         if command == "predict" and outcome.curve is not None:
             row |= outcome.curve.select("bias", "variance", "mse").row(-1, named=True)
         if command == "solve":
@@ -223,13 +224,12 @@ def ranking(command: str, measure: str, outcomes: list[Outcome]) -> list[dict[st
         exact = command == "solve" or (best is not None and outcome.digest == outcomes[best].digest)
         gap = gaps.mean()
         margin = margins.of(gaps)
-        row |= {"difference": gap, "difference_low": gap - margin, "difference_high": gap + margin}
         certain = np.ptp(gaps) == 0 and (exact or margins.no_accident(len(gaps), bool(gap)))
         clear = math.isinf(gap) or abs(gap) > margin
-        row["verdict"] = None
+        verdict = None
         if command == "solve" or len(score) > 1:
-            row["verdict"] = verdict_of(index == best, gap, clear, bool(certain))
-        rows.append(row)
+            verdict = verdict_of(index == best, gap, clear, bool(certain))
+        rows.append(row | cells(Comparison(gap, gap - margin, gap + margin, verdict), WITH_BEST))
     return rows
 
 
@@ -268,8 +268,3 @@ class _Margins:
         By chance, each has the first one's sign half the time.
         """
         return bool(2 * 0.5**seeds * (self.pairs if differ else 1) <= 0.05)
-
-
-def _interval(found: Interval, *names: str) -> dict[str, float]:
-    figures = found["estimate"], found["ci_low"], found["ci_high"]
-    return {n: math.nan if f is None else f for n, f in zip(names, figures, strict=True)}

@@ -4,10 +4,8 @@ import hashlib
 import io
 import math
 import time
-import uuid
 import zipfile
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -23,18 +21,19 @@ from mcrun.results.drafts import write_whole
 from mcrun.results.folder import (
     PARTS,
     Folder,
+    IfTaken,
     checksum,
     read_manifest,
 )
 from mcrun.results.tables import Tables
-from mcrun.sweeps.task import Task, unpack
+from mcrun.sweeps.task import unpack
 from mcrun.version import build
 
-# A task is small enough to lose, and large enough to be worth sending.
-EPISODES_PER_TASK = 2_000_000
-STEPPED_EPISODES_PER_TASK = 2000
-ROWS_PER_TASK = 50_000
-SEEDS_PER_TASK = 250
+# A part is small enough to lose, and large enough to be worth sending.
+EPISODES_PER_PART = 2_000_000
+STEPPED_EPISODES_PER_PART = 2000
+ROWS_PER_PART = 50_000
+SEEDS_PER_PART = 250
 
 Parts = list[tuple[range, Path]]  # files of finished seeds, in order
 
@@ -42,7 +41,7 @@ Parts = list[tuple[range, Path]]  # files of finished seeds, in order
 class SweepEntry:
     """One experiment of a sweep. It keeps no model, since a sweep may have thousands.
 
-    Each finished task is stored as a *part*, a file with the tables of some seeds. Once all seeds
+    Each finished range of seeds is stored as a *part*, a file with their tables. Once all seeds
     are there, the parts are assembled into the experiment's results folder.
     """
 
@@ -53,14 +52,13 @@ class SweepEntry:
         self.experiment = plan.identity()
         self.family = plan.identity("runs")  # the same for any number of runs
         self.digests = plan.digests()
-        config, inputs = plan.portable()
-        self._task = Task(uuid.uuid4().hex, config, inputs, plan.finished, self.seeds)
-        self.is_scripted = plan.runs_users_code or isinstance(config.env.get("name"), Function)
+        self.plan = plan.portable()
+        self.is_scripted = plan.runs_users_code or isinstance(plan.config.env.get("name"), Function)
         self.reuses = resume or not plan.runs_users_code
         self._fresh: set[Path] = set()  # the parts that this very sweep has played
-        episodes = STEPPED_EPISODES_PER_TASK if plan.source.is_simulator else EPISODES_PER_TASK
+        episodes = STEPPED_EPISODES_PER_PART if plan.source.is_simulator else EPISODES_PER_PART
         by_work = episodes // (plan.config.episodes or 1)
-        self._most = max(1, min(by_work, ROWS_PER_TASK // plan.rows_per_seed, SEEDS_PER_TASK))
+        self._most = max(1, min(by_work, ROWS_PER_PART // plan.rows_per_seed, SEEDS_PER_PART))
         self.failure = ""
         self.was_assembled = False
 
@@ -92,11 +90,11 @@ class SweepEntry:
             return len(self.seeds)
         return sum(len(seeds) for seeds, part in self._cover(self._stored()) if part)
 
-    def tasks(self, wanted: int) -> list[Task]:
-        """Returns tasks for the missing seeds, small enough that all seeds make about `wanted`."""
+    def missing(self, wanted: int) -> list[range]:
+        """Returns the missing seeds, in ranges so short that all seeds make about `wanted`."""
         size = min(self._most, math.ceil(len(self.seeds) / wanted))
         return [
-            replace(self._task, seeds=gap[first : first + size])
+            gap[first : first + size]
             for gap, part in self._cover(self._usable())
             if part is None
             for first in range(0, len(gap), size)
@@ -170,12 +168,10 @@ class SweepEntry:
             if isinstance(job, SeededJob):
                 yield job.shared_tables()
 
-        folder = Folder(self.path, self.experiment, force=True)
-        folder.keeps_any = outdated and not self.reuses
+        if_taken = IfTaken.PUT_ASIDE if outdated and not self.reuses else IfTaken.REPLACE
+        folder = Folder(self.path, self.experiment, if_taken, in_sweep=True)
         self.was_assembled = True
-        collect(
-            job, pieces(), folder, extension, time.perf_counter(), resumable=True, build=build()
-        )
+        collect(job, pieces(), folder, extension, time.perf_counter())
 
 
 def _is_intact(part: Path) -> bool:

@@ -1,19 +1,17 @@
 """A sweep checks every combination, runs the seeds that are missing, and compares the results."""
 
 import contextlib
-import logging
 import math
 import re
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import polars as pl
 
 from mcrun import parsers
-from mcrun.caveats import Caveat, announce
 from mcrun.commands.choice import refuse_unknown_parameters
 from mcrun.commands.execute import choose_folder, closing
 from mcrun.commands.plan import MAX_TABLE_ROWS, Plan, make_plan
@@ -21,19 +19,22 @@ from mcrun.config import identity
 from mcrun.config.options import Options
 from mcrun.errors import RESUME, InputError, Interrupted, McrunError, counted, listed
 from mcrun.files.inputs import Inputs
+from mcrun.messages import Message, announce
+from mcrun.parallel.cluster import Cluster, connected
+from mcrun.parallel.remote import perform_all
+from mcrun.parallel.task import Assignment, Failure
 from mcrun.progress import Progress
 from mcrun.results.drafts import locked
 from mcrun.results.folder import FORMAT, LOCK, MANIFEST, PARTS, Folder, read_manifest, write_json
-from mcrun.results.publish import publish
 from mcrun.results.result import Result
-from mcrun.results.summary import Summary, Worst, caveats_of
-from mcrun.results.writer import TableWriter, without_nan
+from mcrun.results.saving import KEPT_INSTEAD, Record, save
+from mcrun.results.summary import Summary, Worst, add_messages, messages_of
+from mcrun.results.tables import Tables
+from mcrun.results.writer import without_nan
 from mcrun.sweeps import compare
-from mcrun.sweeps.cluster import Cluster
 from mcrun.sweeps.entry import SweepEntry
 from mcrun.sweeps.grid import Grid
-from mcrun.sweeps.task import Failure
-from mcrun.sweeps.workers import run_tasks
+from mcrun.sweeps.task import seeds_task
 
 MAX_ROWS = 4 * MAX_TABLE_ROWS
 TASKS_PER_WORKER = 4  # so that none idles long at the end
@@ -42,22 +43,17 @@ TASKS_PER_WORKER = 4  # so that none idles long at the end
 def run_sweep(grid: Grid, options: Options, progress: Progress) -> Result:
     """Runs a sweep and returns its result. A dry run only lists the combinations."""
     sweep = Sweep(grid, options, progress)
-    announce(dict.fromkeys(sweep.caveats))
+    announce(*dict.fromkeys(sweep.messages))
     sweep.mention_replays()
     if options.dry_run:
         return sweep.listing()
-    connection = (
-        contextlib.closing(Cluster(options.scheduler))
-        if options.scheduler
-        else contextlib.nullcontext()
-    )
-    with connection as cluster, progress.keeping_results():
+    with connected(options.scheduler) as cluster, progress.keeping_results():
         sweep.claim_folder()
         progress.has_results = progress.resumable = True
         with locked(sweep.folder.path / PARTS / LOCK):
             computed = sweep.run_missing(cluster)
             if progress.stop.requested:
-                note = Caveat("stopped", f"The sweep was stopped. {RESUME}")
+                note = Message("stopped", f"The sweep was stopped. {RESUME}")
                 raise Interrupted(Result(sweep.summary(False, [note]), {}, sweep.folder.path))
             return sweep.publish(computed)
 
@@ -74,7 +70,7 @@ class Sweep:
         self.progress = progress
         self.began = time.perf_counter()
         self.inputs = Inputs()
-        self.caveats: list[Caveat] = []  # those that are known before any seed runs
+        self.messages: list[Message] = []  # those that are known before any seed runs
         self.entries = self._check()
         self.outdated = False  # whether a seed has come out otherwise than it was stored
         self.distinct = list(dict.fromkeys(self.entries))
@@ -83,9 +79,9 @@ class Sweep:
         experiment = grid.identity(self.inputs)
         self.digests = {k: v for entry in self.distinct for k, v in entry.digests.items()}
         changes = identity.changed_inputs(grid.request, self.digests, experiment)
-        self.caveats += changes
+        self.messages += changes
         options = replace(options, write=True)
-        folder = choose_folder(options, name, experiment, self.inputs, changes)
+        folder = choose_folder(options, name, experiment, self.inputs, changes, in_sweep=True)
         assert folder
         self.folder: Folder = folder
         manifest = read_manifest(folder.path)
@@ -122,7 +118,7 @@ class Sweep:
                 )
         refuse_unknown_parameters(list(choices.values()))
         for choice in choices.values():
-            self.caveats += choice.config.unused_caveats()
+            self.messages += choice.config.unused_warnings()
         return found
 
     def listing(self) -> Result:
@@ -133,7 +129,7 @@ class Sweep:
             if entry.reuses:
                 missing -= entry.stored_seeds(self.options.format)
             rows.append(combination.values | {"seeds": len(entry.seeds), "seeds_to_run": missing})
-        summary = self.summary(False, self.caveats)
+        summary = self.summary(False, self.messages)
         summary |= {"dry_run": True, "planned": rows}
         return Result(summary, {}, loaded={"combinations": pl.DataFrame(rows)})
 
@@ -141,7 +137,7 @@ class Sweep:
         """Marks the folder as this sweep's, so that the same command can resume in it."""
         manifest = read_manifest(self.folder.path)
         if not manifest or manifest["experiment"] != self.folder.experiment:
-            self._write(Result(self.summary(False, []), {}, self.folder.path), supersede=True)
+            self._save(self.summary(False, []), {})
         self.folder.own(folders=[entry.path.name for entry in self.distinct])
         (self.folder.path / PARTS).mkdir(exist_ok=True)
 
@@ -149,44 +145,57 @@ class Sweep:
         """Warns if stored seeds will be played again, while Ctrl-C can still save the time."""
         replayed = [entry for entry in self.distinct if not entry.reuses]
         if stored := sum(entry.stored_seeds(self.options.format) for entry in replayed):
-            logging.getLogger("mcrun").warning(
+            text = (
                 "A simulator or a rule may depend on anything, so its seeds are played again. If "
                 "nothing has changed since they ran, --resume (in Python, resume=True) would "
-                "reuse %s.",
-                counted(stored, "stored seed"),
+                f"reuse {counted(stored, 'stored seed')}."
             )
+            announce(Message("delay", text))
 
     def run_missing(self, cluster: Cluster | None) -> int:
         """Runs the missing seeds and assembles the folders. Returns how many were missing."""
         unfinished = [e for e in self.distinct if not (e.reuses and e.is_done(self.options.format))]
         slots = cluster.capacity() if cluster else self.options.jobs
         each = math.ceil(TASKS_PER_WORKER * slots / len(self.distinct))
-        work = [(entry, task) for entry in unfinished for task in entry.tasks(each)]
+        work = [(entry, seeds) for entry in unfinished for seeds in entry.missing(each)]
         total = sum(len(entry.seeds) for entry in self.distinct)
-        missing = sum(len(task.seeds) for _, task in work)
+        missing = sum(len(seeds) for _, seeds in work)
         self.progress.begin("Sweeping", total, "runs", total - missing)
 
         left = Counter(entry for entry, _ in work)
         for entry in unfinished:
             if not left[entry] and not entry.failure:
                 self._assemble(entry)
-        # Processes take a second to start. That pays in parallel, or if a user's code crashes.
-        jobs, stop = self.options.jobs, self.progress.stop
-        apart = (jobs > 1 and total > 1) or any(entry.is_scripted for entry in self.distinct)
-        wanted = (item for item in work if not item[0].failure)  # a failure ends its experiment
-        with contextlib.closing(run_tasks(wanted, cluster, jobs, apart, stop)) as finished:
-            for entry, task, part in finished:
+        workers = cluster or self._processes(total)
+        cores = 1 if workers else self.options.jobs
+        tasks = {entry: partial(seeds_task, entry.plan, cores) for entry in unfinished}
+        entry_of: dict[Any, SweepEntry] = {task: entry for entry, task in tasks.items()}
+        # A failure ends its experiment.
+        wanted = (Assignment(tasks[entry], seeds) for entry, seeds in work if not entry.failure)
+        finished = perform_all(wanted, workers, self.progress.stop, in_order=False)
+        with contextlib.closing(finished):
+            for (task, seeds), part in finished:
+                entry = entry_of[task]
                 if isinstance(part, Failure):
                     entry.failure = part.message
                     continue
-                if not self.outdated and entry.contradicts(task.seeds, part):
+                if not self.outdated and entry.contradicts(seeds, part):
                     self._forget_old_seeds()
-                entry.keep(task.seeds, part)
-                self.progress.advance(len(task.seeds))
+                entry.keep(seeds, part)
+                self.progress.advance(len(seeds))
                 left[entry] -= 1
                 if not left[entry]:
                     self._assemble(entry)
         return missing
+
+    def _processes(self, runs: int) -> int:
+        """Returns how many processes of their own should do the work, if any.
+
+        They take a second to start. That pays in parallel, or if a user's code crashes.
+        """
+        jobs = self.options.jobs
+        is_parallel = jobs > 1 and runs > 1
+        return jobs if is_parallel or any(entry.is_scripted for entry in self.distinct) else 0
 
     def _forget_old_seeds(self) -> None:
         """Drops the outdated seeds, so that a later --resume can't mix old and new.
@@ -231,14 +240,17 @@ class Sweep:
             outcomes.append(compare.read_outcome(combination.values, result, first))
             worst.append(result.summary.get("worst"))
             # The sweep's tables have no single states; their own folders speak of those.
-            own = caveats_of(result.summary)
-            warned += [(combination.title, caveat) for caveat in own if caveat.kind != "intervals"]
-            notes += result.summary["notes"]
+            for message in messages_of(result.summary):
+                if message.kind == "note":
+                    notes.append(message)
+                elif message.kind != "intervals":
+                    warned.append((combination.title, message))
         reused = sum(len(entry.seeds) for entry in self.distinct) - computed
         if reused:
-            notes.append(f"Reused {counted(reused, 'stored seed')}, and ran {computed:,}.")
-        caveats = self.caveats + _said_once(warned, len(self.entries))
-        summary = self.summary(not failed, caveats, notes)
+            text = f"Reused {counted(reused, 'stored seed')}, and ran {computed:,}."
+            notes.append(Message("note", text))
+        messages = self.messages + _said_once(warned, len(self.entries))
+        summary = self.summary(not failed, messages + notes)
         summary |= {"failed": failed, "worst": _worst(worst)}
         summary |= {"runs_computed": computed, "runs_reused": reused}
         tables = {}
@@ -253,15 +265,19 @@ class Sweep:
             tables = {name: without_nan(table) for name, table in tables.items()}
             summary["ranking"] = tables["ranking"].to_dicts()
             if measure == "mean_regret" and (count := tables["ranking"]["mean"].null_count()):
-                summary["notes"].append(
+                text = (
                     f"The mean regret is infinite in {counted(count, 'combination')}, where some "
                     "early policy never ends. A `gamma` below 1, or a `horizon`, makes it finite."
                 )
+                add_messages(summary, Message("note", text))
         # New tables may lack a combination that failed, unless the old ones had it.
         loses_rows = any(entry.failure and entry.path.exists() for entry in self.distinct)
-        return self._write(Result(summary, {}, self.folder.path, loaded=tables), not loses_rows)
+        if loses_rows and (read_manifest(self.folder.path) or {}).get("complete"):
+            add_messages(summary, KEPT_INSTEAD)
+            return Result(summary, {}, self.folder.path, loaded=tables)
+        return replace(self._save(summary, tables), loaded=tables)
 
-    def summary(self, complete: bool, caveats: list[Caveat], notes: Sequence[str] = ()) -> Summary:
+    def summary(self, complete: bool, messages: list[Message]) -> Summary:
         """Returns the part of the summary that every sweep has, even one that hasn't run."""
         return {
             "format": FORMAT,
@@ -272,21 +288,14 @@ class Sweep:
             "seed": self.entries[0].config.stated.get("seed"),
             "runs": len(self.entries[0].seeds),
             "complete": complete,
-            **closing(caveats, list(notes), self.folder, self.began),
+            **closing(messages, self.folder, self.began),
         }
 
-    def _write(self, result: Result, supersede: bool) -> Result:
-        settings = self.grid.settings(self.inputs)
-        config = identity.config_text(self.grid.command, settings, self.folder.path)
-        with self.folder.draft() as draft:
-            writer = TableWriter(draft, self.options.format)
-            for name, table in result.loaded.items():
-                writer.append(name, table)
-            writer.finish()
-            result.files = writer.schemas
-            inputs = identity.recorded(self.digests, self.folder.path)
-            publish(result, self.folder, draft, config, supersede, resumable=True, inputs=inputs)
-        return result
+    def _save(self, summary: Summary, tables: Tables) -> Result:
+        path = self.folder.path
+        config = identity.config_text(self.grid.command, self.grid.settings(self.inputs), path)
+        record = Record(summary, {}, config, identity.recorded(self.digests, path))
+        return save(self.folder, self.options.format, [tables], lambda: record)
 
 
 def _check_measure(rank_by: str, plan: Plan) -> None:
@@ -301,19 +310,19 @@ def _check_measure(rank_by: str, plan: Plan) -> None:
         raise InputError(f"rank_by: {plan.method.name} has no action values. Use `rmse`.")
 
 
-def _said_once(warned: list[tuple[str, Caveat]], combinations: int) -> list[Caveat]:
+def _said_once(warned: list[tuple[str, Message]], combinations: int) -> list[Message]:
     """Merges the warnings that differ only in their numbers, and names their combinations."""
     groups = defaultdict(list)
-    for title, caveat in warned:
-        groups[caveat.kind, re.sub(r"[\d,.]|s\b", "", caveat.text)].append((title, caveat))
+    for title, message in warned:
+        groups[message.kind, re.sub(r"[\d,.]|s\b", "", message.text)].append((title, message))
     said = []
     for (first, (kind, text)), *others in groups.values():
-        alike = all(caveat.text == text for _, caveat in others)
+        alike = all(message.text == text for _, message in others)
         if len(others) + 1 >= combinations and alike:
-            said.append(Caveat(kind, text))
+            said.append(Message(kind, text))
         else:
             more = f" Likewise {listed((title for title, _ in others), 3)}." if others else ""
-            said.append(Caveat(kind, f"{first}: {text}{more}"))
+            said.append(Message(kind, f"{first}: {text}{more}"))
     return said
 
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from mcrun.errors import InputError
+from mcrun.messages import Message
 from mcrun.user_code.purity import GENERATORS
 from mcrun.user_code.running import generators_restored, seed_each, seeded_globally
 
@@ -146,13 +147,13 @@ class Timed(Wrapper):
 class Filmed(Wrapper):
     """Adds to `frames` what an environment draws after each reset and step, for `mcrun play`.
 
-    A frame has a text or an image, or both. `notes` is told of what can't be drawn.
+    A frame has a text or an image, or both. `messages` is told of what can't be drawn.
     """
 
-    def __init__(self, env: Any, frames: list[dict[str, Any]], notes: list[str]) -> None:
+    def __init__(self, env: Any, frames: list[dict[str, Any]], messages: list[Message]) -> None:
         super().__init__(env)
         self.frames = frames
-        self.notes = notes
+        self.messages = messages
         self.episode = 0
         self.time = 0
         offered = getattr(self.unwrapped, "metadata", {}).get("render_modes", ())
@@ -184,7 +185,9 @@ class Filmed(Wrapper):
         frame: dict[str, Any] = {}
         for mode in list(self.modes):
             if mode == "rgb_array" and len(self.frames) >= MAX_IMAGES:
-                self.notes.append(f"Only the first {MAX_IMAGES} frames have an image.")
+                self.messages.append(
+                    Message("note", f"Only the first {MAX_IMAGES} frames have an image.")
+                )
                 continue
             self.unwrapped.render_mode = mode
             try:
@@ -193,7 +196,9 @@ class Filmed(Wrapper):
             except Exception as error:  # usually pygame is missing, and the steps still show
                 self.modes.remove(mode)
                 if not self.modes:
-                    self.notes.append(f"The simulator can't draw itself: {error!r}")
+                    self.messages.append(
+                        Message("note", f"The simulator can't draw itself: {error!r}")
+                    )
                 continue
             if isinstance(drawn, np.ndarray):
                 frame["image"] = _png(drawn)

@@ -1,18 +1,19 @@
-"""How a finished result moves into its folder, or beside it where that would lose another."""
+"""The one way in which a result is written to its folder. It never loses an earlier one."""
 
 import itertools
 import json
 import os
 import shutil
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
-from mcrun.caveats import Caveat
 from mcrun.errors import listed
 from mcrun.files.inputs import name_of
 from mcrun.mdp.space import text_of
+from mcrun.messages import Message
 from mcrun.results.drafts import InUse
 from mcrun.results.folder import (
     CONFIG,
@@ -26,60 +27,92 @@ from mcrun.results.folder import (
     read_manifest,
     write_json,
 )
-from mcrun.results.result import Result
-from mcrun.results.summary import warn
-from mcrun.results.writer import read_back
+from mcrun.results.result import SCORES, Result
+from mcrun.results.summary import Summary, add_messages
+from mcrun.results.tables import Tables
+from mcrun.results.writer import TableWriter, read_back
+from mcrun.version import build
+
+KEPT_INSTEAD = Message("folder", "The folder's complete result was kept instead.")
 
 
-def publish(
-    result: Result,
+class Record(NamedTuple):
+    """All that a folder holds beside its tables."""
+
+    summary: Summary
+    layout: dict[str, Any]  # how to draw its states
+    config: str  # as YAML
+    inputs: dict[str, str]  # a hash of each file that was read
+
+
+def save(
     folder: Folder,
-    draft: Path,
-    config: str,
-    supersede: bool = False,
-    resumable: bool = False,
-    **manifest: Any,
-) -> None:
-    """Adds the config and the summary to a draft of the tables, and moves it into place.
+    extension: str,
+    pieces: Iterable[Tables],
+    record: Callable[[], Record],
+    state_columns: Collection[str] = (),
+) -> Result:
+    """Writes some tables as they come, and then moves them into the folder, with their `record`."""
+    with folder.draft() as draft:
+        writer = TableWriter(draft, extension, state_columns)
+        scores = []
+        for piece in pieces:
+            for name, table in piece.items():
+                if name == "scores":
+                    scores.append(table)
+                else:
+                    writer.append(name, table)
+        writer.finish()
+        if scores:
+            pl.concat(scores).write_parquet(draft / SCORES)
 
-    If a file there is in use, the result goes beside the folder. A `resumable` one raises the error
-    instead, since it is kept elsewhere too. Further keywords go into the manifest.
-    """
-    (draft / CONFIG).write_text(config, "utf-8")
-    manifest |= {"complete": result.summary["complete"], "layout": result.layout}
+        summary, layout, config, inputs = record()
+        (draft / CONFIG).write_text(config, "utf-8")
+        manifest = {
+            "inputs": inputs,
+            "complete": summary["complete"],
+            "layout": layout,
+            "tables": writer.schemas,
+        }
+        if folder.in_sweep:  # another build of mcrun may give other numbers, so it reuses none
+            manifest["build"] = build()
+        path = _move_in(draft, folder, manifest, summary)
+    return Result(summary, layout, path, writer.schemas)
+
+
+def _move_in(draft: Path, folder: Folder, manifest: Manifest, summary: Summary) -> Path:
+    """Moves a draft into its folder, or beside it where that would lose something. Says where."""
     there = read_manifest(folder.path)
     other = there and there["complete"] and there["experiment"] != folder.experiment
-    if other and not (manifest["complete"] or supersede):
+    if other and not (manifest["complete"] or folder.in_sweep):
         # Neither the other experiment nor this one's episodes may be lost.
-        folder = _beside(folder, result, f"{folder.path} keeps its complete result.")
+        folder = _beside(folder, summary, f"{folder.path} keeps its complete result.")
 
     def keep_earlier(old: Manifest, new: Manifest) -> None:
         if lost := _what_would_be_lost(folder.path, old, draft, new):
             aside = name_of(_put_aside(folder.path, old))
-            result.summary["notes"].append(f"{folder.path} held {lost}, which is now in {aside}.")
-            write_json(draft / SUMMARY, result.summary)
+            text = f"{folder.path} held {lost}, which is now in {aside}."
+            add_messages(summary, Message("note", text))
+            write_json(draft / SUMMARY, summary)
 
     while True:
-        write_json(draft / SUMMARY, result.summary)
+        write_json(draft / SUMMARY, summary)
         try:
-            if not folder.publish(
-                draft, manifest | {"tables": result.files}, supersede, keep_earlier
-            ):
-                kept = Caveat("folder", "The folder's complete result was kept instead.")
-                warn(result.summary, kept)
-            return
+            if not folder.publish(draft, manifest, keep_earlier):
+                add_messages(summary, KEPT_INSTEAD)
+            return folder.path
         except InUse as error:
-            if resumable:
+            if folder.in_sweep:
                 raise
             why = f"{error.cause}. Its folder is unchanged, and these results lie beside it."
-            folder = _beside(folder, result, why)
+            folder = _beside(folder, summary, why)
 
 
-def _beside(folder: Folder, result: Result, why: str) -> Folder:
-    """Returns a folder beside this one, points the result to it, and warns the user `why`."""
+def _beside(folder: Folder, summary: Summary, why: str) -> Folder:
+    """Returns a folder beside this one, points the summary to it, and warns the user `why`."""
     path = Path(name_of(Path(f"{folder.path.resolve()}-{folder.experiment[:8]}")))
-    warn(result.summary, Caveat("folder", why))
-    result.folder, result.summary["out"] = path, str(path)
+    add_messages(summary, Message("folder", why))
+    summary["out"] = str(path)
     return Folder(path, folder.experiment)
 
 

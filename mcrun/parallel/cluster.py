@@ -7,30 +7,31 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import wait
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import cache, partial
 from typing import Any
 
 from mcrun.errors import RESUME, InputError, McrunError
-from mcrun.sweeps.task import Failure, failure_of
+from mcrun.messages import Message, announce
+from mcrun.parallel.task import DIED, Failure
 
 CONNECT_SECONDS = 4
 # Source text, since compiled functions pass neither between Pythons nor through a scheduler that
 # has no mcrun. A task holds paths and users' functions, which only a like worker can load.
 REMOTE = """
-import os, pickle, random, sys, dask.sizeof
+import os, random, sys, dask.sizeof
 # Dask draws for each message that it sends, which would shift the numbers of a user's `random`.
 dask.sizeof.random = random.Random()
 version = "none"
 try:
     from mcrun import __version__ as version
-    from mcrun.sweeps.task import run_pickled
+    from mcrun.parallel.task import perform_pickled
     from mcrun.version import build
     version = build()
 except ImportError:
     pass
 setup = version, "%d.%d" % sys.version_info[:2], "Windows" if os.name == "nt" else "Unix"
-answer = setup, pickle.dumps(run_pickled(task)) if task and setup == expected else None
+answer = setup, perform_pickled(task) if task and setup == expected else None
 """
 RUN = "exec(source, globals()) or answer"
 
@@ -70,7 +71,7 @@ class Cluster:
             for worker, (theirs, _) in answers.items():
                 _check_setup(theirs, f"the worker {worker}")
             if not threads:
-                logging.getLogger("mcrun").warning("Waiting for workers to join %s.", address)
+                announce(Message("delay", f"Waiting for workers to join {address}."))
         except BaseException:
             self.close()
             raise
@@ -84,26 +85,25 @@ class Cluster:
                 self._counted = time.monotonic()
         return 2 * self._threads  # one waits while one runs
 
-    def run(self, task: bytes, meanwhile: Callable[[], None]) -> bytes | Failure | None:
-        """Runs a pickled task, and returns its outcome, or None if its worker has died.
+    def run(self, assignment: bytes, meanwhile: Callable[[], None]) -> Any:
+        """Returns a pickled assignment's output, or DIED if its worker has died.
 
         While it waits, it calls `meanwhile` about once a second.
         """
         from distributed import KilledWorker
 
         with self._connected():
-            future = self._executor.submit(partial(eval, RUN, _names(task)))
+            future = self._executor.submit(partial(eval, RUN, _names(assignment)))
         meanwhile()
         while wait([future], 1).not_done:
             meanwhile()
         if future.cancelled() or self.client.status != "running":
             raise self._lost()
         if error := future.exception():
-            return None if isinstance(error, KilledWorker) else failure_of(error)
+            return DIED if isinstance(error, KilledWorker) else Failure.of(error)
         theirs, outcome = future.result()
         _check_setup(theirs, "a worker")
-        unpickled: bytes | Failure = pickle.loads(outcome)
-        return unpickled
+        return pickle.loads(outcome)
 
     @contextmanager
     def _connected(self) -> Iterator[None]:
@@ -118,6 +118,11 @@ class Cluster:
     def close(self) -> None:
         with suppress(Exception):
             self.client.close(timeout=1)
+
+
+def connected(address: str | None) -> AbstractContextManager[Cluster | None]:
+    """Gives the cluster at an address, or None if there is no address."""
+    return closing(Cluster(address)) if address else nullcontext()
 
 
 @cache
