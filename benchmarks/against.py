@@ -5,7 +5,6 @@ workloads whose names contain them are timed.
 """
 
 import argparse
-import functools
 import os
 import subprocess
 import sys
@@ -78,7 +77,7 @@ def on_simulators():
         return {"env": env, "policy": policy, "horizon": 100}
 
     def in_python(step, start, actions):
-        return mcrun.simulator(functools.partial(step), start, actions)
+        return mcrun.simulator(lambda *call: step(*call), start, actions)
 
     rules = [{"name": inventories.s_S, "s": s, "S": 40} for s in range(1, 11)]
     cards = played("blackjack")

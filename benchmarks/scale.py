@@ -57,7 +57,10 @@ def cases(size):
 def rows(size):
     for name, arguments in cases(size):
         if arguments[0] != "sweep":
-            once([MCRUN, *arguments, "--episodes", 100, "--quiet"])  # compiles
+            short = [*arguments]
+            if "--episodes" in short:
+                short[short.index("--episodes") + 1] = 100
+            once([MCRUN, *short, "--quiet"])  # compiles
         run = once([MCRUN, *arguments, "--json"])
         summary = run.summary
         if not summary["complete"] or summary.get("worst", {"rmse": 0})["rmse"] is None:

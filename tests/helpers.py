@@ -140,8 +140,8 @@ def scorer(log, **keys):
 
 
 def in_python(function):
-    """The same function, in a form that Numba can't compile."""
-    return functools.partial(function)
+    """The same function, in a form that isn't compiled."""
+    return functools.wraps(function)(lambda *arguments, **named: function(*arguments, **named))
 
 
 def assert_same_tables(one, other):

@@ -28,7 +28,7 @@ from helpers import (
 from scipy import stats
 
 import mcrun
-from mcrun.sweeps import cluster as dask_cluster
+from mcrun.parallel import cluster as dask_cluster
 from mcrun.sweeps import entry
 from mcrun.sweeps.compare import Outcome, ranking
 

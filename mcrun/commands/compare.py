@@ -17,7 +17,7 @@ from mcrun.commands.plan import Plan, PortablePlan
 from mcrun.config.policy import PolicySpec, Written, policy_names
 from mcrun.episodes import stopping
 from mcrun.episodes.steps import CUT, TRUNCATED
-from mcrun.errors import InputError, McrunError, listed
+from mcrun.errors import InputError, McrunError, NotCompiled, listed
 from mcrun.mdp.solver import Solver, TooCostly
 from mcrun.messages import notes
 from mcrun.parallel.cluster import Cluster
@@ -274,5 +274,5 @@ def _on_cluster(
     with closing(perform_all(assignments, cluster, stop, in_order=True)) as done:
         for _, output in done:
             if isinstance(output, Failure):
-                raise McrunError(output.message)
+                raise (NotCompiled if output.needs_python else McrunError)(output.message)
             yield output

@@ -24,7 +24,8 @@ from mcrun.learning.own_functions import Bind, Callee, passing_to_rule, run_seed
 from mcrun.learning.recording import Switches
 from mcrun.learning.schedules import new_schedules
 from mcrun.mdp.space import Space
-from mcrun.messages import Message, notes
+from mcrun.messages import Message
+from mcrun.sources.source import not_compiled
 from mcrun.user_code.function import own_function
 from mcrun.worlds.states import Room
 
@@ -48,11 +49,15 @@ class Learners:
         self.callees = _callees(plan, self.recipe)
         if not in_python:
             self._compile()
-        users = [callee for callee in self.callees.values() if callee.origin.source]
-        self.runs_python = any(not callee.address for callee in users)
+        self._users = [callee for callee in self.callees.values() if callee.origin.source]
         if self.runs_python:  # compiled, one would miss what the other writes into a global
-            for callee in users:
-                callee.address = 0
+            for callee in self._users:
+                callee.machine = None
+
+    @property
+    def runs_python(self) -> bool:
+        """Whether any function of the user's runs as plain Python."""
+        return any(self.source.why_in_python or not callee.machine for callee in self._users)
 
     def _compile(self) -> None:
         # All agents have the same types, so a tiny one shows them to the compiler.
@@ -68,13 +73,9 @@ class Learners:
 
     @property
     def notes(self) -> list[Message]:
-        """Returns a note for each function that Numba can't compile."""
-        return notes(
-            f"{callee.origin.name} runs as plain Python, which is much slower. Numba can't "
-            f"compile it: {callee.why_not_compiled}."
-            for callee in self.callees.values()
-            if callee.why_not_compiled
-        )
+        """A note for each function that can't be compiled."""
+        callees = [callee for callee in self.callees.values() if callee.why_not_compiled]
+        return [not_compiled(callee.origin.name, callee.why_not_compiled) for callee in callees]
 
     def run(self, seed: int, work: Callable[[Learner], Result]) -> Result:
         """Does one seed's `work`. An exception in a user's function is reported with its line."""
@@ -88,6 +89,9 @@ class Learners:
                 if self.method.origin and learner.fields_read() & needed:
                     self.source.require_probabilities()
 
+        if self.source.why_in_python:
+            for callee in self.callees.values():
+                callee.machine = None
         return run_seed(self.callees, seed, with_learner)
 
     def counts(self, learner: Learner, diverged: int) -> dict[str, Any]:

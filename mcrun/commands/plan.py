@@ -121,7 +121,9 @@ class Plan:
         # What was typed may hold Python objects that can't travel as they are.
         request = Request(origins=self.config.request.origins)
         config = replace(self.config, request=request)
-        return PortablePlan(config, self.inputs.only(self.files()), self.finished, uuid.uuid4().hex)
+        inputs = self.inputs.only(self.files())
+        key = uuid.uuid4().hex
+        return PortablePlan(config, inputs, self.finished, key, self.source.why_in_python)
 
     def helpers(self, jobs: int) -> Helpers:
         """Returns the helper processes that `jobs` cores leave room for, if any would help."""
@@ -146,6 +148,7 @@ class PortablePlan:
     inputs: Inputs
     finished: dict[str, str]  # the plan's, which a worker must arrive at too
     key: str  # it tells this plan from any other
+    why_in_python: str  # as its source has it
 
     def made(self, progress: Progress) -> Plan:
         """Makes the plan, unless it is the one that this process has made last."""
@@ -157,6 +160,7 @@ class PortablePlan:
                 f"`{key}` gives a worker another table. Keep chance out of its code, and give "
                 "every worker the same data and libraries."
             )
+        plan.source.why_in_python = self.why_in_python
         _latest.clear()
         _latest[self.key] = plan
         return plan

@@ -39,7 +39,10 @@ def kernel_sources() -> list[Path]:
     found = set()
     for file in files:
         source = file.read_text("utf-8")
-        if file.parent.name in COMPILED_FOLDERS or "from mcrun.jit import" in source:
+        if (
+            file.relative_to(PACKAGE).parts[0] in COMPILED_FOLDERS
+            or "from mcrun.jit import" in source
+        ):
             found.add(file)
             found.update(_imported_by(source))
     return sorted(found & files)

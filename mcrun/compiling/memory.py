@@ -10,17 +10,21 @@ import ctypes
 import struct
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 from numba import extending, types
 
 from mcrun.arrays import Ints, Struct, as_bytes
-from mcrun.errors import NotCompiled
+from mcrun.compiling.users.allowed import in_words, plain
+from mcrun.compiling.users.body import DTYPES, LARGEST_WHOLE, is_named_tuple
+from mcrun.compiling.users.containers import Frozen, is_frozen, type_of_tuple
+from mcrun.compiling.users.obstacles import Obstacle, Trait, findings
 
 Shape = Any
 
+USE_NUMBERS = "Use numbers, in a tuple or a NamedTuple"
 WORD = 8  # bytes
 NUMBERS = [bool, int, float]  # each can hold those before it
 TYPES = {bool: types.boolean, int: types.int64, float: types.float64, str: types.unicode_type}
@@ -34,29 +38,55 @@ FAMILIES = {
 }
 
 
+class Varying(NamedTuple):
+    """In place of a shape: a tuple of such items, whose length only play will show."""
+
+    item: Shape
+
+
 def shape_of(kind: Any, what: str) -> Shape:
     """Returns the shape of one of Numba's types. `what` names the value in a refusal."""
-    if isinstance(kind, types.Optional):
-        kind = kind.type
-    kind = types.unliteral(kind)
+    kind = plain(kind)
     if isinstance(kind, types.BaseTuple):
-        items = [shape_of(item, what) for item in kind]
-        return _tuple(getattr(kind, "instance_class", tuple), items)
-    for family, shape in FAMILIES.items():
-        if isinstance(kind, family):
+        return _tuple(type_of_tuple(kind), [shape_of(item, what) for item in kind])
+    if is_frozen(kind, tuple):
+        return Varying(shape_of(kind.items.dtype, what))
+    for numba_class, shape in FAMILIES.items():
+        if isinstance(kind, numba_class):
             return shape
-    raise NotCompiled(f"{what} holds {kind}, and only numbers and tuples of them are compiled")
+    raise Obstacle(f"{what} holds {in_words(kind)}. {USE_NUMBERS}")
+
+
+def shape_of_value(value: Any, what: str) -> Shape:
+    """Returns the shape of one of Python's values."""
+    kind = type(value)
+    if kind in DTYPES:
+        findings().note(0, Trait.USES_NUMPY)
+        return shape_of_value(value.item(), what)
+    if kind is int and abs(value) >= LARGEST_WHOLE:
+        raise Obstacle(f"{what} holds a whole number from 2**53 on")
+    if kind in TYPES:
+        return kind
+    if kind is tuple or is_named_tuple(kind):
+        return _tuple(kind, [shape_of_value(item, what) for item in value])
+    raise Obstacle(f"{what} holds a {kind.__name__}. {USE_NUMBERS}")
 
 
 def joined(one: Shape, other: Shape, what: str) -> Shape:
-    """Returns the shape that can hold the values of both."""
+    """Returns the shape that can hold the values of both. Only `other` may be `Varying`."""
     if one in NUMBERS and other in NUMBERS:
+        if one is not other and bool in (one, other):
+            findings().note(0, Trait.COUNTS_TRUTHS)
+        if one is not other and float in (one, other):
+            findings().note(0, Trait.MIXES_NUMBERS)
         return max(one, other, key=NUMBERS.index)
+    if isinstance(other, Varying) and type(one) is tuple:
+        other = (other.item,) * len(one)
     if isinstance(one, tuple) and type(one) is type(other) and len(one) == len(other):
         return _tuple(type(one), [joined(*both, what) for both in zip(one, other, strict=True)])
     if one is str and other is str:
         return str
-    raise NotCompiled(f"{what} isn't always a number, or a tuple of one kind and length")
+    raise Obstacle(f"{what} isn't always a number, or a tuple of one kind and length")
 
 
 def _tuple(kind: Any, items: Any) -> Any:
@@ -109,7 +139,12 @@ def reader(shape: Shape, words: Ints) -> Callable[[], Any]:
 
 
 def as_words(shape: Shape, value: Any) -> Ints:
-    """Returns a value's words. Text becomes the address of its length and its characters."""
+    """Returns a value's words, or raises NotCompiled if it has another shape.
+
+    Text becomes the address of its length and its characters.
+    """
+    if joined(shape, shape_of_value(value, "it"), "it") != shape:
+        raise Obstacle("it doesn't fit")
     items = []
     for kind, item in zip(items_of(shape), items_of(value), strict=True):
         if kind is str:
@@ -175,6 +210,9 @@ def storer(shape: Shape) -> Any:
         def store(shape: Shape, kind: Any, value: Any) -> None:
             if isinstance(kind, types.Optional):
                 store(shape, kind.type, context.cast(builder, value, kind, kind.type))
+            elif isinstance(kind, Frozen):
+                fixed = numba_type(shape)
+                store(shape, fixed, context.cast(builder, value, kind, fixed))
             elif isinstance(shape, tuple):
                 for place, part in enumerate(shape):
                     store(part, kind[place], builder.extract_value(value, place))

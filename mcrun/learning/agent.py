@@ -125,17 +125,13 @@ class CallCounts(Struct):
     """The calls of a user's function."""
 
     made: int
-    in_python: int  # the number of the one call that is to be made in Python, or 0
+    witnessed: int  # the number of the next call that Python witnesses, or 0
     has_failed: bool
 
 
 @inline
 class Function(NamedTuple):
-    """A function that a loop calls by its address, so that an edit compiles only that function.
-
-    Compiled code keeps no line numbers. So after an exception the whole run is repeated, and the
-    call that failed is made in Python.
-    """
+    """A function that a loop calls by its address, so that an edit compiles only that function."""
 
     usual: int  # the address of its machine code, if it has any
     in_python: int
@@ -146,8 +142,8 @@ class Function(NamedTuple):
         """Calls it with the `address_of` the tuple that has its arguments."""
         calls = self.calls
         calls.made += 1
-        function = self.in_python if calls.made == calls.in_python else self.usual
-        if call(function, 0, address) == FAILURE:
+        function = self.in_python if calls.made == calls.witnessed else self.usual
+        if call(function, address, address) == FAILURE:
             calls.has_failed = True
             return False
         return True

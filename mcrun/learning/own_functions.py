@@ -1,28 +1,36 @@
-"""Calling a user's rule or way to explore: as machine code if Numba can, and otherwise in Python.
+"""Calling a user's rule or way to explore: as machine code where it can be, or else in Python.
 
 Our own rules with plain arrays are called in the same way.
 """
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from mcrun.compiling.helpers import Callback
-from mcrun.compiling.kernels import DISABLED
-from mcrun.compiling.user_functions import compiled_address, seed_generators
+from mcrun.compiling.kernels import DISABLED, c_function_of_tuple, checked
+from mcrun.compiling.users import draws
+from mcrun.compiling.users.compiler import Compilable, built_once
+from mcrun.compiling.users.obstacles import collecting, findings
 from mcrun.errors import NotCompiled, UserCodeError
 from mcrun.jit import by_name
 from mcrun.learning.action_values import ActionValues, GreedyPolicy, Tournament
-from mcrun.learning.agent import FIRST, WATCHED, Agent, CallCounts, Function, RuleStep, epsilon_in
+from mcrun.learning.agent import FIRST, CallCounts, Function, epsilon_in
 from mcrun.learning.averages import GeneralAverages, Target
+from mcrun.learning.plain_steps import plain_episode, plain_step, without_items
 from mcrun.learning.schedules import round_of, softness
 from mcrun.learning.signature import parameters_of
+from mcrun.learning.witnessing import Machine, only_python_can, witness_call
 from mcrun.user_code.function import UserFunction, afresh
 from mcrun.user_code.origin import reported
 from mcrun.user_code.purity import generators_of
-from mcrun.user_code.running import running, seed_each
+from mcrun.user_code.running import running, seed_each, seeded_globally
+from mcrun.user_code.witness import Witness
+from mcrun.user_code.workspace import ONE_AT_A_TIME
 
 Result = TypeVar("Result")
 # Makes a `Function`, given a way to get the tuple with its arguments, which may move as it grows.
@@ -51,8 +59,8 @@ class Passing(NamedTuple):
 def passing_to_rule(expressions: Mapping[str, str]) -> Passing:
     """Returns how a rule gets its arguments from the `Agent`."""
     in_python = HELPERS | {
-        "ActionValues": _without_items(ActionValues),
-        "GeneralAverages": _without_items(GeneralAverages),
+        "ActionValues": without_items(ActionValues),
+        "GeneralAverages": without_items(GeneralAverages),
     }
     return Passing("_.rule", expressions, HELPERS, in_python)
 
@@ -72,7 +80,7 @@ class Callee:
         self, origin: UserFunction, parameters: Mapping[str, Any], passing: Passing
     ) -> None:
         self.origin = origin
-        self.address = 0  # of its machine code, if it has any
+        self.machine: Machine | None = None
         self.why_not_compiled = ""
         self.after_call: Callable[[], None] = lambda: None  # only where it runs as Python
         self._values = parameters_of(origin.plain) | dict(parameters)
@@ -83,66 +91,102 @@ class Callee:
 
     def compile(self, example: Any) -> None:
         """Tries to compile it, for a tuple of arguments that has the types of `example`."""
+        if DISABLED:
+            return
         passing = self._passing
         expressions = dict(self._expressions)
         for place, (name, value) in enumerate(self._numbers.items()):
             expressions[name] = f"{type(value).__name__}({passing.function}.numbers[{place}])"
-        constants = {f"_given_{n}": v for n, v in self._values.items() if n not in self._numbers}
+        constants = {name: v for name, v in self._values.items() if name not in self._numbers}
+        names = [n for n in inspect.signature(self.origin.plain).parameters if n not in constants]
+        arguments = {f"argument_{place}": expressions.get(n, n) for place, n in enumerate(names)}
+        # Only our own functions are kept on disk, so an edited file can never meet old code.
+        is_ours = not self.origin.source
 
-        def adapt(compiled: Any) -> Any:
-            names = {**passing.names, **constants}
-            return by_name(compiled, "_", expressions, names, passing.result)
+        def build(function: Compilable, key: str) -> Machine:
+            wrapper = by_name(function.compiled(key), "_", arguments, passing.names, passing.result)
+            wrapper.__qualname__ += f"_{key[:16]}"
+            adapted = checked(wrapper, inlined=True, bounds=False)
+            compiled = c_function_of_tuple(adapted, example, key, cached=is_ours)
+            return Machine(compiled, Witness(), draws=findings().global_draw is not None)
 
-        if DISABLED:
-            return
         try:
-            with self.origin.scope():
-                variant = expressions, constants
-                self.address = compiled_address(self.origin.plain, adapt, example, variant)
+            with self.origin.scope(), collecting():
+                function = Compilable(partial(self.origin.plain, **constants), 0, names)
+                identity = self.origin.name if is_ours else function.fingerprint
+                machine = built_once(
+                    [identity, arguments, passing.result], partial(build, function)
+                )
         except NotCompiled as error:
             self.why_not_compiled = str(error)
+            return
+        self.why_not_compiled = machine.witness.objection
+        self.machine = None if self.why_not_compiled else machine
 
     @contextmanager
-    def bound(self, origin: UserFunction, seed: int, python_call: int) -> Iterator[Bind]:
+    def bound(self, origin: UserFunction, seed: int, failed_call: int) -> Iterator[Bind]:
         """Prepares it for one seed.
 
         Args:
             origin: The function itself, or this seed's own copy where it runs as Python.
-            python_call: The number of a compiled call that failed in an earlier attempt, or 0.
+            failed_call: The number of a compiled call that failed in an earlier attempt, or 0.
         """
-        call = self._call_in_python(origin, seed)
+        machine = self.machine
         callbacks = []  # a kernel has only their addresses, so they must be kept alive here
+        calls = CallCounts.new()
+        counted = 0  # the calls that the witness has been told of
+
+        @cache
+        def prepared() -> Callable[[Any], None]:
+            return self._call_in_python(origin, seed)
+
+        def in_python(arguments: Any) -> None:
+            try:
+                prepared()(arguments)
+            except (Exception, SystemExit):
+                with reported(origin.name, UserCodeError):
+                    raise
+
+        def plan_witness() -> None:
+            nonlocal counted
+            assert machine
+            until = machine.witness.count(calls.made - counted)
+            counted = calls.made
+            calls.witnessed = failed_call or (calls.made + until if origin.source else 0)
 
         def bind(arguments: Callable[[], Any]) -> Function:
-            def in_python(_: int) -> int:
-                try:
-                    call(arguments())
-                except (Exception, SystemExit):
-                    with reported(origin.name, UserCodeError):
-                        raise
+            def plain(_: int) -> int:
+                in_python(arguments())
                 self.after_call()
                 return 0
 
-            def once_more(_: int) -> int:
-                # Compiled, a division by 0 is an error. In the repeated call it must be one too.
-                with np.errstate(divide="raise", invalid="raise"):
-                    in_python(0)
-                raise CompiledCallFailed(origin.name, python_call)
+            def witnessed(address: int) -> int:
+                assert machine
+                plan_witness()
+                witness_call(machine, origin.name, arguments(), address, in_python)
+                plan_witness()
+                return 0
 
-            python = Callback(once_more if python_call else in_python)
-            callbacks.append(python)
+            callbacks.append(Callback(witnessed if machine else plain))
+            python = callbacks[-1].address
             numbers = np.array(list(self._numbers.values()), np.float64)
-            calls = CallCounts.new(in_python=python_call)
-            return Function(self.address or python.address, python.address, numbers, calls)
+            return Function(machine.function.address if machine else python, python, numbers, calls)
 
-        runs_python = python_call or not self.address
-        scope = running(origin.name, UserCodeError, origin.scope, seed)
-        with scope if runs_python else nullcontext():
-            yield bind
+        if not machine:
+            with running(origin.name, UserCodeError, origin.scope, seed):
+                prepared()
+                yield bind
+            return
+        if machine.draws:
+            with ONE_AT_A_TIME, seeded_globally(seed):
+                draws.copy_to_compiled()
+        plan_witness()
+        yield bind
+        plan_witness()
 
     def _call_in_python(self, origin: UserFunction, seed: int) -> Callable[[Any], None]:
         values = self._values
-        if not self.address:  # then a default that wasn't changed is the copy's own
+        if not self.machine:  # then a default that wasn't changed is the copy's own
             old = parameters_of(self.origin.plain)
             new = parameters_of(origin.plain)
             values = {name: new[name] if v is old[name] else v for name, v in values.items()}
@@ -150,8 +194,8 @@ class Callee:
         expressions = self._expressions | {"episode": "_episode(_)", "step": "_step(_)"}
         names = {
             **self._passing.names_in_python,
-            "_episode": _plain_episode,
-            "_step": _plain_step,
+            "_episode": plain_episode,
+            "_step": plain_step,
             **{f"_given_{name}": value for name, value in values.items()},
         }
         call: Any = by_name(origin.plain, "_", expressions, names, self._passing.result)
@@ -163,108 +207,32 @@ def run_seed(
 ) -> Result:
     """Does one seed's work with some functions, which it gets by their roles.
 
-    If a compiled call fails, the work is begun again, with that one call in Python.
+    A compiled call that fails may have changed some tables already, so it can't be handed over.
+    The work is begun again, and Python witnesses that call. Then it raises the user's exception,
+    or else NotCompiled.
     """
 
-    def attempt(python_calls: Mapping[str, int]) -> Result:
+    def attempt(failed_calls: Mapping[str, int]) -> Result:
         with ExitStack() as stack, np.errstate(all="ignore"):
-            if callees:
-                sequence = np.random.SeedSequence(seed, spawn_key=[3])
-                seed_generators(int(sequence.generate_state(1)[0]))
             # In Python they may keep variables, which one seed must not pass on to the next.
-            plain = {role: callee.origin for role, callee in callees.items() if not callee.address}
-            fresh = dict(zip(plain, afresh(list(plain.values())), strict=True))
+            plain = {role: callee.origin for role, callee in callees.items() if not callee.machine}
+            fresh = dict(zip(plain, afresh(list(plain.values())), strict=True)) if plain else {}
             binds = {}
             for role, callee in callees.items():
-                bound = callee.bound(
-                    fresh.get(role, callee.origin), seed, python_calls.get(role, 0)
-                )
+                origin = fresh.get(role, callee.origin)
+                bound = callee.bound(origin, seed, failed_calls.get(role, 0))
                 binds[role] = stack.enter_context(bound)
             return work(binds)
 
     try:
         return attempt({})
     except CompiledCallFailed as failure:
-        role = failure.role
-        call = failure.call
+        failed_calls = {failure.role: failure.call}
+        name = callees[failure.role].origin.name
     with suppress(CompiledCallFailed):
-        attempt({role: call})
-    raise UserCodeError(
-        f"{callees[role].origin.name} raised an exception in call number {call:,}, but only when "
-        "compiled. To see the line, run it with NUMBA_DISABLE_JIT=1."
-    )
+        attempt(failed_calls)
+    raise only_python_can(name)
 
 
 def _fits_a_float(value: Any) -> bool:
     return type(value) in (bool, float) or (type(value) is int and abs(value) <= 2**53)
-
-
-# What a rule gets in Python, in place of the records and tuples that machine code has.
-
-FIELDS = [name for name in RuleStep.__annotations__ if not name.startswith("read_")]
-PUBLIC = [name for name in FIELDS if name not in ("row", "pair", "counts_for", "opens")]
-
-
-class Flag(int):
-    """A truth value whose `~` means "not", as in machine code. Python's own `~True` is -2."""
-
-    def __invert__(self) -> "Flag":
-        return FLAGS[not self]
-
-    def __repr__(self) -> str:
-        return repr(bool(self))
-
-
-FLAGS = Flag(0), Flag(1)
-
-
-class Step:
-    """A `RuleStep` that is quick to read in Python. What is read is noted in a real `record`."""
-
-    __slots__ = ("_record", "_values")
-
-    def __init__(self, values: tuple[Any, ...], record: Any) -> None:
-        self._values = values
-        self._record = record
-
-    def __repr__(self) -> str:
-        return f"Step({', '.join(f'{n}={self._values[FIELDS.index(n)]}' for n in PUBLIC)})"
-
-
-def _field(place: int, name: str) -> property:
-    is_flag = RuleStep.__annotations__[name] is bool
-    note = f"read_{name}" if name in WATCHED else None
-
-    def read(step: Step) -> Any:
-        if note:
-            step._record[note] = True
-        return FLAGS[bool(step._values[place])] if is_flag else step._values[place]
-
-    def write(step: Step, value: Any) -> None:
-        step._values = (*step._values[:place], value, *step._values[place + 1 :])
-
-    return property(read, write)
-
-
-for _place, _name in enumerate(FIELDS):
-    setattr(Step, _name, _field(_place, _name))
-
-
-def _plain_episode(agent: Agent) -> list[Step]:
-    steps = agent.steps[FIRST : FIRST + agent.finished.length]
-    record = steps[0]
-    return [Step(values, record) for values in steps.tolist()]
-
-
-def _plain_step(agent: Agent) -> Step:
-    record = agent.steps[FIRST]
-    return Step(record.item(), record)
-
-
-def _without_items(averages: Any) -> type:
-    """Our averages are tuples, whose items would pass for estimates."""
-
-    def refuse(*_: Any) -> None:
-        raise TypeError("Averages can only be added to. To read a table, drop its annotation.")
-
-    return type("Averages", (averages,), {"__getitem__": refuse, "__setitem__": refuse})

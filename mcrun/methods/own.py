@@ -1,6 +1,8 @@
 """This module makes a method of a user's function, whose arguments say what it wants."""
 
+import dis
 import inspect
+import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -9,7 +11,7 @@ from mcrun import parsers
 from mcrun.errors import InputError, shown
 from mcrun.learning.signature import IN_CONTROL, IN_PREDICTION, OFFERED, Signature
 from mcrun.methods import fitted_model
-from mcrun.methods.arguments import Averages
+from mcrun.methods.arguments import Averages, Step
 from mcrun.methods.method import Method, Need
 from mcrun.user_code.function import UserFunction
 
@@ -49,6 +51,11 @@ def check_function(function: Any) -> None:
         raise InputError("it is a class, and no function.")
     if inspect.isgeneratorfunction(function):
         raise InputError("it has a `yield`, so a call would run none of it. Remove that.")
+    instructions = dis.get_instructions(function) if inspect.isfunction(function) else ()
+    for first, second in itertools.pairwise(instructions):
+        is_flag = first.opname == "LOAD_ATTR" and Step.__annotations__.get(first.argval) is bool
+        if is_flag and second.opname == "UNARY_INVERT":
+            raise InputError(f"`~` makes -1 or -2 of `{first.argval}`. Write `not` in its place.")
 
 
 def _averages(rule: Any) -> list[str]:

@@ -42,7 +42,8 @@ class Pool(Generic[Item, Output]):
         """Yields the results until there are no more, or until a stop.
 
         With `here` this thread works too, and does again whatever has failed out of turn. So the
-        results and the errors are those of a plain loop.
+        results and the errors are those of a plain loop. But a worker that finds machine code at
+        fault is believed.
         """
         try:
             while not self._stop.requested:
@@ -55,7 +56,11 @@ class Pool(Generic[Item, Output]):
                         self._changed.wait(POLL_SECONDS)
                 if ready:
                     item, future = ready
-                    yield here(item) if here and future.exception() else future.result()
+                    error = future.exception()
+                    if here and error and not isinstance(error, NotCompiled):
+                        yield here(item)
+                    else:
+                        yield future.result()
                 elif here and taken:
                     in_turn = taken is self._pending[0]
                     self._attempt(here, *taken, () if in_turn else Exception)

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-from mcrun.errors import McrunError
+from mcrun.errors import McrunError, NotCompiled
 from mcrun.progress import Progress
 
 Output = TypeVar("Output")
@@ -30,12 +30,13 @@ class Failure:
     """Why an assignment has no output. It is returned and not raised, so that others go on."""
 
     message: str
+    needs_python: bool = False  # the work can be done, but not by machine code
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
         """The message names the error's type, unless that is one of mcrun's own."""
         if isinstance(error, McrunError):
-            return cls(str(error))
+            return cls(str(error), isinstance(error, NotCompiled))
         return cls(f"{type(error).__name__}: {error}")
 
 

@@ -105,7 +105,7 @@ class FoldedWorld(PythonWorld):
             remembered = self._chosen[policy]
             if len(remembered) * len(self._chosen) > REMEMBERED:
                 remembered.clear()
-            remembered[self._key] = chosen
+            remembered[self.simulation.lasting(self._key)] = chosen
         return chosen
 
 
@@ -163,7 +163,7 @@ def compiled_group(
         parameters=", ".join(f"{name}=parameters[{place}]" for place, name in enumerate(names, 1)),
         is_legal=_test_of_legality(functions.actions),
     )
-    made = {**vars(functions), "policy": function, "__name__": "folded"}
+    made = {**vars(functions), "policy": function, "__name__": __name__}
     exec(compile(source, "<mcrun>", "exec"), made)
     actions = tuple((column, *(own[n] for n in names)) for column, own in parameters.items())
     folded = replace(
@@ -252,10 +252,13 @@ class CompiledPlayer:
 
     def _play_folded(self, player: PairedPlayer, first: int, scores: Floats) -> None:
         while len(scores):
-            with suppress(Exception):
+            try:
                 return player.play(self._terms, first, scores)
+            except NotCompiled:
+                raise
+            except Exception:
+                failed = player.finished
             # With the policy and the step apart, Python can say what is wrong, if anything is.
-            failed = player.finished
             self._python(player.columns).play(first + failed, scores[failed : failed + 1])
             first += failed + 1
             scores = scores[failed + 1 :]
@@ -264,7 +267,7 @@ class CompiledPlayer:
     def _play_tabled(self, column: int, first: int, scores: Floats) -> None:
         done = 0
         if player := self._tabled.get(column):
-            with suppress(TableFull, NotCompiled):
+            with suppress(TableFull):
                 return player.play(self._terms, first, scores)
             done = player.finished
             del self._tabled[column]

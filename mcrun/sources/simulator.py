@@ -21,7 +21,7 @@ from mcrun.errors import InputError, NotCompiled, SimulatorError, shown
 from mcrun.files.inputs import Inputs
 from mcrun.learning.learner import Learner
 from mcrun.mdp.space import name_of_state
-from mcrun.messages import Message, notes
+from mcrun.messages import Message
 from mcrun.methods.method import Method, Need
 from mcrun.playing.blocks import Block, StartCounts, SteppedBlocks, play_block
 from mcrun.playing.fixed_policy import Player
@@ -31,7 +31,7 @@ from mcrun.policies.policy import Otherwise, Policy, Refusal, Uniform
 from mcrun.problems.problem import Problem
 from mcrun.progress import Progress
 from mcrun.sources.played import TEST_BLOCK, USUAL_TESTS, Candidate, PlayedSource
-from mcrun.sources.source import ALONE, Blocks, Helpers, Result
+from mcrun.sources.source import ALONE, Blocks, Helpers, not_compiled
 from mcrun.statistics.policy_values import PolicyValue, measure
 from mcrun.user_code.origin import reported
 from mcrun.worlds.compiled import CompiledWorld
@@ -94,9 +94,13 @@ class SimulatorSource(PlayedSource):
 
     # Compiled or not.
 
-    @cached_property
+    @property
     def machine(self) -> Machine | None:
         """The simulator's machine code. It takes a second, so it is made only once it is wanted."""
+        return None if self.why_in_python else self._machine
+
+    @cached_property
+    def _machine(self) -> Machine | None:
         if DISABLED or not isinstance(self.simulator, FunctionSimulator):
             return None
         try:
@@ -107,7 +111,7 @@ class SimulatorSource(PlayedSource):
 
     @property
     def runs_python(self) -> bool:
-        return not (self._all_folded or self.machine)
+        return bool(self.why_in_python) or not (self._all_folded or self.machine)
 
     @property
     def wants_processes(self) -> bool:
@@ -115,22 +119,9 @@ class SimulatorSource(PlayedSource):
 
     @property
     def run_notes(self) -> list[Message]:
-        if not (self.runs_python and self._why_not_compiled):
-            return []
-        text = (
-            f"{self.simulator.name} runs as plain Python, which is much slower. Numba can't "
-            f"compile it: {self._why_not_compiled}."
-        )
-        return notes([text])
-
-    def attempt(self, work: Callable[[], Result]) -> Result:
-        """Play may come to a state that machine code can't hold. Python gives the same numbers."""
-        try:
-            return work()
-        except NotCompiled as error:
-            self.machine = None
-            self._why_not_compiled = str(error)
-            return work()
+        if self.runs_python and self._why_not_compiled:
+            return [not_compiled(self.simulator.name, self._why_not_compiled)]
+        return super().run_notes
 
     # Its world.
 
@@ -255,7 +246,7 @@ class SimulatorSource(PlayedSource):
         measures = None if self.control else self.measures()
         groups = self._groups(candidates)
         is_compiled = sum(len(group.columns) for group in groups) == len(policies)
-        if is_compiled and "machine" not in vars(self):  # then no other machine code is needed
+        if is_compiled and "_machine" not in vars(self):  # then no other machine code is needed
             self._all_folded = True
 
         if self.runs_python:
@@ -296,7 +287,7 @@ class SimulatorSource(PlayedSource):
 
     def _groups(self, candidates: Sequence[Candidate]) -> list[Group]:
         """Compiles the candidates that are a plain function into the step, where it can."""
-        if DISABLED or not isinstance(self.simulator, FunctionSimulator):
+        if DISABLED or self.why_in_python or not isinstance(self.simulator, FunctionSimulator):
             return []
         alike: dict[Any, dict[int, Any]] = defaultdict(dict)
         for column, (_, spec) in enumerate(candidates):

@@ -9,7 +9,7 @@ from mcrun.arrays import Bools, Floats, Ints
 from mcrun.config.settings import Config
 from mcrun.episodes.steps import Episodes
 from mcrun.episodes.stopping import cut_after
-from mcrun.errors import InputError, counted
+from mcrun.errors import InputError, NotCompiled, counted
 from mcrun.files.inputs import Inputs
 from mcrun.learning.learner import Learner
 from mcrun.mdp.model import Start
@@ -76,6 +76,7 @@ class Source(ABC):
         )
         self.stop_rule = cut_after(0)  # a log's episodes have stopped already
         self.messages: list[Message] = []
+        self.why_in_python = ""  # once machine code has failed, none of the user's is compiled
 
     @classmethod
     def lacks(cls, config: Config, problem: Problem | None) -> Mapping[Need, str]:
@@ -100,7 +101,8 @@ class Source(ABC):
     @property
     def run_notes(self) -> list[Message]:
         """What the user should know about how it is played."""
-        return []
+        text = f"The run was done in plain Python, which is much slower: {self.why_in_python}."
+        return [Message("note", text)] if self.why_in_python else []
 
     @property
     @abstractmethod
@@ -124,8 +126,12 @@ class Source(ABC):
         """Refuses episodes that prediction can't use as they are."""
 
     def attempt(self, work: Callable[[], Result]) -> Result:
-        """Does work that plays episodes. It may begin it a second time."""
-        return work()
+        """Does work that plays episodes. If machine code fails it, it is done again in Python."""
+        try:
+            return work()
+        except NotCompiled as error:
+            self.why_in_python = str(error)
+            return work()
 
     def check_seeds(self, progress: Progress) -> None:  # noqa: B027
         """Refuses several runs that wouldn't be independent."""
@@ -176,6 +182,12 @@ def unfit(config: Config, method: Method, lacks: Mapping[Need, str]) -> InputErr
         others = [other for other in others if other.off_policy == method.off_policy] or others
     names = " or ".join(other.name for other in others[:3])
     return InputError(f"{method.name} {why}. Use --algo {names}.")
+
+
+def not_compiled(name: str, obstacles: str) -> Message:
+    """Returns the note that says what keeps a function from being compiled."""
+    text = f"{name} runs as plain Python, which is much slower. In the way of compiling it"
+    return Message("note", f"{text}: {obstacles}.")
 
 
 def ask_for_cut(what: str) -> str:

@@ -26,7 +26,7 @@ from mcrun.results.folder import (
     read_manifest,
 )
 from mcrun.results.tables import Tables
-from mcrun.sweeps.task import unpack
+from mcrun.sweeps.task import IN_PYTHON, unpack
 from mcrun.version import build
 
 # A part is small enough to lose, and large enough to be worth sending.
@@ -164,7 +164,10 @@ class SweepEntry:
                 if progress.stop.requested:
                     raise KeyboardInterrupt
                 wanted = pl.col("seed").is_between(seeds.start, seeds.stop - 1)
-                yield {n: t.filter(wanted) if "seed" in t else t for n, t in unpack(part).items()}
+                tables = unpack(part)
+                if IN_PYTHON in tables:
+                    job.source.why_in_python = tables.pop(IN_PYTHON).item()
+                yield {n: t.filter(wanted) if "seed" in t else t for n, t in tables.items()}
             if isinstance(job, SeededJob):
                 yield job.shared_tables()
 

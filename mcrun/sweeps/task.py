@@ -16,6 +16,8 @@ from mcrun.errors import McrunError
 from mcrun.progress import Progress
 from mcrun.results.tables import Tables, stacked
 
+IN_PYTHON = "in_python"  # a table that says why machine code has failed, if it has
+
 _job_of = lru_cache(maxsize=1)(make_job)  # making one may solve a model
 
 
@@ -34,7 +36,10 @@ def seeds_task(
             pieces = list(job.pieces(progress, jobs))
         if not pieces:
             raise McrunError("stopped")
-        return pack(stacked(pieces))
+        tables = stacked(pieces)
+        if why := job.source.why_in_python:
+            tables[IN_PYTHON] = pl.DataFrame({"why": [why]})
+        return pack(tables)
 
     yield run
 

@@ -1,40 +1,68 @@
-"""This module checks that a user's policy depends on nothing but the state.
+"""A policy, a `step` and a `start` must keep nothing between calls. Repeating calls checks that."""
 
-A policy's answer for a state is kept. So it may neither draw random numbers nor remember.
-"""
-
-import copy
-import pickle
 import random
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mcrun.errors import InputError
+from mcrun.user_code.values import are_alike, own_copy, reached_from
+from mcrun.user_code.witness import FIRST_CALLS, Schedule
 
 GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
-ASKED_AGAIN = 40  # so many first states are asked about again, after each new one
-WATCHED = 5000  # during so many first calls, the generators must stand still
-THEN_EVERY = 32  # of later calls, one in so many is watched
 CONFIRMATIONS = 20  # so many calls in a row must draw before a policy is refused
+# A policy's answers are kept, so it may have only a few calls. The first is repeated so often.
+REPEATS = 200
 
 
 def generators_of(function: Any) -> dict[str, Any]:
-    """Returns the random generators in a function's globals, defaults, closure or attributes."""
-    if isinstance(function, partial):
-        return generators_of(function.func)
-    owner = getattr(function, "__self__", function)
-    code = function if hasattr(function, "__globals__") else type(function).__call__
-    names = getattr(owner, "__dict__", {}) | getattr(code, "__globals__", {})
-    cells = [cell.cell_contents for cell in getattr(code, "__closure__", None) or ()]
-    defaults = [
-        *(getattr(code, "__defaults__", None) or ()),
-        *(getattr(code, "__kwdefaults__", None) or {}).values(),
-    ]
-    named = [*names.items(), *enumerate(cells + defaults)]
-    return {str(name): value for name, value in named if type(value) in GENERATORS}
+    """Returns the random generators that a function can come to, but not the two global ones."""
+    shared = vars(random)["_inst"], vars(np.random.mtrand)["_rand"]
+    return {
+        name: value
+        for name, value in reached_from(function)
+        if type(value) in GENERATORS and not any(value is one for one in shared)
+    }
+
+
+def states_of(generators: Mapping[str, Any]) -> list[Any]:
+    """Returns the states of the two global generators, and then of these."""
+    states = []
+    for generator in (random, np.random, *generators.values()):
+        if isinstance(generator, np.random.Generator):
+            states.append(generator.bit_generator.state)
+        elif hasattr(generator, "get_state"):
+            states.append(generator.get_state(legacy=False))
+        else:
+            states.append(generator.getstate())
+    return states
+
+
+def set_states(generators: Mapping[str, Any], states: list[Any]) -> None:
+    """Puts the generators back where `states_of` found them."""
+    for generator, state in zip((random, np.random, *generators.values()), states, strict=True):
+        if isinstance(generator, np.random.Generator):
+            generator.bit_generator.state = state
+        elif hasattr(generator, "set_state"):
+            generator.set_state(state)
+        else:
+            generator.setstate(state)
+
+
+def are_same_states(first: list[Any], second: list[Any]) -> bool:
+    """Says whether no generator has drawn between two results of `states_of`."""
+    pairs = zip(first, second, strict=True)
+    return all(
+        one == other if type(one) is tuple else are_alike(one, other) for one, other in pairs
+    )
+
+
+class Asked(NamedTuple):
+    """An earlier call of a policy."""
+
+    state: Any
+    answer: Any
 
 
 class Watched:
@@ -43,47 +71,46 @@ class Watched:
     def __init__(self, ask: Callable[[Any], Any], function: Any, name: str) -> None:
         self._ask = ask
         self._name = name
-        self._own = list(generators_of(function).values())
-        self._calls = 0
-        self._first: list[tuple[Any, str]] = []  # the first states, with their answers as text
+        self._generators = generators_of(function)
+        self._schedule = Schedule()
+        self._first: list[Asked] = []
+        self._witnessed = 0
 
     def __call__(self, state: Any) -> Any:
-        calls = self._calls + 1
-        self._calls = calls
-        if calls > WATCHED and calls % THEN_EVERY:
+        self._schedule.until -= 1
+        if self._schedule.until > 0:
             return self._ask(state)
-        kept = copy.deepcopy(state) if calls <= ASKED_AGAIN else None
-        before = self._generators()
-        answer = self._ask(state)
-        if before != self._generators():
-            self._refuse_draws([state])
-        if calls <= ASKED_AGAIN:
-            self._first.append((kept, repr(answer)))
-        if calls <= ASKED_AGAIN or calls.bit_count() == 1:  # later, at each power of two
-            self._again([*self._first[::-1], *self._first])
-        return answer
+        self._schedule.wait()
+        return self.of_all([state])[0]
 
     def of_all(self, states: Sequence[Any]) -> list[Any]:
         """Returns the policy's answers for all these states, with one check for all of them."""
-        before = self._generators()
+        kept = [own_copy(state, {}) for state in states[: 100 * FIRST_CALLS]]
+        before = states_of(self._generators)
         answers = list(map(self._ask, states))
-        if before != self._generators():
+        if not are_same_states(before, states_of(self._generators)):
             self._refuse_draws(states)
-        self._again(list(zip(states, map(repr, answers[:WATCHED]), strict=False))[::-1])
-        return answers
 
-    def _generators(self) -> Any:
-        """Returns a snapshot of the generators, which changes when a number is drawn."""
-        _, key, place, *_ = np.random.get_state()
-        return random.getstate(), key[0], place, self._own and pickle.dumps(self._own)
+        asked = [
+            Asked(*call) for call in zip(kept, (own_copy(a, {}) for a in answers), strict=False)
+        ]
+        self._witnessed += 1
+        if len(self._first) < FIRST_CALLS:
+            self._again([*asked[::-1], *self._first[::-1]])
+            self._first += asked[:FIRST_CALLS]
+            repeats = REPEATS // self._witnessed**2
+            self._again(asked * (repeats // len(asked)))
+        else:
+            self._again([self._first[self._witnessed % len(self._first)], *asked])
+        return answers
 
     def _refuse_draws(self, states: Sequence[Any]) -> None:
         """Refuses the policy if it draws at every call. Otherwise, another thread has drawn."""
 
         def draws(state: Any) -> bool:
-            before = self._generators()
+            before = states_of(self._generators)
             self._ask(state)
-            return bool(before != self._generators())
+            return not are_same_states(before, states_of(self._generators))
 
         if any(all(draws(state) for _ in range(CONFIRMATIONS)) for state in states):
             raise InputError(
@@ -91,9 +118,9 @@ class Watched:
                 "return a dict from actions to their probabilities."
             )
 
-    def _again(self, asked: list[tuple[Any, str]]) -> None:
+    def _again(self, asked: list[Asked]) -> None:
         """Asks about these states again, and refuses the policy if an answer has changed."""
-        if any(repr(self._ask(copy.deepcopy(state))) != answer for state, answer in asked):
+        if not all(are_alike(self._ask(own_copy(state, {})), answer) for state, answer in asked):
             raise InputError(
                 f"{self._name} gives two answers for one state, so it draws random numbers or "
                 "remembers earlier calls. For chance, let it return a dict from actions to their "

@@ -1,6 +1,5 @@
 """This module runs a user's code so that one seed decides what all of its generators draw."""
 
-import copy
 import random
 import zlib
 from collections.abc import Iterator, Mapping
@@ -12,6 +11,7 @@ import numpy as np
 from mcrun.errors import UserCodeError
 from mcrun.user_code.function import Scope
 from mcrun.user_code.origin import reported
+from mcrun.user_code.purity import set_states, states_of
 from mcrun.user_code.workspace import ONE_AT_A_TIME
 
 
@@ -25,14 +25,10 @@ def running(name: str, kind: type[UserCodeError], scope: Scope, seed: int) -> It
 @contextmanager
 def seeded_globally(seed: int) -> Iterator[None]:
     """Seeds `random` and `np.random`, and afterward puts them back as they were."""
-    before = random.getstate(), np.random.get_state()
-    random.seed(seed)
-    np.random.seed(np.random.SeedSequence(seed, spawn_key=[1]).generate_state(4))
-    try:
+    with generators_restored({}):
+        random.seed(seed)
+        np.random.seed(np.random.SeedSequence(seed, spawn_key=[1]).generate_state(4))
         yield
-    finally:
-        random.setstate(before[0])
-        np.random.set_state(before[1])
 
 
 def reseed_globally(seed: int) -> None:
@@ -57,12 +53,8 @@ def seed_each(generators: Mapping[str, Any], seed: int) -> None:
 @contextmanager
 def generators_restored(generators: Mapping[str, Any]) -> Iterator[None]:
     """Puts a user's generators back afterward, since a notebook's own may be among them."""
-    before = [(generator, copy.deepcopy(generator)) for generator in generators.values()]
+    before = states_of(generators)
     try:
         yield
     finally:
-        for generator, saved in before:
-            if isinstance(generator, np.random.Generator):
-                generator.bit_generator.state = saved.bit_generator.state
-            else:
-                generator.__setstate__(saved.__getstate__())
+        set_states(generators, before)

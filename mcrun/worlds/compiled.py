@@ -1,25 +1,28 @@
 """A simulator's compiled functions as a world.
 
-`machine_code.py` does the usual work. This file owns its memory, and does the two things that are
-left to Python: it asks the policies about a new state, and it makes a call that machine code has
-handed over. Python then gets the same state and the same random numbers. So it raises the same
-exception, with the user's line. If it raises none, its answer stands.
+`machine_code.py` does the usual work. This file owns its memory, and leaves three things to Python:
+
+- It asks the policies about a new state.
+- It makes a call that machine code has handed over, with the same state and random numbers. Its
+  answer stands, or else its exception shows the user's line.
+- It witnesses some calls, by making them too. If the answers differ, the run is done in Python.
 """
 
-import struct
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from mcrun.arrays import Ints, copied
 from mcrun.compiling import memory
-from mcrun.compiling.memory import WORD, Shape
+from mcrun.compiling.helpers import FAILURE
+from mcrun.compiling.memory import WORD, Shape, items_of
 from mcrun.episodes.steps import GOES_ON
 from mcrun.errors import NotCompiled, shown
 from mcrun.mdp.space import Cells
 from mcrun.progress import Progress, Stopped
+from mcrun.user_code.witness import are_close
 from mcrun.worlds.functions import FunctionSimulation, FunctionSimulator
 from mcrun.worlds.machine_code import FRAME_BYTES, Frame, Machine, fill_index, place_save_restore
 from mcrun.worlds.python import Calls, Describe, SimulatorWorld
@@ -45,6 +48,7 @@ class CompiledWorld(SimulatorWorld):
     ) -> None:
         simulation = FunctionSimulation(simulator, measures, only_rng=True)
         super().__init__(simulator, simulation, states, describe, progress)
+        self._machine = machine
         self._shapes = machine.shapes
         self._layout = layout = machine.layout
 
@@ -61,6 +65,11 @@ class CompiledWorld(SimulatorWorld):
         frame.state_words = layout.reward
         frame.python.reset = self.callback(self._reset_in_python)
         frame.python.step = self.callback(self._step_in_python)
+        frame.python.witness_reset = self.callback(self._witness_reset)
+        frame.python.witness_step = self.callback(self._witness_step)
+        self._address = block.ctypes.data
+        self._until_witness = 0  # as the frame had it when the calls were last counted
+        self._count_calls()
         if not states.usual:
             frame.python.meet = self.callback(self._meet)
 
@@ -80,6 +89,7 @@ class CompiledWorld(SimulatorWorld):
 
     def catch_up(self) -> None:
         try:
+            self._count_calls()
             numbered = self._mailbox.states
             if self.states.usual and self.states.count < numbered and not self.states.is_full:
                 self.states.add_usual(self._cells_of(self._keys[self.states.count : numbered]))
@@ -144,29 +154,34 @@ class CompiledWorld(SimulatorWorld):
             self._listed[actions] = rows, range(first, first + rows.nbytes, rows[0].nbytes)
         return self._listed[actions][1]
 
+    # A call that is handed over.
+
     def _reset_in_python(self, _: int) -> int:
         self._rewind()
-        with self.simulator.scope():
-            self.simulation.reset()
-            self._write_state()
+        self.simulation.reset()
+        self._write_state()
         return 0
 
     def _step_in_python(self, pair: int) -> int:
         self._rewind()
-        simulation = self.simulation
-        with self.simulator.scope():
-            simulation.restore((self._read_state(), self._words.item(self._layout.time)))
-            _, reward, status = simulation.step(self._action(pair))
-            if status == GOES_ON:
-                self._write_state()
+        reward, status = self._simulate(pair)
+        if status == GOES_ON:
+            self._write_state()
         self._mailbox.reward = reward
         self._mailbox.status = status
-        self.measures[:] = simulation.measures
+        self.measures[:] = self.simulation.measures
         return 0
+
+    def _simulate(self, pair: int) -> tuple[float, int]:
+        """Lets Python take a step from the state that is in the words."""
+        self.simulation.restore((self._read_state(), self._words.item(self._layout.time)))
+        return self.simulation.step(self._action(pair))[1:]
 
     def _rewind(self) -> None:
         if self.progress.stop.requested:
             raise Stopped
+        self._count_calls()
+        self._machine.witness.count_hand_over(self.simulator.name)
         self.simulation.luck.counter = self._frame.luck_before
 
     def _action(self, pair: int) -> Any:
@@ -188,10 +203,68 @@ class CompiledWorld(SimulatorWorld):
         words = _as_words(self._shapes.state, state, state)
         self._words[layout.state : layout.state + len(words)] = words
 
+    # A call that is witnessed.
+
+    def _count_calls(self) -> None:
+        """Tells the witness of the latest calls, and learns when it wants the next."""
+        until = self._machine.witness.count(self._until_witness - self._frame.until_witness)
+        self._frame.until_witness = self._until_witness = until
+
+    def _witness_reset(self, _: int) -> int:
+        def in_python() -> list[Any]:
+            self.simulation.reset()
+            return self._pythons_state()
+
+        return self._witness(in_python, self._machine.reset, 0, self._compiled_state)
+
+    def _witness_step(self, pair: int) -> int:
+        def in_python() -> list[Any]:
+            reward, status = self._simulate(pair)
+            state = self._pythons_state() if status == GOES_ON else []
+            return [status, reward, *self.simulation.measures, *state]
+
+        def compiled() -> list[Any]:
+            status = self._mailbox.status
+            state = self._compiled_state() if status == GOES_ON else []
+            return [status, self._mailbox.reward, *self.measures, *state]
+
+        return self._witness(in_python, self._machine.step, pair, compiled)
+
+    def _pythons_state(self) -> list[Any]:
+        state = self.simulation.present
+        return items_of((state, self.simulator.seen(state)))
+
+    def _compiled_state(self) -> list[Any]:
+        return items_of((self._read_state(), self._read_seen()))
+
+    def _witness(
+        self,
+        in_python: Callable[[], list[Any]],
+        function: Any,
+        argument: int,
+        compiled: Callable[[], list[Any]],
+    ) -> int:
+        """Makes a call in Python, and then by the C `function`. The other two give the answers."""
+        witness = self._machine.witness
+        luck = self.simulation.luck
+        self._count_calls()
+        before = luck.counter
+        expected = in_python()
+        after = luck.counter
+
+        luck.counter = before
+        self._frame.until_witness = self._until_witness = -1  # so it never comes to 0
+        state: int = function.ctypes(argument, self._address)
+        if state != FAILURE and not (luck.counter == after and are_close(expected, compiled())):
+            witness.object(self.simulator.name)
+        witness.wait()
+        self._count_calls()
+        return state
+
 
 def _as_words(shape: Shape, value: Any, what: Any) -> Ints:
     try:
         return memory.as_words(shape, value)
-    except (struct.error, TypeError, ValueError):
-        why = f"{shown(what)} isn't of the kind that the first states and actions were"
+    except NotCompiled:
+        why = f"it came to {shown(what)}, which is too large or not of the kind that came first"
         raise NotCompiled(why) from None

@@ -72,6 +72,13 @@ def _given(kind: Any) -> bool:
     return isinstance(kind, types.Type) and not isinstance(kind, types.NoneType | types.Omitted)
 
 
+@_jitable  # type: ignore[untyped-decorator]
+def _counted(size: int) -> int:
+    if size < 0:
+        raise ValueError
+    return size
+
+
 def _offer(name: str, choose: Any) -> None:
     """Gives `rng` a method, which also takes a `size`.
 
@@ -82,11 +89,14 @@ def _offer(name: str, choose: Any) -> None:
 
     def typed(*kinds: Any, **named: Any) -> Any:
         draw, size = choose(*kinds, **named), signature.bind(*kinds, **named).arguments.get("size")
+        if _given(size) and not isinstance(size, types.Integer):
+            return None
         if not (draw and _given(size)) or getattr(draw, "takes_size", False):
             return draw
         plain = str(signature.replace(return_annotation=signature.empty)).replace(": Any", "")
-        call = f"np.array([one({', '.join(signature.parameters)}) for _ in range(size)])"
-        return eval(f"lambda {plain[1:-1]}: {call}", {"np": np, "one": _jitable(draw)})
+        call = f"np.array([one({', '.join(signature.parameters)}) for _ in range(counted(size))])"
+        names = {"np": np, "one": _jitable(draw), "counted": _counted}
+        return eval(f"lambda {plain[1:-1]}: {call}", names)
 
     vars(typed)["__signature__"] = signature
     extending.overload_method(RngType, name, jit_options=INLINED, strict=False)(typed)

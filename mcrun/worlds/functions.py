@@ -1,9 +1,8 @@
 """A simulator that is a few plain functions, as `mcrun.simulator` makes one."""
 
-import copy
 import inspect
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import Enum
@@ -26,6 +25,8 @@ from mcrun.user_code.running import (
     seed_each,
     seeded_globally,
 )
+from mcrun.user_code.values import own_copy, reached_from
+from mcrun.worlds.contract import Contract
 from mcrun.worlds.generator import BitGenerator
 from mcrun.worlds.simulator import Key, Simulation, Simulator, block_seed, is_hashable
 from mcrun.worlds.states import Actions, State
@@ -36,6 +37,7 @@ FIRST_BLOCK_STEPS = 1024
 MOST_BLOCK_STEPS = 2**18
 BLOCK_GROWTH = 1.06
 TRIAL_STEPS = 5000
+MOST_ACTIONS = 500_000
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,10 @@ def _check_takes(name: str, function: Any, arguments: str) -> None:
 def _checked_actions(given: Any, whose: str) -> Actions:
     if isinstance(given, str | set | frozenset) or not isinstance(given, Iterable):
         raise InputError(f"{whose} {shown(given)}. Give a list or a range of numbers or names.")
+    if isinstance(given, Sized) and len(given) > MOST_ACTIONS:
+        raise InputError(
+            f"{whose} {len(given):,} actions, and the limit is {MOST_ACTIONS:,}. Use coarser ones."
+        )
     values = given.tolist() if hasattr(given, "tolist") else list(given)
     if not values:
         raise InputError(f"{whose} empty. Give an action, or let `step` end the episode there.")
@@ -101,20 +107,47 @@ class FunctionSimulator(Simulator):
         start: Any = self.functions.start
         if self.given_starts:
             states = tuple(self.given_starts.states)
-            probability = self.given_starts.probability
+            probability = tuple(self.given_starts.probability.tolist())
             return lambda rng: states[rng.choice(len(states), p=probability)]
         if callable(start):
             return start  # type: ignore[no-any-return]
-        if is_hashable(start):
-            return lambda rng: start
-        return lambda rng: copy.deepcopy(start)  # `step` may change a list or an array
+        return lambda rng: start
+
+    def fresh_start(self, rng: Any) -> Any:
+        """Returns a first state that `step` may change, even if `start` hands out only one."""
+        state = self.begin(rng)
+        try:
+            return self.copy(state)
+        except Exception:  # any object may refuse, each in its own way
+            if not callable(self.functions.start):
+                raise self.refusal("`start` can't be copied. Give a function.") from None
+            return state
+
+    def copy(self, state: Any) -> Any:
+        """Returns a state that stays as it is, whatever `step` does to this one."""
+        return own_copy(state, self._surroundings)
+
+    @cached_property
+    def _surroundings(self) -> dict[int, Any]:
+        """The objects that the functions know by their identity, such as the nodes of a map.
+
+        A state may point to them, but they are no part of it.
+        """
+        functions = self.functions
+        found = reached_from([functions.step, functions.actions, functions.observe])
+        return {id(value): value for _, value in found if _has_identity(value)}
+
+    @cached_property
+    def contract(self) -> Contract:
+        return Contract(self.name, self.generators, self.copy)
 
     def seen(self, state: Any) -> Any:
         """Returns what policies and tables see of a state."""
         return self.functions.observe(state) if self.functions.observe else state
 
+    @cached_property
     def generators(self) -> dict[str, Any]:
-        """Returns any generators that the functions use in place of `rng`."""
+        """Any generators that the functions use in place of `rng`."""
         functions = filter(callable, vars(self.functions).values())
         return {name: found for f in functions for name, found in generators_of(f).items()}
 
@@ -125,7 +158,7 @@ class FunctionSimulator(Simulator):
         simulation = FunctionSimulation(self, measures)
         with (
             running(self.name, SimulatorError, self.scope, seed),
-            generators_restored(self.generators()),
+            generators_restored(self.generators),
             simulation.seeded(seed, 0),
         ):
             yield simulation
@@ -154,7 +187,7 @@ class FunctionSimulator(Simulator):
         """The names in a reward that is a named tuple, as a first step shows them."""
         simulation = FunctionSimulation(self, None)
         with running(self.name, SimulatorError, self.scope, 0):
-            state = self.begin(simulation.rng)
+            state = self.fresh_start(simulation.rng)
             action = simulation.actions_of(state).values[0]
             result = self.functions.step(state, action, simulation.rng)
         self.outcome(result, state, action)
@@ -223,18 +256,24 @@ class FunctionSimulation(Simulation):
         self.measures = [0.0] * len(measures or ())
         self._wanted = measures
         self._only_rng = only_rng
-        self._generators = {} if only_rng else simulator.generators()
+        self._contract = None if only_rng else simulator.contract
+        self._generators = {} if only_rng else simulator.generators
         self._is_own_key = not (functions.observe or simulator.horizon)
         self._ask_actions = in_scope(functions.actions, simulator.scope)
         self._known_actions: dict[Any, Actions] = {}
 
     def reset(self) -> Key:
-        self.present = self.simulator.begin(self.rng)
+        self.present = self._call("start", self.simulator.fresh_start)
         self.time = 0
         return self._key()
 
     def step(self, action: Any) -> tuple[Key, float, int]:
-        result = self._step(self.present, action, self.rng)
+        contract = self._contract
+        if contract and contract.until > 1:  # as in `_call`, which would take as long as the step
+            contract.until -= 1
+            result = self._step(self.present, action, self.rng)
+        else:
+            result = self._call("step", self._step, self.present, action)
         try:  # the usual result is checked here, since one more call would take as long
             state, reward, ended = result
             is_usual = type(ended) in FLAGS and -MAX_REWARD <= reward <= MAX_REWARD
@@ -252,6 +291,13 @@ class FunctionSimulation(Simulation):
         if self.time == self.simulator.horizon:
             return None, reward, ENDED
         return self._key(), reward, GOES_ON
+
+    def _call(self, name: str, function: Any, *arguments: Any) -> Any:
+        if contract := self._contract:
+            contract.until -= 1
+            if contract.until <= 0:
+                return contract.witness(name, function, arguments, self.rng, self.luck)
+        return function(*arguments, self.rng)
 
     def _take_measures(self, reward: Any) -> None:
         if self._wanted is None:
@@ -277,7 +323,15 @@ class FunctionSimulation(Simulation):
 
     def state(self) -> State:
         seen = self.present if self._is_own_key else self._seen
-        return State(seen, self.simulator.cells(seen, self.time), self.actions_of(self.present))
+        cells = self.simulator.cells(seen, self.time)
+        return State(self._kept(seen), cells, self.actions_of(self.present))
+
+    def lasting(self, key: Key) -> Key:
+        return self._kept(key) if self._is_own_key else (self._kept(key[0]), *key[1:])
+
+    def _kept(self, seen: Any) -> Any:
+        """No table keeps a value that has no hash, so that needs no copy."""
+        return self.simulator.copy(seen) if is_hashable(seen) else seen
 
     def actions_of(self, state: Any) -> Actions:
         """Returns the actions of a whole state, and checks a list that hasn't come before."""
@@ -295,16 +349,16 @@ class FunctionSimulation(Simulation):
         return actions
 
     def place(self, value: Any, cells: Cells) -> Key:
-        self.present = value
+        self.present = self.simulator.copy(value)
         self.time = cells[-1] if self.simulator.horizon else 0
         return self._key()
 
     def save(self) -> Any:
-        return _safe_copy(self.present), self.time
+        return self.simulator.copy(self.present), self.time
 
     def restore(self, saved: Any) -> None:
         state, self.time = saved
-        self.present = _safe_copy(state)
+        self.present = self.simulator.copy(state)
 
     def check_same(self, state: State, earlier: State) -> None:
         name = name_of_state(self.simulator.space.columns, state.cells)
@@ -380,8 +434,9 @@ def _made_like(example: Any, cell: Any) -> Any:
     return cell
 
 
-def _safe_copy(state: Any) -> Any:
-    return state if is_hashable(state) else copy.deepcopy(state)
+def _has_identity(value: Any) -> bool:
+    kind: Any = type(value)
+    return kind.__eq__ is object.__eq__
 
 
 def _is_anonymous(value: Any) -> bool:

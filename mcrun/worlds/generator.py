@@ -80,6 +80,10 @@ def _address(function: Any, returns: str) -> int:
 class Generator(np.random.Generator):
     """Gives single draws as Python's own values, as machine code does."""
 
+    def __deepcopy__(self, memo: Any) -> "Generator":
+        """A state may hold `rng`, and its copy must draw from the same stream."""
+        return self
+
     def integers(self, *arguments: Any, **named: Any) -> Any:
         drawn = super().integers(*arguments, **named)
         return drawn if drawn.ndim else int(drawn)

@@ -10,21 +10,21 @@ raises an exception, or returns something unusual, they hand that one call over 
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
 from mcrun.arrays import Struct, UInt64
-from mcrun.compiling import memory, tuples
+from mcrun.compiling import memory
 from mcrun.compiling.helpers import FAILURE, call
 from mcrun.compiling.kernels import c_function, checked
-from mcrun.compiling.like_python import LikePython
 from mcrun.compiling.memory import WORD, Shape, items_of
-from mcrun.compiling.user_functions import built_once, compiled
+from mcrun.compiling.users.compiler import Compilable, built_once, result_type
+from mcrun.compiling.users.obstacles import ONLY_RNG, Obstacle, collecting, findings
 from mcrun.episodes.rng import STRIDE, bits
 from mcrun.episodes.steps import ENDED, GOES_ON, NO_STATE
 from mcrun.errors import NotCompiled
 from mcrun.jit import inline, kernel
 from mcrun.parsers import MAX_REWARD
+from mcrun.user_code.witness import Witness
 from mcrun.worlds.compiled_generator import RNG, rng_at
 from mcrun.worlds.functions import FunctionSimulator
 from mcrun.worlds.generator import bits_at
@@ -46,6 +46,8 @@ class Helpers(Struct):
 
     reset: int
     step: int
+    witness_reset: int
+    witness_step: int
     meet: int  # it is told of each new state. This is 0 where nobody needs to be
 
 
@@ -57,6 +59,7 @@ class Frame(Struct):
     python: Helpers
     rng: int  # the address of the Bits
     luck_before: UInt64  # their counter before the present call, so that Python can repeat it
+    until_witness: int  # the calls up to the next one that Python witnesses
     horizon: int
     actions: int  # the address of the actions' words, or of each pair's address of them
     saved: int  # the address of a copy of the state
@@ -90,15 +93,16 @@ class Machine(NamedTuple):
     shapes: Shapes
     layout: Layout
     grows_lists: bool  # then threads would wait for one another in the C library's `realloc`
+    witness: Witness
 
 
 class Compiled(NamedTuple):
-    """The user's functions as Numba has them. The last two may be None."""
+    """The user's functions, before or after they are compiled. The last two may be None."""
 
     begin: Any
     step: Any
     observe: Any
-    actions: Any  # only where `observe` hides something that the actions might depend on
+    is_listed: Any  # only where `observe` hides something that the actions might depend on
 
 
 FRAME_BYTES = Frame.layout.itemsize
@@ -110,90 +114,95 @@ store_word = memory.storer(int)
 
 def machine_for(simulator: FunctionSimulator) -> Machine:
     """Compiles a simulator, unless an equal one has been compiled. Raises NotCompiled."""
-    content = [simulator.functions, simulator.begin, bool(simulator.horizon)]
-    with simulator.scope():
-        return built_once(content, partial(_build, simulator))
+    with simulator.scope(), collecting():
+        own = _functions(simulator)
+        first = _first_shapes(simulator)
+        same = simulator.same_actions
+        fingerprints = [function and function.fingerprint for function in own]
+        content = [fingerprints, first, bool(simulator.horizon), len(same.values) if same else 0]
+        machine = built_once(content, partial(_build, simulator, own, first))
+    if machine.witness.objection:
+        raise NotCompiled(machine.witness.objection)
+    return machine
 
 
-def _build(simulator: FunctionSimulator, key: str) -> Machine:
-    own = _compiled_functions(simulator, key)
-    shapes = _shapes(simulator, own)
+def _build(simulator: FunctionSimulator, functions: Compiled, first: Shapes, key: str) -> Machine:
+    own = Compiled._make(function and function.compiled(key) for function in functions)
+    shapes = _settled_shapes(own, first)
+    found = findings()
+    if found.global_draw is not None:  # Python would have to share that generator
+        found.refuse(found.global_draw, ONLY_RNG)
+    found.check()
+
     time = len(items_of(shapes.seen))
     state = time + 1 if own.observe else 0
     reward = max(time + 1, state + len(items_of(shapes.state)))
     saved = reward + len(items_of(shapes.reward))
     layout = Layout(time, state, reward, saved, end=saved + 2 * reward)
-
     reset, step = _entry_points(simulator, own, shapes, layout, key)
-    instructions = reset.inspect_llvm() + step.inspect_llvm()
-    if "_random_state" in instructions:  # Numba's own generator, which no Python could repeat
-        raise NotCompiled("it draws from `random` or `np.random`, and not only from `rng`")
-    return Machine(reset, step, shapes, layout, grows_lists="realloc" in instructions)
+    grows_lists = "realloc" in reset.inspect_llvm() + step.inspect_llvm()
+    return Machine(reset, step, shapes, layout, grows_lists, Witness())
 
 
-def _compiled_functions(simulator: FunctionSimulator, key: str) -> Compiled:
+def _functions(simulator: FunctionSimulator) -> Compiled:
     functions = simulator.functions
-    builtins = dict(tuples.BUILTINS)
-    lengths = _lengths_of_tuples(simulator.example)
-    if len(lengths) == 1:
-        builtins["tuple"] = tuples.tuple_maker(*lengths)
-    made = partial(compiled, key=key, builtins=builtins, pipeline_class=LikePython)
-    observe = actions = None
+    observe = is_listed = None
     if functions.observe:
-        observe = made(functions.observe)
+        observe = Compilable(functions.observe, 1)
         if callable(functions.actions):
-            actions = made(functions.actions)
-    return Compiled(made(simulator.begin), made(functions.step), observe, actions)
+            is_listed = Compilable(partial(_is_listed, functions.actions), 3)
+    return Compiled(
+        Compilable(simulator.begin, 1), Compilable(functions.step, 3), observe, is_listed
+    )
 
 
-def _lengths_of_tuples(value: Any) -> set[int]:
-    """Returns the lengths of the innermost tuples that have no names."""
-    if not isinstance(value, tuple):
-        return set()
-    if inner := set().union(*map(_lengths_of_tuples, value)):
-        return inner
-    return {len(value)} if type(value) is tuple else set()
+def _is_listed(actions_of: Any, state: Any, action: Any, count: int) -> bool:
+    """Says whether a state has so many actions, with this one among them."""
+    actions = actions_of(state)
+    return len(actions) == count and action in actions
 
 
-def _shapes(simulator: FunctionSimulator, own: Compiled) -> Shapes:
-    """Works out the shapes from the types that Numba gives to the functions' results."""
+def _first_shapes(simulator: FunctionSimulator) -> Shapes:
+    """Returns the shapes of the first state and its actions. No reward is known yet."""
+    example = simulator.example
+    state = memory.shape_of_value(example, "the state")
+    seen = memory.shape_of_value(simulator.seen(example), "what `observe` gives")
+    if str in items_of((state, seen)) or not items_of(seen):
+        raise Obstacle(f"the state holds text, or nothing. {memory.USE_NUMBERS}")
     actions = simulator.functions.actions
-    action = _shape_of_actions(actions(simulator.example) if callable(actions) else actions)
-
-    # A start of whole numbers may lead to fractions, so the state's shape grows until it settles.
-    state = memory.shape_of(_result_type(own.begin, RNG), "the state")
-    while True:
-        _require_numbers(items_of(state))
-        result = _result_type(own.step, memory.numba_type(state), memory.numba_type(action), RNG)
-        following, reward = _shapes_of_outcome(result)
-        wider = memory.joined(state, following or state, "the state")
-        if wider == state:
-            break
-        state = wider
-
-    seen = state
-    if own.observe:
-        result = _result_type(own.observe, memory.numba_type(state))
-        seen = memory.shape_of(result, "what `observe` gives")
-        _require_numbers(items_of(seen) or [None])
-    return Shapes(state, seen, action, reward)
-
-
-def _result_type(function: Any, *takes: Any) -> Any:
-    template, _, kinds, named = function.get_call_template(takes, {})
-    return template(function.typingctx).apply(kinds, named).return_type
-
-
-def _require_numbers(items: list[Shape]) -> None:
-    if not set(items) <= set(memory.NUMBERS):
-        raise NotCompiled("only states of numbers are compiled")
-
-
-def _shape_of_actions(values: Any) -> Shape:
-    shape, *others = [memory.shape_of(numba.typeof(value), "an action") for value in values]
+    values = actions(example) if callable(actions) else actions
+    action, *others = [memory.shape_of_value(value, "an action") for value in values]
     for other in others:
-        shape = memory.joined(shape, other, "an action")
-    return shape
+        action = memory.joined(action, other, "an action")
+    return Shapes(state, seen, action, reward=None)
+
+
+def _settled_shapes(own: Compiled, first: Shapes) -> Shapes:
+    """A start of whole numbers may lead to fractions, so the shapes grow until they settle."""
+    state = first.state
+    seen = first.seen
+    reward = None
+    found = findings()
+    # Each function is tried even if another has failed, so that all obstacles are named at once.
+    with found.catching():
+        begun = memory.shape_of(result_type(own.begin, RNG), "the state")
+        state = memory.joined(state, begun, "the state")
+    with found.catching():
+        earlier = None
+        while state != earlier:
+            earlier = state
+            takes = memory.numba_type(state), memory.numba_type(first.action), RNG
+            following, reward = _shapes_of_outcome(result_type(own.step, *takes))
+            state = memory.joined(state, following or state, "the state")
+    with found.catching():
+        if own.is_listed:
+            takes = memory.numba_type(state), memory.numba_type(first.action), memory.TYPES[int]
+            result_type(own.is_listed, *takes)
+        if own.observe:
+            what = "what `observe` gives"
+            result = result_type(own.observe, memory.numba_type(state))
+            seen = memory.joined(seen, memory.shape_of(result, what), what)
+    return Shapes(state, seen if own.observe else state, first.action, reward)
 
 
 def _shapes_of_outcome(result: Any) -> tuple[Shape, Shape]:
@@ -205,16 +214,16 @@ def _shapes_of_outcome(result: Any) -> tuple[Shape, Shape]:
         is_flag = ended is bool or (ended is int and reward is not bool)
         if is_flag and set(fields) <= set(memory.NUMBERS):
             return following, memory.filled(reward, iter([float] * len(fields)))
-    raise NotCompiled("`step` doesn't return a state, a reward and a truth value")
+    raise Obstacle("`step` doesn't return a state, a reward and a truth value")
 
 
 def _entry_points(
     simulator: FunctionSimulator, own: Compiled, shapes: Shapes, layout: Layout, key: str
 ) -> tuple[Any, Any]:
     """Writes the two C functions around the user's. All that they close over is a constant."""
-    begin, user_step, observe, actions_of = own
+    begin, user_step, observe, is_listed = own
     observes = observe is not None
-    checks_actions = actions_of is not None
+    checks_actions = is_listed is not None
     has_horizon = bool(simulator.horizon)
     width = layout.time + 1 if has_horizon else layout.time
     same_actions = len(simulator.same_actions.values) if simulator.same_actions else 0
@@ -258,9 +267,9 @@ def _entry_points(
             listed = load_word(frame.actions, pair)
         state = load_state(words, state_at)
         action = load_action(listed, 1)  # after the length of its list
-        if checks_actions:  # the list is that of the first state which looked like this one
-            actions = actions_of(state)
-            if len(actions) != load_word(listed, 0) or action not in actions:
+        # The list is that of the first state which looked like this one.
+        if checks_actions:  # noqa: SIM102 (Numba leaves out only a whole `if` of a constant)
+            if not is_listed(state, action, load_word(listed, 0)):
                 return False
 
         following, reward, ended = user_step(state, action, rng_at(frame.rng))
@@ -284,6 +293,9 @@ def _entry_points(
 
     def reset(_: int, address: int) -> int:
         frame = frame_at(address)
+        frame.until_witness -= 1
+        if frame.until_witness == 0:
+            return call(frame.python.witness_reset, 0, 0)
         frame.luck_before = bits_at(frame.rng).luck.counter
         try:
             is_done = try_reset(frame, address + FRAME_BYTES)
@@ -295,6 +307,9 @@ def _entry_points(
 
     def step(pair: int, address: int) -> int:
         frame = frame_at(address)
+        frame.until_witness -= 1
+        if frame.until_witness == 0:
+            return call(frame.python.witness_step, pair, 0)
         frame.luck_before = bits_at(frame.rng).luck.counter
         try:
             is_done = try_step(frame, address + FRAME_BYTES, pair)
@@ -306,9 +321,7 @@ def _entry_points(
             return NO_STATE
         return _number(frame, address + FRAME_BYTES, width)
 
-    # `step` first, since the user's line in its errors is the likelier one to help.
-    compiled_step = c_function(step, key, cached=False)
-    return c_function(reset, key, cached=False), compiled_step
+    return c_function(reset, key, cached=False), c_function(step, key, cached=False)
 
 
 @inline

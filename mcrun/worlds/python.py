@@ -209,7 +209,7 @@ class PythonWorld(SimulatorWorld):
         except (KeyError, TypeError):
             self._present = self._meet()
             with suppress(TypeError):
-                self._numbers[key] = self._present
+                self._numbers[self.simulation.lasting(key)] = self._present
         return self._present
 
     def _meet(self) -> int:

@@ -48,6 +48,10 @@ class Simulation(ABC):
     def place(self, value: Any, cells: Cells) -> Key:
         """Moves to a state, given the parts of its `State`."""
 
+    def lasting(self, key: Key) -> Key:
+        """Returns a key that no later step can change, to be kept in a table."""
+        return key
+
     def save(self) -> Any:
         """Returns all that `restore` needs to come back to the present state."""
         raise NotImplementedError
