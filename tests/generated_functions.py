@@ -49,7 +49,9 @@ FORMS = {
         | math.trunc({f}) | len({l}) | len({p}) | sum({l}) | max({l}) | min({p}) | {l}[{i}]
         | {t}[{i}] | {t}[1] | {p}[-1] | JOBS[{i}] | GRID[{i}][{i}] | BY_NUMBER[{i}]
         | BY_NUMBER.get({n}, {i}) | {l}.count({n}) | {t}.index({i}) | {b} + {b} | {b} * {i} | -{b}
-        | {b} // {i} | {i} % {b} | {b} ** {b} | int({b}) | {i} if {b} else {i}
+        | {b} // {i}
+        | {i} % {b} | {b} ** {b}
+        | int({b}) | {i} if {b} else {i}
         | {i} or {i} | {i} and {i} | min({i}, {i}, {i}) | divmod({i}, {i})[1] | pow({i}, {i})
         | clipped({i}, high={i}) | pushed(items, {i}) | sum(v * {i} for v in {l} if v > {i})
         | Pair({i}).right | Pair({i}, {f})._replace(left={i}).left | math.prod({t})
@@ -58,7 +60,8 @@ FORMS = {
         | {{0: {i}, 1: {i}}}[{i} % 2] | sum(BY_NUMBER.values()) | 2**52 + {i} | {t}[{b}]""",
     "f": """x | y | 0.5 | -2.25 | 3.0 | 1e15 | math.inf | {f} + {n} | {n} - {f} | {f} * {n}
         | {n} / {n} | {f} // {n} | {n} % {f} | {f} ** {i} | {n} ** {f} | {n} ** -2 | -{f}
-        | abs({f}) | float({n}) | float({b} and {b}) | math.sqrt({n}) | math.log({n}) | math.log({n}, {n})
+        | abs({f}) | float({n}) | float({b} and {b}) | math.sqrt({n}) | math.log({n})
+        | math.log({n}, {n})
         | math.exp({n}) | math.tanh({n}) | math.acos({n}) | math.hypot({n}, {n}) | round({f}, 2)
         | math.pow({n}, {n}) | math.sin({i} % 100) | math.log10({n}) | math.fabs({n})
         | {b} / {n}""",
@@ -72,7 +75,8 @@ FORMS = {
         | {s} in ("fix", "rest") | {t} < {t} | {t} == ({n}, {i}, {i}) | ({n}, {i}) >= ({n},)
         | any(v > {i} for v in {l}) | all(pushed(items, v) < 5 for v in {t}) | any({p})
         | {p} == {t} | {p} != {p}
-        | math.isinf({f}) | bool(JOBS[{i}:]) | {i} in range({i} % 9) | BY_NUMBER.get({i}) is None""",
+        | math.isinf({f}) | bool(JOBS[{i}:]) | {i} in range({i} % 9)
+        | BY_NUMBER.get({i}) is None""",
     "l": """items | [{i}, {i}] | [{i}] * ({i} % 5) | {l} + {l} | {l}[{i}:] | {l}[{i}:{i}:{i}]
         | {l}[::-1] | JOBS[:{i}] | JOBS + {l} | list({p}) | list(range({i} % 6)) | sorted({l})
         | sorted({p}, key=abs, reverse={b}) | [v + {i} for v in {l}] | list(reversed({t}))

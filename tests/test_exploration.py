@@ -60,7 +60,7 @@ def test_ucb_is_equation_2_10(algo):
     assert found.tolist() == N.tolist()
 
 
-@pytest.mark.parametrize("plain", ["", "len(D); "])
+@pytest.mark.parametrize("plain", ["", "str(D); "])
 def test_a_users_function_sees_only_the_allowed_actions(plain):
     source = f"""
 import numpy as np

@@ -1,4 +1,4 @@
-"""A user's function gives Python's answer, compiled or not. The expected values are Python's own."""
+"""A user's function gives Python's answer, compiled or not. Python gives the expected values."""
 
 import math
 import operator
@@ -241,11 +241,11 @@ def test_the_exception_is_pythons(reward, error):
         played(reward)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(4))
 @pytest.mark.slow
 def test_generated_functions_agree_with_python(seed):
     counts = Counter()
-    for own in range(3 * seed, 3 * seed + 3):
+    for own in range(9 * seed, 9 * seed + 9):
         assert not generated_functions.try_one(own, counts)
     assert counts["calls answered"]
 

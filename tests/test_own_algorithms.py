@@ -144,7 +144,7 @@ def test_what_numba_cannot_compile_runs_as_python_and_each_seed_begins_afresh():
     result = mcrun.predict(**keys, algo=f"{RULES}:with_a_dict")
     assert_same_values(mcrun.predict(**keys, algo="every-visit").values, result.values)
     assert "plain Python" in result.summary["notes"][0]
-    assert "'SEEN'" in result.summary["notes"][0]
+    assert "a dict is compiled only if it never changes" in result.summary["notes"][0]
 
 
 @pytest.mark.parametrize("uncompiled", ["", "; {1, 'a'}.union({})"])

@@ -2,6 +2,7 @@
 
 import inspect
 import signal
+import subprocess
 from pathlib import Path
 
 import book_boxes as boxes
@@ -15,7 +16,6 @@ from helpers import (
     refusal,
     spawn,
     start,
-    wait_for,
     write,
     write_log,
     write_policy,
@@ -29,7 +29,7 @@ from mcrun.methods import METHODS, off_policy_control_book, policy_iteration
 UNEVEN = {
     "transitions": [["a", "quit", None, 1, -3], ["a", "go", "b", 1, 0], ["b", "pay", None, 1, -10]]
 }
-NOT_COMPILED = {}  # a rule that looks into a global dict runs as plain Python
+NOT_COMPILED = {}  # a rule that makes text of a dict runs as plain Python
 
 
 def walk(algo, **keys):
@@ -117,7 +117,7 @@ def test_a_copy_of_the_fitted_model():
 
 def test_averages_take_plain_weights_and_work_in_plain_python_and_by_cluster():
     def weighted(episode, Q: "mcrun.Averages", gamma):
-        G, W = len(NOT_COMPILED), 1
+        G, W = len(str(NOT_COMPILED)) - 2, 1
         for step in reversed(episode):
             G = gamma * G + step.reward
             Q.add_weighted(step, G, W)
@@ -199,7 +199,7 @@ def test_a_log_needs_probabilities_only_if_the_rule_really_reads_them():
         Q[episode[0].state, episode[0].action] = min(episode[0].ratio, 1)
 
     def in_python(episode, Q):
-        Q[0, 0] = getattr(episode[0], "prob" + "ability") + len(NOT_COMPILED)
+        Q[0, 0] = getattr(episode[0], "prob" + "ability") + len(str(NOT_COMPILED)) - 2
 
     log = write_log([("a", "x", 4)])
     assert mcrun.control(log=log, algo=half).action_values["value"][0] == 2
@@ -225,9 +225,9 @@ def test_each_seed_of_an_object_begins_afresh():
 
 
 def test_flags_mean_the_same_compiled_and_in_plain_python():
-    body = "V[step.state] += 0.1 * (step.reward + V[step.next_state] * ~step.done - V[step.state])"
-    body += " + (step.last + step.done - (not step.opens) + (step.state - step.next_state)) / 8"
-    source = f"D = {{}}\ndef fast(step, V): {body}\ndef slow(step, V): len(D); {body}"
+    body = "V[step.state] += 0.1 * (step.reward + V[step.next_state] * (not step.done))"
+    body += " + (1 * step.last + step.done - (not step.opens) + (step.state - step.next_state)) / 8"
+    source = f"D = {{}}\ndef fast(step, V): {body}\ndef slow(step, V): str(D); {body}"
     fast, slow = (walk(f"{write('mine.py', source)}:{name}") for name in ("fast", "slow"))
     assert (len(fast.summary["notes"]), len(slow.summary["notes"])) == (0, 1)
     assert_same(fast.values, slow.values, "value")
@@ -271,7 +271,7 @@ def test_traces_end_with_a_cut_episode(rows):
     assert (values["a"], values["b"]) == (0, 1)
 
 
-@pytest.mark.parametrize("plain", ["", "len(D); "])
+@pytest.mark.parametrize("plain", ["", "str(D); "])
 @pytest.mark.parametrize(("reading", "stays"), [("step.next_action", 2), ("len('next_action')", 1)])
 @pytest.mark.slow
 def test_the_next_action_is_kept_only_if_the_rule_has_read_it(reading, stays, plain):
@@ -319,7 +319,7 @@ def test_averages_in_the_wrong_place(source, command, part):
     assert part in refusal(getattr(mcrun, command), algo=algo)
 
 
-@pytest.mark.parametrize("plain", ["", "len(D)"])
+@pytest.mark.parametrize("plain", ["", "str(D)"])
 @pytest.mark.slow
 def test_sigterm_stops_a_rule_that_loops(plain):
     source = f"""
@@ -327,14 +327,14 @@ D = {{}}
 def learn(episode, V, n):
     {plain}
     V[episode[0].state] = 1
-    if n == 500:
-        print("looping")
+    if n == 50_000:  # and so late that Python is unlikely to witness it
         while V[0] < 2:
             V[1] += 1
 """
     algo = write("mine.py", source) + ":learn"
     command = spawn("predict", "--env", "random-walk", "--algo", algo, "--out", "out")
-    wait_for(lambda: "looping" in command.stderr.readline())
+    with pytest.raises(subprocess.TimeoutExpired):
+        command.wait(20)
     command.send_signal(signal.SIGTERM)
     assert command.wait(60) == 130
     assert "Traceback" not in command.communicate()[1]

@@ -455,6 +455,9 @@ def test_an_edited_table_is_rebuilt_and_a_copied_folder_is_left_alone(config, un
     pl.read_csv(folder / "curve.csv").sort("episode").write_csv(folder / "curve.csv")
     assert mcrun.sweep(config, out="out", jobs=1).summary["runs_computed"] == 0
     shutil.rmtree(copy)
+    aside = folder.with_name(f"{folder.name}-earlier-1")
+    assert pl.read_csv(aside / "curve.csv")["episode"].is_sorted()
+    shutil.rmtree(aside)
     assert tables_in("out") == unbroken
 
 

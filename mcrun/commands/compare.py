@@ -19,26 +19,27 @@ from mcrun.episodes import stopping
 from mcrun.episodes.steps import CUT, TRUNCATED
 from mcrun.errors import InputError, McrunError, NotCompiled, listed
 from mcrun.mdp.solver import Solver, TooCostly
-from mcrun.messages import notes
+from mcrun.messages import Message, notes
 from mcrun.parallel.cluster import Cluster
 from mcrun.parallel.helpers import with_helpers
 from mcrun.parallel.pool import on_threads
 from mcrun.parallel.remote import perform_all
 from mcrun.parallel.task import Assignment, Failure, Task
 from mcrun.playing.paired import STATUS, Paired, new_scores, terms_of
+from mcrun.policies.policy import Otherwise
 from mcrun.progress import Progress, Stop
 from mcrun.results.summary import Summary
 from mcrun.results.tables import Tables
 from mcrun.results.writer import without_nan
 from mcrun.sources.played import PlayedSource
 from mcrun.sources.source import cut_warnings, truncation_warnings
-from mcrun.statistics.estimates import Comparison, cells
 from mcrun.statistics.grading import budget_for
 from mcrun.statistics.intervals import FIRST_LOOK, next_look
 from mcrun.statistics.policy_values import LEVELS, PairedSums
 
 BLOCK_SECONDS = {"threads": 0.05, "processes": 0.2, "here": 0.2, "cluster": 1.0}
-PAIRED = Comparison._fields[:4]  # the others are for a log
+USUAL_EPISODES = 10_000  # by default. Short ones are followed by more
+MOST_STEPS_IN_ALL = 10_000_000  # that those further episodes may come to, over all policies
 MOST_NUMBERS = 500_000  # in the scores of one block
 
 Block = tuple[Floats, float]  # some episodes' scores, and the seconds that they took
@@ -68,11 +69,15 @@ class Compare(Job):
         if config.cut == "drop":
             config.refuse("cut", "to drop episodes would undo their pairing. Use `keep`.")
         self.sums = PairedSums(len(self.names), len(self.measures))
+        self.unseen_shares: dict[str, float] = {}
         self.cut = 0
         self.truncated = 0
         self._size = 1  # of the next block, in episodes
         # After so many episodes it will look whether there are enough.
-        self._look = min(FIRST_LOOK if config.precision else math.inf, config.episodes)
+        self._look = config.episodes or USUAL_EPISODES
+        if config.precision:
+            self._look = min(FIRST_LOOK, config.episodes)
+        self._most = config.episodes or max(self._look, self.source.cheap_episodes)
 
     @contextmanager
     def player(self, progress: Progress) -> Iterator[tuple[Paired, Callable[[range], Block]]]:
@@ -86,10 +91,13 @@ class Compare(Job):
             finished = int(np.append(scores[:, :, STATUS].all(axis=1), False).argmin())
             return scores[:finished], time.perf_counter() - began
 
-        with self.source.paired(self.source.candidates, self.terms, progress) as paired:
+        candidates = self.source.candidates
+        terms = self.source.long_enough(candidates, self.terms, progress)
+        with self.source.paired(candidates, terms, progress) as paired:
             yield paired, play
 
     def pieces(self, progress: Progress, jobs: int) -> Iterator[Tables]:
+        self._note_otherwise()
         progress.begin("Playing", int(self._look), "episodes")
         with self.player(progress) as (paired, play):
             self.messages += notes(paired.notes)
@@ -112,8 +120,8 @@ class Compare(Job):
 
         def ranges() -> Iterator[range]:
             first = 0
-            while first < self.config.episodes:
-                block = range(first, min(first + self._size, self.config.episodes))
+            while first < self._most:
+                block = range(first, min(first + self._size, self._most))
                 yield block
                 first = block.stop
 
@@ -129,7 +137,6 @@ class Compare(Job):
     def _take(self, blocks: Iterator[Block], seconds: float, progress: Progress) -> None:
         """Adds up blocks until there are enough episodes. It sizes later ones to last `seconds`."""
         sums = self.sums
-        config = self.config
         for scores, took in blocks:
             most = min(MOST_NUMBERS // max(scores[:1].size, 1), 4 * len(scores))
             self._size = max(1, min(int(len(scores) * seconds / (took + 1e-9)), most))
@@ -139,18 +146,42 @@ class Compare(Job):
                 sums.add(part)
                 progress.advance(len(part))
                 if sums.episodes == self._look:
-                    if not config.precision or sums.episodes == config.episodes:
-                        return
-                    look = next_look(
-                        sums.episodes, sums.steps.min(), sums.widest(), config.precision
-                    )
-                    if look is None:
+                    progress.total = self._look = min(self._next_look(), self._most)
+                    if self._look <= sums.episodes:
                         self._look = sums.episodes
                         return
-                    self._look = min(look, config.episodes)
-                    progress.total = self._look
             if progress.stop.requested:  # later blocks may have gaps before them
                 return
+
+    def _next_look(self) -> int:
+        """Returns how many episodes are wanted, by what those so far have shown."""
+        sums = self.sums
+        precision = self.config.precision
+        if precision:
+            # A difference that has never varied may yet do so.
+            width = sums.widest() if sums.have_all_varied() else math.nan
+            return next_look(sums.episodes, sums.steps.min(), width, precision) or 0
+        if self.config.episodes or sums.episodes > USUAL_EPISODES:
+            return 0
+        steps = min(self.source.cheap_steps, MOST_STEPS_IN_ALL / len(self.names))
+        return int(steps / max(sums.steps.max() / sums.episodes, 1))
+
+    def _note_otherwise(self) -> None:
+        """Says how often a table has no action, and refuses one that never has."""
+        for name, (policy, spec) in zip(self.names, self.source.candidates, strict=True):
+            core = spec.core
+            if isinstance(policy, Otherwise) and isinstance(core, Written) and not core.function:
+                share = self.source.otherwise_share(policy, self.terms.stop_rule)
+                if share == 1:
+                    self.config.refuse(
+                        "policy",
+                        f"{core.name} has none of the states that play comes to, so `otherwise` "
+                        "would always act. Check that it is for this problem.",
+                    )
+                self.unseen_shares[name] = share
+                if share:
+                    text = f"{name} has no row for {share:.2%} of its steps, so `otherwise` acts."
+                    self.messages.append(Message("note", text))
 
     def _inspect(self, scores: Floats) -> None:
         """Counts the cut and the truncated episodes, and refuses a cut that wasn't allowed."""
@@ -188,21 +219,26 @@ class Compare(Job):
             for number, name in enumerate(self.names)
             for place, measure in enumerate(self.measures)
         ]
+        comparisons = [sums.against(number, best) for number in range(len(self.names))]
+        # The best may owe its place to luck, unless the others are clearly worse.
+        rivals = sum(comparison.verdict in ("best", "unclear") for comparison in comparisons)
         exact = list(map(self._exact, self.source.targets))
         return {
             "estimates": pl.DataFrame(
                 row
-                | sums.estimate(number, place)._asdict()
+                | sums.estimate(number, place, rivals if number == best else 1)._asdict()
                 | {"per_step": sums.per_step(number, place)}
                 | {"below_zero": sums.below_zero(number, place)}
                 | {"exact": math.nan if place else exact[number]}
                 for number, place, row in rows
             ),
             "comparisons": pl.DataFrame(
-                {"policy": name, "against": self.names[best]}
-                | cells(sums.against(number, best), PAIRED)
-                for number, name in enumerate(self.names)
-            ),
+                [
+                    {"policy": name, "against": self.names[best]} | comparison._asdict()
+                    for name, comparison in zip(self.names, comparisons, strict=True)
+                ],
+                schema_overrides={"reason": pl.String},
+            ).drop("estimator"),
             "quantiles": pl.DataFrame(
                 row | {"level": level, "value": value}
                 for number, place, row in rows
@@ -226,10 +262,13 @@ class Compare(Job):
             if row["ci_low"] is None and row["measure"] == "reward"
         ]
         if equal:
-            self.warn("intervals", f"No interval for {listed(equal)}: all returns were equal.")
+            why = "the returns were all equal, or their tail is too heavy for a mean"
+            self.warn("intervals", f"No interval for {listed(equal)}: {why}.")
         self.messages += cut_warnings(self.cut, config.cut) + truncation_warnings(self.truncated)
         return {
             "complete": complete,
+            "episodes": config.episodes or self._look,
+            "unseen_shares": self.unseen_shares,
             "episodes_played": sums.episodes,
             "precision_met": bool(met) if config.precision else None,
             "best": self.names[sums.best],

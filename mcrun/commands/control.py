@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from mcrun.arrays import Floats
-from mcrun.commands.given_policy import exact_improvement, measured_improvement, worse_warnings
 from mcrun.commands.plan import Plan
 from mcrun.commands.seeded import SeededJob, found_counts, without_intervals
+from mcrun.commands.testing import Test, exact_decision, kept_messages
 from mcrun.config.policy import UNIFORM
 from mcrun.learning.learner import Conclusion, Learner
 from mcrun.logs.learned import cross_fit, mark_as_learned
@@ -19,11 +19,19 @@ from mcrun.mdp.model import Graph
 from mcrun.mdp.solver import Solver
 from mcrun.parsers import finite
 from mcrun.progress import Progress
-from mcrun.results.run_columns import GIVEN, LOGGER, POLICY, WITH_GIVEN, WITH_LOGGER, over_runs
+from mcrun.results.run_columns import (
+    AS_LEARNED,
+    GIVEN,
+    LOGGER,
+    POLICY,
+    WITH_GIVEN,
+    WITH_LOGGER,
+    over_runs,
+)
 from mcrun.results.summary import Summary
 from mcrun.results.tables import Run, Tables
 from mcrun.sources.played import PlayedSource
-from mcrun.sources.source import Training, fitting, truncation_warnings
+from mcrun.sources.source import Training, truncation_warnings
 from mcrun.statistics.estimates import Comparison, Estimate, cells
 from mcrun.statistics.grading import Regret
 from mcrun.statistics.policy_values import Improvement, PolicyValue
@@ -64,27 +72,37 @@ class Control(SeededJob):
 
     def learn(self, learner: Learner, seed: int, progress: Progress) -> Run | None:
         """Returns one seed's tables, or None if it was stopped before any episode."""
-        with self.source.training(learner, seed, progress) as training:
+        source = self.source
+        with source.training(learner, seed, progress) as training:
             learning = self._through_checkpoints(learner, training, progress)
             if not learning:
                 if learner.states.is_full:
                     raise too_many_states()
                 return None
-            worth, more = self._worth(learning.conclusion.policy, training, progress)
-
-        if self.config.policy and isinstance(self.source, PlayedSource):
             policy = learning.conclusion.policy
-            exact = self.regret and exact_improvement(learner, policy, self.regret)
-            improvement, is_kept = exact or measured_improvement(
-                self.source, learner, policy, seed, progress
-            )
-            if improvement.learned.episodes or (self.regret and is_kept):
-                worth = improvement.learned._replace(unseen_share=worth.unseen_share)
-            if is_kept:
-                learning = self._keeping(learner.given_policy(), learning)
-            more |= _improvement_cells(improvement) | {"kept_initial": int(is_kept)}
-        more |= found_counts(learner.states, learner.episodes == self.config.episodes)
-        return self._tables(seed, learner, learning, worth, more)
+            largest_reward = training.largest_reward()
+            more = found_counts(learner.states, learner.episodes == self.config.episodes)
+            unseen = {"unseen_share": training.unseen_share(policy)} if source.is_simulator else {}
+
+        if isinstance(source, LogSource):
+            worth, judged = self._by_log(source, policy, progress)
+            return self._tables(seed, learner, learning, worth, judged | more)
+        assert isinstance(source, PlayedSource)
+        test = Test(source, learner, largest_reward, seed, progress)
+        if not self.config.policy:
+            exact = self.regret.value_of(policy) if self.regret else None
+            worth = test.worth(policy) if exact is None else PolicyValue(Estimate(exact))
+            return self._tables(seed, learner, learning, worth, unseen | more)
+
+        decision = self.regret and exact_decision(learner, policy, self.regret)
+        decision = decision or test.decision(policy)
+        if decision.keeps_given:
+            learning = self._keeping(learner.given_policy(), learning)
+        judged = _improvement_cells(decision.written) | {"kept_initial": int(decision.keeps_given)}
+        judged |= cells(decision.as_learned.gain, AS_LEARNED)
+        return self._tables(
+            seed, learner, learning, decision.written.learned, unseen | judged | more
+        )
 
     def _through_checkpoints(
         self, learner: Learner, training: Training, progress: Progress
@@ -127,19 +145,20 @@ class Control(SeededJob):
         learning.curve[-1]["regret"] = self.regret.of(given) if self.regret else math.nan
         return learning._replace(conclusion=learning.conclusion._replace(policy=given))
 
-    def _worth(
-        self, policy: Floats, training: Training, progress: Progress
+    def _by_log(
+        self, source: LogSource, policy: Floats, progress: Progress
     ) -> tuple[PolicyValue, dict[str, Any]]:
-        """Returns what the learned policy is worth, with any more columns for `runs`."""
-        source = self.source
+        """Returns what a log says that the policy is worth, with more columns for `runs`."""
         exact = self.regret.value_of(policy) if self.regret else None
-        if not isinstance(source, LogSource) or progress.stop.requested:
-            return training.test(policy) if exact is None else PolicyValue(Estimate(exact)), {}
+        if progress.stop.requested:
+            return PolicyValue(Estimate(math.nan if exact is None else exact)), {}
 
         mark_as_learned(policy, source.log)
         has_probabilities = source.log.has_probabilities or source.behavior is not None
         given = self.learners.recipe.policies.target if self.config.policy else None
-        judged = cross_fit(source.sample(), self.policy_without, exact, has_probabilities, given)
+        judged = cross_fit(
+            source.sample(), policy, self.policy_without, exact, has_probabilities, given
+        )
         more = cells(judged.logger, LOGGER) | cells(judged.with_logger, WITH_LOGGER)
         if given is not None:
             improvement = judged.improvement
@@ -188,7 +207,6 @@ class Control(SeededJob):
             **cells(worth.estimate, POLICY),
             "test_episodes": worth.episodes,
             "unfinished_after": worth.unfinished_after,
-            **({"unseen_share": worth.unseen_share} if self.source.is_simulator else {}),
             **more,
             **self.learners.counts(learner, learner.diverged()),
             "q_rmse": curve[-1]["q_rmse"],
@@ -259,10 +277,8 @@ class Control(SeededJob):
                 f"{in_seeds}, so its value is unknown. {advice}",
             )
         if self.config.policy and "gain" in runs:
-            able = fitting(self.config, self.source.lacks(self.config, self.plan.problem))
-            cautious = [] if self.method.cautious else [m.name for m in able if m.cautious]
-            self.messages += worse_warnings(runs, self.config.policy.name, cautious)
-        if "episode" in self.method.signature.names:  # the others need no whole return
+            self.messages += kept_messages(runs, self.config.policy.name)
+        if not (self.method.signature.by_step or self.method.is_fitted):  # those need no return
             self._add_cut_warnings(runs)
         seeds = "" if runs.height == 1 else " in some seeds"
         if runs["may_loop"].sum():
@@ -289,7 +305,7 @@ class Control(SeededJob):
         if runs["late_cut_episodes"].sum():
             text = (
                 f"{cut.to_numpy().max():,} episodes were cut{where}, some of them near the end of "
-                "the run. Only the visits of their first halves count, with the rewards seen."
+                "the run. The values count only the rewards up to there."
             )
             if not self.config.log:
                 text += " If episodes are long by nature, set a higher `max_steps`."

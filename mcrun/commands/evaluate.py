@@ -108,6 +108,8 @@ class Evaluation(Job):
         for name, found in self.scores.items():
             doubts = {estimator: one.doubt for estimator, one in found.estimates.items()}
             for doubt, why in DOUBTS.items():
+                if doubt == "undeclared":  # a verdict's reason says so, where it matters
+                    continue
                 if which := [estimator for estimator in doubts if doubts[estimator] == doubt]:
                     estimators = "" if len(which) == len(doubts) else f" by {', '.join(which)}"
                     self.warn("intervals", f"{name} has no interval{estimators}: {why}.")

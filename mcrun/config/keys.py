@@ -98,6 +98,16 @@ class Keys:
             commands=EXPERIMENTS,
         ),
     ] = field(default_factory=dict)
+    markov: Annotated[
+        bool,
+        Key(
+            truth,
+            "The log's state holds all that matters for what comes next: true or false.",
+            Topic.TABLES,
+            typed="bool",
+            commands=["control", "evaluate"],
+        ),
+    ] = False
     bandit: Annotated[
         bool,
         Key(
@@ -157,7 +167,7 @@ class Keys:
             typed=COUNT,
             commands=[*PLAYING, "evaluate"],
             default=500_000,
-            other_defaults={"compare": 10_000, "play": 3, "evaluate": None},
+            other_defaults={"compare": None, "play": 3, "evaluate": None},
         ),
     ] = 0
     seed: Annotated[

@@ -106,7 +106,7 @@ def configure(command: str, request: Request) -> Config:
         defaults.pop("env", None)
         defaults.pop("episodes", None)
     else:
-        used.discard("bandit")
+        used -= {"bandit", "markov"}
         if command == "control":
             used.discard("cut")
     unused = tuple(key for key in given if key not in used)

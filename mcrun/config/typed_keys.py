@@ -42,6 +42,7 @@ class ControlKeys(TypedDict, total=False):
     env: Any
     log: Any
     columns: Mapping[str, str | Sequence[str]]
+    markov: bool
     bandit: bool
     horizon: int
     bins: Sequence[Sequence[float]]
@@ -146,6 +147,7 @@ class SolveKeys(TypedDict, total=False):
 class EvaluateKeys(TypedDict, total=False):
     env: Any
     columns: Mapping[str, str | Sequence[str]]
+    markov: bool
     bandit: bool
     horizon: int
     bins: Sequence[Sequence[float]]
@@ -166,6 +168,7 @@ class SweepKeys(TypedDict, total=False):
     env: Any
     log: Any
     columns: Mapping[str, str | Sequence[str]]
+    markov: bool
     bandit: bool
     horizon: int
     bins: Sequence[Sequence[float]]

@@ -26,7 +26,7 @@ class Walks(NamedTuple):
     """What earlier walks have shown."""
 
     stops: Ints  # for each state, how many walks have stopped there
-    beyond: Ints  # for each pair, the stops of the state that it last led to
+    beyond: Ints  # for each pair, the stops of the states that it has lately led to
     endings: Ints  # for each pair, how much more often it ended a walk than not
 
 
@@ -80,7 +80,8 @@ def _walk(world: Handle, agent: Agent, walks: Walks, episode: Episode, pair: int
     episode.discount *= agent.settings.gamma
     if episode.status == GOES_ON:
         walks.endings[pair] -= 1
-        walks.beyond[pair] = walks.stops[next_state]
+        # One slip backward mustn't hide where the pair usually leads, so this rises only by 1.
+        walks.beyond[pair] = min(walks.stops[next_state], walks.beyond[pair] + 1)
     else:  # that wastes the episode, so an action that mostly ends is tried ever more rarely
         walks.endings[pair] += 1
         if walks.endings[pair] > 0:

@@ -7,10 +7,11 @@ from mcrun.exploration.way import by_function
 from mcrun.user_code.function import own_function
 
 
-def softmax(q: Floats, temperature: float = 0.1) -> Floats:
-    if temperature <= 0:
+def softmax(q: Floats, scale: float, temperature: float | None = None) -> Floats:
+    degree = 0.1 * scale if temperature is None else temperature
+    if degree <= 0:
         raise ValueError("the temperature must be above 0")
-    weights = np.exp((q - q.max()) / temperature)
+    weights = np.exp((q - q.max()) / degree)
     return np.asarray(weights / weights.sum())
 
 

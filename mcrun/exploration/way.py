@@ -23,6 +23,7 @@ from mcrun.learning.agent import NO_FUNCTION, Agent, Episode, Function
 from mcrun.learning.learner import Acting
 from mcrun.learning.loop import Begin, Choose, control_loop
 from mcrun.learning.own_functions import Passing
+from mcrun.learning.recording import reward_scale
 from mcrun.user_code.function import UserFunction
 from mcrun.worlds.states import Room
 from mcrun.worlds.world import Handle
@@ -86,6 +87,7 @@ class Where(Struct):
     state: int
     actions: int  # how many are legal
     n: int  # the number of the episode
+    scale: float  # of the rewards so far
 
 
 class Question(NamedTuple):
@@ -116,6 +118,7 @@ def ask_function(agent: Agent, question: Question, episode: Episode) -> tuple[in
     question.where.state = episode.state
     question.where.actions = place
     question.where.n = agent.counts.episodes + 1
+    question.where.scale = reward_scale(agent.counts)
     if not question.function.succeeds(address_of(question)):
         episode.status = FAILED
         return NONE, 1.0
@@ -165,6 +168,7 @@ OFFERED = {
     "visits": "_.visits[: _.where.actions]",
     "n": "_.where.n",
     "state": "_.where.state",
+    "scale": "_.where.scale",
 }
 PASSING = Passing(
     function="_.function",

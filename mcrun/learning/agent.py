@@ -70,6 +70,7 @@ class Episode(Struct):
     G: float  # the return so far
     discount: float  # of the next reward
     limit: int  # on the length, as the stop rule has it now
+    usual_limit: int  # the same, unless this episode is a probe
 
 
 class Finished(Struct):
@@ -93,6 +94,10 @@ class Counts(Struct):
     unended_steps: int  # those of the episodes that were cut or discounted away
     squared_lengths: int  # the sum over the other episodes
     walks: int  # from a start, for rollouts, which count each try as an episode
+    first_reward: float  # the next two sum the distances from it, and their squares
+    rewards: float
+    squared_rewards: float
+    rewards_counted: int
 
 
 class Settings(NamedTuple):

@@ -62,6 +62,8 @@ class Acting(NamedTuple):
 
     loop: Callable[[Switches, type], Kernel[..., None]]  # for a type of world
     memory: Callable[[Room, StopRule], Any]  # makes its own tables: see `Exploration.memory`
+    # Given those tables, it returns what to add to each state's reported values, or NaN for none.
+    corrections: Callable[[Any, int, float], Floats] | None = None
 
 
 class Recipe(NamedTuple):
@@ -195,7 +197,8 @@ class Learner:
         self.counts = self.agent.counts
         self.memory = recipe.acting.memory(self.states.room, stop_rule)
         rng = Rng.new(counter=stream(seed))
-        self.episode = Episode.new(rng=rng, discount=1, limit=stop_rule.limit)
+        limit = max(stop_rule.limit, stop_rule.probe)
+        self.episode = Episode.new(rng=rng, discount=1, limit=limit, usual_limit=stop_rule.limit)
         self._given = policy_table(policies.space, policies.target) if policies.is_given else None
         self._pace = Pace()
 
@@ -375,6 +378,9 @@ class Learner:
         rounds = agent.schedules.rounds
         if 0 < rounds.done < rounds.planned or (self.recipe.is_cautious and self._given):
             policy = target.probability[: space.pairs].copy()
+        if corrections := self.recipe.acting.corrections:
+            shift = corrections(self.memory, space.states, agent.settings.gamma)
+            return Conclusion(policy, values + shift, action_values + shift[space.pair_state])
         return Conclusion(policy, values, action_values)
 
     def _valued_epsilon(self) -> float:

@@ -23,10 +23,11 @@ from mcrun.learning.recording import (
     Switches,
     count_ending,
     count_episode,
+    count_reward,
     imagine_next_action,
     move_on,
     recorder,
-    uncount_second_half,
+    uncount_from,
 )
 from mcrun.learning.schedules import advance
 from mcrun.worlds.world import Handle
@@ -129,6 +130,7 @@ def _parts(begin: Begin, choose: Choose, switches: Switches) -> Parts:
     keeps_greedy = switches.keeps_greedy
     Q_is_array = switches.counts_visits
     may_stop = not switches.every_visit_counts
+    full_steps = switches.full_steps
     needs_probability = switches.ratios or switches.full_steps
 
     def open_episode(world: Handle, agent: Agent, memory: Any, episode: Episode) -> None:
@@ -168,8 +170,10 @@ def _parts(begin: Begin, choose: Choose, switches: Switches) -> Parts:
         if may_stop:
             stop_rule = agent.settings.stop_rule
             status = stop_rule.status_after(episode.length + 1, episode.limit, status)
-            counted = episode.length < stop_rule.counted
+            counted = stop_rule.counts(episode.length, episode.limit)
         record(agent, episode, reward, next_state, status, counted)
+        if full_steps:
+            count_reward(agent.counts, reward)
         move_on(episode, agent.settings.gamma, reward, next_state, status)
         episode.pair = NONE
 
@@ -180,13 +184,16 @@ def _parts(begin: Begin, choose: Choose, switches: Switches) -> Parts:
         if may_stop and not by_step and episode.status != ENDED:
             imagine_next_action(agent, episode, agent.steps[FIRST + episode.length - 1])
             if episode.status == CUT:
-                uncount_second_half(agent, episode.length, Q_is_array)
+                # A probe that was cut teaches no more than another cut episode would.
+                agent.finished.length = kept = min(episode.length, episode.usual_limit)
+                agent.steps[FIRST + kept - 1].last = True
+                uncount_from(agent, (kept + 1) // 2, episode.length, Q_is_array)
         return learn(agent, address)
 
     def close_episode(agent: Agent, episode: Episode) -> None:
         count_episode(agent, episode)
         if may_stop:
-            count_ending(agent, episode)
+            count_ending(agent, episode, episode.status, episode.length)
         advance(agent.schedules, agent.counts.episodes, agent.counts.steps)
         episode.is_open = False
 
@@ -245,7 +252,7 @@ def replay_loop(switches: Switches) -> Kernel[..., int]:
                 if status > ENDED:
                     imagine_next_action(agent, episode, step)
                 if control and not by_step and status == CUT:
-                    uncount_second_half(agent, episode.length, counts_visits)
+                    uncount_from(agent, (episode.length + 1) // 2, episode.length, counts_visits)
 
                 # A step at which a log stops, and doesn't say where, would pass for an ending.
                 is_due = status != GOES_ON
@@ -265,7 +272,7 @@ def replay_loop(switches: Switches) -> Kernel[..., int]:
 
             if status != GOES_ON:
                 count_episode(agent, episode)
-                count_ending(agent, episode)
+                count_ending(agent, episode, episode.status, episode.length)
                 if control:
                     advance(agent.schedules, agent.counts.episodes, agent.counts.steps)
                 episode.length = 0

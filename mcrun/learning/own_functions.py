@@ -113,7 +113,7 @@ class Callee:
         try:
             with self.origin.scope(), collecting():
                 function = Compilable(partial(self.origin.plain, **constants), 0, names)
-                identity = self.origin.name if is_ours else function.fingerprint
+                identity = (self.origin.name, constants) if is_ours else function.fingerprint
                 machine = built_once(
                     [identity, arguments, passing.result], partial(build, function)
                 )

@@ -1,5 +1,6 @@
 """Writing down each step as the rule will see it, and counting each episode."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
@@ -7,9 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mcrun.episodes.rng import bits, uniform
-from mcrun.episodes.steps import CUT, ENDED, FOR_PAIR, FOR_STATE, GOES_ON, TRUNCATED
+from mcrun.episodes.steps import (
+    CUT,
+    DISCOUNTED_AWAY,
+    ENDED,
+    FOR_PAIR,
+    FOR_STATE,
+    GOES_ON,
+    TRUNCATED,
+)
 from mcrun.jit import inline
-from mcrun.learning.agent import FIRST, FOR_ARRAYS, Agent, Episode, RuleStep, is_state
+from mcrun.learning.agent import FIRST, FOR_ARRAYS, Agent, Counts, Episode, RuleStep, is_state
 from mcrun.learning.idling import note_successor
 
 
@@ -151,9 +160,9 @@ def imagine_next_action(agent: Agent, episode: Episode, step: RuleStep) -> None:
 
 
 @inline
-def uncount_second_half(agent: Agent, length: int, counts_visits: bool) -> None:
+def uncount_from(agent: Agent, first: int, length: int, counts_visits: bool) -> None:
     """Keeps control from learning where a cut episode has seen too little of the returns."""
-    for t in range((length + 1) // 2, length):
+    for t in range(first, length):
         step = agent.steps[FIRST + t]
         if step.counts_for:
             step.counts_for = 0
@@ -173,20 +182,41 @@ def count_episode(agent: Agent, episode: Episode) -> None:
 
 
 @inline
-def count_ending(agent: Agent, episode: Episode) -> None:
-    """Counts how that episode stopped. After a cut, it asks the stop rule for a new limit."""
+def count_ending(agent: Agent, episode: Episode, status: int, length: int) -> None:
+    """Counts how an episode stopped. If that was at the limit, it asks the rule for a new one."""
     counts = agent.counts
-    if episode.status == ENDED:
-        counts.squared_lengths += episode.length * episode.length
-    elif episode.status == TRUNCATED:
-        counts.squared_lengths += episode.length * episode.length
-        counts.truncated += 1
-    elif episode.status == CUT:
-        counts.unended_steps += episode.length
+    if status != CUT and status != DISCOUNTED_AWAY:
+        counts.squared_lengths += length * length
+        counts.truncated += status == TRUNCATED
+        return
+    counts.unended_steps += length
+    # The length of the episode that a typical step lies in. Short ones can't hide long ones.
+    typical = counts.squared_lengths // max(counts.steps - counts.unended_steps, 1)
+    rule = agent.settings.stop_rule
+    episode.limit = episode.usual_limit = rule.usual_limit(typical)
+    if status == CUT:
         counts.cut += 1
-        # The length of the episode that a typical step lies in. Short ones can't hide long ones.
-        typical = counts.squared_lengths // max(counts.steps - counts.unended_steps, 1)
-        episode.limit = agent.settings.stop_rule.limit_after_cut(typical)
+        episode.limit = rule.next_probe(episode.usual_limit, counts.cut)
     else:
-        counts.unended_steps += episode.length
         counts.discounted_away += 1
+
+
+@inline
+def count_reward(counts: Counts, reward: float) -> None:
+    """Adds a reward to the sums that show their scale."""
+    if counts.rewards_counted == 0:
+        counts.first_reward = reward
+    distance = reward - counts.first_reward
+    counts.rewards += distance
+    counts.squared_rewards += distance * distance
+    counts.rewards_counted += 1
+
+
+@inline
+def reward_scale(counts: Counts) -> float:
+    """Returns the standard deviation of the rewards so far, or else their size, or else 1."""
+    count = max(counts.rewards_counted, 1)
+    variance = counts.squared_rewards / count - (counts.rewards / count) ** 2
+    if variance > 0:
+        return math.sqrt(variance)
+    return abs(counts.first_reward) or 1.0

@@ -26,6 +26,7 @@ DOUBTS = REASONS | {
     "no_weight": "no logged episode follows it far enough",
     "never_ends": "whole-episode weights make no sense where episodes never end",
     "thin_data": "it often takes actions that the log shows only a few times",
+    "undeclared": "the state isn't known to hold all that matters",
     "hidden_state": "what happened earlier in an episode matters beyond the state",
     "cut_episodes": "the state doesn't show when an episode is cut",
     "no_value": "the fitted model loops for ever under it, or is too large to solve",

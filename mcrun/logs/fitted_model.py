@@ -2,7 +2,7 @@
 
 That is the certainty equivalence of Sutton and Barto's Section 6.3. Its error doesn't grow with the
 product of the ratios, so it can judge a policy that no logged episode follows to its end. But it is
-wrong if the state hides something, or the counts are small, so `estimate` checks for both.
+wrong if the state hides something. No log can rule that out, so the user must declare it.
 
 A step's *surprise* is its reward plus the discounted value of its next state, less its pair's
 value.
@@ -26,7 +26,7 @@ from mcrun.statistics.grading import budget_for
 
 FEW = 10  # a pair with fewer steps than this is thin
 MOST_THIN = 0.02  # this share of the candidate's visits may fall on thin pairs
-CLEARLY = 2.7  # standard errors. One of the three checks then fails in 2% of sound logs
+CLEARLY = 4  # standard errors. The check then fails in one of 5,000 sound logs
 ROUNDING = 1e-11  # a surprise below this share of its terms is only rounding
 
 ALL_FOLDS = np.ones(FOLDS, np.bool_)
@@ -173,17 +173,15 @@ def estimate(candidate: Candidate) -> LogEstimate | None:
     ess = effective_size(weights)
     least = shifts(value, sample.extremes, ess, candidate.unsupported)
     found = LogEstimate(value, influence.copy(), ess, max(down, least[0]), max(up, least[1]))
+    if not sample.is_markov:
+        return replace(found, doubt="undeclared")
     if sample.log.episodes.cut:
         return replace(found, doubt="cut_episodes")
     if any(check.sum() ** 2 > CLEARLY**2 * (check**2).sum() for check in checks):
         return replace(found, doubt="hidden_state")
     if thin > MOST_THIN:
         return found.doubted("thin_data")
-    # The checks are far noisier than the value, so a bias that decides a verdict would pass them.
-    # But the first one estimates that bias.
-    bias = checks[0]
-    corrected = replace(found, value=value + bias.sum(), influence=influence + bias - bias.mean())
-    return corrected.checked()
+    return found.checked()
 
 
 @np.errstate(all="ignore")

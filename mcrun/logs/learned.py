@@ -21,9 +21,11 @@ from mcrun.config.policy import PolicySpec, Written
 from mcrun.config.request import Request
 from mcrun.errors import McrunError
 from mcrun.logs.candidate import Candidate, LogEstimate
+from mcrun.logs.fitted_model import Fit
 from mcrun.logs.log import FOLDS, Log, Sample
 from mcrun.logs.source import LogSource
 from mcrun.logs.verdicts import Score, compare, score, score_logged
+from mcrun.mdp.solver import TooCostly
 from mcrun.results.result import Result
 from mcrun.statistics.estimates import Comparison, Estimate
 from mcrun.statistics.policy_values import Improvement, PolicyValue
@@ -46,6 +48,7 @@ class Judgement(NamedTuple):
 
 def cross_fit(
     sample: Sample,
+    policy: Floats,
     learn_without: Callable[[int, Sample], Floats],
     exact: float | None,
     has_probabilities: bool,
@@ -54,6 +57,7 @@ def cross_fit(
     """Lets each fold of the log judge the policy that was learned from the other folds.
 
     Args:
+        policy: The one that was learned from all of the log.
         learn_without: Returns the policy that is learned without the fold of this number.
         exact: The policy's exact value, if it is known. Then only the logger's is estimated.
         given: The policy that control was given, if any. It is compared too.
@@ -71,14 +75,37 @@ def cross_fit(
 
     tables = [learn_without(fold, sample) for fold in range(FOLDS)]
     scored = score(Candidate.of_tables(sample, tables))
-    comparison = compare(scored, logger)
+    more = _last_folds_gain(sample, policy, tables)
+    comparison = _allowing_for(more, compare(scored, logger))
     learned = _value(scored, comparison)
+    learned = learned._replace(ci_high=learned.ci_high + more)
     improvement = Improvement()
     if given is not None:
         first = score(Candidate.of_tables(sample, [given]))
-        gain = compare(scored, first)
+        gain = _allowing_for(more, compare(scored, first))
         improvement = Improvement(_value(first, gain), PolicyValue(learned), gain)
     return Judgement(learned, mean.reported(), comparison, improvement)
+
+
+def _last_folds_gain(sample: Sample, policy: Floats, tables: list[Floats]) -> float:
+    """Returns how much better the written policy may be than those that lacked a fold.
+
+    The log's fitted model flatters the written policy most, so this errs on the high side.
+    """
+    fit = Fit(sample)
+    try:
+        values = [fit.solver.model.start.value(fit.solve(one).values) for one in (policy, *tables)]
+    except TooCostly:
+        return 0.0
+    return float(np.fmax(values[0] - np.mean(values[1:]), 0.0))
+
+
+def _allowing_for(gain: float, comparison: Comparison) -> Comparison:
+    """Raises the upper end of a comparison's interval."""
+    raised = comparison._replace(ci_high=comparison.ci_high + gain)
+    if raised.verdict == "worse" and raised.ci_high >= 0:
+        return raised._replace(verdict="unclear", reason="The difference is within the noise.")
+    return raised
 
 
 def _value(scored: Score, comparison: Comparison) -> Estimate:

@@ -249,6 +249,8 @@ class Sample:
     log: Log
     gamma: float
     estimated: bool  # the logging policy is only the log's own frequencies
+    is_markov: bool = False  # the state is known to hold all that matters for what comes next
+    is_declared: bool = False  # it is known only by the user's word
 
     @property
     def count(self) -> int:

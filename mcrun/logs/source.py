@@ -28,7 +28,6 @@ from mcrun.methods.method import Method, Need
 from mcrun.problems.problem import Problem
 from mcrun.progress import Progress
 from mcrun.sources.source import ALONE, Blocks, Helpers, Source, Training, ask_for_cut, cut_warnings
-from mcrun.statistics.policy_values import PolicyValue
 from mcrun.worlds.states import StateTable
 
 EPISODES_PER_CALL = 50_000
@@ -50,6 +49,7 @@ class LogSource(Source):
         if config.command == "predict" and method and method.off_policy and not config.policy:
             config = config.with_keys(policy=Named(problem.default_policy) if problem else UNIFORM)
         super().__init__(config, method, inputs)
+        self._env_is_markov = bool(problem and problem.is_markov)
         self.problem, whole = read_log(config, self.reader, problem, progress)
         self.log = self._wanted(whole)
         self.config = config.with_keys(episodes=self.log.episodes.count)
@@ -209,7 +209,9 @@ class LogSource(Source):
     @cached_property
     def _whole(self) -> Sample:
         log = self.log.without_cut() if self.config.cut == "drop" else self.log
-        return Sample(log, self.config.gamma, self.config.behavior == ESTIMATED)
+        config = self.config
+        is_markov = config.markov or self._env_is_markov
+        return Sample(log, config.gamma, config.behavior == ESTIMATED, is_markov, config.markov)
 
     def sample(self, episodes: int = 0) -> Sample:
         """Returns the log for an estimator: its first `episodes`, or all of it if that is 0."""
@@ -252,7 +254,7 @@ class LogSource(Source):
             part = self.log.episodes.part(first, min(until, first + EPISODES_PER_CALL))
             learner.replay(part, progress.stop)
 
-        yield Training(feed, lambda: self.log.start, lambda policy: PolicyValue())
+        yield Training(feed, lambda: self.log.start)
 
     def inspect(self, episodes: Episodes) -> None:
         """Does nothing, since the whole log was checked beforehand."""

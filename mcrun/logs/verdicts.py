@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mcrun.errors import InputError
 from mcrun.logs import fitted_model, importance_sampling
 from mcrun.logs.candidate import DOUBTS, ROUNDING, Candidate, LogEstimate, standard_error
 from mcrun.logs.importance_sampling import NEGLIGIBLE, logged
@@ -25,7 +26,7 @@ ESTIMATORS = {
 RESTS_ON = {
     "weighted-per-decision": "the logged probabilities being right",
     "doubly-robust": "the logged probabilities being right",
-    "fitted-model": "the state holding all that matters. The log shows no sign against that",
+    "fitted-model": "the state holding all that matters",
 }
 
 
@@ -33,6 +34,10 @@ POWER = 2  # so many times the episodes that would just show a difference do so 
 
 # What a user can do about a doubt.
 ADVICE = {
+    "undeclared": (
+        "If nothing but the state and the action bears on what comes next, whatever happened "
+        "earlier, declare that with `markov: true` (--markov). Then a fitted model can decide."
+    ),
     "hidden_state": "Add what matters to the state, such as the step's number or earlier actions.",
     "thin_data": "Merge similar states, or try a candidate that departs less from the logger.",
     "cut_episodes": "Try a candidate that departs less from the logger.",
@@ -94,6 +99,11 @@ def score(candidate: Candidate, doubt: str = "") -> Score:
             if doubt == "learned_here":  # no number that flatters is given
                 estimate = LogEstimate(doubt=doubt)
             estimates[name] = estimate
+    if sample.is_declared and any(one.doubt == "hidden_state" for one in estimates.values()):
+        raise InputError(
+            f"markov: {sample.log.name} contradicts it, since {DOUBTS['hidden_state']}. "
+            f"{ADVICE['hidden_state']} Or remove the key."
+        )
     overweight = clearly_above(weights.mean, 1, weights.error) and weights.ess >= FEWEST_EPISODES
     total = weights.scaled.sum()
     largest = 1 / total if total else math.nan

@@ -9,26 +9,28 @@ the states, and in each of them a *trial* plays out every action once.
 
 import math
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from mcrun.arrays import Floats, Ints, Records, Struct
 from mcrun.episodes.rng import STEP_STRIDE, bits, random_bits, random_number, uniform
-from mcrun.episodes.steps import FAILED, GOES_ON, NONE
+from mcrun.episodes.steps import CUT, DISCOUNTED_AWAY, ENDED, FAILED, GOES_ON, NONE
 from mcrun.episodes.stopping import StopRule
 from mcrun.jit import Kernel, inline, kernel
 from mcrun.learning.action_values import ActionValues, add_return, make_greedy
 from mcrun.learning.agent import Agent, Episode, is_state
 from mcrun.learning.idling import note_successor
 from mcrun.learning.learner import Acting
-from mcrun.learning.recording import Switches
+from mcrun.learning.recording import Switches, count_ending
 from mcrun.learning.schedules import advance
 from mcrun.worlds.states import Room
 from mcrun.worlds.world import RepeatingHandle
 
 CLEARLY = 1.5  # by so many standard errors, an action must beat that of a given policy
 PLACED = 8  # one trial in so many is in a random state
+FEWEST_TRIALS = 5  # for a value to be reported, where a discount has ended tries at random
+PATH_STEPS = 4096  # a later try can meet the first one within so many steps
 BROKEN_OFF = -1  # in place of a number of steps: the world has failed, or needs room
 
 
@@ -46,6 +48,22 @@ class Tally(Struct):
     placed: int  # how many of those were in a random state
     is_placed: bool  # whether the present one is
     tries: int  # the actions of the present one that have been counted as episodes
+    lifetime: int  # the steps that the discount allows its tries
+    first_length: int  # of its first try, as are the next two
+    first_return: float
+    first_status: int
+
+
+class Lifetimes(Struct):
+    """Weighted sums over a state's trials, of the lifetime L and the first try's return G."""
+
+    trials: int
+    ended_tries: int  # first tries that were ended by their lifetime
+    weight: float
+    L: float
+    LL: float
+    G: float
+    GL: float
 
 
 class Trials(NamedTuple):
@@ -56,15 +74,17 @@ class Trials(NamedTuple):
     returns: Floats  # of each action, in the latest trial
     given: Ints  # for each state, the one pair that a given policy takes there, or NONE
     squares: Floats  # for each pair, the mean square of its gain over that pair
+    lifetimes: Records  # for each state
 
 
 def new_trials(room: Room, stop_rule: StopRule) -> Trials:
     return Trials(
         tally=Tally.new(),
-        path=Waypoint.array(stop_rule.limit),
+        path=Waypoint.array(PATH_STEPS),
         returns=np.zeros(room.width),
         given=np.full(room.states, NONE),
         squares=np.zeros(room.pairs),
+        lifetimes=Lifetimes.array(room.states),
     )
 
 
@@ -103,38 +123,49 @@ def rollout(agent: Agent, trials: Trials, state: int, Q: ActionValues) -> None:
 def try_all(world: RepeatingHandle, agent: Agent, trials: Trials, walk: Episode) -> int:
     """Plays out each action of the walk's state. Returns the steps, or else BROKEN_OFF."""
     policy = agent.target
+    tally = trials.tally
     first = policy.rows[walk.state].first_pair
     luck = walk.rng.counter
 
     # A discount is a chance of ending, so no return needs a tail.
-    limit = walk.limit
+    tally.lifetime = walk.limit + 1
     if agent.settings.gamma < 1:
         lifetime = 1 + math.log(1 - uniform(bits(luck))) / math.log(agent.settings.gamma)
-        limit = int(min(lifetime, limit))
+        tally.lifetime = int(min(lifetime, tally.lifetime))
 
     usual = policy.draw(walk.state, uniform(bits(~luck)))
-    trials.returns[usual - first], total = play_out(
-        world, agent, trials, walk, usual, (limit, NONE)
-    )
-    path_length = 0 if world.hides_state() else total
+    G, steps, status = play_out(world, agent, trials, walk, usual, True)
+    trials.returns[usual - first] = tally.first_return = G
+    tally.first_length = steps
+    tally.first_status = status
+    total = longest = steps
+    is_cut = status == CUT
     for pair in policy.pairs_of(walk.state):
-        if pair != usual and total != BROKEN_OFF:
-            bounds = limit, path_length
-            trials.returns[pair - first], steps = play_out(world, agent, trials, walk, pair, bounds)
-            total = BROKEN_OFF if steps == BROKEN_OFF else total + steps
+        if pair != usual and status != FAILED:
+            G, steps, status = play_out(world, agent, trials, walk, pair, False)
+            trials.returns[pair - first] = G
+            total += steps
+            longest = max(longest, steps)
+            is_cut |= status == CUT
+    if status == FAILED:
+        return BROKEN_OFF
+
+    # To the stop rule, a trial is one episode as long as its longest try.
+    agent.counts.steps += longest
+    count_ending(agent, walk, CUT if is_cut else ENDED, longest)
+    agent.counts.steps += total - longest
+    agent.counts.unended_steps += total - longest
     return total
 
 
 @inline
 def play_out(
-    world: RepeatingHandle, agent: Agent, trials: Trials, walk: Episode, pair: int, bounds: Any
-) -> tuple[float, int]:
-    """Takes a pair and then follows the policy. Returns the return, and the steps or BROKEN_OFF.
-
-    `bounds` are the limit on the steps, and the length of the first path, or NONE for that path.
-    """
-    limit, path_length = bounds
+    world: RepeatingHandle, agent: Agent, trials: Trials, walk: Episode, pair: int, is_first: bool
+) -> tuple[float, int, int]:
+    """Takes a pair and then follows the policy. Returns the return, the steps and a status."""
+    tally = trials.tally
     path = trials.path
+    may_meet = 0 if is_first or world.hides_state() else min(tally.first_length, len(path))
     luck = walk.rng.counter
     G = 0.0
     t = 0
@@ -144,20 +175,52 @@ def play_out(
         world.seek(bits(luck))
         reward, state, status = world.step(pair, walk.rng)
         if status == FAILED or world.needs_room():
-            return G, BROKEN_OFF
+            return G, t, FAILED
         G += reward
-        if t == 0 and len(agent.estimates.successors):
+        if len(agent.estimates.successors):
             successors = agent.estimates.successors[pair]
             note_successor(successors, reward, state, status, is_state(agent, state))
-        if path_length == NONE:
+        if is_first and t < len(path):
             path[t].state = state
             path[t].G = G
-        if status == GOES_ON and t < path_length and path[t].state == state:
-            return G + path[path_length - 1].G - path[t].G, t + 1
+        if status == GOES_ON and t < may_meet and path[t].state == state:
+            return G + tally.first_return - path[t].G, t + 1, tally.first_status
         t += 1
-        if agent.settings.stop_rule.status_after(t, limit, status) != GOES_ON:
-            return G, t
+        if status == GOES_ON and t == tally.lifetime:
+            return G, t, DISCOUNTED_AWAY
+        status = agent.settings.stop_rule.status_after(t, walk.limit, status)
+        if status != GOES_ON:
+            return G, t, status
         pair = agent.target.draw(state, uniform(bits(~luck)))
+
+
+@inline
+def count_lifetime(sums: Lifetimes, tally: Tally, weight: float) -> None:
+    """Adds the latest trial to its state's sums."""
+    sums.trials += 1
+    sums.ended_tries += tally.first_status == DISCOUNTED_AWAY
+    sums.weight += weight
+    sums.L += weight * tally.lifetime
+    sums.LL += weight * tally.lifetime**2
+    sums.G += weight * tally.first_return
+    sums.GL += weight * tally.first_return * tally.lifetime
+
+
+@np.errstate(all="ignore")
+def corrections(trials: Trials, states: int, gamma: float) -> Floats:
+    """Returns what takes the luck of the lifetimes out of each state's values.
+
+    That luck is the same for all actions, so it changes no choice. But it makes up most of a
+    value's error. The lifetimes' true mean is known, so they serve as a control variate.
+    """
+    if gamma == 1:
+        return np.zeros(states)
+    sums = trials.lifetimes[:states]
+    L, LL, G, GL = (sums[name] / sums["weight"] for name in ("L", "LL", "G", "GL"))
+    slope = (GL - G * L) / (LL - L**2)
+    is_known = (sums["trials"] >= FEWEST_TRIALS) & np.isfinite(slope)
+    shift = np.where(is_known, slope * (1 / (1 - gamma) - L), np.nan)
+    return np.where(sums["ended_tries"] > 0, shift, 0.0)
 
 
 @inline
@@ -178,8 +241,8 @@ def begin_walk(world: RepeatingHandle, agent: Agent, tally: Tally, walk: Episode
 def walk_on(world: RepeatingHandle, agent: Agent, tally: Tally, walk: Episode) -> None:
     """Takes the policy's action, or now and then a random one, unless the walk ends here."""
     rng = walk.rng
-    status = agent.settings.stop_rule.status_after(walk.length + 1, walk.limit, GOES_ON)
-    if tally.is_placed or random_number(rng) >= agent.settings.gamma or status != GOES_ON:
+    is_long = walk.length + 1 >= walk.usual_limit
+    if tally.is_placed or random_number(rng) >= agent.settings.gamma or is_long:
         walk.is_open = False
         return
     explores = random_number(rng) < agent.schedules.epsilon.value
@@ -240,10 +303,10 @@ def loop(switches: Switches, _world: type) -> Kernel[..., None]:
             if steps == BROKEN_OFF:  # once there is room, the trial is made again on the same luck
                 return
             count_try(agent, tally)
-            counts.steps += steps
             work -= steps
             Q = ActionValues(agent.estimates.pairs, 0.0, agent.schedules.recency.weight, True)
             rollout(agent, trials, walk.state, Q)
+            count_lifetime(trials.lifetimes[walk.state], tally, Q.weight)
 
             walk.rng.counter = bits(walk.rng.counter ^ STEP_STRIDE)
             tally.tries = 0
@@ -256,4 +319,4 @@ def loop(switches: Switches, _world: type) -> Kernel[..., None]:
 
 
 def acting() -> Acting:
-    return Acting(loop, new_trials)
+    return Acting(loop, new_trials, corrections)

@@ -27,7 +27,7 @@ from mcrun.episodes.rng import (
     random_number,
     stream,
 )
-from mcrun.episodes.steps import FAILED, GOES_ON
+from mcrun.episodes.steps import CUT, FAILED, GOES_ON
 from mcrun.episodes.stopping import StopRule
 from mcrun.jit import Kernel, inline, kernel
 from mcrun.progress import Stop
@@ -207,6 +207,8 @@ def _play_episode(
         if t == limit:
             limit = rule.limit_after_tail(limit, terms.gamma, discount * largest, size)
         status = rule.status_after(t, limit, status)
+        if status == GOES_ON and rule.has_outgrown(t, largest):
+            status = CUT
     if status == FAILED or world.needs_room():
         return False
 

@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import re
 from collections.abc import Callable, Mapping
 from functools import cache, partial
 from pathlib import Path
@@ -244,6 +243,8 @@ class PolicyReader:
         present = [name for name in names if name in table.frame]
         places = [names.index(name) for name in present]
         _refuse_repeats(table, table.distinct([*present, "action"])[0], present)
+        for name, place in zip(present, places, strict=True):
+            _refuse_stray_text(table, name, place, problem)
         states = table.distinct(present)[0]
         shares = self._shares(table, states, lambda _: "the actions of this state").tolist()
 
@@ -270,12 +271,30 @@ def _check_action(label: str, problem: Problem) -> None:
     where = ""
     if problem.simulator and not known:
         where = " in the states that a trial came to"
-        for actions in problem.simulator.actions_on_a_walk():
+        for actions in dict.fromkeys(
+            state.actions for state in problem.simulator.states_on_a_walk()
+        ):
             known = tuple(dict.fromkeys([*known, *actions.labels]))
             if place_among(actions.labels, label) is not None:
                 return
     if place_among(known, label) is None:
         raise InputError(f"there is no action {shown(label)}{where}. {suggest(label, known)}")
+
+
+def _refuse_stray_text(table: Table, column: str, place: int, problem: Problem) -> None:
+    """Refuses `n/a` or `12 kg` in a column where a simulator's states have numbers.
+
+    Such a row would match no state, and `otherwise` would hide that.
+    """
+    assert problem.simulator
+    cells = lookup.typed_cells(table, column)
+    is_no_number = [isinstance(cell, str) or math.isnan(cell) for cell in cells]
+    if not any(is_no_number):
+        return
+    states = problem.simulator.states_on_a_walk()
+    if not any(isinstance(state.cells[place], str) for state in states):
+        advice = "The states have numbers there, such as 2 or 0.5."
+        table.refuse(pl.Series(is_no_number), advice, column)
 
 
 def _by_calling(function: UserFunction, parameters: Mapping[str, Any]) -> Callable[[State], Any]:
@@ -313,18 +332,7 @@ def _refuse_repeats(table: Table, pairs: Any, state_names: list[str]) -> None:
 def _cells(table: Table, column: str, is_text: bool) -> list[Any]:
     if is_text:
         return table.frame[column].cast(pl.String).to_list()
-    cells = lookup.typed_cells(table, column)
-    # Such a row would match no state, and `otherwise` would hide that.
-    spoilt = pl.Series([_is_spoilt(cell) for cell in cells])
-    table.refuse(spoilt, "The states have numbers there, such as 2 or 0.5.", column)
-    return cells
-
-
-def _is_spoilt(cell: Any) -> bool:
-    """A name or a tuple may stand beside numbers, but not `0,5`, `12 kg` or NaN."""
-    if isinstance(cell, str):
-        return bool(re.match(r"-?\d", cell) and re.search(r"[^-0-9.e ()]", cell))
-    return bool(math.isnan(cell))
+    return lookup.typed_cells(table, column)
 
 
 def _one_seed(table: Table, seed: int | None) -> Table:

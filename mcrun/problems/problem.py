@@ -52,6 +52,13 @@ class Problem:
     actions_in_order: bool = True  # false where they listed them otherwise than `space` does
 
     @property
+    def is_markov(self) -> bool:
+        """Whether its state is sure to hold all that matters. Gymnasium's observation needn't."""
+        if self.simulator:
+            return self.simulator.has_whole_states
+        return self.model is not None
+
+    @property
     def finds_states(self) -> bool:
         """Says whether its space is empty, since only play can show its states."""
         return bool(self.simulator and self.simulator.finds_states)

@@ -138,7 +138,7 @@ def _policy_value(summary: Summary) -> list[tuple[str, str]]:
     if "otherwise" in summary:
         who = f"{summary['otherwise']} acts there"
         if (share := summary.get("unseen_share")) is not None:
-            who += f": {short(100 * share)}% of the test's steps" if share else ": none in the test"
+            who += f": {short(100 * share)}% of its steps" if share else ": none came up"
         rows.append(("unseen states", who))
     if logged := summary.get("logged_value"):
         rows.append(("the logger's", _with_interval(summary, logged)))

@@ -58,17 +58,21 @@ def verdicts_of_play(summary: Summary) -> list[tuple[str, str]]:
         text = f"{best} did best, but these episodes can't tell it from {_policies(unclear)}."
         if None not in (ends := [row["ci_high"] for row in unclear]):
             why.append(f"Another could be better by up to {short(max(ends))}.")
-        why.append("More `episodes`, or a smaller `precision`, would tell more.")
+        if not any(row.get("reason") for row in unclear):
+            why.append("More `episodes`, or a smaller `precision`, would tell more.")
     elif tied and not worse:
         text = "All did equally well."
     if tied:
         why.append(f"It came out just as {_policies(tied)} in every episode.")
     if worse:
         nearest = worse[0]
-        span = interval(-nearest["ci_high"], -nearest["ci_low"])
+        span = "in every episode"
+        if nearest["ci_low"] is not None:
+            span = f"95%: {interval(-nearest['ci_high'], -nearest['ci_low'])}"
         more = f", and the {len(worse) - 1:,} below that" if len(worse) > 1 else ""
         gap = short(-nearest["difference"])
-        why.insert(0, f"It beats {nearest['policy']} by {gap} (95%: {span}){more}.")
+        why.insert(0, f"It beats {nearest['policy']} by {gap} ({span}){more}.")
+    why += dict.fromkeys(row["reason"] for row in rows if row.get("reason"))
     return [(text, " ".join(why))]
 
 

@@ -16,6 +16,7 @@ LOGGER = ("logged_value", "logged_stderr", "logged_ci_low", "logged_ci_high")
 
 # Each holds a Comparison of the learned policy.
 WITH_GIVEN = ("gain", "gain_low", "gain_high")
+AS_LEARNED = ("learned_gain", "learned_gain_low", "learned_gain_high")  # even if it wasn't written
 WITH_LOGGER = ("difference", "difference_low", "difference_high", "verdict", "estimator", "reason")
 
 
@@ -24,6 +25,6 @@ def over_runs(runs: pl.DataFrame, columns: tuple[str, ...]) -> Estimate:
     if runs.height > 1:
         return over_seeds(runs[columns[0]].cast(pl.Float64).to_numpy())
     row = runs.row(0, named=True)
-    if columns in (WITH_GIVEN, WITH_LOGGER):
+    if columns in (WITH_GIVEN, AS_LEARNED, WITH_LOGGER):
         return comparison_in(row, columns).estimate
     return estimate_in(row, columns)

@@ -66,6 +66,7 @@ class Summary(TypedDict, total=False):
 
     # Of `evaluate` and `compare`. Control from a log has one comparison too
     best: str
+    unseen_shares: dict[str, float]
     parameters: list[Row]
     estimates: list[Row]
     comparisons: list[Row]

@@ -1,6 +1,5 @@
 """A model as a source. Its graph shows beforehand what could go wrong."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
@@ -14,18 +13,17 @@ from mcrun.config.settings import Config
 from mcrun.episodes.policy_table import policy_table
 from mcrun.episodes.rng import stream
 from mcrun.episodes.steps import Episodes
-from mcrun.episodes.stopping import LONGEST_IN_A_MODEL, Extent, has_tail
+from mcrun.episodes.stopping import LONGEST_IN_A_MODEL, Extent, StopRule, has_tail
 from mcrun.files.inputs import Inputs, name_of
-from mcrun.learning.learner import Learner
 from mcrun.mdp.model import END, Graph
 from mcrun.methods.method import Method, Need
 from mcrun.playing.paired import Paired, PairedPlayer, Terms
+from mcrun.policies.policy import Otherwise
 from mcrun.problems.problem import Problem
 from mcrun.progress import Progress
 from mcrun.sources.played import TEST_BLOCK, Candidate, PlayedSource
 from mcrun.sources.source import ALONE, Blocks, Helpers
 from mcrun.statistics.moments import Transitions
-from mcrun.statistics.policy_values import PolicyValue, measure
 from mcrun.worlds.model import AliasDraws, ModelWorld, OrderedDraws, alias_draws, ordered_draws
 from mcrun.worlds.model_episodes import BlockSampler
 from mcrun.worlds.states import StateTable, uncovered
@@ -149,14 +147,12 @@ class ModelSource(PlayedSource):
 
         yield Blocks(play, lambda: self.played_model.start, StateTable(self.problem.space))
 
-    def test(self, world: World, learner: Learner, seed: int, policy: Floats) -> PolicyValue:
-        sampler = BlockSampler(self.played_model, policy, self.test_rule(learner), exploring=False)
-        numbers = itertools.count(TEST_BLOCK)
-
-        def play(most: int) -> Episodes:
-            return sampler.play(stream(seed), next(numbers)).part(0, most)
-
-        return measure(play, self.test_episodes(learner), self.config.gamma)
+    def otherwise_share(self, policy: Otherwise, rule: StopRule) -> float:
+        space = self.problem.space
+        is_covered = np.append(space.per_state(policy.first.tabulate(space)) > 0, True)
+        sampler = BlockSampler(self.played_model, policy.tabulate(space), rule, exploring=False)
+        steps = sampler.play(stream(self.config.seed), TEST_BLOCK).steps
+        return float(1 - is_covered[steps["state"]].mean())
 
     @contextmanager
     def paired(

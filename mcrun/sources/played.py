@@ -1,5 +1,6 @@
 """What a model and a simulator share as sources: mcrun plays their episodes, in a `World`."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -21,16 +22,12 @@ from mcrun.mdp.model import Start
 from mcrun.methods.method import Method, Need
 from mcrun.playing.blocks import StartCounts
 from mcrun.playing.paired import Paired, Terms
-from mcrun.policies.policy import Policy
+from mcrun.policies.policy import Otherwise, Policy
 from mcrun.problems.problem import Problem
 from mcrun.progress import Progress
 from mcrun.sources.source import Source, Training, ask_for_cut
-from mcrun.statistics.policy_values import PolicyValue
 from mcrun.worlds.world import World
 
-FEWEST_TESTS = 100
-USUAL_TESTS = 1000
-TEST_STEPS = 100_000  # that the usual tests may take
 TEST_BLOCK = 2**31  # far along the seed's stream, where learning never comes
 
 
@@ -46,6 +43,9 @@ class PlayedSource(Source, ABC):
 
     known_start: Start | None  # how episodes begin, unless only play can show that
     endless_after = 0  # control refuses ratios if none of so many episodes ends. 0 is no check
+    # A test or a comparison may always take so many, for each policy.
+    cheap_steps = 1_000_000
+    cheap_episodes = 1_000_000
 
     def __init__(
         self, config: Config, method: Method | None, inputs: Inputs, problem: Problem
@@ -84,9 +84,19 @@ class PlayedSource(Source, ABC):
     def world(self, seed: int, progress: Progress) -> AbstractContextManager[World]:
         """Gives a world for one thread to play a seed in."""
 
+    def unseen_share(self, world: World, learner: Learner, seed: int, policy: Floats) -> float:
+        """Returns the share of a learned policy's steps that are in states with no estimate."""
+        return math.nan
+
+    def long_enough(
+        self, candidates: Sequence[Candidate], terms: Terms, progress: Progress
+    ) -> Terms:
+        """Returns the terms with a higher limit, if what follows a discount's tail may matter."""
+        return terms
+
     @abstractmethod
-    def test(self, world: World, learner: Learner, seed: int, policy: Floats) -> PolicyValue:
-        """Measures a learned policy on fresh episodes, in the world where it was learned."""
+    def otherwise_share(self, policy: Otherwise, rule: StopRule) -> float:
+        """Returns the share of a policy's steps in which its first part has no action."""
 
     @abstractmethod
     def paired(
@@ -114,7 +124,8 @@ class PlayedSource(Source, ABC):
 
         with self.world(seed, progress) as world:
             learner.follow(world.states)
-            yield Training(feed, starts.start, partial(self.test, world, learner, seed))
+            unseen_share = partial(self.unseen_share, world, learner, seed)
+            yield Training(feed, starts.start, lambda: world.largest_reward, unseen_share)
 
     @property
     def needed(self) -> Floats:
@@ -146,13 +157,16 @@ class PlayedSource(Source, ABC):
         )
 
     def set_stop_rule(self, extent: Extent) -> None:
-        """Chooses how far episodes are played. With a tail, the saved config says what it chose."""
+        """Chooses how far episodes are played. A fixed tail goes into the saved config."""
         config = self.config
         if config.command == "play":  # no return needs completing
             self.stop_rule = stopping.cut_after(config.max_steps)
             return
-        make_rule = stopping.for_control if self.control else stopping.for_prediction
-        self.stop_rule = make_rule(config.gamma, config.max_steps, extent)
+        if self.control:
+            by_step = bool(self.method and self.method.signature.by_step)
+            self.stop_rule = stopping.for_control(config.gamma, config.max_steps, extent, by_step)
+            return
+        self.stop_rule = stopping.for_prediction(config.gamma, config.max_steps, extent)
         if stopping.has_tail(config.gamma):
             self.config = config.with_keys(max_steps=self.stop_rule.counted)
 
@@ -167,20 +181,6 @@ class PlayedSource(Source, ABC):
                 "its own by a reward that is a named tuple.",
             )
         return measures or []
-
-    def test_episodes(self, learner: Learner) -> int:
-        """Returns how many episodes measure a learned policy."""
-        if self.config.test_episodes is not None:
-            return self.config.test_episodes
-        counts = learner.counts
-        # A hundred often miss a rare loss, so there are more unless they would take too long.
-        affordable = TEST_STEPS * counts.episodes // max(counts.steps, 1)
-        whole = counts.walks or self.config.episodes  # the tries of rollouts are no whole episodes
-        return max(whole // 10, min(USUAL_TESTS, affordable), FEWEST_TESTS)
-
-    def test_rule(self, learner: Learner) -> StopRule:
-        """Returns how far those episodes are played."""
-        return stopping.for_test(self.config.gamma, self.stop_rule, learner.episode.limit)
 
     def inspect(self, episodes: Episodes) -> None:
         if not (episodes.cut and self.minds_cuts):

@@ -1,5 +1,6 @@
 """A simulator as a source. Only playing shows what it does, and often which states it has."""
 
+import math
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
@@ -15,8 +16,17 @@ from mcrun.config.policy import Adjusted, PolicySpec, Written
 from mcrun.config.settings import Config
 from mcrun.episodes.policy_table import MIXED, Choice, even_choice
 from mcrun.episodes.rng import SIMULATOR, stream
-from mcrun.episodes.steps import Episodes
-from mcrun.episodes.stopping import LONGEST, Extent, cut_after
+from mcrun.episodes.steps import DISCOUNTED_AWAY, GOES_ON, Episodes
+from mcrun.episodes.stopping import (
+    FIRST_PROBE,
+    GROWN,
+    LONGEST,
+    NEGLIGIBLE,
+    Extent,
+    StopRule,
+    cut_after,
+    for_test,
+)
 from mcrun.errors import InputError, NotCompiled, SimulatorError, shown
 from mcrun.files.inputs import Inputs
 from mcrun.learning.learner import Learner
@@ -26,13 +36,12 @@ from mcrun.methods.method import Method, Need
 from mcrun.playing.blocks import Block, StartCounts, SteppedBlocks, play_block
 from mcrun.playing.fixed_policy import Player
 from mcrun.playing.folding import CompiledPlayer, Group, PythonPlayer, compiled_group
-from mcrun.playing.paired import Paired, Terms
+from mcrun.playing.paired import STATUS, Paired, Terms, new_scores
 from mcrun.policies.policy import Otherwise, Policy, Refusal, Uniform
 from mcrun.problems.problem import Problem
 from mcrun.progress import Progress
-from mcrun.sources.played import TEST_BLOCK, USUAL_TESTS, Candidate, PlayedSource
+from mcrun.sources.played import TEST_BLOCK, Candidate, PlayedSource
 from mcrun.sources.source import ALONE, Blocks, Helpers, not_compiled
-from mcrun.statistics.policy_values import PolicyValue, measure
 from mcrun.user_code.origin import reported
 from mcrun.worlds.compiled import CompiledWorld
 from mcrun.worlds.functions import FunctionSimulator
@@ -45,6 +54,12 @@ from mcrun.worlds.world import World
 TRIAL_SEEDS = range(2**30, 2**30 + 4)
 TRIAL_EPISODES = 10
 TRIAL_STEPS = 20
+
+# For the share of the steps in which a table has no action.
+WALK_EPISODES = 1000
+WALK_STEPS = 10_000
+
+PROBES = 2  # episodes of each policy, which are played far past a discount's tail
 
 
 class SimulatorSource(PlayedSource):
@@ -67,6 +82,9 @@ class SimulatorSource(PlayedSource):
             )
         super().__init__(config, method, inputs, problem)
         self.known_start = simulator.given_starts.listed if simulator.given_starts else None
+        if not isinstance(simulator, FunctionSimulator):  # Gymnasium is slow, above all to seed
+            self.cheap_steps = 100_000
+            self.cheap_episodes = 1000
         self._why_not_compiled = ""
         self._all_folded = False  # whether all candidates have been compiled into the step
         self.check_coverage(problem.space.per_state(self.acting) > 0)
@@ -215,25 +233,71 @@ class SimulatorSource(PlayedSource):
         """Returns the player of the blocks."""
         return Player(world, self.acting, self.stop_rule, self.exploring, progress.stop)
 
-    def test(self, world: World, learner: Learner, seed: int, policy: Floats) -> PolicyValue:
+    def unseen_share(self, world: World, learner: Learner, seed: int, policy: Floats) -> float:
         assert isinstance(world, SimulatorWorld)
-        if world.states.is_full:
-            return PolicyValue()
+        if world.states.is_full or self.config.test_episodes == 0:
+            return math.nan
 
         def by_target(state: State) -> Options:
             options = self.describe(state)
             return options._replace(behavior=options.target)
 
         seen = np.append(learner.estimated_states(), False)
-        learner.states = world.states.frozen()  # the states that the test finds are not its own
+        learner.states = world.states.frozen()  # the states that are found here are not its own
         world.describe = by_target
-        player = Player(world, policy, self.test_rule(learner), False, world.progress.stop)
+        rule = for_test(self.config.gamma, self.stop_rule, 0, self.config.horizon)
+        rule = cut_after(min(rule.limit, WALK_STEPS))
+        player = Player(world, policy, rule, False, world.progress.stop)
         player.seed(seed, TEST_BLOCK)
-        episodes = self.test_episodes(learner)
-        if self.config.policy:  # it is measured again beside that, so these only find unseen states
-            episodes = min(episodes, USUAL_TESTS)
-        play = partial(player.play, steps=self.simulator.steps_in(TEST_BLOCK))
-        return measure(play, episodes, self.config.gamma, seen)
+        states = player.play(WALK_EPISODES, self.cheap_steps // 10).steps["state"]
+        return float(1 - seen.take(states, mode="clip").mean()) if len(states) else math.nan
+
+    def otherwise_share(self, policy: Otherwise, rule: StopRule) -> float:
+        steps = matched = 0
+        with self.simulator.opened(self.config.seed) as simulation:
+            draws = np.random.default_rng(self.config.seed)
+            # A table may be meant for rare states, so one that doesn't match gets more chances.
+            while steps < (WALK_STEPS if matched else 10 * WALK_STEPS):
+                simulation.reset()
+                for _ in range(min(rule.limit, WALK_STEPS)):
+                    state = simulation.state()
+                    own = policy.first.choice(state)
+                    choice = own or policy.second.choice(state) or Uniform().choice(state)
+                    steps += 1
+                    matched += own is not None
+                    action = state.actions.values[choice.draw(draws.random())]
+                    if simulation.step(action)[2] != GOES_ON:
+                        break
+        return 1 - matched / steps
+
+    def long_enough(
+        self, candidates: Sequence[Candidate], terms: Terms, progress: Progress
+    ) -> Terms:
+        """A few episodes are played far past the tail. If they end or pay there, all will be."""
+        rule = terms.stop_rule
+        if rule.at_limit != DISCOUNTED_AWAY or rule.limit >= FIRST_PROBE:
+            return terms
+        longer = terms._replace(stop_rule=rule._replace(limit=FIRST_PROBE))
+
+        def played(own: Terms) -> Floats:
+            scores = new_scores(PROBES, len(candidates), 1 + len(self._paired_measures() or ()))
+            with self.paired(candidates, own, progress) as paired:
+                paired.play(0, scores)
+            return scores
+
+        short = played(terms)
+        if not (short[:, :, STATUS] == DISCOUNTED_AWAY).any():
+            return terms
+        try:
+            long = played(longer)
+        except (InputError, SimulatorError):  # rewards that compound may overflow so far out
+            return terms
+        has_ended = (long[:, :, STATUS] != short[:, :, STATUS]).any()
+        is_same = np.allclose(long[:, :, 0], short[:, :, 0], rtol=GROWN * NEGLIGIBLE, atol=0)
+        return terms if is_same and not has_ended else longer
+
+    def _paired_measures(self) -> list[str] | None:
+        return None if self.control else self.measures()
 
     # Several policies.
 
@@ -243,7 +307,7 @@ class SimulatorSource(PlayedSource):
     ) -> Iterator[Paired]:
         simulator = self.simulator
         policies = list(map(self._completed, candidates))
-        measures = None if self.control else self.measures()
+        measures = self._paired_measures()
         groups = self._groups(candidates)
         is_compiled = sum(len(group.columns) for group in groups) == len(policies)
         if is_compiled and "_machine" not in vars(self):  # then no other machine code is needed

@@ -1,5 +1,6 @@
 """What a command can ask of the source of its episodes, which is a model, a simulator or a log."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -20,7 +21,6 @@ from mcrun.policies.reader import PolicyReader
 from mcrun.problems.problem import Problem
 from mcrun.progress import Progress
 from mcrun.statistics.moments import Transitions
-from mcrun.statistics.policy_values import PolicyValue
 from mcrun.worlds.states import StateTable
 
 Result = TypeVar("Result")
@@ -39,7 +39,9 @@ class Training(NamedTuple):
 
     feed: Callable[[int], None]  # gives the learner some episodes, toward so many in all
     start: Callable[[], Start]
-    test: Callable[[Floats], PolicyValue]  # measures the learned policy, once learning is over
+    largest_reward: Callable[[], tuple[float, int]] = lambda: (0.0, 0)  # as its world has it
+    # Once learning is over: the share of a policy's steps that are in states with no estimate.
+    unseen_share: Callable[[Floats], float] = lambda policy: math.nan
 
 
 class Helpers(NamedTuple):

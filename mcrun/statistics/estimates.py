@@ -51,12 +51,22 @@ class Comparison(NamedTuple):
     ci_high: float = math.nan
     verdict: str | None = None
     estimator: str | None = None  # that has decided, in a log
-    reason: str | None = None  # why it is unclear, in a log
+    reason: str | None = None  # why it is unclear, or what it could have missed
 
     @property
     def estimate(self) -> Estimate:
         """The difference with its interval."""
         return Estimate(self.difference, math.nan, self.ci_low, self.ci_high)
+
+    def reversed(self) -> "Comparison":
+        """Returns the same comparison from the other's side."""
+        opposite = {"better": "worse", "worse": "better"}.get(self.verdict or "", self.verdict)
+        return self._replace(
+            difference=0.0 - self.difference,
+            ci_low=0.0 - self.ci_high,
+            ci_high=0.0 - self.ci_low,
+            verdict=opposite,
+        )
 
 
 def cells(record: Estimate | Comparison, columns: Sequence[str]) -> dict[str, Any]:

@@ -119,22 +119,6 @@ def ends(
     return low, high
 
 
-def mean_interval(
-    count: int, origin: float, x: float, xx: float, lowest: float, highest: float, among: float = 1
-) -> Estimate:
-    """Returns a sample's mean, with its interval.
-
-    `x` is the sum of the distances from `origin`, and `xx` is the sum of their squares.
-    """
-    mean = origin + x / count
-    if count < 2 or lowest == highest:
-        return Estimate(mean)
-    stderr = math.sqrt(max(xx - x**2 / count, 0.0) / (count - 1) / count)
-    down, up = (abs(extreme - mean) / (count + 1) for extreme in (lowest, highest))
-    low, high = ends(mean, stderr, count, down, up, among)
-    return Estimate(mean, stderr, float(low), float(high))
-
-
 def verdict_of(is_best: bool, gap: float, is_clear: bool, is_certain: bool) -> str:
     """Returns "best", "worse", "tied" or "unclear" for something that is `gap` from the best.
 

@@ -1,25 +1,26 @@
 """This module says what a policy is worth, from episodes that it played.
 
-`measure` values one policy by fresh episodes that it wasn't learned from. `PairedSums` values
-several policies, and the differences between them, by episodes in which all had the same luck.
+`PairedSums` values one or more policies, and the differences between them, by episodes in which all
+had the same luck.
 """
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcrun.arrays import Bools, Floats, Records
-from mcrun.episodes.steps import CUT, Episodes
+from mcrun.arrays import Floats, Records
 from mcrun.jit import inline, kernel
 from mcrun.statistics.estimates import Comparison, Estimate
-from mcrun.statistics.intervals import FEWEST_EPISODES, ROUNDING, mean_interval, verdict_of
+from mcrun.statistics.intervals import FEWEST_EPISODES, ROUNDING, ends, rounded_up
+from mcrun.statistics.tails import TOO_HEAVY, pareto_shape, unseen_extremes
 
 LEVELS = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)  # of the quantiles
-MOST_KEPT = 100_000  # so many first episodes are kept for the quantiles
+MOST_KEPT = 100_000  # so many first episodes are kept, for the quantiles and the tails
 KEPT_NUMBERS = 5_000_000  # fewer are kept if they would hold more numbers than this
-SURELY_CONSTANT = 10_000  # so many equal episodes leave little room for a rare event
+SURELY_CONSTANT = 100_000  # so many steps with equal returns leave little room for a rare event
+STEPS_PER_EPISODE = 10  # a short episode counts as so many, there and in the size of a test
+HEAVY_TAIL = "The differences have so heavy a tail that their mean doesn't settle."
 
 # `x` sums the distances from the first value, which is `origin`, and `xx` sums their squares.
 SUMS = np.dtype([(name, np.float64) for name in ("origin", "x", "xx", "lowest", "highest")])
@@ -31,7 +32,6 @@ class PolicyValue(NamedTuple):
     estimate: Estimate = Estimate()
     episodes: int = 0  # that measured it
     unfinished_after: int = 0  # the steps of a test episode that didn't end
-    unseen_share: float = math.nan  # of the steps: those in a state that had no estimate
 
 
 class Improvement(NamedTuple):
@@ -46,52 +46,6 @@ class Improvement(NamedTuple):
         """Returns the improvement between two exact values, whose interval has no width."""
         gain = 0.0 if math.isclose(given, learned, rel_tol=1e-9) else learned - given
         return cls(Estimate(given), PolicyValue(Estimate(learned)), Comparison(gain, gain, gain))
-
-
-def measure(
-    play: Callable[[int], Episodes], wanted: int, gamma: float, seen: Bools | None = None
-) -> PolicyValue:
-    """Returns a policy's mean return over the `wanted` episodes. It is unknown if any is cut.
-
-    Args:
-        play: Returns at most so many episodes of the policy, or none after Ctrl-C.
-        seen: Whether each state has an estimate. Its last entry is for all states found later.
-    """
-    steps = unseen = 0
-
-    def counting(most: int) -> Episodes:
-        nonlocal steps, unseen
-        episodes = play(most)
-        if seen is not None:
-            steps += len(episodes.steps)
-            unseen += int(np.count_nonzero(~seen.take(episodes.steps["state"], mode="clip")))
-        return episodes
-
-    value = _mean_return(counting, wanted, gamma)
-    return value._replace(unseen_share=unseen / steps) if steps else value
-
-
-def _mean_return(play: Callable[[int], Episodes], wanted: int, gamma: float) -> PolicyValue:
-    count = 0
-    origin = total = squares = 0.0  # the sums are of distances from the first return
-    extremes: list[float] = []
-    while count < wanted:
-        episodes = play(wanted - count)
-        if episodes.cut or not episodes.count:  # to leave out the long episodes would flatter it
-            cut = episodes.steps["status"][episodes.offsets[1:] - 1] == CUT
-            length = int(np.diff(episodes.offsets)[cut].max(initial=0))
-            return PolicyValue(episodes=count + episodes.count, unfinished_after=length)
-        returns = episodes.returns(gamma)
-        if not count:
-            origin = returns[0]
-        count += len(returns)
-        total += (returns - origin).sum()
-        squares += ((returns - origin) ** 2).sum()
-        extremes = [min(*extremes, returns.min(), origin), max(*extremes, returns.max(), origin)]
-    if not count:
-        return PolicyValue()
-    estimate = mean_interval(count, origin, total, squares, min(extremes), max(extremes))
-    return PolicyValue(estimate, count)
 
 
 @inline
@@ -134,6 +88,7 @@ class PairedSums:
 
     def __init__(self, policies: int, measures: int) -> None:
         self.episodes = 0
+        self.rare_reward = 0.0  # the size of one that is known, but may not have come here
         self._kept: list[Floats] = []
         self._values = np.zeros((policies, measures), SUMS)
         self._gaps = np.zeros((policies, policies), SUMS)  # each policy less each earlier one
@@ -171,9 +126,12 @@ class PairedSums:
         values = self._values
         return (values["lowest"] != 0).any(axis=0) | (values["highest"] != 0).any(axis=0)
 
-    def estimate(self, policy: int, measure: int = 0) -> Estimate:
-        """Returns a measure's mean."""
-        return mean_interval(self.episodes, *self._values[policy, measure].item())
+    def estimate(self, policy: int, measure: int = 0, among: int = 1) -> Estimate:
+        """Returns a measure's mean. Its interval holds even if it is the best `among` so many."""
+        sums = self._values[policy, measure]
+        if sums["lowest"] == sums["highest"]:
+            return Estimate(float(sums["origin"]))
+        return self._interval(sums, self._shapes(policy, None, measure), self.rare_reward, among)
 
     def per_step(self, policy: int, measure: int) -> float:
         """Returns a measure's mean over all the steps that counted, with no discount."""
@@ -186,33 +144,80 @@ class PairedSums:
 
     def quantiles(self) -> Floats:
         """Returns the quantiles as [policies, measures, levels]. Some episode had each one."""
-        kept = np.concatenate(self._kept)
-        return np.moveaxis(np.quantile(kept, LEVELS, axis=0, method="inverted_cdf"), 0, -1)
+        return np.moveaxis(
+            np.quantile(self._all_kept(), LEVELS, axis=0, method="inverted_cdf"), 0, -1
+        )
 
     def against(self, policy: int, other: int) -> Comparison:
-        """Returns a policy's difference from the best, `other`, with its interval and verdict.
+        """Returns how much better a policy is than another, with a verdict.
 
-        The best was picked from among all, so the intervals of all pairs hold together.
+        The other may have been picked from among all, so the intervals of all pairs hold together.
         """
+        if policy == other:
+            return Comparison(0.0, 0.0, 0.0, "best")
+        if policy < other:  # only one of the two orders is summed
+            return self.against(other, policy).reversed()
         policies = len(self._gaps)
-        count = self.episodes
-        sign = 1 if policy > other else -1
-        sums = self._gaps[max(policy, other), min(policy, other)]
-        among = max(policies * (policies - 1) / 2, 1)
-        gap, _, *ends = mean_interval(count, *(*sums.item(), among))
+        sums = self._gaps[policy, other]
         both = self._values[[policy, other], 0]
-        # Equal gaps show that the luck cancels only if there was some.
-        varied = (both["lowest"] < both["highest"]).all() and count >= FEWEST_EPISODES
-        if sums["lowest"] == sums["highest"] and (varied or count >= SURELY_CONSTANT):
-            ends = [gap, gap]
-        low, high = sorted(sign * end + 0.0 for end in ends)
-        verdict = verdict_of(
-            is_best=policy == other,
-            gap=sign * gap,
-            is_clear=high < 0 or low > 0,
-            is_certain=low == high,
-        )
-        return Comparison(sign * gap + 0.0, low, high, verdict)
+        reach = self.rare_reward
+        is_constant = sums["lowest"] == sums["highest"]
+        if is_constant:  # in another episode, the two might differ as much as their returns have
+            reach = max(reach, *(both["highest"] - both["lowest"]))
+        shapes = self._shapes(policy, other, 0)
+        gap, _, low, high = self._interval(sums, shapes, reach, policies * (policies - 1) / 2)
+
+        if is_constant and not reach:  # nothing has varied at all, so there is no interval
+            low = high = math.nan
+            is_clear = max(self.episodes * STEPS_PER_EPISODE, self.steps.min()) >= SURELY_CONSTANT
+        else:
+            is_clear = low > 0 or high < 0
+            is_clear |= is_constant and not gap and self.episodes >= FEWEST_EPISODES
+        if not is_clear:
+            reason = HEAVY_TAIL if max(shapes) > TOO_HEAVY else None
+            return Comparison(gap, low, high, "unclear", reason=reason)
+        verdict = "tied" if not gap else "better" if gap > 0 else "worse"
+        # Such an event would have been missed one time in twenty.
+        rarity = rounded_up(max(self.episodes / 3, 1))
+        reason = f"An event that is rarer than 1 in {rarity:,} episodes could have been missed."
+        return Comparison(gap, low, high, verdict, reason=reason)
+
+    def _shapes(self, policy: int, other: int | None, measure: int) -> tuple[float, float]:
+        """Returns the shapes of the lower and the upper tail, of a measure or of a difference."""
+        kept = self._all_kept()
+        sample = kept[:, policy, measure]
+        if other is not None:
+            sample = sample - kept[:, other, measure]
+        return pareto_shape(-sample), pareto_shape(sample)
+
+    def _all_kept(self) -> Floats:
+        if len(self._kept) > 1:
+            self._kept = [np.concatenate(self._kept)]
+        return self._kept[0]
+
+    def _interval(
+        self, sums: Any, shapes: tuple[float, float], reach: float, among: float
+    ) -> Estimate:
+        """Returns a mean. Its interval allows for more episodes as extreme as any, or `reach`."""
+        count = self.episodes
+        origin, x, xx, lowest, highest = sums.item()
+        mean = origin + x / count + 0.0
+        if count < 2:
+            return Estimate(mean)
+        stderr = math.sqrt(max(xx - x**2 / count, 0.0) / (count - 1) / count)
+        down = max(mean - lowest, reach) * unseen_extremes(shapes[0]) / (count + 1)
+        up = max(highest - mean, reach) * unseen_extremes(shapes[1]) / (count + 1)
+        if math.isnan(down + up):
+            return Estimate(mean)
+        low, high = ends(mean, stderr, count, down, up, among)
+        return Estimate(mean, stderr, float(low), float(high))
+
+    def have_all_varied(self) -> bool:
+        """Says whether each policy's difference from the best has varied."""
+        best = self.best
+        others = [policy for policy in range(len(self._gaps)) if policy != best]
+        gaps = [self._gaps[max(policy, best), min(policy, best)] for policy in others]
+        return all(gap["lowest"] < gap["highest"] for gap in gaps)
 
     def widest(self) -> float:
         """Returns the widest side of any interval, or NaN while some interval is missing.

@@ -1,5 +1,6 @@
 """A policy, a `step` and a `start` must keep nothing between calls. Repeating calls checks that."""
 
+import pickle
 import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -11,6 +12,8 @@ from mcrun.user_code.values import are_alike, own_copy, reached_from
 from mcrun.user_code.witness import FIRST_CALLS, Schedule
 
 GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
+WATCHED = 5000  # during so many first calls, the generators must stand still
+THEN_EVERY = 32  # of later calls, one in so many is watched
 CONFIRMATIONS = 20  # so many calls in a row must draw before a policy is refused
 # A policy's answers are kept, so it may have only a few calls. The first is repeated so often.
 REPEATS = 200
@@ -50,12 +53,10 @@ def set_states(generators: Mapping[str, Any], states: list[Any]) -> None:
             generator.setstate(state)
 
 
-def are_same_states(first: list[Any], second: list[Any]) -> bool:
-    """Says whether no generator has drawn between two results of `states_of`."""
-    pairs = zip(first, second, strict=True)
-    return all(
-        one == other if type(one) is tuple else are_alike(one, other) for one, other in pairs
-    )
+def snapshot(generators: Mapping[str, Any]) -> Any:
+    """Returns a value that changes whenever one of these or a global generator draws."""
+    _, key, place, *_ = np.random.get_state()
+    return random.getstate(), key[0], place, generators and pickle.dumps(generators)
 
 
 class Asked(NamedTuple):
@@ -74,43 +75,49 @@ class Watched:
         self._generators = generators_of(function)
         self._schedule = Schedule()
         self._first: list[Asked] = []
+        self._calls = 0
         self._witnessed = 0
 
     def __call__(self, state: Any) -> Any:
+        self._calls += 1
         self._schedule.until -= 1
-        if self._schedule.until > 0:
-            return self._ask(state)
-        self._schedule.wait()
-        return self.of_all([state])[0]
+        if self._schedule.until == 0:
+            self._schedule.wait()
+            return self.of_all([state])[0]
+        if self._calls <= WATCHED or self._calls % THEN_EVERY == 0:
+            return self._without_draws([state])[0]
+        return self._ask(state)
 
     def of_all(self, states: Sequence[Any]) -> list[Any]:
-        """Returns the policy's answers for all these states, with one check for all of them."""
-        kept = [own_copy(state, {}) for state in states[: 100 * FIRST_CALLS]]
-        before = states_of(self._generators)
-        answers = list(map(self._ask, states))
-        if not are_same_states(before, states_of(self._generators)):
-            self._refuse_draws(states)
-
-        asked = [
-            Asked(*call) for call in zip(kept, (own_copy(a, {}) for a in answers), strict=False)
-        ]
+        """Returns the policy's answers for all these states, and asks about them again."""
+        kept = [own_copy(state, {}) for state in states[:WATCHED]]
+        answers = self._without_draws(states)
+        pairs = zip(kept, answers, strict=False)
+        asked = [Asked(state, own_copy(answer, {})) for state, answer in pairs]
         self._witnessed += 1
         if len(self._first) < FIRST_CALLS:
             self._again([*asked[::-1], *self._first[::-1]])
             self._first += asked[:FIRST_CALLS]
             repeats = REPEATS // self._witnessed**2
-            self._again(asked * (repeats // len(asked)))
+            self._again(asked * (repeats // max(len(asked), 1)))
         else:
             self._again([self._first[self._witnessed % len(self._first)], *asked])
+        return answers
+
+    def _without_draws(self, states: Sequence[Any]) -> list[Any]:
+        before = snapshot(self._generators)
+        answers = list(map(self._ask, states))
+        if before != snapshot(self._generators):
+            self._refuse_draws(states)
         return answers
 
     def _refuse_draws(self, states: Sequence[Any]) -> None:
         """Refuses the policy if it draws at every call. Otherwise, another thread has drawn."""
 
         def draws(state: Any) -> bool:
-            before = states_of(self._generators)
+            before = snapshot(self._generators)
             self._ask(state)
-            return not are_same_states(before, states_of(self._generators))
+            return bool(before != snapshot(self._generators))
 
         if any(all(draws(state) for _ in range(CONFIRMATIONS)) for state in states):
             raise InputError(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from mcrun.episodes.rng import Counter, Rng
 from mcrun.errors import InputError, shown
-from mcrun.user_code.purity import are_same_states, set_states, states_of
+from mcrun.user_code.purity import set_states, states_of
 from mcrun.user_code.values import are_alike
 from mcrun.user_code.witness import FIRST_CALLS, Schedule
 
@@ -88,7 +88,7 @@ class Contract(Schedule):
             answer = error
         if are_alike(answer, call.answer):
             return
-        if not are_same_states(states_of(self._generators), call.after.states):
+        if not are_alike(states_of(self._generators), call.after.states):
             return  # another thread may have drawn from a global generator
         given = ", ".join([*map(shown, call.arguments), "rng"])
         raise InputError(

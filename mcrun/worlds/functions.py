@@ -36,7 +36,6 @@ FLAGS = (bool, np.bool_)
 FIRST_BLOCK_STEPS = 1024
 MOST_BLOCK_STEPS = 2**18
 BLOCK_GROWTH = 1.06
-TRIAL_STEPS = 5000
 MOST_ACTIONS = 500_000
 
 
@@ -163,17 +162,9 @@ class FunctionSimulator(Simulator):
         ):
             yield simulation
 
-    def actions_on_a_walk(self) -> Iterator[Actions]:
-        found: dict[Actions, None] = {}
-        with self.opened(0) as simulation:
-            status = ENDED
-            for _ in range(TRIAL_STEPS):
-                if status == ENDED:
-                    simulation.reset()
-                actions = simulation.actions_of(simulation.present)
-                found[actions] = None
-                status = simulation.step(simulation.rng.choice(actions.values))[2]
-        return iter(found)
+    @property
+    def has_whole_states(self) -> bool:
+        return not self.hides_state
 
     def measures(self, wanted: Sequence[str]) -> list[str] | None:
         if "reward" in self._reward_fields[1:]:

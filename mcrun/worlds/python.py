@@ -34,6 +34,8 @@ class Mailbox(Struct):
     states: int  # how many have a number so far
     starts: int  # how many are in the handle's `starts`
     needs_room: bool
+    largest_reward: float  # so far, without its sign
+    large_rewards: int  # how many have been about as large
 
 
 # The places of the first two fields, for Python's quick way to write them.
@@ -85,7 +87,14 @@ class SimulatorHandle(NamedTuple):
         state = call(self.calls.step, pair, self.calls.memory)
         if state == FAILURE:
             return 0.0, NO_STATE, FAILED
-        return self.mailbox.reward, state, self.mailbox.status
+        mailbox = self.mailbox
+        size = abs(mailbox.reward)
+        if size > mailbox.largest_reward:
+            if size > 2 * mailbox.largest_reward:
+                mailbox.large_rewards = 0
+            mailbox.largest_reward = size
+        mailbox.large_rewards += 2 * size >= mailbox.largest_reward
+        return mailbox.reward, state, mailbox.status
 
     def needs_room(self) -> bool:
         return self.mailbox.needs_room
@@ -141,6 +150,10 @@ class SimulatorWorld(World):
         if states.needs_room():
             self._mailbox.needs_room = True
         return number
+
+    @property
+    def largest_reward(self) -> tuple[float, int]:
+        return float(self._mailbox.largest_reward), self._mailbox.large_rewards
 
     def catch_up(self) -> None:
         mailbox = self._mailbox

@@ -5,7 +5,7 @@ the user's own states and actions. `python.py` turns any simulation into a world
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
@@ -15,6 +15,7 @@ import numpy as np
 from mcrun.arrays import Floats
 from mcrun.episodes.policy_table import even_choice
 from mcrun.episodes.rng import Rng
+from mcrun.episodes.steps import ENDED, GOES_ON
 from mcrun.errors import InputError
 from mcrun.mdp.model import Start
 from mcrun.mdp.space import Cells, Space
@@ -24,6 +25,8 @@ from mcrun.worlds.states import Actions, Options, State
 # A key is quick to make, and two states with equal keys look the same to a policy. It may be None,
 # or unhashable, for a state that has none.
 Key = Any
+
+WALK_STEPS = 5000
 
 
 class Simulation(ABC):
@@ -123,6 +126,11 @@ class Simulator(ABC):
         return Options(self.same_actions.labels, even, even)
 
     @property
+    def has_whole_states(self) -> bool:
+        """Whether it is known that nothing but a state and an action decides what comes next."""
+        return False
+
+    @property
     def learns_its_starts(self) -> bool:
         """Whether the states that it can be placed in depend on the play so far."""
         return self.finds_states
@@ -137,9 +145,19 @@ class Simulator(ABC):
         """The actions that each listed state has until a mask shows which are legal."""
         return []
 
-    def actions_on_a_walk(self) -> Iterator[Actions]:
-        """Yields the actions of the states on a random walk, where `space` can't list them."""
-        raise NotImplementedError
+    def states_on_a_walk(self) -> list[State]:
+        """Returns the states that random actions come to, where `space` can't list them."""
+        states = []
+        draws = np.random.default_rng(0)
+        with self.opened(0) as simulation:
+            status = ENDED
+            for _ in range(WALK_STEPS):
+                if status != GOES_ON:
+                    simulation.reset()
+                states.append(state := simulation.state())
+                actions = state.actions.values
+                status = simulation.step(actions[draws.integers(len(actions))])[2]
+        return states
 
     @abstractmethod
     def opened(self, seed: int, measures: Sequence[str] | None = None) -> Any:

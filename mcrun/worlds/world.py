@@ -76,6 +76,11 @@ class World:
         """The class of its handle. A loop is compiled once for each."""
         return type(self.handle)
 
+    @property
+    def largest_reward(self) -> tuple[float, int]:
+        """The size of a simulator's largest reward so far, and how many were about as large."""
+        return 0.0, 0
+
     def run(self, kernel: Kernel[..., None], *arguments: Any, stop: Stop) -> None:
         """Calls a kernel with the handle and these arguments, and then makes room for new states.
 

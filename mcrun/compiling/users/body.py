@@ -9,6 +9,7 @@ import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import extending
 from numba.core import analysis, ir
 
 from mcrun.compiling.users import obstacles
@@ -43,7 +44,8 @@ def is_named_tuple(kind: Any) -> bool:
     return special <= _USUAL_METHODS or kind.__module__.startswith("mcrun.")
 
 
-def unknown() -> None:
+@extending.intrinsic  # type: ignore[untyped-decorator]
+def unknown(context: Any) -> None:
     """Stands where an obstacle was. It has no type, so what follows from it isn't blamed too."""
 
 
@@ -146,6 +148,8 @@ class Body:
             return self.call(kind, *map(Known, value))
         if kind not in (tuple, list, set, frozenset, dict):
             return self.refuse(obstacles.about_value(value))
+        if kind is dict and not value:  # it is there to be filled
+            return self.refuse(obstacles.CHANGING_DICT)
         if len(value) > MOST_ITEMS:
             return self.refuse(f"a constant has over {MOST_ITEMS:,} items. Use a NumPy array")
         items = self.tuple_of(list(map(Known, value)))

@@ -109,7 +109,7 @@ class InferAndInspect(FunctionPass):  # type: ignore[misc]
 
     def run_pass(self, state: Any) -> bool:
         def infer(strictly: bool) -> Any:
-            contexts = state.typingctx, state.targetctx
+            contexts = containers.Unifying(state.typingctx), state.targetctx
             return typed_passes.type_inference_stage(
                 *contexts, state.func_ir, state.args, state.return_type, raise_errors=strictly
             )

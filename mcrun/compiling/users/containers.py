@@ -21,13 +21,6 @@ class Frozen(types.Type):  # type: ignore[misc]
         self.values = values
         super().__init__(f"frozen_{container.__name__}({items}, {values})")
 
-    def unify(self, context: Any, other: Any) -> Any:
-        """Returns the type of a variable that may hold either."""
-        if self.container is not tuple or not isinstance(other, types.BaseAnonymousTuple):
-            return None
-        items = [context.unify_pairs(self.items.dtype, item) for item in other]
-        return None if None in items else types.BaseTuple.from_types(items)
-
 
 @extending.register_model(Frozen)
 class _Model(extending.models.StructModel):  # type: ignore[misc]
@@ -43,11 +36,47 @@ def is_frozen(kind: Any, *containers: type) -> bool:
     return isinstance(kind, Frozen) and kind.container in containers
 
 
+class Unifying:
+    """Numba's rules for types, with ours for a variable that may hold one tuple or another."""
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+    def unify_pairs(self, first: Any, second: Any) -> Any:
+        """Returns a type that can hold the values of both, or None if there is none."""
+        if first == second:
+            return first
+        for one, other in ((first, second), (second, first)):
+            if isinstance(one, types.Optional) and other != types.none:
+                inner = self.unify_pairs(one.type, getattr(other, "type", other))
+                return inner if inner is None else types.Optional(inner)
+            if is_frozen(one, tuple) and isinstance(other, types.BaseAnonymousTuple):
+                return self.unify_pairs(types.UniTuple(one.items.dtype, len(other)), other)
+        if not (isinstance(first, types.BaseTuple) and isinstance(second, types.BaseTuple)):
+            return self._context.unify_pairs(first, second)
+        if len(first) != len(second) or type_of_tuple(first) is not type_of_tuple(second):
+            return None
+        items = list(map(self.unify_pairs, first, second))
+        if any(item is None for item in items):
+            return None
+        return types.BaseTuple.from_types(items, type_of_tuple(first))
+
+    def unify_types(self, *kinds: Any) -> Any:
+        """Does the same for any number of types."""
+        unified = kinds[0]
+        for kind in kinds[1:]:
+            unified = None if unified is None else self.unify_pairs(unified, kind)
+        return unified
+
+
 def _evened(context: Any, kind: Any) -> Any:
     """Returns a tuple's type with all items of one type, if there is one that holds them all."""
     if not isinstance(kind, types.BaseTuple) or not len(kind):
         return kind
-    item = context.unify_types(*map(types.unliteral, kind))
+    item = Unifying(context).unify_types(*map(types.unliteral, kind))
     if item is None or all(own == item for own in kind):
         return kind
     return types.BaseTuple.from_types([item] * len(kind), type_of_tuple(kind))
@@ -128,6 +157,12 @@ def as_number(context: Any, value: Any) -> Any:
         return arguments[0]
 
     return kind(kind), lower
+
+
+@extending.lower_cast(types.BaseNamedTuple, types.BaseNamedTuple)  # type: ignore[untyped-decorator]
+def _to_named_tuple(context: Any, builder: Any, source: Any, target: Any, value: Any) -> Any:
+    items = zip(cgutils.unpack_tuple(builder, value, len(source)), source, target, strict=True)
+    return context.make_tuple(builder, target, [context.cast(builder, *item) for item in items])
 
 
 @extending.lower_cast(Frozen, types.BaseTuple)  # type: ignore[untyped-decorator]

@@ -241,7 +241,8 @@ class Inspection:
         if is_in(owner, TUPLE):
             names = (*getattr(owner, "fields", ()), "_replace")
         elif is_in(owner, OURS) and isinstance(owner, types.BaseTuple):
-            names = tuple(set(vars(type_of_tuple(owner))) - set(owner.fields))
+            tables = {name for name in owner.fields if not is_in(made, NUMBER)}
+            names = tuple(set(vars(type_of_tuple(owner))) - tables)
         elif is_in(owner, OURS | RNG):
             names = (name,)  # Numba knows only those that we have given it
         else:

@@ -169,7 +169,8 @@ class _Masked(Wrapper):
             info.get(MASK) if isinstance(info, Mapping) else None,
             observation[MASK] if self.observed else None,
         ]
-        return {MASK: _Several(mask for mask in masks if mask is not None) or None}
+        others = info if isinstance(info, Mapping) else {}
+        return {**others, MASK: _Several(mask for mask in masks if mask is not None) or None}
 
     def reset(self, **arguments: Any) -> Any:
         observation, info = self.env.reset(**arguments)
