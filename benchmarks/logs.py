@@ -129,7 +129,7 @@ def write_weeks(action, reward):
     )
 
 
-def coupons(seed, lift=0.03, back=1.0):
+def coupons(seed, lift=0.03, back=1.0, markov=False):
     """For six weeks, a coupon lifts this week's sales and takes `back` so much from the next."""
     random = np.random.default_rng(seed)
     action, chance = random.integers(2, size=(2000, 6)), np.full((2000, 6), 0.3)
@@ -137,7 +137,7 @@ def coupons(seed, lift=0.03, back=1.0):
     chance[:, 1:] -= back * lift * action[:, :-1]
     write_weeks(action, 1.0 * (random.random(action.shape) < chance))
     gain = 5 * lift * (1 - back)
-    return judged(1.8 + gain, 1.8 + gain / 2, policy=always(1, range(6)))
+    return judged(1.8 + gain, 1.8 + gain / 2, policy=always(1, range(6)), markov=markov)
 
 
 def fatigue(seed):
@@ -148,6 +148,16 @@ def fatigue(seed):
     reward[:, 2:] -= 0.1 * (action[:, 2:] & action[:, 1:-1] & action[:, :-2])
     write_weeks(action, reward)
     return judged(1 - 0.8, 0.5 - 0.1, policy=always(1, range(10)))
+
+
+def fifth_message(seed):
+    """For ten weeks each message pays 0.1, but a fifth in a row costs 0.15."""
+    random = np.random.default_rng(seed)
+    sent = random.integers(2, size=(10_000, 10))
+    reward = 0.1 * sent + random.normal(size=sent.shape)
+    reward[:, 4:] -= 0.15 * (sum(sent[:, week : week + 6] for week in range(5)) == 5)
+    write_weeks(sent, reward)
+    return judged(1 - 0.9, 0.5 - 0.9 / 32, policy=always(1, range(10)))
 
 
 def barred_arm(seed):
@@ -235,7 +245,7 @@ def segments_learned(seed):
     state, action = random.integers(20, size=4000), random.integers(2, size=4000)
     reward = (state - 9.5) / 20 + 0.2 * action + random.normal(size=4000)
     write_bandit(action, reward, np.full(4000, 0.5), state=state)
-    result = mcrun.control(log=LOG, bandit=True, checkpoints=1)
+    result = mcrun.control(log=LOG, bandit=True, markov=True, checkpoints=1)
     value = 0.2 * result.policy.filter(action="1")["probability"].sum() / 20
     return learned(value, 0.1, result.summary, best=0.2)
 
@@ -278,13 +288,13 @@ def optimal_from_soft(problem, epsilon, episodes, seed):
     return judged(*truths(problem, epsilon), **keys, policy="optimal")
 
 
-def learned_from_soft(problem, epsilon, episodes, seed):
+def learned_from_soft(problem, epsilon, episodes, seed, markov=True):
     """mcrun isn't given the model, which only grades the policy afterward."""
     keys, soft = PROBLEMS[problem](), {"base": "optimal", "epsilon": epsilon}
     log = mcrun.sample(**keys, policy=soft, episodes=episodes, seed=seed).episodes
     states = log.columns[2 : log.columns.index("action")]
     result = mcrun.control(
-        log=log, gamma=keys.get("gamma", 1), columns={"state": states}, checkpoints=1
+        log=log, gamma=keys.get("gamma", 1), columns={"state": states}, markov=markov, checkpoints=1
     )
     # Where the log never came, the logger goes on.
     theirs = mcrun.solve(**keys, policy=soft).policy.cast(dict.fromkeys(states, pl.String))
@@ -307,8 +317,10 @@ KINDS = {
     "a launch in stages, no effect": (staged_launch, 200),
     "the same from 5%, with an effect": (partial(staged_launch, effect=0.25, first=0.05), 200),
     "coupons pull sales forward, no effect": (coupons, 200),
-    "coupons with an effect": (partial(coupons, lift=0.06, back=0), 200),
+    "coupons with an effect, `markov`": (partial(coupons, lift=0.06, back=0, markov=True), 200),
+    "the same, undeclared": (partial(coupons, lift=0.06, back=0), 200),
     "messages wear people out": (fatigue, 200),
+    "only the fifth in a row does": (fifth_message, 200),
     "an arm is barred to some, no effect": (barred_arm, 200),
     "an adaptive test, no effect": (adaptive_test, 200),
     "discounts become expected": (churn, 200),
@@ -326,6 +338,10 @@ KINDS = {
     "control on nearly optimal FrozenLake": (partial(learned_from_soft, "lake", 0.02, 2000), 200),
     "control on nearly optimal blackjack": (
         partial(learned_from_soft, "blackjack", 0.05, 100_000),
+        200,
+    ),
+    "the same blackjack, undeclared": (
+        partial(learned_from_soft, "blackjack", 0.05, 100_000, markov=False),
         200,
     ),
 }

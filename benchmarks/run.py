@@ -8,6 +8,7 @@ import contextlib
 import tempfile
 
 PARTS = ("scale", "speed", "functions", "policies", "start-up", "corners", "control", "logs")
+PARTS += ("claims",)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -52,3 +53,7 @@ if __name__ == "__main__":
             import logs
 
             logs.main(arguments.size)
+        if "claims" in parts:
+            import claims
+
+            claims.main(arguments.size)

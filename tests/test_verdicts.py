@@ -31,7 +31,7 @@ def estimates(result, policy="target"):
         ("a launch in stages, no effect", 20, 0),
         ("the same from 5%, with an effect", 30, 0.85),
         ("coupons pull sales forward, no effect", 30, 0),
-        ("coupons with an effect", 30, 0.55),
+        ("coupons with an effect, `markov`", 30, 0.55),
         ("an arm is barred to some, no effect", 10, 0),
         ("eight equal candidates", 30, 0),
         ("control on noise, then evaluate", 3, 0),

@@ -56,10 +56,15 @@ class StopRule(NamedTuple):
         """Says whether a visit after so many `steps` has a whole tail before the limit."""
         return steps < self.counted + limit - self.limit
 
-    def usual_limit(self, typical_length: int) -> int:
-        """Returns control's limit once an episode has reached it, since some are long by nature."""
+    def usual_limit(self, typical_length: int, spare_steps: int) -> int:
+        """Returns control's limit once an episode has reached it, since some are long by nature.
+
+        A few long episodes may have ended by luck, and then circles would take most of the time.
+        So the limit rises by no more than the `spare_steps`.
+        """
         tail = self.limit - self.counted
-        return min(max(self.limit, PATIENCE * typical_length + tail), self.highest_limit)
+        wanted = min(PATIENCE * typical_length + tail, self.limit + spare_steps)
+        return min(max(wanted, self.limit), self.highest_limit)
 
     def next_probe(self, usual: int, cuts: int) -> int:
         """Returns the limit up to the next cut. After 4, 16 or 64 cuts, it is that much longer."""

@@ -91,8 +91,9 @@ class Counts(Struct):
     truncated: int
     discounted_away: int
     uncounted_steps: int
-    unended_steps: int  # those of the episodes that were cut or discounted away
-    squared_lengths: int  # the sum over the other episodes
+    ended_steps: int  # those of the episodes that weren't stopped
+    squared_lengths: int  # the sum over those episodes
+    wasted_steps: int  # those of the other episodes, beyond the stop rule's lowest limit
     walks: int  # from a start, for rollouts, which count each try as an episode
     first_reward: float  # the next two sum the distances from it, and their squares
     rewards: float

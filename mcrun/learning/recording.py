@@ -187,13 +187,15 @@ def count_ending(agent: Agent, episode: Episode, status: int, length: int) -> No
     counts = agent.counts
     if status != CUT and status != DISCOUNTED_AWAY:
         counts.squared_lengths += length * length
+        counts.ended_steps += length
         counts.truncated += status == TRUNCATED
         return
-    counts.unended_steps += length
-    # The length of the episode that a typical step lies in. Short ones can't hide long ones.
-    typical = counts.squared_lengths // max(counts.steps - counts.unended_steps, 1)
     rule = agent.settings.stop_rule
-    episode.limit = episode.usual_limit = rule.usual_limit(typical)
+    counts.wasted_steps += length - rule.limit
+    # The length of the episode that a typical step lies in. Short ones can't hide long ones.
+    typical = counts.squared_lengths // max(counts.ended_steps, 1)
+    episode.usual_limit = rule.usual_limit(typical, counts.ended_steps - counts.wasted_steps)
+    episode.limit = episode.usual_limit
     if status == CUT:
         counts.cut += 1
         episode.limit = rule.next_probe(episode.usual_limit, counts.cut)

@@ -151,10 +151,8 @@ def try_all(world: RepeatingHandle, agent: Agent, trials: Trials, walk: Episode)
         return BROKEN_OFF
 
     # To the stop rule, a trial is one episode as long as its longest try.
-    agent.counts.steps += longest
     count_ending(agent, walk, CUT if is_cut else ENDED, longest)
-    agent.counts.steps += total - longest
-    agent.counts.unended_steps += total - longest
+    agent.counts.steps += total
     return total
 
 
@@ -241,7 +239,7 @@ def begin_walk(world: RepeatingHandle, agent: Agent, tally: Tally, walk: Episode
 def walk_on(world: RepeatingHandle, agent: Agent, tally: Tally, walk: Episode) -> None:
     """Takes the policy's action, or now and then a random one, unless the walk ends here."""
     rng = walk.rng
-    is_long = walk.length + 1 >= walk.usual_limit
+    is_long = walk.length + 1 >= agent.settings.stop_rule.limit
     if tally.is_placed or random_number(rng) >= agent.settings.gamma or is_long:
         walk.is_open = False
         return

@@ -10,12 +10,10 @@ from pathlib import Path
 
 import polars as pl
 
-from mcrun.commands.execute import collect, make_job
-from mcrun.commands.plan import Plan, make_plan
+from mcrun.commands.execute import collect
+from mcrun.commands.plan import Plan
 from mcrun.commands.seeded import SeededJob
 from mcrun.config.identity import slug
-from mcrun.files.inputs import Inputs
-from mcrun.parsers import Function
 from mcrun.progress import Progress
 from mcrun.results.drafts import write_whole
 from mcrun.results.folder import (
@@ -26,7 +24,7 @@ from mcrun.results.folder import (
     read_manifest,
 )
 from mcrun.results.tables import Tables
-from mcrun.sweeps.task import IN_PYTHON, unpack
+from mcrun.sweeps.task import IN_PYTHON, job_of, unpack
 from mcrun.version import build
 
 # A part is small enough to lose, and large enough to be worth sending.
@@ -53,7 +51,10 @@ class SweepEntry:
         self.family = plan.identity("runs")  # the same for any number of runs
         self.digests = plan.digests()
         self.plan = plan.portable()
-        self.is_scripted = plan.runs_users_code or isinstance(plan.config.env.get("name"), Function)
+        functions = [key and key.name for key in (plan.config.algo, plan.config.explore)]
+        self.code = repr([functions, plan.source.is_simulator])
+        self._is_simulator = plan.source.is_simulator
+        self._runs_users_code = plan.runs_users_code
         self.reuses = resume or not plan.runs_users_code
         self._fresh: set[Path] = set()  # the parts that this very sweep has played
         episodes = STEPPED_EPISODES_PER_PART if plan.source.is_simulator else EPISODES_PER_PART
@@ -61,6 +62,14 @@ class SweepEntry:
         self._most = max(1, min(by_work, ROWS_PER_PART // plan.rows_per_seed, SEEDS_PER_PART))
         self.failure = ""
         self.was_assembled = False
+
+    @property
+    def may_crash(self) -> bool:
+        """Whether its seeds may run the user's own Python, which could end the process."""
+        if self._is_simulator or not self._runs_users_code:
+            return self._is_simulator
+        job = job_of(self.plan.made(Progress()))
+        return isinstance(job, SeededJob) and job.learners.runs_python
 
     def place(self, sweep: Path, existing: dict[str, str]) -> None:
         """Chooses the paths of its folder and its parts within the sweep's folder.
@@ -151,12 +160,12 @@ class SweepEntry:
         if position < end:
             yield range(position, end), None
 
-    def assemble(self, inputs: Inputs, extension: str, progress: Progress, outdated: bool) -> None:
+    def assemble(self, extension: str, progress: Progress, outdated: bool) -> None:
         """Writes its results folder from the parts, which must cover all its seeds.
 
         If it is `outdated`, what the folder holds came from other code or data.
         """
-        job = make_job(make_plan(self.config, inputs, Progress()))
+        job = job_of(self.plan.made(Progress()))
 
         def pieces() -> Iterator[Tables]:
             for seeds, part in self._cover(self._usable()):

@@ -195,7 +195,8 @@ class Sweep:
         """
         jobs = self.options.jobs
         is_parallel = jobs > 1 and runs > 1
-        return jobs if is_parallel or any(entry.is_scripted for entry in self.distinct) else 0
+        by_code = {entry.code: entry for entry in self.distinct}  # one of each is enough to ask
+        return jobs if is_parallel or any(entry.may_crash for entry in by_code.values()) else 0
 
     def _forget_old_seeds(self) -> None:
         """Drops the outdated seeds, so that a later --resume can't mix old and new.
@@ -214,7 +215,7 @@ class Sweep:
 
     def _assemble(self, entry: SweepEntry) -> None:
         try:
-            entry.assemble(self.inputs, self.options.format, self.progress, self.outdated)
+            entry.assemble(self.options.format, self.progress, self.outdated)
         except McrunError as error:
             entry.failure = str(error)
         except KeyboardInterrupt:

@@ -18,7 +18,7 @@ from mcrun.results.tables import Tables, stacked
 
 IN_PYTHON = "in_python"  # a table that says why machine code has failed, if it has
 
-_job_of = lru_cache(maxsize=1)(make_job)  # making one may solve a model
+job_of = lru_cache(maxsize=1)(make_job)  # making one may solve a model
 
 
 @contextmanager
@@ -26,7 +26,7 @@ def seeds_task(
     plan: PortablePlan, jobs: int, progress: Progress
 ) -> Iterator[Callable[[range], bytes]]:
     """The task of running ranges of seeds, on up to `jobs` cores."""
-    job = _job_of(plan.made(progress))
+    job = job_of(plan.made(progress))
 
     def run(seeds: range) -> bytes:
         if isinstance(job, SeededJob):

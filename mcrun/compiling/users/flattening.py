@@ -4,6 +4,7 @@ No statement is dropped for being unused, since Python might raise an exception 
 dropped if a constant rules it out.
 """
 
+import builtins
 import inspect
 import math
 import operator
@@ -19,7 +20,7 @@ from numba.core.unsafe import eh
 from mcrun.compiling.users import containers, obstacles, stand_ins
 from mcrun.compiling.users.allowed import REAL_FUNCTIONS, is_callable
 from mcrun.compiling.users.body import PLAIN, Body, Known, Operand, is_named_tuple, unknown
-from mcrun.compiling.users.source import Source, operation, reads
+from mcrun.compiling.users.source import GlobalName, Source, operation, reads, source_of
 from mcrun.user_code.origin import is_installed
 
 # These take an iterator, and go through it once.
@@ -108,7 +109,7 @@ def _written_out(
     for line, advice in found:
         obstacles.findings().refuse(line, advice)
     try:
-        source = Source(code, inner.namespace)
+        source = source_of(code, code.co_filename)
     except Exception as error:
         if not found:
             line = getattr(getattr(error, "loc", None), "line", 0) or code.co_firstlineno
@@ -181,7 +182,7 @@ class Call:
         for statement in block.body:
             if not is_installed(self.source.code.co_filename):  # otherwise the call is to blame
                 body.loc = statement.loc
-            for name in self.is_set.keys() & reads(statement):
+            for name in sorted(self.is_set.keys() & reads(statement)) if self.is_set else ():
                 body.require(self.is_set[name])
             self._write_statement(statement)
 
@@ -260,15 +261,18 @@ class Call:
         if isinstance(value, ir.FreeVar):
             return self.inner.cells[value.index]
         if isinstance(value, ir.Const | ir.Global):
-            if value.value is ir.UNDEFINED:
-                return self.body.refuse(f"`{value.name}` isn't defined")
-            return Known(value.value)
+            is_name = isinstance(value.value, GlobalName)
+            return self._global(value.value.name) if is_name else Known(value.value)
         if isinstance(value, ir.Yield):
             return self._yield(self._operand(value.value))
         if value.op in AS_THEY_ARE:
             return self._write_as_it_is(value, target)
         write = getattr(self, f"_write_{value.op}", None)
         return write(value, target) if write else self.body.refuse(UNREADABLE)
+
+    def _global(self, name: str) -> Operand:
+        value = self.inner.namespace.get(name, vars(builtins).get(name, MISSING))
+        return self.body.refuse(f"`{name}` isn't defined") if value is MISSING else Known(value)
 
     def _write_as_it_is(self, value: Any, target: Any, /, **replaced: Any) -> Operand:
         def renamed(part: Any) -> Any:

@@ -2,18 +2,33 @@
 
 import dis
 from collections import defaultdict
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from numba.core import analysis, compiler, ir
 
 
-class Source:
-    """Raises an exception if Numba can't read the function."""
+@dataclass(frozen=True)
+class GlobalName:
+    """Stands for a global's value, so that one reading serves whatever that is at the time."""
 
-    def __init__(self, code: CodeType, namespace: dict[str, Any]) -> None:
+    name: str
+
+
+@lru_cache(maxsize=512)
+def source_of(code: CodeType, file: str) -> "Source":
+    """Raises an exception if Numba can't read the code. Equal code may come from another `file`."""
+    return Source(code)
+
+
+class Source:
+    """Its blocks are never changed once it is made."""
+
+    def __init__(self, code: CodeType) -> None:
         self.code = code
+        namespace = {name: GlobalName(name) for name in code.co_names}
         # Numba can't read keyword-only arguments, so they become ordinary ones.
         count = code.co_argcount + code.co_kwonlyargcount
         plain = code.replace(co_argcount=count, co_kwonlyargcount=0, co_posonlyargcount=0)
