@@ -101,13 +101,14 @@ WITH_NUMPY = {
         | np.maximum(COUNTS - {i}, 0).sum() | {a}.shape[0] | len(np.flatnonzero({a} == {a}))""",
     "f": """x | y | 0.5 | {f} + {i} | {f} / {f} | {f} * {f} | {a}[{i}] | {a}.sum() | {a}.max()
         | np.min({a}) | {a}.mean() | np.sqrt({f}) | np.exp({i}) | np.abs({f}) | {f} ** 2
-        | max({a}) | round({f}, 1) | {f} % {f} | np.minimum({f}, {f})""",
+        | max({a}) | round({f}, 1) | {f} % {f} | np.minimum({f}, {f}) | np.clip({f}, {i}, {f})""",
     "b": """flag | {f} < {f} | {i} == {i} | ({a} > {f}).any() | np.all({a} <= {a}) | not {f}
         | {b} and {b} | np.isnan({f}) | {f} in {a}""",
     "a": """array | RATES | {a} + {a} | {a} * {i} | {f} - {a} | {a} / {f} | -{a} | {a}[::-1]
         | np.array([{f}, {f}, {f}]) | np.zeros(3) | np.full(3, {f}) | np.exp({a}) | np.abs({a})
         | np.where({a} > {f}, {a}, {f}) | np.maximum({a}, {a}) | {a}.cumsum() | COUNTS / {i}
-        | ({a} > {f}) * {f} | {a}[{i}:] | {a}[{a} > {f}] | np.arange(3) * {f} | {a} ** 2""",
+        | ({a} > {f}) * {f} | {a}[{i}:] | {a}[{a} > {f}] | np.arange(3) * {f} | {a} ** 2
+        | np.clip({a}, {f}, {i})""",
 }
 NUMPY_STATEMENTS = """i = {i} | j += {i} | x = {f} | y -= {f} | flag = {b} | array = {a} + 0
     | array[{i}] = {f} | array[{i}] += {i} | array += {a} * 1 | array[1:] -= array[:-1].copy()

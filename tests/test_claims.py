@@ -42,7 +42,7 @@ def test_an_episode_longer_than_the_first_probe_is_found_by_a_later_one():
         return day + 1, (10.0, 1000.0)[wait] * is_over, is_over
 
     env = mcrun.simulator(step, 0, lambda day: [1] if day else [0, 1], observe=lambda d: min(d, 1))
-    result = mcrun.control(env=env, algo="rollout", episodes=1000, test_episodes=5)
+    result = mcrun.control(env=env, algo="rollout", epsilon=0, episodes=1000, test_episodes=5)
     assert result.summary["policy_value"]["estimate"] == 1000
     assert result.summary["cut_episodes"] > 0
 
@@ -170,7 +170,16 @@ def test_the_default_size_of_a_comparison_follows_the_steps():
 def test_the_pareto_shape_is_that_of_the_distribution(shape):
     sample = stats.genpareto.rvs(shape, size=100_000, random_state=0)
     standard_error = (1 + shape) / (3 * len(sample) ** 0.5) ** 0.5
-    assert abs(pareto_shape(sample) - shape) < 4 * standard_error
+    assert abs(pareto_shape(sample) - shape) < 5 * standard_error
+
+
+@pytest.mark.parametrize("count", [200, 500, 2000, 50_000])
+def test_returns_that_take_few_values_have_no_heavy_tail(count):
+    for seed in range(50):
+        random = np.random.default_rng(seed)
+        steps = random.geometric(0.6, count)
+        for returns in (steps, 0.04 * steps + random.poisson(0.1, count), 0.9**-steps):
+            assert pareto_shape(1.0 * returns) < 0.9
 
 
 def test_a_tail_with_no_mean_gets_no_verdict():

@@ -266,7 +266,7 @@ GOOD = {"name": inventories.s_S, "s": 6, "S": 40}
 @pytest.mark.parametrize("algo", ["onpolicy", "q-learning"])
 @pytest.mark.parametrize("source", SOURCES)
 @pytest.mark.slow
-def test_control_says_when_it_has_learned_something_worse(source, algo):
+def test_control_keeps_a_given_policy_that_is_better(source, algo):
     keys = {"env": SOURCES[source], "policy": GOOD, "horizon": 10, "algo": algo}
     summary = mcrun.control(**keys, episodes=3000).summary
     given, exact = (
@@ -274,12 +274,10 @@ def test_control_says_when_it_has_learned_something_worse(source, algo):
         by_recursion(lambda x: inventories.s_S(x, 6, 40), 10),
     )
     assert abs(given["estimate"] - exact) <= (4 * given["stderr"] if given["stderr"] else 1e-9)
-    assert summary["improvement"]["estimate"] == pytest.approx(
-        summary["policy_value"]["estimate"] - given["estimate"]
-    )
+    assert summary["policy_value"]["estimate"] == given["estimate"]
+    assert summary["improvement"]["estimate"] == 0
     warning = summary["warnings"][summary["warning_kinds"].index("worse")]
-    assert "is worse than s_S(s=6, S=40)" in warning
-    assert ("`algo: rollout`" in warning) == (source != "gymnasium")
+    assert "did worse than s_S(s=6, S=40), so s_S(s=6, S=40) was kept" in warning
 
 
 def test_and_so_does_control_from_a_log():

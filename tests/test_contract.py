@@ -80,6 +80,16 @@ def test_a_state_may_point_to_what_step_knows_by_identity():
     assert start(mcrun.predict(env=mcrun.simulator(step, [home], [0], len), episodes=5)) == 5
 
 
+def test_a_state_may_be_a_set_whose_copy_has_another_order():
+    def draw(cards, action, rng):
+        card = list(cards)[rng.integers(len(cards))]
+        cards.remove(card)
+        return cards, card, not cards
+
+    env = mcrun.simulator(draw, set(range(0, 400, 8)), [0], observe=len)
+    assert start(mcrun.predict(env=env, episodes=20)) == sum(range(0, 400, 8))
+
+
 def test_a_state_that_cant_be_copied_is_played_as_it_is():
     def step(state, action, rng):
         return (state[0] + 1, state[1]), 1, state[0] == 2

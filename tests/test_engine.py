@@ -180,7 +180,7 @@ def test_what_the_stop_rule_makes_of_a_step():
     assert cutting.status_after(5, 5, ENDED) == ENDED
     assert cutting.status_after(3, 5, TRUNCATED) == CUT
 
-    discounted = stopping.for_control(0.5, 0, stopping.Extent(longest=1000))
+    discounted = stopping.for_control(0.5, 0, stopping.Extent(longest=1000), by_step=False)
     limit = discounted.limit
     assert discounted.status_after(limit, limit, GOES_ON) == DISCOUNTED_AWAY
     assert discounted.status_after(3, limit, TRUNCATED) == TRUNCATED

@@ -183,7 +183,7 @@ IN_PYTHON = {
     "its own except": (own_except, "Test with an `if`"),
     "small NumPy numbers": (
         lambda x, action: float(SMALL) * x + float(TENTH * x + 16777216),
-        "Use a number",
+        "the class int8",
     ),
     "an array of bytes": (lambda x, action: float(BYTES[1] // 3), "`dtype=float`"),
     "NumPy's truth values": (numpy_truth_values, "Put `int` around it"),

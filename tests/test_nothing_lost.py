@@ -156,9 +156,9 @@ def test_two_sweep_flags_both_count():
 
 
 def test_each_commands_help_has_its_own_default():
-    for command, episodes in {"predict": 500_000, "compare": 10_000, "play": 3}.items():
+    for command, episodes in {"predict": 500_000, "compare": "10000, or more", "play": 3}.items():
         page = " ".join(cli(command, "--help").stdout.split())
-        assert f"Episodes in each run. The default is {episodes}." in page
+        assert f"Episodes in each run. The default is {episodes}" in page
 
 
 def test_the_typed_keys_and_the_help_are_up_to_date():

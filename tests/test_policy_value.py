@@ -151,7 +151,7 @@ def test_identical_combinations_are_tied_with_only_two_seeds():
 
 
 def test_no_interval_of_an_error_goes_below_zero():
-    keys = {"episodes": 30, "runs": 2, "env": "gridworld", "gamma": 0.9}
+    keys = {"episodes": 30, "runs": 2, "env": "gridworld", "gamma": 0.9, "seed": 2}
     result = mcrun.control(**keys)
     for name in ("rmse", "regret"):
         values = result.runs[name].to_numpy()

@@ -327,14 +327,14 @@ D = {{}}
 def learn(episode, V, n):
     {plain}
     V[episode[0].state] = 1
-    if n == 50_000:  # and so late that Python is unlikely to witness it
+    if n == 50_000:  # so late that Python is unlikely to witness it
         while V[0] < 2:
             V[1] += 1
 """
     algo = write("mine.py", source) + ":learn"
     command = spawn("predict", "--env", "random-walk", "--algo", algo, "--out", "out")
     with pytest.raises(subprocess.TimeoutExpired):
-        command.wait(20)
+        command.wait(12)
     command.send_signal(signal.SIGTERM)
     assert command.wait(60) == 130
     assert "Traceback" not in command.communicate()[1]

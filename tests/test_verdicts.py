@@ -153,7 +153,8 @@ def test_a_logger_that_saw_more_than_the_state_does_not_fool_the_model():
         "probability": np.where(sick == action, 0.8, 0.2),
     }
     pl.DataFrame(columns).write_parquet("log.parquet")
-    result = mcrun.evaluate("log.parquet", bandit=True, policy=write_policy({"any": 1}))
+    policy = write_policy({"any": 1})
+    result = mcrun.evaluate("log.parquet", bandit=True, markov=True, policy=policy)
     for row in estimates(result).values():
         assert row["value"] == pytest.approx(0.5, abs=4 * row["stderr"])
 
@@ -189,7 +190,8 @@ def test_a_cluster_is_one_unit():
     keys = {"log": "log.csv", "bandit": True, "columns": {"cluster": "who"}}
     expected = pytest.approx(rewards.std(ddof=1) / 50**0.5)
     assert start(mcrun.predict(**keys), "stderr") == expected
-    assert mcrun.evaluate(**keys, policy="uniform").estimates["stderr"].to_list() == [expected] * 12
+    estimates = mcrun.evaluate(**keys, policy="uniform", markov=True).estimates
+    assert estimates["stderr"].to_list() == [expected] * 12
     mixed = write("log.csv", "episode,cluster,state,action,reward\n1,a,A,x,0\n1,b,A,x,0\n")
     assert "row 3" in refusal(mcrun.predict, log=mixed)
 

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
@@ -40,6 +41,7 @@ from mcrun.statistics.policy_values import LEVELS, PairedSums
 BLOCK_SECONDS = {"threads": 0.05, "processes": 0.2, "here": 0.2, "cluster": 1.0}
 USUAL_EPISODES = 10_000  # by default. Short ones are followed by more
 MOST_STEPS_IN_ALL = 10_000_000  # that those further episodes may come to, over all policies
+NO_MEAN = "a few huge returns outweigh all others, so the mean doesn't settle. See quantiles.csv"
 MOST_NUMBERS = 500_000  # in the scores of one block
 
 Block = tuple[Floats, float]  # some episodes' scores, and the seconds that they took
@@ -256,14 +258,13 @@ class Compare(Job):
         met = sums.widest() <= config.precision
         if config.precision and complete and not met:
             self.miss_precision(sums.episodes, sums.widest())
-        equal = [
-            row["policy"]
-            for row in rows["estimates"]
-            if row["ci_low"] is None and row["measure"] == "reward"
-        ]
-        if equal:
-            why = "the returns were all equal, or their tail is too heavy for a mean"
-            self.warn("intervals", f"No interval for {listed(equal)}: {why}.")
+        by_reason = defaultdict(list)
+        for policy, name in enumerate(self.names):
+            if math.isnan(sums.estimate(policy).ci_low):
+                why = NO_MEAN if sums.has_varied(policy) else "all returns were equal"
+                by_reason[why].append(name)
+        for why, names in by_reason.items():
+            self.warn("intervals", f"No interval for {listed(names)}: {why}.")
         self.messages += cut_warnings(self.cut, config.cut) + truncation_warnings(self.truncated)
         return {
             "complete": complete,

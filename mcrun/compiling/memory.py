@@ -20,7 +20,7 @@ from mcrun.arrays import Ints, Struct, as_bytes
 from mcrun.compiling.users.allowed import in_words, plain
 from mcrun.compiling.users.body import DTYPES, LARGEST_WHOLE, is_named_tuple
 from mcrun.compiling.users.containers import Frozen, is_frozen, type_of_tuple
-from mcrun.compiling.users.obstacles import Obstacle, Trait, findings
+from mcrun.compiling.users.obstacles import NOWHERE, Obstacle, Trait, findings
 
 Shape = Any
 
@@ -61,7 +61,7 @@ def shape_of_value(value: Any, what: str) -> Shape:
     """Returns the shape of one of Python's values."""
     kind = type(value)
     if kind in DTYPES:
-        findings().note(0, Trait.USES_NUMPY)
+        findings().note(NOWHERE, Trait.USES_NUMPY)
         return shape_of_value(value.item(), what)
     if kind is int and abs(value) >= LARGEST_WHOLE:
         raise Obstacle(f"{what} holds a whole number from 2**53 on")
@@ -69,16 +69,16 @@ def shape_of_value(value: Any, what: str) -> Shape:
         return kind
     if kind is tuple or is_named_tuple(kind):
         return _tuple(kind, [shape_of_value(item, what) for item in value])
-    raise Obstacle(f"{what} holds a {kind.__name__}. {USE_NUMBERS}")
+    raise Obstacle(f"{what} holds a value of the class {kind.__name__}. {USE_NUMBERS}")
 
 
 def joined(one: Shape, other: Shape, what: str) -> Shape:
     """Returns the shape that can hold the values of both. Only `other` may be `Varying`."""
     if one in NUMBERS and other in NUMBERS:
         if one is not other and bool in (one, other):
-            findings().note(0, Trait.COUNTS_TRUTHS)
+            findings().note(NOWHERE, Trait.COUNTS_TRUTHS)
         if one is not other and float in (one, other):
-            findings().note(0, Trait.MIXES_NUMBERS)
+            findings().note(NOWHERE, Trait.MIXES_NUMBERS)
         return max(one, other, key=NUMBERS.index)
     if isinstance(other, Varying) and type(one) is tuple:
         other = (other.item,) * len(one)

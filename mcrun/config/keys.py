@@ -37,6 +37,7 @@ class Key(NamedTuple):
     commands: Sequence[str] = ()  # that use it. Beyond these, a method may list it as a parameter
     default: Any = None  # as a user would give it. A method may have its own
     other_defaults: Mapping[str, Any] = {}  # by command
+    chosen_defaults: Mapping[str, str] = {}  # in words, for a command that works one out
     with_log: bool = True  # whether it has any effect when the episodes come from a log
 
     def default_in(self, command: str) -> Any:
@@ -44,7 +45,7 @@ class Key(NamedTuple):
 
     def help_in(self, command: str) -> str:
         """Returns the help, with the default that this command has."""
-        default = self.default_in(command)
+        default = self.chosen_defaults.get(command, self.default_in(command))
         return self.help if default is None else f"{self.help} The default is {default}."
 
 

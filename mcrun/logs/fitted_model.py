@@ -173,15 +173,14 @@ def estimate(candidate: Candidate) -> LogEstimate | None:
     ess = effective_size(weights)
     least = shifts(value, sample.extremes, ess, candidate.unsupported)
     found = LogEstimate(value, influence.copy(), ess, max(down, least[0]), max(up, least[1]))
-    if not sample.is_markov:
-        return replace(found, doubt="undeclared")
     if sample.log.episodes.cut:
         return replace(found, doubt="cut_episodes")
     if any(check.sum() ** 2 > CLEARLY**2 * (check**2).sum() for check in checks):
         return replace(found, doubt="hidden_state")
     if thin > MOST_THIN:
         return found.doubted("thin_data")
-    return found.checked()
+    # This doubt comes last, since a declaration would mend no other.
+    return found.checked().doubted("" if sample.is_markov else "undeclared")
 
 
 @np.errstate(all="ignore")

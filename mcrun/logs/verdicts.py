@@ -30,6 +30,7 @@ RESTS_ON = {
 }
 
 
+OFTEN_SILENT = 0.1  # a share of the episodes, on which the log has nothing to say
 POWER = 2  # so many times the episodes that would just show a difference do so four times in five
 
 # What a user can do about a doubt.
@@ -134,7 +135,11 @@ def compare(ours: Score, theirs: Score, among: int = 1) -> Comparison:
         for name, both in pairs.items()
         if not any(estimate.doubt for estimate in both)
     }
+    silent = max(ours.unsupported, theirs.unsupported)
     if not trusted:
+        doubts = {estimate.doubt for both in pairs.values() for estimate in both}
+        if silent > OFTEN_SILENT and "undeclared" in doubts:  # a declaration wouldn't help
+            return Comparison(verdict="unclear", reason=_silence(silent))
         return Comparison(verdict="unclear", reason=_untrusted(pairs, ours.episodes))
     name = min(trusted, key=lambda name: trusted[name][2] - trusted[name][1])
     difference, low, high = trusted[name]
@@ -144,16 +149,12 @@ def compare(ours: Score, theirs: Score, among: int = 1) -> Comparison:
         verdict = "worse"
     else:
         verdict = "unclear"
-    silent = max(ours.unsupported, theirs.unsupported)
     ess = min(estimate.ess for estimate in pairs[name])
     reason = None
     if low == high:
         reason = "They act alike in all that this log shows."
     elif verdict == "unclear" and silent > 3 / ess:
-        reason = (
-            f"In {silent:.1%} of the episodes the logger could hardly have done as the candidate "
-            "does, so anything may happen there. Log a policy that tries each action everywhere."
-        )
+        reason = _silence(silent)
     elif verdict == "unclear":
         reason = "The difference is within the noise."
         margin = difference - low if difference > 0 else high - difference
@@ -162,6 +163,13 @@ def compare(ours: Score, theirs: Score, among: int = 1) -> Comparison:
             reason += f" If it is real, about {needed:,} episodes would show it."
         reason += " Until then, the interval says how much is at stake."
     return Comparison(difference, low, high, verdict, name, reason)
+
+
+def _silence(share: float) -> str:
+    return (
+        f"In {share:.1%} of the episodes the logger could hardly have done as the candidate does, "
+        "so anything may happen there. Log a policy that tries each action everywhere."
+    )
 
 
 def _difference(ours: LogEstimate, theirs: LogEstimate, among: int) -> tuple[float, float, float]:
@@ -187,7 +195,7 @@ def _untrusted(pairs: dict[str, tuple[LogEstimate, LogEstimate]], episodes: int)
     by_model = doubted[-1]
     reason = f"No estimate can be trusted: {DOUBTS[by_weights.doubt]}"
     if by_model.doubt != by_weights.doubt and len(pairs) == len(RESTS_ON):
-        reason += f", and a fitted model fails since {DOUBTS[by_model.doubt]}"
+        reason += f", and a fitted model can't decide since {DOUBTS[by_model.doubt]}"
     advice = ADVICE.get(by_model.doubt, "")
     if by_weights.doubt in ("heavy_weights", "infinite_variance", "missing_weight", "no_weight"):
         advice = advice or ADVICE["cut_episodes"]

@@ -138,7 +138,7 @@ def _policy_value(summary: Summary) -> list[tuple[str, str]]:
     if "otherwise" in summary:
         who = f"{summary['otherwise']} acts there"
         if (share := summary.get("unseen_share")) is not None:
-            who += f": {short(100 * share)}% of its steps" if share else ": none came up"
+            who += f", in {short(100 * share)}% of the steps"
         rows.append(("unseen states", who))
     if logged := summary.get("logged_value"):
         rows.append(("the logger's", _with_interval(summary, logged)))
@@ -155,10 +155,10 @@ def _given_policy(summary: Summary) -> list[tuple[str, str]]:
     if exact and summary["runs"] == 1:
         gain = gain | {"ci_low": None}
     paired = "  on the same test episodes" if summary["test_episodes"] and gain["estimate"] else ""
-    return [
-        ("given policy", f"{worth}  {summary['policy_name']}"),
-        ("improvement", _with_interval(summary, gain) + paired),
-    ]
+    improvement = _with_interval(summary, gain) + paired
+    if gain["estimate"] == 0:
+        improvement = "none was shown, so the given policy stands"
+    return [("given policy", f"{worth}  {summary['policy_name']}"), ("improvement", improvement)]
 
 
 def _start_words(summary: Summary) -> str:

@@ -161,10 +161,10 @@ class PairedSums:
         sums = self._gaps[policy, other]
         both = self._values[[policy, other], 0]
         reach = self.rare_reward
-        is_constant = sums["lowest"] == sums["highest"]
+        is_constant = self._is_constant(policy, other)
         if is_constant:  # in another episode, the two might differ as much as their returns have
             reach = max(reach, *(both["highest"] - both["lowest"]))
-        shapes = self._shapes(policy, other, 0)
+        shapes = (0.0, 0.0) if is_constant else self._shapes(policy, other, 0)
         gap, _, low, high = self._interval(sums, shapes, reach, policies * (policies - 1) / 2)
 
         if is_constant and not reach:  # nothing has varied at all, so there is no interval
@@ -176,7 +176,9 @@ class PairedSums:
         if not is_clear:
             reason = HEAVY_TAIL if max(shapes) > TOO_HEAVY else None
             return Comparison(gap, low, high, "unclear", reason=reason)
-        verdict = "tied" if not gap else "better" if gap > 0 else "worse"
+        verdict = "better" if gap > 0 else "worse"
+        if not gap:
+            verdict = "tied"
         # Such an event would have been missed one time in twenty.
         rarity = rounded_up(max(self.episodes / 3, 1))
         reason = f"An event that is rarer than 1 in {rarity:,} episodes could have been missed."
@@ -212,12 +214,22 @@ class PairedSums:
         low, high = ends(mean, stderr, count, down, up, among)
         return Estimate(mean, stderr, float(low), float(high))
 
+    def has_varied(self, policy: int) -> bool:
+        """Says whether a policy's returns have been other than all equal."""
+        return bool(self._values[policy, 0]["lowest"] < self._values[policy, 0]["highest"])
+
     def have_all_varied(self) -> bool:
         """Says whether each policy's difference from the best has varied."""
         best = self.best
         others = [policy for policy in range(len(self._gaps)) if policy != best]
-        gaps = [self._gaps[max(policy, best), min(policy, best)] for policy in others]
-        return all(gap["lowest"] < gap["highest"] for gap in gaps)
+        return not any(self._is_constant(policy, best) for policy in others)
+
+    def _is_constant(self, policy: int, other: int) -> bool:
+        """Says whether two policies' difference has always been the same, but for rounding."""
+        sums = self._gaps[max(policy, other), min(policy, other)]
+        own = self._values[policy, 0]
+        size = max(abs(sums["lowest"]), abs(own["lowest"]), abs(own["highest"]))
+        return bool(sums["highest"] - sums["lowest"] <= ROUNDING * size)
 
     def widest(self) -> float:
         """Returns the widest side of any interval, or NaN while some interval is missing.

@@ -37,6 +37,11 @@ def own_copy(value: Any, shared: dict[int, Any]) -> Any:
 
 def are_alike(first: Any, second: Any) -> bool:
     """Says whether two values hold the same, even if their class has no `==`."""
+    return not difference(first, second)
+
+
+def difference(first: Any, second: Any) -> tuple[Any, ...]:
+    """Returns a part of each value in which the two differ, or nothing if they are alike."""
     met = {}  # the pairs that have been looked at. They are kept, so that no id is used twice
     waiting = [(first, second)]
     while waiting:
@@ -46,14 +51,14 @@ def are_alike(first: Any, second: Any) -> bool:
         met[id(one), id(other)] = one, other
         if type(one) in ATOMS or isinstance(one, np.generic):
             if not (one == other or (one != one and other != other)):
-                return False
+                return one, other
             continue
         ours = _parts(one)
         theirs = _parts(other)
         if type(one) is not type(other) or len(ours) != len(theirs):
-            return False
+            return one, other
         waiting += zip(ours, theirs, strict=True)
-    return True
+    return ()
 
 
 def _parts(value: Any) -> list[Any]:

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 from mcrun.episodes.rng import Counter, Rng
 from mcrun.errors import InputError, shown
 from mcrun.user_code.purity import set_states, states_of
-from mcrun.user_code.values import are_alike
+from mcrun.user_code.values import are_alike, difference, reached_from
 from mcrun.user_code.witness import FIRST_CALLS, Schedule
 
 ADVICE = (
-    "So it keeps something outside the state, such as a deck, an iterator or an object, or it has "
-    "a generator of its own. Put all that changes into the state, and draw only from `rng`."
+    "So it keeps something outside the state, such as a deck, a counter or an object, or it makes "
+    "a new generator. Put all that changes into the state, and draw only from `rng`."
 )
 
 
@@ -48,11 +48,15 @@ class Contract(Schedule):
         self._generators = generators
         self._copy = copy
         self._earlier: list[Call] = []
+        self._rng: Any = None
         self._witnessed = 0
 
     def witness(self, name: str, function: Any, arguments: Any, rng: Any, stream: Rng) -> Any:
         """Returns `function(*arguments, rng)`, and refuses it if calls don't repeat."""
         self.wait()
+        if rng is not self._rng:  # an earlier state may hold the `rng` of its own simulation
+            self._rng = rng
+            self._earlier.clear()
         kept = self._copied(arguments)
         before = self._luck(stream)
         answer = function(*arguments, rng)
@@ -86,14 +90,17 @@ class Contract(Schedule):
             answer = call.function(*map(self._copy, call.arguments), rng)
         except Exception as error:
             answer = error
-        if are_alike(answer, call.answer):
+        parts = difference(call.answer, answer)
+        if not parts:
             return
+        if any(isinstance(part, set | frozenset) for _, part in reached_from(call.arguments)):
+            return  # a set's copy may have its items in another order
         if not are_alike(states_of(self._generators), call.after.states):
             return  # another thread may have drawn from a global generator
         given = ", ".join([*map(shown, call.arguments), "rng"])
         raise InputError(
-            f"{self._name}: {call.name}({given}) gave {shown(call.answer)}, and then with the same "
-            f"random numbers {shown(answer)}. {ADVICE}"
+            f"{self._name}: {call.name}({given}) answered otherwise when it was called again with "
+            f"the same random numbers: {shown(parts[0])} became {shown(parts[1])}. {ADVICE}"
         )
 
     def _luck(self, stream: Rng) -> Luck:

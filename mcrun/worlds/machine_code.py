@@ -168,7 +168,7 @@ def _first_shapes(simulator: FunctionSimulator) -> Shapes:
     state = memory.shape_of_value(example, "the state")
     seen = memory.shape_of_value(simulator.seen(example), "what `observe` gives")
     if str in items_of((state, seen)) or not items_of(seen):
-        raise Obstacle(f"the state holds text, or nothing. {memory.USE_NUMBERS}")
+        raise Obstacle(f"the state holds text, or is empty. {memory.USE_NUMBERS}")
     actions = simulator.functions.actions
     values = actions(example) if callable(actions) else actions
     action, *others = [memory.shape_of_value(value, "an action") for value in values]

@@ -14,7 +14,7 @@ from numba.core import analysis, ir
 
 from mcrun.compiling.users import obstacles
 from mcrun.compiling.users.containers import FREEZE
-from mcrun.compiling.users.obstacles import Trait, findings
+from mcrun.compiling.users.obstacles import Place, Trait, findings
 
 LARGEST_WHOLE = 2**53  # a float holds every whole number below this one exactly
 MOST_ITEMS = 1000  # in a constant. Numba takes no longer tuple
@@ -83,7 +83,9 @@ class Body:
         self._statements += 1
         if self._statements > MOST_STATEMENTS:
             raise obstacles.Obstacle("it is too long, with its helpers written out at each call")
-        self._digest.update(f"{self.present} {self.loc.line} {statement}\n".encode())
+        self._digest.update(
+            f"{self.present} {self.loc.filename} {self.loc.line} {statement}\n".encode()
+        )
         self.blocks[self.present].append(statement)
 
     def assign(self, value: Any, target: Any = None) -> Any:
@@ -122,7 +124,7 @@ class Body:
 
     def refuse(self, advice: str) -> Any:
         """Notes an obstacle, and returns a variable in place of whatever that would have given."""
-        findings().refuse(self.loc.line, advice)
+        findings().refuse(Place.of(self.loc), advice)
         return self.call(unknown)
 
     def variable(self, operand: Operand) -> Any:
@@ -132,7 +134,7 @@ class Body:
     def _constant(self, value: Any) -> Any:
         kind = type(value)
         if kind in DTYPES:
-            findings().note(self.loc.line, Trait.USES_NUMPY)
+            findings().note(Place.of(self.loc), Trait.USES_NUMPY)
             return self._constant(value.item())
         if kind is int and abs(value) >= LARGEST_WHOLE:
             return self.refuse("a whole number from 2**53 on isn't compiled. Write it as a float")

@@ -19,7 +19,7 @@ from mcrun.compiling.users.checks import CheckedLowering
 from mcrun.compiling.users.containers import Frozen, is_frozen
 from mcrun.compiling.users.flattening import flattened
 from mcrun.compiling.users.inspection import Inspection
-from mcrun.compiling.users.obstacles import findings, findings_apart
+from mcrun.compiling.users.obstacles import Place, findings, findings_apart
 from mcrun.user_code.objects import pickled
 
 Built = TypeVar("Built")
@@ -93,7 +93,13 @@ class Flatten(FunctionPass):  # type: ignore[misc]
         function.__globals__.get("arrays", []).extend(body.arrays)
         names = state.func_id.arg_names
         state.func_ir = ir.FunctionIR(
-            body.reached(), False, state.func_id, body.loc, {}, len(names), names
+            blocks=body.reached(),
+            is_generator=False,
+            func_id=state.func_id,
+            loc=body.loc,
+            definitions={},
+            arg_count=len(names),
+            arg_names=names,
         )
         return True
 
@@ -127,8 +133,8 @@ class InferAndInspect(FunctionPass):  # type: ignore[misc]
         with findings_apart() if is_ours else nullcontext(findings()) as found:
             Inspection(state.func_ir.blocks, kinds, calls or {}).run()
             if failure and not found.obstacles:
-                line = getattr(failure.loc, "line", 0)
-                found.refuse(line, "the kinds of these values aren't compiled together")
+                advice = "the kinds of these values aren't compiled together"
+                found.refuse(Place.of(failure.loc), advice)
         if found.obstacles:
             raise errors.TypingError("it has obstacles")
         return True

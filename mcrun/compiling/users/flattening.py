@@ -10,34 +10,32 @@ import math
 import operator
 from collections.abc import Callable
 from functools import partial, reduce
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
-import numpy as np
 from numba.core import ir
-from numba.core.unsafe import eh
 
 from mcrun.compiling.users import containers, obstacles, stand_ins
-from mcrun.compiling.users.allowed import REAL_FUNCTIONS, is_callable
-from mcrun.compiling.users.body import PLAIN, Body, Known, Operand, is_named_tuple, unknown
+from mcrun.compiling.users.body import Body, Known, Operand, unknown
+from mcrun.compiling.users.constants import (
+    MISSING,
+    can_be_folded,
+    constant_attribute,
+    constant_item,
+    is_among,
+    is_plain,
+    is_plain_function,
+)
+from mcrun.compiling.users.library import WRONG_CALL, bound, library_call
 from mcrun.compiling.users.source import GlobalName, Source, operation, reads, source_of
 from mcrun.user_code.origin import is_installed
 
 # These take an iterator, and go through it once.
-CONSUMERS = (*stand_ins.FUNCTIONS, tuple, zip, enumerate)
+FOLDS = (min, max, sum, math.prod, any, all, list, tuple, sorted)
+CONSUMERS = (*FOLDS, zip, enumerate)
 ITERATORS = (zip, enumerate, reversed)
-# Functions of mcrun's in these places are written out as a user's are.
-OURS = (
-    stand_ins.__name__,
-    "mcrun.methods.",
-    "mcrun.exploration.",
-    "mcrun.worlds.",
-    "mcrun.playing.",
-)
 AS_THEY_ARE = ("inplace_binop", "build_list", "iternext", "pair_first", "pair_second")
-MISSING = object()
 UNREADABLE = "this form isn't compiled. Write it in smaller steps"
-WRONG_CALL = "a call with these arguments isn't compiled"
 
 
 class Inner(NamedTuple):
@@ -77,22 +75,11 @@ def _called(
     code = function.__code__
     if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR):
         return body.refuse(f"`{code.co_name}` has `*`, `**` or `yield`. Write a plain function")
-    values = _bound(inspect.signature(function, follow_wrapped=False), arguments, named)
+    values = bound(inspect.signature(function, follow_wrapped=False), arguments, named)
     if values is None:
         return body.refuse(WRONG_CALL)
     cells: list[Operand] = [Known(cell.cell_contents) for cell in function.__closure__ or ()]
     return _written_out(body, Inner(code, function.__globals__, cells), values, callers)
-
-
-def _bound(
-    signature: inspect.Signature, arguments: list[Operand], named: dict[str, Operand]
-) -> list[Operand] | None:
-    """Returns an operand for each parameter, or None if the call doesn't fit."""
-    try:
-        given = signature.bind(*arguments, **named).arguments
-    except TypeError:
-        return None
-    return [given.get(name, Known(own.default)) for name, own in signature.parameters.items()]
 
 
 def _written_out(
@@ -106,14 +93,14 @@ def _written_out(
     if code in callers and not is_installed(code.co_filename):
         return body.refuse(f"`{code.co_name}` calls itself. Use a loop")
     found = list(obstacles.in_instructions(code))
-    for line, advice in found:
-        obstacles.findings().refuse(line, advice)
+    for place, advice in found:
+        obstacles.findings().refuse(place, advice)
     try:
         source = source_of(code, code.co_filename)
     except Exception as error:
         if not found:
-            line = getattr(getattr(error, "loc", None), "line", 0) or code.co_firstlineno
-            obstacles.findings().refuse(line, UNREADABLE)
+            loc = getattr(error, "loc", None) or ir.Loc(code.co_filename, code.co_firstlineno)
+            obstacles.findings().refuse(obstacles.Place.of(loc), UNREADABLE)
         return body.call(unknown)
     place_of_call = body.loc
     result = Call(body, source, inner, arguments, (*callers, code), until).write()
@@ -160,7 +147,8 @@ class Call:
         waiting = self.source.labels
         body.jump(self._label(waiting[0]))
         while reached := [label for label in waiting if label in self.labels]:
-            waiting.remove(label := reached[0])
+            label = reached[0]
+            waiting.remove(label)
             body.present = self.labels[label]
             self._write_block(self.source.blocks[label])
         if self.end is None:  # it always raises an exception
@@ -182,8 +170,9 @@ class Call:
         for statement in block.body:
             if not is_installed(self.source.code.co_filename):  # otherwise the call is to blame
                 body.loc = statement.loc
-            for name in sorted(self.is_set.keys() & reads(statement)) if self.is_set else ():
-                body.require(self.is_set[name])
+            for name, flag in self.is_set.items():
+                if name in reads(statement):
+                    body.require(flag)
             self._write_statement(statement)
 
     def _write_statement(self, statement: Any) -> None:
@@ -206,8 +195,10 @@ class Call:
         elif isinstance(statement, ir.Return):
             if not self.is_generator:
                 self._return(self._operand(statement.value))
+            elif self.until is None:
+                self._return(None)  # the result is the list
             else:
-                self._return(None if self.until is None else Known(not self.until))
+                self._return(Known(not self.until))
         else:
             body.refuse("this statement isn't compiled")
             if statement.is_terminator:
@@ -251,7 +242,7 @@ class Call:
         if target.name in self.is_set:
             body.assign(ir.Const(True, body.loc), self.is_set[target.name])
 
-    # Expressions.
+    # Expressions. Each operation has a method `_write_OPERATION`, unless it needs no change.
 
     def _value(self, value: Any, target: Any) -> Operand:
         if isinstance(value, ir.Var):
@@ -305,7 +296,7 @@ class Call:
 
     def _write_build_map(self, value: Any, target: Any) -> Operand:
         keys = [self._operand(key) for key, _ in value.items]
-        known = {key.value for key in keys if _is_plain(key, tuple)}
+        known = {key.value for key in keys if is_plain(key, tuple)}
         if not keys or len(known) < len(keys):
             return self.body.refuse(obstacles.CHANGING_DICT)
         values = self.body.tuple_of([self._operand(own) for _, own in value.items])
@@ -341,9 +332,9 @@ class Call:
             )  # Python 3.14 asks if it may write out `any`, `all` or `tuple` itself
         if value.fn is operator.contains:
             return self._call(stand_ins.contains, [first, second], {})
-        if _can_be_folded(value.fn, first, second):
+        if can_be_folded(value.fn, first, second):
             return Known(value.fn(first.value, second.value))
-        if value.fn is operator.pow and _is_plain(second) and second.value in range(-99, 0):
+        if value.fn is operator.pow and is_plain(second) and second.value in range(-99, 0):
             exponent = self.body.variable(Known(float(second.value)))  # so the power is a float
             return self._write_as_it_is(value, target, rhs=exponent)
         return self._write_as_it_is(value, target)
@@ -353,7 +344,7 @@ class Call:
         use = self.source.only_use(target)
         is_called = operation(use) == "call" and self.source.definition(use.func) is value
         if isinstance(owner, Known):
-            attribute = _constant_attribute(owner.value, value.attr)
+            attribute = constant_attribute(owner.value, value.attr)
             if attribute is not MISSING:
                 return Known(attribute)
         if is_called and value.attr in stand_ins.METHODS:
@@ -376,8 +367,8 @@ class Call:
     def _item(self, holder: Operand, index: Operand) -> Operand:
         body = self.body
         is_fixed = isinstance(index, Known) and type(index.value) in (int, slice)
-        if isinstance(holder, Known) and _is_plain(index, type):
-            item = _constant_item(holder.value, index.value)
+        if isinstance(holder, Known) and is_plain(index, type):
+            item = constant_item(holder.value, index.value)
             if item is not MISSING:
                 return Known(item)
         holder = body.variable(holder)
@@ -417,9 +408,9 @@ class Call:
             return body.call(function, *arguments, **named)
         if isinstance(function.value, Inner):
             return self._call_inner(function.value, arguments, named, target)
-        if _is_among(function.value, ITERATORS) and not self._is_consumed(target):
+        if is_among(function.value, ITERATORS) and not self._is_consumed(target):
             return body.refuse("an iterator is compiled only where a loop takes it at once")
-        if _is_among(function.value, (any, all)) and self._is_decided(value):
+        if is_among(function.value, (any, all)) and self._is_decided(value):
             return arguments[0]
         return self._call(function.value, arguments, named)
 
@@ -428,51 +419,27 @@ class Call:
         function = getattr(function, "py_func", function)
         if isinstance(function, Method):
             return self._call(function.function, [function.owner, *arguments], named)
-        if type(function) is MethodType and _is_plain_function(function.__func__):
+        if type(function) is MethodType and is_plain_function(function.__func__):
             return self._call(function.__func__, [Known(function.__self__), *arguments], named)
         if type(function) is partial:
             given = {name: Known(own) for name, own in function.keywords.items()}
             return self._call(
                 function.func, [*map(Known, function.args), *arguments], given | named
             )
-        if _is_plain_function(function):
+        if is_plain_function(function):
             return _called(body, function, arguments, named, self.callers)
 
-        if _is_among(function, (min, max)) and len(arguments) > 1:
+        if is_among(function, (min, max)) and len(arguments) > 1:
             if named:
                 return self._call(function, [body.tuple_of(arguments)], named)
             of_two = stand_ins.WITH_TWO_ARGUMENTS[function]
             return reduce(lambda *both: self._call(of_two, list(both), {}), arguments)
-        if _is_among(function, stand_ins.FUNCTIONS):
+        if is_among(function, stand_ins.FUNCTIONS):
             return self._call(stand_ins.FUNCTIONS[function], arguments, named)
-        if _is_among(function, stand_ins.WITH_TWO_ARGUMENTS) and len(arguments) + len(named) == 2:
+        if is_among(function, stand_ins.WITH_TWO_ARGUMENTS) and len(arguments) + len(named) == 2:
             return self._call(stand_ins.WITH_TWO_ARGUMENTS[function], arguments, named)
 
-        are_known = not named and all(map(_is_plain, arguments))
-        if are_known and _is_among(function, (bool, slice, float)):
-            return Known(function(*(one.value for one in arguments)))
-        if _is_among(function, (eh.mark_try_block, eh.end_try_block, eh.exception_check)):
-            return Known(False)  # a user's `try` is an obstacle, so this is a comprehension's own
-        if is_named_tuple(function):
-            return self._named_tuple(function, arguments, named)
-        if function is reversed:
-            function = containers.backward
-        elif _is_among(function, (float, math.floor, math.ceil, *REAL_FUNCTIONS)):
-            arguments = [body.call(containers.as_number, one) for one in arguments]
-        elif function is tuple:
-            function = containers.as_tuple
-        elif _is_among(function, (zip, enumerate)):
-            arguments = [body.call(containers.items_of, one) for one in arguments]
-        elif _is_among(function, (np.array, np.asarray)) and arguments:
-            arguments[0] = body.call(containers.in_order, arguments[0])
-        if not is_callable(function):
-            return body.refuse(obstacles.about_value(function))
-        return body.call(function, *arguments, **named)
-
-    def _named_tuple(self, kind: Any, arguments: list[Operand], named: dict[str, Operand]) -> Any:
-        """Numba would leave out the fields that have defaults."""
-        fields = _bound(inspect.signature(kind), arguments, named)
-        return self.body.refuse(WRONG_CALL) if fields is None else self.body.call(kind, *fields)
+        return library_call(body, function, arguments, named)
 
     def _call_inner(
         self, inner: Inner, arguments: list[Operand], named: dict[str, Operand], target: Any
@@ -482,7 +449,7 @@ class Call:
         until = None
         if inner.code.co_flags & inspect.CO_GENERATOR:
             consumer = self._consumer(target)
-            if not _is_among(consumer, (*stand_ins.FUNCTIONS, tuple)) or not self._is_alone(target):
+            if not is_among(consumer, FOLDS) or not self._is_alone(target):
                 return self.body.refuse("put square brackets around this generator expression")
             until = {any: True, all: False}.get(consumer)
         return _written_out(self.body, inner, arguments, self.callers, until)
@@ -501,7 +468,7 @@ class Call:
     def _is_consumed(self, variable: Any) -> bool:
         if operation(self.source.only_use(variable)) in ("getiter", "exhaust_iter"):
             return True
-        return _is_among(self._consumer(variable), CONSUMERS)
+        return is_among(self._consumer(variable), CONSUMERS)
 
     def _is_decided(self, call: Any) -> bool:
         """Says whether the argument of `any` or `all` is a generator, which gave the answer."""
@@ -512,56 +479,3 @@ class Call:
         if not (isinstance(inner, Known) and isinstance(inner.value, Inner)):
             return False
         return bool(inner.value.code.co_flags & inspect.CO_GENERATOR)
-
-
-def _is_among(value: Any, functions: Any) -> bool:
-    """A user's value may be unhashable, or compare in its own way."""
-    return any(value is function for function in functions)
-
-
-def _is_plain(operand: Operand, *more: type) -> bool:
-    return isinstance(operand, Known) and type(operand.value) in (*PLAIN, *more)
-
-
-def _can_be_folded(function: Any, first: Operand, second: Operand) -> bool:
-    """Says whether an operator's result is a constant, as in a slice's bound or a switch."""
-    if not (isinstance(first, Known) and isinstance(second, Known)):
-        return False
-    if function in (operator.is_, operator.is_not):
-        return second.value is None
-    if function in (operator.eq, operator.ne):
-        return _is_plain(first) and _is_plain(second)
-    are_whole = type(first.value) is type(second.value) is int
-    return are_whole and function in (operator.add, operator.sub, operator.mul)
-
-
-def _is_plain_function(value: Any) -> bool:
-    """Says whether a function is the user's, one of our stand-ins, or a rule of ours."""
-    if type(value) is not FunctionType:
-        return False
-    module = value.__globals__.get("__name__", "")
-    return not is_installed(value.__code__.co_filename) or module.startswith(OURS)
-
-
-def _constant_attribute(owner: Any, name: str) -> Any:
-    """Returns an attribute that is simply stored, or a method of the user's, or else MISSING."""
-    if type(owner) is ModuleType:
-        return getattr(owner, name, MISSING)
-    if isinstance(owner, tuple) and name in getattr(owner, "_fields", ()):
-        return getattr(owner, name)
-    if isinstance(type(owner).__getattribute__, FunctionType):
-        return MISSING
-    stored = inspect.getattr_static(owner, name, MISSING)
-    if isinstance(stored, staticmethod) or _is_plain_function(stored):
-        return getattr(owner, name)
-    return MISSING if hasattr(type(stored), "__get__") else stored
-
-
-def _constant_item(holder: Any, index: Any) -> Any:
-    """Returns an item of a constant container, or else MISSING."""
-    if type(holder) in (tuple, list, dict):
-        try:
-            return holder[index]
-        except (LookupError, TypeError):
-            pass
-    return MISSING

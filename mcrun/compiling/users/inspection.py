@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.core import ir
+from numba.core import ir, utils
 
 from mcrun.compiling.users import containers, obstacles
 from mcrun.compiling.users.allowed import (
@@ -50,7 +50,7 @@ from mcrun.compiling.users.allowed import (
 )
 from mcrun.compiling.users.body import is_named_tuple, unknown
 from mcrun.compiling.users.containers import is_frozen, type_of_tuple
-from mcrun.compiling.users.obstacles import Trait, findings
+from mcrun.compiling.users.obstacles import NOWHERE, Place, Trait, findings
 from mcrun.compiling.users.source import operation, reads
 
 ROUNDED = "it would round what is stored here. Begin with 0.0 for 0, or with 0 for False"
@@ -69,22 +69,22 @@ class Inspection:
         self._statements = [statement for block in blocks.values() for statement in block.body]
         assignments = [one for one in self._statements if isinstance(one, ir.Assign)]
         self._values = {one.target.name: one.value for one in assignments}
-        self._line = 0
+        self._place = NOWHERE
 
     def run(self) -> None:
         """A statement is passed over if it reads what an earlier obstacle has left unknown."""
         for statement in self._statements:
-            self._line = statement.loc.line
+            self._place = Place.of(statement.loc)
             kinds = [self._kinds.get(name, types.unknown) for name in reads(statement)]
             advice = "" if types.unknown in kinds else self._statement(statement)
             if advice:
-                findings().refuse(self._line, advice)
+                findings().refuse(self._place, advice)
 
     def _kind(self, variable: Any) -> Any:
         return self._kinds.get(variable.name, types.unknown)
 
     def _note(self, trait: Trait) -> None:
-        findings().note(self._line, trait)
+        findings().note(self._place, trait)
 
     def _statement(self, statement: Any) -> str:
         if isinstance(statement, ir.Assign):
@@ -121,7 +121,11 @@ class Inspection:
         if value.op == "build_list":
             return "a list's items must be of one kind, and there must be some. Use a tuple"
         kinds = [self._kind(one) for one in value.list_vars() if family(self._kind(one))]
-        return f"this isn't compiled for {in_words(*kinds)}" if kinds else "this isn't compiled"
+        symbol = utils.OPERATORS_TO_BUILTINS.get(value._kws.get("fn"))
+        what = f"`{symbol}`" if symbol else "this"
+        if not kinds:
+            return f"{what} isn't compiled"
+        return f"{what} isn't compiled for {in_words(*kinds)}. Write it out with a loop"
 
     # What a variable may hold.
 
@@ -133,7 +137,7 @@ class Inspection:
             if kind == types._undef_var or self._fits(kind, made):
                 continue
             if family(kind) == family(made):
-                return f"{what} is {in_words(kind)} whose length or items differ. Keep to one kind"
+                return f"{what} is {in_words(kind)} whose length or items vary. Keep them the same"
             return f"{what} may be {in_words(kind)}, or {in_words(made)}. Keep to one kind"
         return ""
 
@@ -249,6 +253,8 @@ class Inspection:
             names = FIELDS.get(min(family(owner), default=""), ())
         if name in names and made != types.unknown:
             return ""
+        if hasattr(type_of_tuple(owner), name):
+            return f"a NamedTuple's own `.{name}` isn't compiled. Make it a plain function"
         if is_in(owner, FROZEN):
             return f"`.{name}` isn't compiled for {in_words(owner)}. Work on a copy, made by `list`"
         return f"`.{name}` isn't compiled for {in_words(owner)}"
@@ -322,7 +328,7 @@ class Inspection:
             return f"`{function.__name__}` of {in_words(*kinds) or 'nothing'} isn't compiled"
 
         if function in GLOBAL_DRAWS:
-            findings().global_draw = self._line
+            findings().global_draw = self._place
         if function is containers.backward and is_in(kinds[0], LIST):
             self._note(Trait.REVERSES_LIST)
         if is_ours and value in self._calls:  # it may bring a tuple's items to one type

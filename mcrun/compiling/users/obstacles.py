@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from enum import Enum, auto
+from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,6 +32,21 @@ BY_INSTRUCTION = {
     "MAP_ADD": CHANGING_DICT,
     "SET_ADD": SETS,
 }
+
+
+class Place(NamedTuple):
+    """A line of the user's source."""
+
+    file: str
+    line: int
+
+    @classmethod
+    def of(cls, loc: Any) -> "Place":
+        """Returns the place that one of Numba's own stands for."""
+        return cls(Path(loc.filename).name, loc.line) if getattr(loc, "line", 0) > 0 else NOWHERE
+
+
+NOWHERE = Place("", 0)
 
 
 class Obstacle(NotCompiled):
@@ -66,15 +82,16 @@ class Findings:
     """What has been found in some functions that are compiled together."""
 
     def __init__(self) -> None:
-        self.obstacles: dict[tuple[int, str], None] = {}  # each with its line, or with 0
-        self.traits: dict[Trait, int] = {}  # each with its first line
-        self.global_draw: int | None = None  # a line that calls `random` or `np.random`
+        self.obstacles: dict[tuple[Place, str], None] = {}
+        self.traits: dict[Trait, Place] = {}  # where each came first
+        self.global_draw: Place | None = None  # a call of `random` or `np.random`
 
-    def refuse(self, line: int, advice: str) -> None:
-        self.obstacles[line, advice] = None
+    def refuse(self, place: Place, advice: str) -> None:
+        self.obstacles[place, advice] = None
 
-    def note(self, line: int, trait: Trait) -> None:
-        self.traits.setdefault(trait, line)
+    def note(self, place: Place, trait: Trait) -> None:
+        if self.traits.get(trait, NOWHERE) == NOWHERE:
+            self.traits[trait] = place
 
     @contextmanager
     def catching(self) -> Iterator[None]:
@@ -83,17 +100,21 @@ class Findings:
             yield
         except Exception as error:
             if isinstance(error, Obstacle):
-                self.refuse(0, str(error))
+                self.refuse(NOWHERE, str(error))
             elif not self.obstacles and not isinstance(error, NotCompiled):
-                self.refuse(0, "Numba can't compile it. Write it with numbers, tuples and lists")
+                self.refuse(NOWHERE, "write it with only numbers, tuples and lists")
 
     def check(self) -> None:
         """Raises NotCompiled if there is any obstacle, and names them all."""
         for (first, second), advice in CLASHES.items():
             if first in self.traits and second in self.traits:
                 self.refuse(self.traits[first], advice)
-        found = sorted(self.obstacles)
-        texts = [f"line {line}: {advice}" if line else advice for line, advice in found]
+        texts = []
+        named = ""  # the latest file that was named
+        for (file, line), advice in sorted(self.obstacles):
+            where = f"line {line}" if file == named else f"{file}, line {line}"
+            texts.append(f"{where}: {advice}" if line else advice)
+            named = file
         if len(texts) > MOST_NAMED:
             texts[MOST_NAMED:] = [f"and {len(texts) - MOST_NAMED} more"]
         if texts:
@@ -126,15 +147,16 @@ def collecting() -> Iterator[Findings]:
     found.check()
 
 
-def in_instructions(code: CodeType) -> Iterator[tuple[int, str]]:
-    """Yields the obstacles that a function's bytecode shows, each with its line."""
+def in_instructions(code: CodeType) -> Iterator[tuple[Place, str]]:
+    """Yields the obstacles that a function's bytecode shows, each with its place."""
     line = code.co_firstlineno
     for instruction in dis.get_instructions(code):
         line = (instruction.positions and instruction.positions.lineno) or line
+        place = Place(Path(code.co_filename).name, line)
         if instruction.opname == "STORE_DEREF" and instruction.argval in code.co_freevars:
-            yield line, KEEPS
+            yield place, KEEPS
         elif advice := BY_INSTRUCTION.get(instruction.opname):
-            yield line, advice
+            yield place, advice
 
 
 def about_value(value: Any) -> str:
@@ -156,6 +178,8 @@ def about_value(value: Any) -> str:
         return f"the module {value.__name__} isn't compiled"
     if isinstance(value, type) and value.__module__ != "builtins":
         return f"the class {value.__name__} isn't compiled. Use a NamedTuple"
+    if hasattr(value, "__wrapped__"):
+        return f"the decorator of `{value.__name__}` isn't compiled. Leave it out"
     if callable(value) and hasattr(value, "__name__"):
         return f"`{value.__name__}` isn't compiled. Write it out with loops and `math`"
-    return f"a {type(value).__name__} isn't compiled. Use a number, a tuple or a NamedTuple"
+    return f"the class {type(value).__name__} isn't compiled. Use a number, a tuple or a NamedTuple"

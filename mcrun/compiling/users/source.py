@@ -143,7 +143,8 @@ def _only_in_comprehensions(code: CodeType) -> set[str]:
     return {
         variable
         for variable, own in events.items()
-        if own.count("L") == own.count("SLR") and own.count("R") == 2 * own.count("S") > 0
+        if "S" in own and own.count("R") == 2 * own.count("S")
+        if own.count("L") == own.count("SLR")
     }.difference(arguments)
 
 

@@ -10,6 +10,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from mcrun.compiling.users.containers import FREEZE, items_of, of_dict, of_list, of_list_or_tuple
 
 MOST_SORTED = 200  # items. Python sorts more of them sooner
@@ -172,6 +174,10 @@ def _items(mapping: Any) -> Any:
     return [pair for pair in zip(of_dict(mapping), mapping.frozen_values)]  # noqa: B905, C416
 
 
+def _clip(a: Any, a_min: Any, a_max: Any) -> Any:
+    return np.minimum(np.maximum(a, a_min), a_max)
+
+
 def _divmod(first: Any, second: Any) -> Any:
     return first // second, first % second
 
@@ -272,6 +278,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     sorted: _sorted,
     divmod: _divmod,
     pow: _pow,
+    np.clip: _clip,
 }
 WITH_TWO_ARGUMENTS: dict[Any, Callable[..., Any]] = {
     min: lesser,
