@@ -169,6 +169,7 @@ class Keys:
             commands=[*PLAYING, "evaluate"],
             default=500_000,
             other_defaults={"compare": None, "play": 3, "evaluate": None},
+            chosen_defaults={"compare": "10000, or more if they are short"},
         ),
     ] = 0
     seed: Annotated[

@@ -50,6 +50,7 @@ def _fitted_shape(largest: Floats) -> float:
     quartile = excess[int(count / 4 + 0.5) - 1]
     grid = 30 + int(math.sqrt(count))
     theta = 1 / excess[-1] + (1 - np.sqrt(grid / (np.arange(grid) + 0.5))) / (3 * quartile)
+    theta = theta[theta != 0]
     shapes = np.log1p(-np.outer(theta, excess)).mean(axis=1)
     likelihood = count * (np.log(-theta / shapes) - shapes - 1)
     weights = np.exp(likelihood - likelihood.max())
