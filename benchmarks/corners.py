@@ -1,5 +1,6 @@
 """Inputs on which a simpler program would be slow, and a simulator on a second core."""
 
+import shutil
 import sys
 import time
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 from speed import STEPPED
-from timing import MCRUN, fastest, once, print_table
+from timing import BASELINES, MCRUN, ROOT, fastest, once, print_table
 
 import mcrun
 
@@ -86,8 +87,23 @@ def refusals(repeats):
         yield f"a {env} of 1,400 × 1,400 cells", f"{run.seconds:.1f}"
 
 
+def tiny_runs(repeats, size):
+    """Figure 7.2 has 3,500 runs of ten episodes each. Both programs get one core."""
+    runs = max(int(100 * size), 2)
+    config = ROOT / "configs/book/figure-7-2.yaml"
+    ours = [MCRUN, "sweep", config, f"--runs={runs}", "--jobs=1", "--out=tiny", "--quiet"]
+    times = []
+    for _ in range(repeats + 1):  # the first may compile kernels
+        shutil.rmtree("tiny", ignore_errors=True)
+        times.append(once(ours).seconds)
+    seconds = min(times)
+    script = fastest([sys.executable, BASELINES / "figure_7_2.py", runs], repeats).seconds
+    yield "Figure 7.2", f"{seconds:.1f}", f"{script:.1f}", f"{seconds / script:.1f}"
+
+
 def main(repeats, size):
     print_table(["job", "seconds", "at five times the size", "ratio"], growth(repeats, size))
     header = ["stepping FrozenLake 8x8", "seconds on one core", "on two", "ratio"]
     print_table(header, second_core(repeats, size))
+    print_table(["many tiny runs", "seconds", "a plain script", "ratio"], tiny_runs(repeats, size))
     print_table(["refusing", "seconds"], refusals(repeats))

@@ -64,9 +64,11 @@ class Entry:
     start_up: float = 0
 
 
-def ours(workload, name, episodes, *flags, command="predict", jobs=1, runs=1, spread=1):
+def ours(workload, name, episodes, command="predict", jobs=1, runs=1, spread=1, **changes):
     keys = WORKLOADS[workload][0]
-    flags = [f"--{k}={v}" for k, v in keys.items() if command == "predict" or k == "env"] + [*flags]
+    if command == "control":
+        keys = {"env": keys["env"]}
+    flags = [f"--{key}={value}" for key, value in (keys | changes).items()]
 
     def line(count):
         return [
@@ -140,19 +142,19 @@ def entries():
     lake = "gymnasium.make('FrozenLake-v1', map_name='8x8').unwrapped"
     Path("stepped.py").write_text(STEPPED.format(lake=lake))
     Path("mine.py").write_text(OWN_RULE)
-    stepped = ["--env=stepped.py:blackjack", "--policy=stick.csv"]
+    stepped = {"env": "stepped.py:blackjack", "policy": "stick.csv"}
     return [
         ours("blackjack", "first-visit", 2e8),
         ours("blackjack", "first-visit, two threads", 4e8, jobs=2),
-        ours("blackjack", "offpolicy-weighted", 1.5e8, "--algo=offpolicy-weighted", spread=2),
-        ours("blackjack", "first-visit, a user's", 1e8, "--algo=mine.py:first_visit"),
+        ours("blackjack", "offpolicy-weighted", 1.5e8, algo="offpolicy-weighted", spread=2),
+        ours("blackjack", "first-visit, a user's", 1e8, algo="mine.py:first_visit"),
         Entry("blackjack", "C, prediction", lambda n: ["./cards", "predict", n], 1e8),
         script("blackjack", "NumPy", 1e7, "batched_numpy.py", save_table("blackjack")),
         script("blackjack", "Gymnasium loop", 5e4, "gymnasium_loop.py", "blackjack"),
         script(
             "blackjack", "Gymnasium, only stepping", 6e4, "gymnasium_loop.py", "blackjack", "bare"
         ),
-        ours("blackjack", "stepping Gymnasium", 6e4, *stepped),
+        ours("blackjack", "stepping Gymnasium", 6e4, **stepped),
         ours("blackjack", "exploring-starts", 1e8, command="control"),
         ours(
             "blackjack",
@@ -166,7 +168,7 @@ def entries():
             "blackjack",
             "offpolicy-weighted control",
             5e7,
-            "--algo=offpolicy-weighted",
+            algo="offpolicy-weighted",
             command="control",
         ),
         Entry(
@@ -183,7 +185,7 @@ def entries():
         script(
             "frozenlake", "Gymnasium, only stepping", 2e4, "gymnasium_loop.py", "frozenlake", "bare"
         ),
-        ours("frozenlake", "stepping Gymnasium", 2e4, "--env=stepped.py:lake"),
+        ours("frozenlake", "stepping Gymnasium", 2e4, env="stepped.py:lake"),
         ours("racetrack", "first-visit", 1e7),
         script("racetrack", "NumPy", 1e6, "batched_numpy.py", save_table("racetrack")),
         ours("racetrack", "exploring-starts", 1e7, command="control"),

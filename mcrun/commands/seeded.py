@@ -31,7 +31,6 @@ from mcrun.worlds.states import StateTable
 
 ROWS_PER_PIECE = 50_000
 EPISODES_WORTH_A_THREAD = 20_000  # shorter runs spend their time in Python, where threads queue
-FIGURES = ("start_value", "rmse", "q_rmse")
 CURVE = ("mean_return", "start_value", "rmse", "regret", "q_rmse", "mean_length")
 INTERVAL = ("stderr", "ci_low", "ci_high")
 
@@ -129,34 +128,45 @@ class SeededJob(Job, ABC):
         diverged: bool,
         start_value: float | None = None,
     ) -> dict[str, float]:
-        """Returns the FIGURES of a checkpoint. For a sweep they come again as scores, after a #.
+        """Returns the figures of a checkpoint. For a sweep they come again as scores, after a #.
 
         Scores compare like with like: they cover the same states whatever was visited. A state with
         no estimate counts as its initial value, and one that diverged as infinitely wrong.
         """
         own = start.value(values) if start_value is None else start_value
-        figures = dict(zip(FIGURES, (own, *self._errors(values, Q)), strict=True))
+        errors = self._errors(values, Q, self._everywhere, math.nan)
+        figures = {"start_value": own, "rmse": errors[0], "q_rmse": errors[1]}
         if not self.scored:
             return figures
-        if diverged:
-            scores = math.inf if math.isnan(own) else own, math.inf, math.inf
-        else:
-            initial = self.config.initial_value or 0.0
-            states, pairs = self._scored
-            values = np.where(np.isnan(values), initial, values)
-            if math.isnan(own):
-                own = start.value(values) if start_value is None else initial
-            if Q is not None:
-                Q = np.where(pairs, np.where(np.isnan(Q), initial, Q), np.nan)
-            scores = own, *self._errors(np.where(states, values, np.nan), Q)
-        return figures | {f"#{name}": score for name, score in zip(FIGURES, scores, strict=True)}
 
-    def _errors(self, values: Floats, Q: Floats | None) -> tuple[float, float]:
-        """Returns the root mean squared errors of V and of Q."""
+        initial = self.config.initial_value or 0.0
+        if diverged:
+            errors = math.inf, math.inf
+        else:
+            errors = self._errors(values, Q, self._scored, initial)
+        if math.isnan(own) and diverged:
+            own = math.inf
+        elif math.isnan(own) and start_value is None:
+            own = start.value(np.where(np.isnan(values), initial, values))
+        elif math.isnan(own):
+            own = initial
+        return figures | {"#start_value": own, "#rmse": errors[0], "#q_rmse": errors[1]}
+
+    def _errors(
+        self, values: Floats, Q: Floats | None, counted: tuple[Bools, Bools], unknown: float
+    ) -> tuple[float, float]:
+        """Returns the root mean squared errors of V and of Q, over some states and pairs."""
         if not self.exact:
             return math.nan, math.nan
-        q_rmse = math.nan if Q is None else rmse(Q, self.exact.action_values)
-        return rmse(values, self.exact.values), q_rmse
+        states, pairs = counted
+        of_values = rmse(values, self.exact.values, states, unknown)
+        if Q is None:
+            return of_values, math.nan
+        return of_values, rmse(Q, self.exact.action_values, pairs, unknown)
+
+    @cached_property
+    def _everywhere(self) -> tuple[Bools, Bools]:
+        return np.ones(self.space.states, np.bool_), np.ones(self.space.pairs, np.bool_)
 
     @cached_property
     def _scored(self) -> tuple[Bools, Bools]:

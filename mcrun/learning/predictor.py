@@ -10,6 +10,7 @@ from mcrun.arrays import Bools, Floats, Ints, Records, as_bytes, copied
 from mcrun.episodes import policy_table as tables
 from mcrun.episodes.policy_table import PolicyTable, policy_table
 from mcrun.episodes.steps import FOR_STATE, Episodes
+from mcrun.jit import kernel
 from mcrun.learning import averages, block_driver
 from mcrun.learning.averages import FIRST_STATE, START, Average, AverageTables
 from mcrun.learning.block_driver import BlockTables
@@ -287,13 +288,13 @@ class OrderedPredictor(Predictor):
         learner = self.learner
         signature = self.recipe.signature
         space = self.space
-        visits = space.per_state(learner.visits()).astype(np.int64)
+        visits = learner.state_visits()
         diverged = 0
         if "V" in signature.averages:
             values, visits, diverged = super().state_values()
         elif "V" in signature.names:
-            values = known(learner.arrays()["V"][: space.states], visits)
-            diverged = int((np.isnan(values) & (visits > 0)).sum())
+            values = np.empty(space.states)
+            diverged = _known_values.quickly(learner.arrays()["V"], visits, values)
         else:
             policy = self.target.probability[: space.pairs]
             values = known(space.per_state(np.where(policy > 0, policy * self._Q(), 0)), visits)
@@ -314,3 +315,15 @@ class OrderedPredictor(Predictor):
         if place == START and self.values["visits"][START] != self.episodes:
             return None  # the rule hasn't added each episode's first step
         return place
+
+
+@kernel
+def _known_values(V: Floats, visits: Ints, values: Floats) -> int:
+    """Copies a rule's estimates, with NaN for the unknown. Returns how many aren't finite."""
+    diverged = 0
+    for state in range(len(values)):
+        is_finite = np.isfinite(V[state])
+        values[state] = V[state] if visits[state] and is_finite else np.nan
+        if visits[state] and not is_finite:
+            diverged += 1
+    return diverged

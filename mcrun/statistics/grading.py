@@ -10,9 +10,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg.blas import dnrm2
 
-from mcrun.arrays import Floats
+from mcrun.arrays import Bools, Floats
+from mcrun.jit import kernel
 from mcrun.mdp.model import Model
 from mcrun.mdp.solver import Budget, Solution, Solver, TooCostly
 
@@ -27,12 +27,27 @@ def budget_for(episodes: int) -> Budget:
     return Budget(LEAST_WORK + WORK_PER_EPISODE * episodes)
 
 
-def rmse(values: Floats, exact: Floats) -> float:
-    """Returns the root mean squared error, over the places where neither number is NaN."""
-    errors = values - exact
-    errors = errors[~np.isnan(errors)]
-    # This norm doesn't overflow where an ordinary importance sampling estimate is huge.
-    return float(dnrm2(errors)) / len(errors) ** 0.5 if len(errors) else math.nan
+@kernel
+def rmse(values: Floats, exact: Floats, counted: Bools, unknown: float) -> float:
+    """Returns the root mean squared error over the places that are `counted`.
+
+    An estimate of NaN counts as `unknown`. A place whose error is then NaN is left out.
+    """
+    # The sum is of squares over the largest one, since an estimate may be huge.
+    largest = total = 0.0
+    count = 0
+    for place in range(len(values)):
+        value = unknown if math.isnan(values[place]) else values[place]
+        error = abs(value - exact[place])
+        if not counted[place] or math.isnan(error):
+            continue
+        count += 1
+        if error > largest:
+            total = 1 + total * (largest / error) ** 2
+            largest = error
+        elif 0 < error < math.inf:
+            total += (error / largest) ** 2
+    return largest * math.sqrt(total / count) if count else math.nan
 
 
 class Regret:

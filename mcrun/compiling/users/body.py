@@ -83,9 +83,7 @@ class Body:
         self._statements += 1
         if self._statements > MOST_STATEMENTS:
             raise obstacles.Obstacle("it is too long, with its helpers written out at each call")
-        self._digest.update(
-            f"{self.present} {self.loc.filename} {self.loc.line} {statement}\n".encode()
-        )
+        self._digest.update(f"{self.present} {Place.of(self.loc)} {statement}\n".encode())
         self.blocks[self.present].append(statement)
 
     def assign(self, value: Any, target: Any = None) -> Any:
