@@ -35,6 +35,9 @@ def clipped(value, low=0, *, high=9):
         return low
     return min(value, high)
 
+def weighed(first, second, third):
+    return first + 2 * second - third
+
 def pushed(items, item):
     items.append(item)
     return len(items)
@@ -57,7 +60,8 @@ FORMS = {
         | Pair({i}).right | Pair({i}, {f})._replace(left={i}).left | math.prod({t})
         | max({l}, key=lambda v: v % 3) | len(range({i} % 50, {i} % 20, {i} % 7 - 3))
         | sum([v * w for v, w in zip({l}, {t})]) | sum([v + w for v, w in enumerate({p})])
-        | {{0: {i}, 1: {i}}}[{i} % 2] | sum(BY_NUMBER.values()) | 2**52 + {i} | {t}[{b}]""",
+        | {{0: {i}, 1: {i}}}[{i} % 2] | sum(BY_NUMBER.values()) | 2**52 + {i} | {t}[{b}]
+        | weighed(*{t}) | weighed(*{l}) | weighed({i}, *{t}[1:]) | weighed(*{p}, {i})""",
     "f": """x | y | 0.5 | -2.25 | 3.0 | 1e15 | math.inf | {f} + {n} | {n} - {f} | {f} * {n}
         | {n} / {n} | {f} // {n} | {n} % {f} | {f} ** {i} | {n} ** {f} | {n} ** -2 | -{f}
         | abs({f}) | float({n}) | float({b} and {b}) | math.sqrt({n}) | math.log({n})
@@ -98,17 +102,19 @@ STATEMENTS = """i = {i} | j += {i} | k *= {i} | x = {f} | y -= {n} | mixed = {n}
 WITH_NUMPY = {
     "i": """i | j | 0 | 1 | -2 | {i} + {i} | {i} * {i} | {i} // {i} | COUNTS[{i}] | {a}.argmax()
         | ({a} > {f}).sum() | len({a}) | (COUNTS * {i}).max() | int({b}) | np.argmin({a})
-        | np.maximum(COUNTS - {i}, 0).sum() | {a}.shape[0] | len(np.flatnonzero({a} == {a}))""",
+        | np.maximum(COUNTS - {i}, 0).sum() | {a}.shape[0] | len(np.flatnonzero({a} == {a}))
+        | np.sign({i})""",
     "f": """x | y | 0.5 | {f} + {i} | {f} / {f} | {f} * {f} | {a}[{i}] | {a}.sum() | {a}.max()
         | np.min({a}) | {a}.mean() | np.sqrt({f}) | np.exp({i}) | np.abs({f}) | {f} ** 2
-        | max({a}) | round({f}, 1) | {f} % {f} | np.minimum({f}, {f}) | np.clip({f}, {i}, {f})""",
+        | max({a}) | round({f}, 1) | {f} % {f} | np.minimum({f}, {f}) | np.clip({f}, {i}, {f})
+        | np.sign({f}) | np.floor({f}) | np.ceil({f})""",
     "b": """flag | {f} < {f} | {i} == {i} | ({a} > {f}).any() | np.all({a} <= {a}) | not {f}
         | {b} and {b} | np.isnan({f}) | {f} in {a}""",
     "a": """array | RATES | {a} + {a} | {a} * {i} | {f} - {a} | {a} / {f} | -{a} | {a}[::-1]
         | np.array([{f}, {f}, {f}]) | np.zeros(3) | np.full(3, {f}) | np.exp({a}) | np.abs({a})
         | np.where({a} > {f}, {a}, {f}) | np.maximum({a}, {a}) | {a}.cumsum() | COUNTS / {i}
         | ({a} > {f}) * {f} | {a}[{i}:] | {a}[{a} > {f}] | np.arange(3) * {f} | {a} ** 2
-        | np.clip({a}, {f}, {i})""",
+        | np.clip({a}, {f}, {i}) | np.sign({a}) | np.floor({a})""",
 }
 NUMPY_STATEMENTS = """i = {i} | j += {i} | x = {f} | y -= {f} | flag = {b} | array = {a} + 0
     | array[{i}] = {f} | array[{i}] += {i} | array += {a} * 1 | array[1:] -= array[:-1].copy()

@@ -48,6 +48,10 @@ class Settings:
 SETTINGS = Settings()
 
 
+def mixture(first, second, third):
+    return first * second - third
+
+
 def fraction_joins_a_list(x, action):
     costs = [1, 2]
     costs += [(x + 6) / 4]
@@ -153,6 +157,8 @@ def shorter_array(x, action):
 
 COMPILED = {
     "the length of a slice": lambda x, action: len(JOBS[: x % 5]),
+    "a starred tuple": lambda x, action: mixture(*(x, 2.5), x % 3),
+    "NumPy's sign": lambda x, action: float(np.sign(x - 1)) + np.floor(x / 4),
     "the truth of a slice": lambda x, action: 1 if JOBS[x + 6 :] else 0,
     "an action as a key": lambda x, action: {"repair": -5, "replace": -20}.get(action, 0),
     "a constant dict": lambda x, action: COSTS[action] + COSTS["replace"],
@@ -174,6 +180,7 @@ COMPILED = {
 }
 # Each comes with some words of the advice.
 IN_PYTHON = {
+    "a starred tuple and a default": (lambda x, action: Stock(*(x,)).coming, "arguments out"),
     "a fraction joins a list": (fraction_joins_a_list, "Begin with 0.0"),
     "a fraction in whole numbers": (fraction_in_whole_numbers, "Begin with 0.0"),
     "a count in truth values": (count_in_truth_values, "0 for False"),

@@ -191,7 +191,9 @@ def _start_of(job: Job) -> str | None:
     if not start:
         if job.config.log:
             return "the mean over the logged starts"
-        return f"the mean over {'the given' if job.config.start else 'its own'} starts"
+        if job.config.start:
+            return "the mean over the given starts"
+        return "wherever the simulator starts"
     if start.only_state is not None:
         return f"from {problem.space.name_state(start.only_state)}"
     even = not start.settled and np.ptp(start.probability[start.states]) < 1e-12

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from numba.core import ir
 
 from mcrun.compiling.users import containers, obstacles, stand_ins
-from mcrun.compiling.users.body import Body, Known, Operand, unknown
+from mcrun.compiling.users.body import Body, Known, Operand, is_named_tuple, unknown
 from mcrun.compiling.users.constants import (
     MISSING,
     can_be_folded,
@@ -36,6 +36,7 @@ CONSUMERS = (*FOLDS, zip, enumerate)
 ITERATORS = (zip, enumerate, reversed)
 AS_THEY_ARE = ("inplace_binop", "build_list", "iternext", "pair_first", "pair_second")
 UNREADABLE = "this form isn't compiled. Write it in smaller steps"
+STARRED = "`*` or `**` isn't compiled in this call. Write the arguments out"
 
 
 class Inner(NamedTuple):
@@ -80,6 +81,18 @@ def _called(
         return body.refuse(WRONG_CALL)
     cells: list[Operand] = [Known(cell.cell_contents) for cell in function.__closure__ or ()]
     return _written_out(body, Inner(code, function.__globals__, cells), values, callers)
+
+
+def _number_of_arguments(function: Operand) -> int:
+    """Returns how many a user's function or NamedTuple takes, or 0 if that may vary."""
+    if not isinstance(function, Known):
+        return 0
+    if not (is_plain_function(function.value) or is_named_tuple(function.value)):
+        return 0
+    parameters = inspect.signature(function.value, follow_wrapped=False).parameters.values()
+    if any(parameter.default is not parameter.empty for parameter in parameters):
+        return 0
+    return len(parameters)
 
 
 def _written_out(
@@ -314,8 +327,12 @@ class Call:
         return self.body.assign(ir.Expr.getiter(items, self.body.loc))
 
     def _write_exhaust_iter(self, value: Any, target: Any) -> Operand:
-        items = self.body.call(containers.unpacked, self._operand(value.value))
-        return self.body.assign(ir.Expr.exhaust_iter(items, value.count, self.body.loc))
+        return self._unpacked(self._operand(value.value), value.count)
+
+    def _unpacked(self, operand: Operand, count: int) -> Operand:
+        """Returns a tuple of the items, and hands over unless there are `count` of them."""
+        items = self.body.call(containers.unpacked, operand)
+        return self.body.assign(ir.Expr.exhaust_iter(items, count, self.body.loc))
 
     def _write_unary(self, value: Any, target: Any) -> Operand:
         if value.fn is operator.not_:  # Numba has it for fewer types than `bool`
@@ -400,7 +417,11 @@ class Call:
         arguments = list(map(self._operand, value.args))
         named = {name: self._operand(variable) for name, variable in value.kws}
         if value.vararg or value.varkwarg:
-            return body.refuse("`*` and `**` in a call aren't compiled. Write the arguments out")
+            count = _number_of_arguments(function)
+            if value.varkwarg or arguments or named or not count:
+                return body.refuse(STARRED)
+            items = self._unpacked(self._operand(value.vararg), count)
+            arguments = [self._item(items, Known(place)) for place in range(count)]
         if not isinstance(function, Known):  # a method
             if getattr(self.source.definition(value.func), "attr", "") in ("choice", "permutation"):
                 arguments = [body.call(containers.in_order, one) for one in arguments]
