@@ -4,9 +4,11 @@ import numpy as np
 import polars as pl
 import pytest
 from helpers import refusal
+from matplotlib.figure import Figure
 from scipy import stats
 
 import mcrun
+from mcrun.reports.curves import make_room_for_spikes
 
 # From state k, `on` pays 1 and leads to k + 1, and `off` ends with 2.5. So `off` is best at last.
 CHAIN = [[k, "on", k + 1 if k < 4 else None, 1, 1] for k in range(5)]
@@ -301,3 +303,12 @@ def test_the_figures_of_a_log():
     differences = result.comparisons["difference"].to_list()
     assert labelled(paired, "estimate").get_xdata() == pytest.approx(differences)
     assert bars_of(paired, along=0) == pytest.approx(ends_of(result.comparisons))
+
+
+def test_a_linear_axis_leaves_out_only_the_spike():
+    axes = Figure().subplots()
+    curve = np.array([[-2000.0, -100, -30, -30, -30, -30]])
+    axes.plot(curve[0])
+    assert "outside the frame" in make_room_for_spikes(axes, curve, linear=True)
+    low, high = axes.get_ylim()
+    assert -2000 < low < -100 and -30 < high < 0

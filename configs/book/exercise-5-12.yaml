@@ -3,5 +3,4 @@
 command: control
 env: {name: racetrack, track: bend, noise: 0.1}
 algo: exploring-starts
-book: true
-episodes: 20000000
+episodes: 5000000

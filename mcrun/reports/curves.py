@@ -135,10 +135,11 @@ def make_room_for_spikes(axes: Any, curves: Floats, linear: bool) -> str:
     if not 0 < SPIKE * usual < np.nanmax(sizes):
         return ""
     if linear:
-        low, high = axes.get_ylim()
-        axes.set_ylim(max(low, -SPIKE / 2 * usual), min(high, SPIKE / 2 * usual))
+        shown = np.clip(curves, -SPIKE / 2 * usual, SPIKE / 2 * usual)
+        margin = usual / 2
+        axes.set_ylim(np.nanmin(shown) - margin, np.nanmax(shown) + margin)
         return " Some figures are so large that they lie outside the frame."
-    edge = 10 ** np.ceil(np.log10(usual))
+    edge = 10 ** np.floor(np.log10(usual))
     axes.set_yscale("symlog", linthresh=edge)
     axes.yaxis.set_major_formatter("{x:g}")
     axes.autoscale(axis="y")
