@@ -39,6 +39,7 @@ def weighed(first, second, third):
     return first + 2 * second - third
 
 def pushed(items, item):
+    assert len(items) < 1000  # a loop over the same list would never end
     items.append(item)
     return len(items)
 """
