@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from fractions import Fraction
 
 from timing import ROOT, print_table
 
@@ -77,7 +78,11 @@ def on_simulators():
         return {"env": env, "policy": policy, "horizon": 100}
 
     def in_python(step, start, actions):
-        return mcrun.simulator(lambda *call: step(*call), start, actions)
+        def uncompiled(state, action, rng):
+            following, reward, ended = step(state, action, rng)
+            return following, float(Fraction(reward)) if ended else reward, ended
+
+        return mcrun.simulator(uncompiled, start, actions)
 
     rules = [{"name": inventories.s_S, "s": s, "S": 40} for s in range(1, 11)]
     cards = played("blackjack")
