@@ -103,8 +103,10 @@ def test_a_day_has_the_same_luck_whatever_was_drawn_before(step):
     rows = mcrun.compare(
         env=env, policy=["always:0", "always:3", lambda day: 0], episodes=100
     ).comparisons
-    assert rows["verdict"].to_list() == ["best", "worse", "tied"]
-    assert rows.row(1)[2:5] == pytest.approx([-0.03] * 3)
+    assert rows["difference"].to_list() == pytest.approx([0, -0.03, 0], abs=1e-12)
+    # So few episodes can't rule out a rare one in which the two differ by much more.
+    assert rows["verdict"].to_list() == ["best", "unclear", "tied"]
+    assert rows["ci_low"][1] < -0.03 and rows["ci_high"][1] > 0
 
 
 Till = namedtuple("Till", "profit sold")
