@@ -192,7 +192,7 @@ class Control(SeededJob):
         labels = self.labels_of(learner.states)
         visits = learner.visits()
         sizes = learner.effective_sizes()
-        state_visits = learner.space.per_state(visits).astype(np.int64)
+        state_visits = learner.state_visits()
         state_sizes = learner.space.per_state(np.where(policy > 0, policy * sizes, 0))
         row = {
             "seed": seed,

@@ -82,7 +82,7 @@ class FittedLearner(Learner):
         return self.source.sample(self.episodes).log.counts.astype(np.int64)
 
     def seen_states(self) -> Bools:
-        return self.space.per_state(self.visits()) > 0
+        return self.state_visits() > 0
 
     def diverged(self) -> int:
         """Returns 0. A value may well be unknown here, if the log doesn't say what followed."""

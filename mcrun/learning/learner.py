@@ -317,7 +317,7 @@ class Learner:
         return np.array(self._pairs["visits"])
 
     def state_visits(self) -> Ints:
-        return np.add.reduceat(self._pairs["visits"], self.space.first_pair[:-1])
+        return np.add.reduceat(self.visits(), self.space.first_pair[:-1])
 
     def seen_states(self) -> Bools:
         """Returns which states an episode has acted in, even if that visit didn't count."""
