@@ -98,7 +98,7 @@ def on_simulators():
         "functions: control blackjack": ("control", 6e6, cards | ON_POLICY),
         "functions: predict inventory": ("predict", 1e5, shop),
         "functions: control inventory": ("control", 1e5, shop | ON_POLICY),
-        "functions: rollout": ("control", 1e5, shop | {"test_episodes": 0}),
+        "functions: rollout": ("control", 1e5, shop | {"algo": "rollout", "test_episodes": 0}),
         "functions: compare rules": ("compare", 4e4, compared(inventories.simulator, rules)),
         "functions: compare tables": ("compare", 4e4, compared(inventories.simulator, named)),
         "new states: predict": ("predict", 5e4, walk),

@@ -246,7 +246,7 @@ def segments_learned(seed):
     reward = (state - 9.5) / 20 + 0.2 * action + random.normal(size=4000)
     write_bandit(action, reward, np.full(4000, 0.5), state=state)
     result = mcrun.control(log=LOG, bandit=True, markov=True, checkpoints=1)
-    value = 0.2 * result.policy.filter(action="1")["probability"].sum() / 20
+    value = 0.2 * result.policy.filter(action=1)["probability"].sum() / 20
     return learned(value, 0.1, result.summary, best=0.2)
 
 

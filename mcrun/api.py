@@ -26,7 +26,7 @@ from mcrun.config.typed_keys import (
     SolveKeys,
     SweepKeys,
 )
-from mcrun.errors import InputError, Interrupted, TooManyStates
+from mcrun.errors import InputError, Interrupted, TooManyStates, shown, suggest
 from mcrun.notebook import shown_in_notebook
 from mcrun.parsers import about
 from mcrun.progress import Progress
@@ -196,6 +196,35 @@ def sweep(config: File | None = None, **keys: Unpack[SweepKeys]) -> "DrawableRes
     >>> table = result.ranking
     """
     return _call("sweep", config, keys)
+
+
+def policy(
+    policy: Any, env: Any = None, seed: int | None = None, **keys: Any
+) -> Callable[..., Any]:
+    """A function from a state to an action, for your own program.
+
+    `policy` is a result of `control` or `solve`, or any form that the key `policy` takes. A random
+    one draws by the `seed`. Other keys are those that shape the problem, such as `gamma` or `bins`.
+
+    >>> act = mcrun.policy(mcrun.solve(env="blackjack"))
+    >>> act((20, 10, 0))
+    'stick'
+    """
+    from mcrun.commands.take_away import SETTING, function_of, request_of
+    from mcrun.results.result import Result
+
+    given = {"env": env, "seed": seed, **keys}
+    if isinstance(policy, Result):
+        request = request_of(Result(**vars(policy)))
+    else:
+        request = Request()
+        given["policy"] = policy
+    for key, value in given.items():
+        if key.partition(".")[0] not in (*SETTING, "seed"):
+            raise InputError(f"policy: unknown key {shown(key)}. {suggest(key, SETTING)}")
+        if value is not None:
+            request = request.override(key, wrapped(key, value), "")
+    return function_of(request)
 
 
 def load(folder: File) -> "DrawableResult":

@@ -16,6 +16,7 @@ Kind = Literal[
     "ungraded",
     "cut",
     "loop",
+    "unsettled",  # a system has no long-run rate, or a fitted model needs more samples
     "start_value",  # it is unknown, or has no interval
     "intervals",  # some states and actions have none
     "unestimated",

@@ -16,7 +16,18 @@ from mcrun.methods import METHODS
 from mcrun.problems.registry import ENVIRONMENTS
 
 LAYERS = [
-    *("cli", "api", "reports", "sweeps", "commands", "logs", "sources", "playing", "policies"),
+    *(
+        "cli",
+        "api",
+        "reports",
+        "sweeps",
+        "commands",
+        "logs",
+        "sampling",
+        "sources",
+        "playing",
+        "policies",
+    ),
     *("config", "results", "problems", "statistics", "methods", "exploration", "learning"),
     *("worlds", "episodes", "mdp", "compiling", "parallel", "user_code", "files"),
 ]
@@ -75,6 +86,16 @@ def test_learners_know_no_model():
         module for layer, module in imports() if layer in ("methods", "exploration", "learning")
     }
     assert {m for m in used if m.startswith(("mcrun.mdp", "mcrun.problems"))} == {"mcrun.mdp.space"}
+
+
+def test_sampling_knows_no_problem():
+    """It makes a model of its own, but gets nothing for that except a world's steps."""
+    used = {module for layer, module in imports() if layer == "sampling"}
+    assert not {m for m in used if m.startswith(("mcrun.problems", "mcrun.sources"))}
+    assert {m for m in used if m.startswith("mcrun.worlds")} == {
+        "mcrun.worlds.states",
+        "mcrun.worlds.world",
+    }
 
 
 def test_the_cache_notices_the_edits_that_may_change_a_kernel_and_no_others():

@@ -234,7 +234,7 @@ def test_a_grid_from_the_command_line_is_drawn_and_can_be_run_again():
         ({"policy": None}, "needs a candidate"),
         ({"sweep": {"gamma": [0.5, 1]}}, "no part of a policy"),
         ({"horizon": 5, "warmup": 5}, "no step of 5 would count"),
-        ({"env": "gridworld", "policy": "up", "max_steps": 50}, "give a `horizon`"),
+        ({"env": "gridworld", "policy": "up", "max_steps": 50}, "give `per: step`, a `horizon`"),
         ({"measures": ["sales"]}, "a Gymnasium step's `info`"),
         ({"env": Stall, "measures": ["slod"], "episodes": 5}, "Did you mean 'sold'?"),
         ({"env": inventories.simulator, "policy": lambda x: 61 + x, "horizon": 5}, "action 61"),

@@ -162,7 +162,7 @@ def test_parking_finds_the_known_threshold(algo):
     """With c(-1) = 10 and c(d) = 0.3 min(d, c(d-1)) + 0.7 c(d-1), park wherever d < c(d-1):
     c is 7, 5.2, 4.24, 3.868, so park at 3 or nearer. The choice at 4 is too close to test."""
     policy = mcrun.control(CONFIGS / "examples" / "parking.yaml", algo=algo, episodes=30_000).policy
-    parks = set(policy.filter(state_1=1, action="1")["state_0"])
+    parks = set(policy.filter(state_1=1, action=1)["state_0"])
     assert parks - {4} == {0, 1, 2, 3}
 
 

@@ -144,7 +144,7 @@ def test_a_simulator_follows_an_epsilon_by_visits():
     """A worse action is taken two thirds of the random times."""
     keys = {"env": Bandit, "episodes": 400, "runs": 20, "test_episodes": 0, "jobs": 1}
     result = mcrun.control(**keys, epsilon={"visits": 20}, initial_value=3)
-    worse = result.action_values.filter(action="0")["visits"].mean()
+    worse = result.action_values.filter(action=0)["visits"].mean()
     chances = 20 / (20 + np.arange(400)) / 3
     assert worse == pytest.approx(chances.sum(), abs=4 * (chances.sum() / 20) ** 0.5 + 1)
 

@@ -77,7 +77,7 @@ def test_a_large_space_gives_what_a_small_one_does(masks, keys):
             assert abs(ours[key] - theirs[key]) <= 4.5 * np.hypot(*(e[key] or 0 for e in errors))
     assert small.values.height == 10 * keys.get("horizon", 1) >= large.values.height
     odd = large.action_values.filter(pl.col("state") % 2 == 1)
-    assert ("2" in odd["action"]) is not masks
+    assert (2 in odd["action"]) is not masks
 
 
 def test_the_largest_space_that_keeps_a_row_for_each_state():
@@ -89,7 +89,7 @@ def test_the_largest_space_that_keeps_a_row_for_each_state():
     indexed = mcrun.predict(
         env={"name": Counter, "declared": 100_001}, policy=np.zeros(100_001, int), episodes=50
     )
-    assert set(indexed.action_values.drop_nulls("value")["action"]) == {"0"}
+    assert set(indexed.action_values.drop_nulls("value")["action"]) == {0}
 
 
 @pytest.mark.slow
@@ -98,7 +98,7 @@ def test_helpers_and_control_in_a_large_space():
     assert_same_tables(mcrun.predict(**keys, jobs=1), mcrun.predict(**keys, jobs=2))
     learned = mcrun.control(**keys | {"episodes": 10_000})
     # From 8, adding 1 or 2 gives 1.75 or 2; from 9, it gives 2 or 1.
-    assert by_label(learned.policy, "action")[9, "0"] == "0"
+    assert by_label(learned.policy, "action")[9, 0] == 0
     assert by_label(learned.values)[9] == pytest.approx(1.5, abs=0.1)
 
 
@@ -132,7 +132,7 @@ def test_past_the_limit_the_results_so_far_are_kept(command, monkeypatch):
 def test_so_are_those_of_rollouts(monkeypatch):
     monkeypatch.setattr(space, "MAX_PAIRS", 20_000)
     with pytest.raises(mcrun.InputError, match="20,000 state-action pairs") as caught:
-        mcrun.control(env=DRIFT, episodes=100_000)
+        mcrun.control(env=DRIFT, algo="rollout", episodes=100_000)
     assert 1950 < caught.value.result.values.height <= 2000
 
 

@@ -160,7 +160,7 @@ def test_a_step_may_change_its_action():
         return float(action[0])
 
     result = predict(variant(action_space=spaces.MultiDiscrete([3]), pay=pay))
-    assert by_label(result.action_values) == {(0, "0"): -1, (0, "1"): 0, (0, "2"): 1}
+    assert by_label(result.action_values) == {(0, 0): -1, (0, 1): 0, (0, 2): 1}
 
 
 TWO = spaces.Discrete(2)
@@ -196,7 +196,7 @@ def test_a_mask_beneath_a_wrapper_of_actions():
 
     inner = variant(action_space=spaces.Discrete(3), action_masks=property(lambda self: [1, 1, 0]))
     assert "Mirror changes the actions" in refusal(predict, lambda: Mirror(inner()))
-    assert predict(lambda: Masked(inner())).action_values["action"].to_list() == ["1", "2"]
+    assert predict(lambda: Masked(inner())).action_values["action"].to_list() == [1, 2]
 
 
 @pytest.mark.parametrize("space", [spaces.MultiBinary(3), spaces.Box(0, 1, (3,))])

@@ -80,7 +80,7 @@ def test_intervals_cover_on_a_simulator(chance):
 def test_the_default_tests_are_enough_for_a_rare_loss():
     """All 1,000 miss a loss of one in 300 in 3.5% of the seeds. A hundred would in 72%."""
     result = mcrun.control(env=simulator("Insurer"), episodes=100, runs=600, checkpoints=1)
-    safe = result.policy.filter(action="0")["seed"].implode()
+    safe = result.policy.filter(action=0)["seed"].implode()
     truth = 0.5 * result.runs["seed"].is_in(safe)
     assert truth.mean() < 0.25  # most seeds never met the loss, and took the risk
     assert coverage(result.runs, truth) >= 0.93

@@ -71,7 +71,7 @@ def test_every_form_of_the_forest(make):
 def test_endings_starts_and_unavailable_actions_in_arrays():
     barred = np.where([[0, 0], [1, 0], [0, 0]], -np.inf, R)
     result = mcrun.solve(env=mcrun.model(P, barred, start=[0.5, 0.25, 0.25], terminal=[0]))
-    assert by_label(result.action_values) == pytest.approx({(1, "1"): 1, (2, "0"): 40, (2, "1"): 2})
+    assert by_label(result.action_values) == pytest.approx({(1, 1): 1, (2, 0): 40, (2, 1): 2})
     assert start(result, "exact") == pytest.approx(41 / 4)
 
 

@@ -35,8 +35,8 @@ def noisy(day, action, rng):
 
 def test_shared_luck_cancels():
     env = mcrun.simulator(step=noisy, start=0, actions=["worse", "better"])
-    result = mcrun.control(env=env, episodes=200)
-    assert result.summary["algo"] == "rollout" and result.summary["episodes_played"] == 200
+    result = mcrun.control(env=env, algo="rollout", episodes=200)
+    assert result.summary["episodes_played"] == 200
     assert set(result.policy["action"]) == {"better"}
     Q = by_label(result.action_values)
     assert [Q[day, "better"] - Q[day, "worse"] for day in range(10)] == pytest.approx([0.01] * 10)
@@ -62,8 +62,10 @@ def test_states_that_only_look_alike_are_played_to_the_end(step):
     env = mcrun.simulator(
         step=step, start=lambda rng: (rng.integers(2), 0, 0), actions=[0, 1], observe=lambda s: s[2]
     )
-    Q = by_label(mcrun.control(env=env, episodes=20_000).action_values)
-    assert Q[0, "0"] == 0 and Q[0, "1"] == pytest.approx(0.7, abs=4 * 0.5 / 4000**0.5)
+    result = mcrun.control(env=env, episodes=20_000)
+    assert result.summary["algo"] == "rollout"
+    Q = by_label(result.action_values)
+    assert Q[0, 0] == 0 and Q[0, 1] == pytest.approx(0.7, abs=4 * 0.5 / 4000**0.5)
 
 
 def test_a_model_and_checkpoints():

@@ -77,8 +77,8 @@ def test_only_a_registered_time_limit_is_removed(name):
 )
 def test_control_keeps_to_the_action_mask(algo):
     result = mcrun.control(env=sim("Doors"), algo=algo, episodes=2000)
-    assert by_label(result.policy, "probability") == {(0, "1"): 1, (1, "2"): 1}
-    assert set(by_label(result.action_values)) == {(0, "0"), (0, "1"), (1, "1"), (1, "2")}
+    assert by_label(result.policy, "probability") == {(0, 1): 1, (1, 2): 1}
+    assert set(by_label(result.action_values)) == {(0, 0), (0, 1), (1, 1), (1, 2)}
 
 
 @pytest.mark.parametrize("algo", ["first-visit", "es", "offpolicy-ordinary"])

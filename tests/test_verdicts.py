@@ -243,7 +243,9 @@ def test_control_departs_from_the_logger_only_where_the_log_supports_it():
     )
     assert result.summary["logged_value"]["estimate"] == pytest.approx((100 + 5 + 50) / 300)
     assert "--algo offpolicy-weighted" in refusal(mcrun.control, log="log.csv", trace=True)
-    assert "from a log" in refusal(mcrun.control, algo="fitted-model")
+    assert "needs a log" in refusal(
+        mcrun.control, env="gym:CartPole-v1", bins=[[-1, 1, 2]] * 4, algo="fitted-model"
+    )
 
 
 def test_control_finds_the_lakes_optimal_policy_in_a_uniform_log():

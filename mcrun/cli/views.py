@@ -42,8 +42,8 @@ def _print_block(console: Console, result: Result, block: blocks.Block) -> None:
         case blocks.KeyFigures(rows):
             for name, figure in rows:
                 _line(console, f"  {name:<14}{figure}")
-        case blocks.States():
-            if not charts.draw(console, result):
+        case blocks.States(as_table):
+            if not charts.draw(console, result) and as_table:
                 _states(console, result)
         case blocks.Steps():
             playback.show_episodes(console, result, lambda steps: print_table(console, steps, 1))

@@ -1,7 +1,7 @@
 """This module chooses which method runs, how it explores, and with which keys and parameters."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -36,15 +36,21 @@ class Choice(NamedTuple):
 
 
 def choose(
-    config: Config, inputs: Inputs, lacks: Mapping[Need, str], suits: Need | None = None
+    config: Config, inputs: Inputs, lacks: Mapping[Need, str], suits: Sequence[Need] = ()
 ) -> Choice:
     """Returns the method that the config names, or else the default, after checking its keys.
 
     `lacks` has what the source of episodes can't offer, each with the reason. `suits` is what it
-    offers that a default method should make use of.
+    offers that a default method should make use of, with the best first.
     """
     if config.command not in METHODS:
         return Choice(config)
+    if config.per:
+        if Need.COUNTS in lacks:
+            config.refuse(
+                "per", f"only fitted-model learns for the long run. It {lacks[Need.COUNTS]}."
+            )
+        suits = [Need.COUNTS]
     algo = config.algo or Algo(_default(config, lacks, suits).name, {})
     notes = []
     usual = METHODS[config.command][0]
@@ -60,6 +66,12 @@ def choose(
         method = method.variant(config.stated) or method
         if lacks.keys() & set(method.needs):
             raise unfit(config, method, lacks)
+    if config.per and Need.COUNTS not in method.needs:
+        config.refuse(
+            "per",
+            f"{method.name} can't learn for the long run. Use --algo fitted-model, or else a "
+            "`gamma` just below 1.",
+        )
     with config.about("explore"):
         config, method, exploration = _exploring(config, method, inputs, lacks)
     if config.rounds > config.episodes and "rounds" in method.parameters:
@@ -86,7 +98,7 @@ def choose(
     return Choice(config, method, exploration, (*_departures(config, method, exploration), *notes))
 
 
-def _default(config: Config, lacks: Mapping[Need, str], suits: Need | None) -> Method:
+def _default(config: Config, lacks: Mapping[Need, str], suits: Sequence[Need]) -> Method:
     """Returns the first method that fits, and that can explore as it is asked to."""
     way = config.explore and config.explore.name
     keys = config.stated.keys()
@@ -96,7 +108,8 @@ def _default(config: Config, lacks: Mapping[Need, str], suits: Need | None) -> M
         if way in (None, method.explore) or "explore" in method.parameters
     ]
     wanted = keys & {"book", *keys_of(config.command)}
-    suited = [m for m in able if suits in m.needs and wanted <= m.parameters.keys()]
+    takes_keys = [method for method in able if config.per or wanted <= method.parameters.keys()]
+    suited = [method for need in suits for method in takes_keys if need in method.needs]
     return (suited or able)[0]
 
 

@@ -4,7 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from itertools import compress
 from typing import Any
@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from mcrun.arrays import Floats
+from mcrun.arrays import Bools, Floats
 from mcrun.commands.job import Job
 from mcrun.commands.plan import Plan, PortablePlan
 from mcrun.config.policy import PolicySpec, Written, policy_names
 from mcrun.episodes import stopping
 from mcrun.episodes.steps import CUT, TRUNCATED
-from mcrun.errors import InputError, McrunError, NotCompiled, listed
+from mcrun.errors import InputError, McrunError, NotCompiled, SimulatorError, listed
 from mcrun.mdp.solver import Solver, TooCostly
 from mcrun.messages import Message, notes
 from mcrun.parallel.cluster import Cluster
@@ -26,7 +26,8 @@ from mcrun.parallel.helpers import with_helpers
 from mcrun.parallel.pool import on_threads
 from mcrun.parallel.remote import perform_all
 from mcrun.parallel.task import Assignment, Failure, Task
-from mcrun.playing.paired import STATUS, Paired, new_scores, terms_of
+from mcrun.playing.long_run import STRETCHES, Trials, first_trial
+from mcrun.playing.paired import STATUS, STEPS, Paired, Terms, terms_of
 from mcrun.policies.policy import Otherwise
 from mcrun.progress import Progress, Stop
 from mcrun.results.summary import Summary
@@ -42,6 +43,7 @@ BLOCK_SECONDS = {"threads": 0.05, "processes": 0.2, "here": 0.2, "cluster": 1.0}
 USUAL_EPISODES = 10_000  # by default. Short ones are followed by more
 MOST_STEPS_IN_ALL = 10_000_000  # that those further episodes may come to, over all policies
 NO_MEAN = "a few huge returns outweigh all others, so the mean doesn't settle. See quantiles.csv"
+FEWEST_IN_A_TRIAL = 8  # episodes
 MOST_NUMBERS = 500_000  # in the scores of one block
 
 Block = tuple[Floats, float]  # some episodes' scores, and the seconds that they took
@@ -64,59 +66,74 @@ class Compare(Job):
             config.gamma, config.max_steps, config.warmup, config.horizon
         )
         self.terms = terms_of(config.gamma, config.warmup, rule, config.seed)
-        if config.warmup >= self.terms.stop_rule.limit:
-            config.refuse(
-                "warmup", f"no step of {self.terms.stop_rule.limit:,} would count. Use fewer."
-            )
+        if config.warmup >= rule.limit and (config.horizon or not config.per):
+            config.refuse("warmup", f"no step of {rule.limit:,} would count. Use fewer.")
         if config.cut == "drop":
             config.refuse("cut", "to drop episodes would undo their pairing. Use `keep`.")
         self.sums = PairedSums(len(self.names), len(self.measures))
+        self.playing = np.ones(len(self.names), np.bool_)  # the policies that are in the sums
+        self.has_rate = self.playing.copy()  # those whose reward per step means something
         self.unseen_shares: dict[str, float] = {}
         self.cut = 0
         self.truncated = 0
         self._size = 1  # of the next block, in episodes
-        # After so many episodes it will look whether there are enough.
-        self._look = config.episodes or USUAL_EPISODES
+        self._at_limit = ~self.playing  # the policies of which an episode took all the steps
+        self._plan_looks(USUAL_EPISODES, FIRST_LOOK)
+
+    def _plan_looks(self, usual: int, first: int) -> None:
+        """Sets after how many episodes it will look whether there are enough."""
+        config = self.config
+        self._first_look = first
+        self._look = config.episodes or usual
         if config.precision:
-            self._look = min(FIRST_LOOK, config.episodes)
+            self._look = min(first, config.episodes)
         self._most = config.episodes or max(self._look, self.source.cheap_episodes)
-
-    @contextmanager
-    def player(self, progress: Progress) -> Iterator[tuple[Paired, Callable[[range], Block]]]:
-        """Gives the player of all candidates, and a function that plays a range of episodes."""
-
-        def play(episodes: range) -> Block:
-            began = time.perf_counter()
-            scores = new_scores(len(episodes), len(self.names), len(self.measures))
-            paired.play(episodes.start, scores)
-            # After a stop, only the first episodes have a status for every policy.
-            finished = int(np.append(scores[:, :, STATUS].all(axis=1), False).argmin())
-            return scores[:finished], time.perf_counter() - began
-
-        candidates = self.source.candidates
-        terms = self.source.long_enough(candidates, self.terms, progress)
-        with self.source.paired(candidates, terms, progress) as paired:
-            yield paired, play
 
     def pieces(self, progress: Progress, jobs: int) -> Iterator[Tables]:
         self._note_otherwise()
-        progress.begin("Playing", int(self._look), "episodes")
-        with self.player(progress) as (paired, play):
+        with self.source.paired(self.source.candidates, self.terms, progress) as paired:
             self.messages += notes(paired.notes)
+            terms = self._prepare(paired, progress)
+            progress.begin("Playing", int(self._look), "episodes")
             where = "cluster" if self.cluster and paired.where != "here" else paired.where
-            blocks = self._shared_out(play, where, progress, jobs)
+            blocks = self._shared_out(paired, terms, where, progress, jobs)
             with closing(blocks):
                 self._take(blocks, BLOCK_SECONDS[where], progress)
+            self.sums.refresh()
             if not self.sums.episodes:
                 raise KeyboardInterrupt
             if self.config.warmup and not self.sums.steps.any():
                 self.config.refuse("warmup", "every episode ended before that. Use fewer steps.")
             paired.check(list(compress(self.measures, ~self.sums.is_nonzero())))
+            self._check_rates(paired, progress)
         self.tables = self._tables()
         yield self.tables
 
+    def _prepare(self, paired: Paired, progress: Progress) -> Terms:
+        """Plays what is needed to know how long an episode must be, and returns its terms."""
+        return self.source.long_enough(paired, self.terms)
+
+    def _check_rates(self, paired: Paired, progress: Progress) -> None:
+        """Finds the policies that go on for as long as they may, and never settle."""
+        simulator = self.plan.problem.simulator
+        if not simulator:  # a model has only so many states
+            return
+        trials = Trials(paired, self.terms, None, progress.stop)
+        count = max(min(self.sums.episodes // 4, STRETCHES), FEWEST_IN_A_TRIAL)
+        drifting = self._at_limit
+        with suppress(InputError, SimulatorError):  # it needn't be able to go on for longer
+            drifting = trials.drifting(self.terms.stop_rule.limit, drifting, count)
+            if not simulator.horizon:  # it may only be slow to settle
+                steps = first_trial(self.source.cheap_steps, 0)
+                drifting = drifting & ~trials.settling(steps, drifting).is_settled
+        self.has_rate = ~drifting
+        if drifting.any():
+            names = listed(compress(self.names, drifting))
+            text = f"{names} has no `per_step`, since its reward per step doesn't settle."
+            self.messages.append(Message("note", text))
+
     def _shared_out(
-        self, play: Callable[[range], Block], where: str, progress: Progress, jobs: int
+        self, paired: Paired, terms: Terms, where: str, progress: Progress, jobs: int
     ) -> Generator[Block, None, None]:
         """Yields the blocks in order, played by threads, processes or a cluster."""
 
@@ -127,13 +144,14 @@ class Compare(Job):
                 yield block
                 first = block.stop
 
+        play = partial(_played, paired, terms, self.playing)
         if where == "cluster" and self.cluster:
-            task = partial(_episodes_task, self.plan.portable())
+            task = partial(_episodes_task, self.plan.portable(), terms, self.playing)
             return _on_cluster(self.cluster, task, ranges(), progress.stop)
         if where == "threads":
             return on_threads(play, ranges(), jobs, progress.stop)
         helpers = self.plan.helpers(jobs if where == "processes" else 1)
-        task = partial(_episodes_task, helpers.plan)
+        task = partial(_episodes_task, helpers.plan, terms, self.playing)
         return with_helpers(play, ranges(), helpers.processes, task, progress, depth=2)
 
     def _take(self, blocks: Iterator[Block], seconds: float, progress: Progress) -> None:
@@ -148,6 +166,7 @@ class Compare(Job):
                 sums.add(part)
                 progress.advance(len(part))
                 if sums.episodes == self._look:
+                    sums.refresh()
                     progress.total = self._look = min(self._next_look(), self._most)
                     if self._look <= sums.episodes:
                         self._look = sums.episodes
@@ -162,8 +181,10 @@ class Compare(Job):
         if precision:
             # A difference that has never varied may yet do so.
             width = sums.widest() if sums.have_all_varied() else math.nan
-            return next_look(sums.episodes, sums.steps.min(), width, precision) or 0
-        if self.config.episodes or sums.episodes > USUAL_EPISODES:
+            return (
+                next_look(sums.episodes, sums.steps.min(), width, precision, self._first_look) or 0
+            )
+        if self.config.episodes or self.config.per or sums.episodes > USUAL_EPISODES:
             return 0
         steps = min(self.source.cheap_steps, MOST_STEPS_IN_ALL / len(self.names))
         return int(steps / max(sums.steps.max() / sums.episodes, 1))
@@ -192,10 +213,12 @@ class Compare(Job):
             name = self.names[int(np.argwhere(cut)[0, 1])]
             raise InputError(
                 f"an episode of {name} was still going after {self.terms.stop_rule.limit:,} "
-                "steps. If it may never end, give a `horizon`, or a `gamma` below 1. Otherwise "
-                "raise `max_steps`, or choose `cut: keep` for the values up to the cut."
+                "steps. If it may never end, give `per: step`, a `horizon`, or a `gamma` below 1. "
+                "Otherwise raise `max_steps`, or choose `cut: keep` for the values up to the cut."
             )
         self.cut += int(cut.sum())
+        lengths = scores[:, :, STEPS].max(axis=0) + self.terms.warmup
+        self._at_limit[self.playing] |= lengths >= self.terms.stop_rule.limit
         self.truncated += int((scores[:, :, STATUS] == TRUNCATED).sum())
 
     def _exact(self, policy: Floats | None) -> float:
@@ -224,12 +247,13 @@ class Compare(Job):
         comparisons = [sums.against(number, best) for number in range(len(self.names))]
         # The best may owe its place to luck, unless the others are clearly worse.
         rivals = sum(comparison.verdict in ("best", "unclear") for comparison in comparisons)
-        exact = list(map(self._exact, self.source.targets))
+        exact = list(map(self._exact, compress(self.source.targets, self.playing)))
+        has_rate = self.has_rate[self.playing]
         return {
             "estimates": pl.DataFrame(
                 row
                 | sums.estimate(number, place, rivals if number == best else 1)._asdict()
-                | {"per_step": sums.per_step(number, place)}
+                | {"per_step": sums.per_step(number, place) if has_rate[number] else math.nan}
                 | {"below_zero": sums.below_zero(number, place)}
                 | {"exact": math.nan if place else exact[number]}
                 for number, place, row in rows
@@ -280,9 +304,10 @@ class Compare(Job):
 
     def _parameters(self) -> list[dict[str, Any]]:
         """Returns each candidate's numeric parameters, with the policy that they belong to."""
+        specs = compress(self.config.candidates, self.playing)
         return [
             {"policy": name, "of": _family_of(spec), "values": _numbers_of(spec)}
-            for name, spec in zip(self.names, self.config.candidates, strict=True)
+            for name, spec in zip(self.names, specs, strict=True)
             if _numbers_of(spec)
         ]
 
@@ -300,11 +325,27 @@ def _family_of(spec: PolicySpec) -> str:
     return Written(core.function._replace(parameters=others)).name
 
 
+def _played(paired: Paired, terms: Terms, playing: Bools, episodes: range) -> Block:
+    """Plays a range of episodes with some of the policies."""
+    began = time.perf_counter()
+    scores = paired.new_scores(len(episodes), playing)
+    paired.play(terms, episodes.start, scores)
+    if not playing.all():
+        scores = np.ascontiguousarray(scores[:, playing])
+    # After a stop, only the first episodes have a status for every policy.
+    finished = int(np.append(scores[:, :, STATUS].all(axis=1), False).argmin())
+    return scores[:finished], time.perf_counter() - began
+
+
 @contextmanager
-def _episodes_task(plan: PortablePlan, progress: Progress) -> Iterator[Callable[[range], Block]]:
+def _episodes_task(
+    plan: PortablePlan, terms: Terms, playing: Bools, progress: Progress
+) -> Iterator[Callable[[range], Block]]:
     """The task of playing ranges of episodes."""
-    with Compare(plan.made(progress)).player(progress) as (_, play):
-        yield play
+    source = plan.made(progress).source
+    assert isinstance(source, PlayedSource)
+    with source.paired(source.candidates, terms, progress) as paired:
+        yield partial(_played, paired, terms, playing)
 
 
 def _on_cluster(

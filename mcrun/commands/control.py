@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from mcrun.arrays import Floats
+from mcrun.commands.lesson import Effort, Lesson, departures
 from mcrun.commands.plan import Plan
 from mcrun.commands.seeded import SeededJob, found_counts, without_intervals
 from mcrun.commands.testing import Test, exact_decision, kept_messages
@@ -15,9 +16,11 @@ from mcrun.learning.learner import Conclusion, Learner
 from mcrun.logs.learned import cross_fit, mark_as_learned
 from mcrun.logs.log import Sample
 from mcrun.logs.source import LogSource
+from mcrun.mdp.long_run import solver_for
 from mcrun.mdp.model import Graph
 from mcrun.mdp.solver import Solver
 from mcrun.parsers import finite
+from mcrun.playing.long_run import not_settled
 from mcrun.progress import Progress
 from mcrun.results.run_columns import (
     AS_LEARNED,
@@ -39,7 +42,7 @@ from mcrun.worlds.states import TableFull, too_many_states
 
 
 class Learning(NamedTuple):
-    """Where one seed's learning has led."""
+    """Where a learner has come to at a checkpoint."""
 
     conclusion: Conclusion
     curve: list[dict[str, float]]  # a row for each checkpoint
@@ -55,14 +58,16 @@ class Control(SeededJob):
         self._optimal: Tables = {}
         if not (model := plan.problem.model):
             return
-        solver = Solver(model, self.config.gamma)
+        solver = solver_for(model, self.config.gamma, self.config.per)
         if not (optimal := self.solve(solver.optimise)):
             return
         self.regret = Regret(solver, optimal, self.config.episodes, len(plan.checkpoints))
         self._optimal = {"optimal": self.labels.chosen(solver.best_pairs(optimal))}
         epsilon = 0 if self.method.off_policy else self.learners.recipe.schedules.epsilon.end
-        soft = self.solve(lambda budget: solver.optimise(budget, epsilon)) if epsilon else optimal
-        self.grade_against(soft)
+        if epsilon and isinstance(solver, Solver):
+            self.grade_against(self.solve(lambda budget: solver.optimise(budget, epsilon)))
+        else:
+            self.grade_against(optimal)
 
     def shared_tables(self) -> Tables:
         return self._optimal
@@ -79,30 +84,60 @@ class Control(SeededJob):
                 if learner.states.is_full:
                     raise too_many_states()
                 return None
-            policy = learning.conclusion.policy
-            largest_reward = training.largest_reward()
-            more = found_counts(learner.states, learner.episodes == self.config.episodes)
-            unseen = {"unseen_share": training.unseen_share(policy)} if source.is_simulator else {}
+            lesson = self._lesson(learner, training, learning)
+        return self.judge(seed, lesson, progress, may_test=not learner.states.is_full)
 
+    def _lesson(self, learner: Learner, training: Training, learning: Learning) -> Lesson:
+        counts = learner.counts
+        effort = Effort(
+            episodes=learner.episodes,
+            steps=counts.steps,
+            usual_limit=learner.episode.usual_limit,
+            cut=counts.cut + counts.truncated,
+            late_cuts=learning.late_cuts,
+            truncated=counts.truncated,
+            largest_reward=training.largest_reward(),
+        )
+        columns: dict[str, Any] = {}
+        columns |= found_counts(learner.states, learner.episodes == self.config.episodes)
+        columns |= self.learners.counts(learner, learner.diverged())
+        if self.source.is_simulator:
+            columns["unseen_share"] = training.unseen_share(learning.conclusion.policy)
+        return Lesson(
+            states=learner.states,
+            conclusion=learning.conclusion,
+            given=learner.given_policy() if self.config.policy else None,
+            listed=learner.legal,
+            visits=learner.visits(),
+            sizes=learner.effective_sizes(),
+            traffic=learner.state_visits(),
+            unestimated=self.unestimated(learning.conclusion.values, learner.seen_states()),
+            effort=effort,
+            curve=learning.curve,
+            columns=columns,
+        )
+
+    def judge(self, seed: int, lesson: Lesson, progress: Progress, may_test: bool = True) -> Run:
+        """Measures what was learned, and returns the seed's tables."""
+        source = self.source
+        policy = lesson.conclusion.policy
         if isinstance(source, LogSource):
-            worth, judged = self._by_log(source, policy, progress)
-            return self._tables(seed, learner, learning, worth, judged | more)
+            return self._tables(seed, lesson, *self._by_log(source, policy, progress))
         assert isinstance(source, PlayedSource)
-        test = Test(source, learner, largest_reward, seed, progress)
-        if not self.config.policy:
+        test = Test(source, lesson, seed, progress, may_test)
+        if lesson.given is None:
             exact = self.regret.value_of(policy) if self.regret else None
-            worth = test.worth(policy) if exact is None else PolicyValue(Estimate(exact))
-            return self._tables(seed, learner, learning, worth, unseen | more)
+            worth = test.worth() if exact is None else PolicyValue(Estimate(exact))
+            return self._tables(seed, lesson, worth, {})
 
-        decision = self.regret and exact_decision(learner, policy, self.regret)
-        decision = decision or test.decision(policy)
+        decision = self.regret and exact_decision(lesson.given, policy, self.regret)
+        decision = decision or test.decision()
         if decision.keeps_given:
-            learning = self._keeping(learner.given_policy(), learning)
+            lesson.curve[-1]["regret"] = self.regret.of(lesson.given) if self.regret else math.nan
+            lesson = lesson._replace(conclusion=lesson.conclusion._replace(policy=lesson.given))
         judged = _improvement_cells(decision.written) | {"kept_initial": int(decision.keeps_given)}
         judged |= cells(decision.as_learned.gain, AS_LEARNED)
-        return self._tables(
-            seed, learner, learning, decision.written.learned, unseen | judged | more
-        )
+        return self._tables(seed, lesson, decision.written.learned, judged)
 
     def _through_checkpoints(
         self, learner: Learner, training: Training, progress: Progress
@@ -140,11 +175,6 @@ class Control(SeededJob):
                 break
         return learning
 
-    def _keeping(self, given: Floats, learning: Learning) -> Learning:
-        """Puts the given policy in place of the learned one."""
-        learning.curve[-1]["regret"] = self.regret.of(given) if self.regret else math.nan
-        return learning._replace(conclusion=learning.conclusion._replace(policy=given))
-
     def _by_log(
         self, source: LogSource, policy: Floats, progress: Progress
     ) -> tuple[PolicyValue, dict[str, Any]]:
@@ -177,52 +207,48 @@ class Control(SeededJob):
 
         return self.learners.run(self.config.seed, learn)
 
-    def _tables(
-        self,
-        seed: int,
-        learner: Learner,
-        learning: Learning,
-        worth: PolicyValue,
-        more: dict[str, Any],
-    ) -> Run:
-        policy, values, action_values = learning.conclusion
-        curve = learning.curve
-        counts = learner.counts
+    def _tables(self, seed: int, lesson: Lesson, worth: PolicyValue, more: dict[str, Any]) -> Run:
+        policy, values, action_values = lesson.conclusion
+        space = lesson.states.space()
+        effort = lesson.effort
+        last = lesson.curve[-1]
         exact = self.exact
-        labels = self.labels_of(learner.states)
-        visits = learner.visits()
-        sizes = learner.effective_sizes()
-        state_visits = learner.state_visits()
-        state_sizes = learner.space.per_state(np.where(policy > 0, policy * sizes, 0))
+        labels = self.labels_of(lesson.states)
         row = {
             "seed": seed,
-            "episodes": learner.episodes,
-            "steps": counts.steps,
-            "cut_episodes": counts.cut + counts.truncated,
-            "unestimated_states": self.unestimated(values, learner.seen_states()),
-            **{name: curve[-1][name] for name in ("start_value", "rmse", "regret")},
-            "late_cut_episodes": learning.late_cuts,
-            "may_loop": int(self._loops_at_a_loss(policy, curve[-1]["regret"])),
-            "truncated_episodes": counts.truncated,
+            "episodes": effort.episodes,
+            "steps": effort.steps,
+            "cut_episodes": effort.cut,
+            "unestimated_states": lesson.unestimated,
+            **{name: last[name] for name in ("start_value", "rmse", "regret")},
+            "late_cut_episodes": effort.late_cuts,
+            "may_loop": int(self._loops_at_a_loss(policy, last["regret"])),
+            "truncated_episodes": effort.truncated,
             **cells(worth.estimate, POLICY),
             "test_episodes": worth.episodes,
             "unfinished_after": worth.unfinished_after,
             **more,
-            **self.learners.counts(learner, learner.diverged()),
-            "q_rmse": curve[-1]["q_rmse"],
+            **lesson.columns,
+            "q_rmse": last["q_rmse"],
         }
+        state_visits = np.add.reduceat(lesson.visits, space.first_pair[:-1])
+        state_sizes = space.per_state(np.where(policy > 0, policy * lesson.sizes, 0))
         by_state = without_intervals(values, state_visits, state_sizes)
-        by_pair = without_intervals(action_values, visits, sizes)
+        by_pair = without_intervals(action_values, lesson.visits, lesson.sizes)
         by_state["exact"] = exact and exact.values
         by_pair["exact"] = exact and exact.action_values
-        return {
-            "values": labels.by_state(seed, by_state),
-            "action_values": labels.by_pair(seed, by_pair, learner.legal),
-            "policy": labels.policy(seed, policy),
-            **self.curves(seed, curve),
+        has_row = space.per_state(lesson.listed) > 0
+        tables: Run = {
+            "values": labels.by_state(seed, by_state, has_row),
+            "action_values": labels.by_pair(seed, by_pair, lesson.listed),
+            "policy": labels.policy(seed, policy * has_row[space.pair_state]),
+            **self.curves(seed, lesson.curve),
             "runs": [row],
             **self.trajectories(seed, policy),
         }
+        if lesson.given is not None:
+            tables["departures"] = departures(seed, lesson, labels)
+        return tables
 
     def _loops_at_a_loss(self, policy: Floats, regret: float) -> bool:
         """Says whether the policy may loop for ever where that isn't optimal.
@@ -232,7 +258,7 @@ class Control(SeededJob):
         model = self.plan.problem.model
         if not (model and self.regret) or self.regret.solver.acyclic:
             return False
-        if self.config.gamma < 1 or regret == 0:
+        if self.config.gamma < 1 or self.config.per or regret == 0:
             return False
         graph = Graph(model, policy > 0)
         return bool((graph.trapped & np.isfinite(graph.steps_from(model.start.states))).any())
@@ -265,8 +291,12 @@ class Control(SeededJob):
 
     def add_warnings(self, runs: pl.DataFrame) -> None:
         self.messages += self.learners.warnings(runs, self.in_worst_seed(runs))
-        if unfinished := int((runs["unfinished_after"] > 0).sum()):
-            advice = "Try more episodes, a `horizon`, or a `gamma` below 1."
+        unfinished = int((runs["unfinished_after"] > 0).sum())
+        if unfinished and self.config.per:
+            steps = runs["unfinished_after"].to_numpy().max()
+            self.warn("unsettled", not_settled("The learned policy", steps))
+        elif unfinished:
+            advice = "Try more episodes, a `horizon`, a `gamma` below 1, or `per: step`."
             if self.config.max_steps:
                 advice = "Raise `max_steps`, or give a `horizon`."
             in_seeds = f" in {unfinished:,} of the seeds" if runs.height > 1 else ""

@@ -15,14 +15,17 @@ import scipy
 from mcrun.commands import trace
 from mcrun.commands.choice import refuse_unknown_parameters
 from mcrun.commands.compare import Compare
+from mcrun.commands.compare_rates import CompareRates
 from mcrun.commands.control import Control
 from mcrun.commands.control_fitted import FittedControl
+from mcrun.commands.control_sampled import SampledControl
 from mcrun.commands.evaluate import Evaluation
 from mcrun.commands.job import Job
 from mcrun.commands.plan import Plan, make_plan
 from mcrun.commands.predict import Prediction
 from mcrun.commands.sample import Play, Sampling
 from mcrun.commands.solve import Solve
+from mcrun.commands.take_away import SETTING
 from mcrun.config import identity
 from mcrun.config.options import Options
 from mcrun.config.policy import Written
@@ -30,6 +33,7 @@ from mcrun.config.settings import Config
 from mcrun.errors import InputError, Interrupted
 from mcrun.files.inputs import Inputs
 from mcrun.mdp.model import END, Graph, Model
+from mcrun.mdp.space import NUMBERS
 from mcrun.messages import Message, announce
 from mcrun.parallel.cluster import connected
 from mcrun.problems.registry import env_title
@@ -61,7 +65,9 @@ VERSIONS = {
 
 def make_job(plan: Plan) -> Job:
     if plan.method and plan.method.is_fitted:
-        return FittedControl(plan)
+        return FittedControl(plan) if plan.config.log else SampledControl(plan)
+    if plan.config.per and plan.config.command == "compare":
+        return CompareRates(plan)
     return JOBS[plan.config.command](plan)
 
 
@@ -92,6 +98,7 @@ def execute(config: Config, options: Options, progress: Progress) -> Result:
 
     with connected(options.scheduler) as cluster:
         result = plan.source.attempt(work)
+    result.request = config.request.only(*SETTING)
     if not result.summary["complete"]:
         raise Interrupted(result)
     return result
@@ -161,6 +168,8 @@ def collect(
 def _record(job: Job, runs: pl.DataFrame, folder: Folder | None, began: float) -> Record:
     problem = job.plan.problem
     layout = {"state_columns": list(job.space.columns), **problem.layout}
+    if all(isinstance(action, NUMBERS) for action in problem.own_actions):
+        layout["numeric_actions"] = True
     if problem.model:
         layout["undrawn"] = _undrawn(problem.model)
     place = folder.path if folder else Path()
@@ -184,6 +193,8 @@ def _undrawn(model: Model) -> str:
 
 def _start_of(job: Job) -> str | None:
     """Says in words what a start value is the value of."""
+    if job.config.per:
+        return None
     problem = job.plan.problem
     start = problem.model.start if problem.model else None
     if not start and problem.simulator and problem.simulator.given_starts:
@@ -224,6 +235,7 @@ def _summary(job: Job, runs: pl.DataFrame, folder: Folder | None, began: float) 
         "seed": stated("seed"),
         "runs": config.runs if config.algo else None,
         "gamma": config.gamma,
+        "per": config.per,
         "log": stated("log"),
         "policy": stated("policy"),
         "policy_name": config.policy.name if config.policy else None,

@@ -69,6 +69,8 @@ def _has_time(problem: Problem, config: Config) -> bool:
     """
     if config.command != "compare":
         return True
+    if config.per:
+        return False
     parts = [part for spec in config.candidates for part in spec.parts]
     has_table = any(isinstance(part, Written) and not part.function for part in parts)
     fits = problem.space.pairs * config.horizon <= MAX_PAIRS

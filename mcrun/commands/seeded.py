@@ -68,9 +68,9 @@ class SeededJob(Job, ABC):
 
     def grade_against(self, exact: Solution | None) -> None:
         """Takes this solution, if there is one, as the truth that errors are measured from."""
-        if exact and self.plan.problem.model:
+        if exact:
             self.exact = exact
-            self.exact_start = finite(self.plan.problem.model.start.value(exact.values))
+            self.exact_start = finite(exact.worth)
 
     def pieces(self, progress: Progress, jobs: int) -> Iterator[Tables]:
         progress.begin("Learning", len(self.plan.seeds) * self.config.episodes, "episodes")

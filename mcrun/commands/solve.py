@@ -7,7 +7,8 @@ import polars as pl
 
 from mcrun.commands.job import Job
 from mcrun.errors import InputError
-from mcrun.mdp.solver import Budget, Solution, Solver, TooCostly
+from mcrun.mdp.long_run import solver_for
+from mcrun.mdp.solver import Budget, Solution, TooCostly
 from mcrun.progress import Progress
 from mcrun.results.summary import Summary
 from mcrun.results.tables import Run, Tables, tables_of
@@ -20,7 +21,7 @@ class Solve(Job):
         model = self.plan.problem.model
         policy = self.source.target
         assert model
-        solver = Solver(model, self.config.gamma)
+        solver = solver_for(model, self.config.gamma, self.config.per)
         optimal: Solution | None
         if policy is None:
             solution = solver.optimise(Budget())
@@ -31,11 +32,10 @@ class Solve(Job):
                 optimal = solver.optimise(budget_for(0))
             except (InputError, TooCostly):  # a policy may have a value where no optimum exists
                 optimal = None
-        value = model.start.value(solution.values)
         row = {
-            "start_value": value,
+            "start_value": solution.worth,
             "unknown_states": int(np.isnan(solution.values).sum()),
-            "regret": regret(model.start.value(optimal.values), value) if optimal else np.nan,
+            "regret": regret(optimal.worth, solution.worth) if optimal else np.nan,
         }
         run: Run = {
             "values": self.labels.by_state(None, {"value": solution.values}),

@@ -7,22 +7,30 @@ luck. A given policy is replaced only by one that is shown to be better.
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 
 from mcrun.arrays import Floats
+from mcrun.commands.lesson import Lesson
 from mcrun.config.policy import Named
 from mcrun.episodes import stopping
 from mcrun.episodes.steps import CUT, GOES_ON
-from mcrun.learning.learner import Learner
 from mcrun.messages import Message
-from mcrun.playing.paired import STATUS, STEPS, new_scores, terms_of
+from mcrun.playing.long_run import STRETCHES, Trials, first_trial, stretch_after
+from mcrun.playing.paired import STATUS, STEPS, Paired, terms_of
 from mcrun.policies.policy import Learned, Otherwise, Policy, Uniform
 from mcrun.progress import Progress
 from mcrun.results.run_columns import AS_LEARNED, over_runs
 from mcrun.sources.played import Candidate, PlayedSource
 from mcrun.statistics.estimates import Comparison, Estimate
 from mcrun.statistics.grading import Regret
-from mcrun.statistics.policy_values import STEPS_PER_EPISODE, Improvement, PairedSums, PolicyValue
+from mcrun.statistics.policy_values import (
+    STEPS_PER_EPISODE,
+    Improvement,
+    PairedSums,
+    PolicyValue,
+    RateSums,
+)
 
 FEWEST_TESTS = 100  # episodes. Their length decides how many more are played
 FEWEST_STEPS = 100_000
@@ -30,6 +38,13 @@ LARGEST_BLOCK = 20_000  # episodes
 OFTEN = 30  # an event that a test should meet so often needs no allowance
 
 NO_GAIN = Comparison(0.0, 0.0, 0.0, "tied")
+
+
+class Played(NamedTuple):
+    """What a test has shown."""
+
+    sums: PairedSums
+    unfinished: dict[int, int]  # the steps of any candidate that didn't end, or didn't settle
 
 
 class Decision(NamedTuple):
@@ -47,9 +62,9 @@ class Decision(NamedTuple):
         return Improvement(given, PolicyValue(given, learned.episodes), NO_GAIN)
 
 
-def exact_decision(learner: Learner, policy: Floats, regret: Regret) -> Decision | None:
+def exact_decision(given: Floats, policy: Floats, regret: Regret) -> Decision | None:
     """Decides by the exact values, unless those would cost too much."""
-    before = regret.value_of(learner.given_policy())
+    before = regret.value_of(given)
     after = regret.value_of(policy)
     if before is None or after is None:
         return None
@@ -60,41 +75,35 @@ def exact_decision(learner: Learner, policy: Floats, regret: Regret) -> Decision
 
 
 class Test:
-    """Plays a learned policy on episodes that it wasn't learned from.
-
-    `largest_reward` is the size of the largest that learning saw, and how many were about as large.
-    """
+    """Plays a learned policy on episodes that it wasn't learned from, if it `may_play` at all."""
 
     def __init__(
-        self,
-        source: PlayedSource,
-        learner: Learner,
-        largest_reward: tuple[float, int],
-        seed: int,
-        progress: Progress,
+        self, source: PlayedSource, lesson: Lesson, seed: int, progress: Progress, may_play: bool
     ) -> None:
         config = source.config
         self.source = source
-        self.learner = learner
-        self.largest_reward = largest_reward
+        self.effort = lesson.effort
         self.progress = progress
-        usual_limit = learner.episode.usual_limit
+        self._may_play = may_play
+        table = Learned(lesson.states, lesson.conclusion.policy)
+        self._learned = Candidate(Otherwise(table, self._given()), Named("learned"))
+        usual_limit = lesson.effort.usual_limit
         rule = stopping.for_test(config.gamma, source.stop_rule, usual_limit, config.horizon)
         self.terms = terms_of(config.gamma, 0, rule, seed)
 
-    def worth(self, policy: Floats) -> PolicyValue:
+    def worth(self) -> PolicyValue:
         """Returns what the policy is worth. That is unknown if an episode doesn't end."""
-        sums, unfinished = self._play([self._learned(policy)])
+        sums, unfinished = self._play([self._learned])
         if unfinished or not sums.episodes:
             return PolicyValue(Estimate(), sums.episodes, unfinished.get(0, 0))
         return PolicyValue(sums.estimate(0), sums.episodes)
 
-    def decision(self, policy: Floats) -> Decision:
+    def decision(self) -> Decision:
         """Plays the policy beside the given one."""
         given = Candidate(self._given(), self.source.candidates[0].spec)
-        sums, unfinished = self._play([given, self._learned(policy)])
+        sums, unfinished = self._play([given, self._learned])
         if 0 in unfinished:  # the given policy has no value to beat
-            return Decision(Improvement(learned=self.worth(policy)), keeps_given=False)
+            return Decision(Improvement(learned=self.worth()), keeps_given=False)
         if 1 in unfinished:
             sums, unfinished = self._play([given])
             if sums.episodes and not unfinished:
@@ -110,38 +119,53 @@ class Test:
         given = self.source.candidates[0].policy if self.source.candidates else Uniform()
         return given if given == Uniform() else Otherwise(given, Uniform())
 
-    def _learned(self, policy: Floats) -> Candidate:
-        learned = Otherwise(Learned(self.learner.states, policy), self._given())
-        return Candidate(learned, Named("learned"))
+    def _play(self, candidates: list[Candidate]) -> Played:
+        """Plays some candidates. After a stop, the sums are empty."""
+        config = self.source.config
+        if config.test_episodes == 0 or self.progress.stop.requested or not self._may_play:
+            return Played(PairedSums(len(candidates), measures=1), {})
+        with self.source.paired(candidates, self.terms, self.progress) as paired:
+            if config.per:
+                return self._play_stretches(paired)
+            return self._play_episodes(paired)
 
-    def _play(self, candidates: list[Candidate]) -> tuple[PairedSums, dict[int, int]]:
-        """Returns the sums, and for any candidate that didn't finish an episode, its steps.
+    def _play_stretches(self, paired: Paired) -> Played:
+        source = self.source
+        sums = RateSums(paired.policies, paired.measures, source.unit)
+        trials = Trials(paired, self.terms, source.unit, self.progress.stop)
+        everyone = np.ones(paired.policies, np.bool_)
+        settling = trials.settling(first_trial(source.cheap_steps, 0), everyone)
+        if not settling.is_settled.all():
+            unsettled = np.flatnonzero(~settling.is_settled).tolist()
+            return Played(sums, dict.fromkeys(unsettled, settling.tried))
+        scores = paired.new_scores(source.config.test_episodes or STRETCHES)
+        paired.play(stretch_after(self.terms, settling), 0, scores)
+        if not self.progress.stop.requested:
+            sums.add(scores)
+            sums.refresh()
+        return Played(sums, {})
 
-        After a stop, the sums are empty.
-        """
-        sums = PairedSums(len(candidates), measures=1)
+    def _play_episodes(self, paired: Paired) -> Played:
+        sums = PairedSums(paired.policies, measures=1)
         given_count = self.source.config.test_episodes
-        wanted = FEWEST_TESTS if given_count is None else given_count
-        if not wanted or self.progress.stop.requested or self.learner.states.is_full:
-            return sums, {}
-        terms = self.source.long_enough(candidates, self.terms, self.progress)
-        with self.source.paired(candidates, terms, self.progress) as paired:
-            while sums.episodes < wanted:
-                size = min(1 + sums.episodes, LARGEST_BLOCK, wanted - sums.episodes)
-                scores = new_scores(size, len(candidates), measures=1)
-                paired.play(sums.episodes, scores)
-                if (scores[:, :, STATUS] == GOES_ON).any():
-                    return PairedSums(len(candidates), measures=1), {}
-                sums.add(scores)
-                cut_steps = (scores[:, :, STEPS] * (scores[:, :, STATUS] == CUT)).max(axis=0)
-                if cut_steps.any():  # to leave out the long episodes would flatter a policy
-                    return sums, {one: int(cut) for one, cut in enumerate(cut_steps) if cut}
-                if sums.episodes == FEWEST_TESTS and given_count is None:
-                    wanted = self._size(sums.steps.max() / sums.episodes)
-        largest, count = self.largest_reward
-        if count * sums.steps.min() < OFTEN * self.learner.counts.steps:
+        wanted = given_count or FEWEST_TESTS
+        terms = self.source.long_enough(paired, self.terms)
+        while sums.episodes < wanted:
+            size = min(1 + sums.episodes, LARGEST_BLOCK, wanted - sums.episodes)
+            scores = paired.new_scores(size)
+            paired.play(terms, sums.episodes, scores)
+            if (scores[:, :, STATUS] == GOES_ON).any():
+                return Played(PairedSums(paired.policies, measures=1), {})
+            sums.add(scores)
+            cut_steps = (scores[:, :, STEPS] * (scores[:, :, STATUS] == CUT)).max(axis=0)
+            if cut_steps.any():  # to leave out the long episodes would flatter a policy
+                return Played(sums, {one: int(cut) for one, cut in enumerate(cut_steps) if cut})
+            if sums.episodes == FEWEST_TESTS and given_count is None:
+                wanted = self._size(sums.steps.max() / sums.episodes)
+        largest, count = self.effort.largest_reward
+        if count * sums.steps.min() < OFTEN * self.effort.steps:
             sums.rare_reward = largest
-        return sums, {}
+        return Played(sums, {})
 
     def _size(self, mean_length: float) -> int:
         """Returns the default number of test episodes.
@@ -149,9 +173,9 @@ class Test:
         It is a tenth of `episodes`, unless those would take over half as many steps as learning.
         A short run gets more, since a few episodes often miss a rare loss.
         """
-        learned_steps = self.learner.counts.steps
+        learned_steps = self.effort.steps
         length = max(mean_length, 1)
-        share = min(self.learner.episodes / 10, learned_steps / 2 / length)
+        share = min(self.source.config.episodes / 10, learned_steps / 2 / length)
         steps = min(max(10 * learned_steps, FEWEST_STEPS), self.source.cheap_steps)
         least = min(steps / max(length, STEPS_PER_EPISODE), self.source.cheap_episodes)
         return int(max(share, least, FEWEST_TESTS))

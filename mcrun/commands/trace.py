@@ -46,7 +46,7 @@ def check_traceable(plan: Plan) -> None:
             "--trace shows the updates of a log. Give --log; `mcrun sample` writes one."
         )
     if plan.method.is_fitted:
-        others = [m.name for m in fitting(plan.config, {Need.CHOICE: "", Need.LOG: ""})]
+        others = [m.name for m in fitting(plan.config, {Need.CHOICE: "", Need.COUNTS: ""})]
         raise InputError(
             f"--trace: {plan.method.name} takes the whole log at once, so it has no updates to "
             f"show. Add --algo {others[0]}."

@@ -46,6 +46,11 @@ def address_of(value: Any) -> int:
     return 0
 
 
+def word_at(address: int, place: Any) -> int:
+    """Returns one of the whole numbers in an array that begins at an address."""
+    return c_int64.from_address(int(address) + 8 * int(place)).value
+
+
 def call(function: int, argument: int, address: int) -> int:
     """Calls the C function at an address. It is machine code, or else a `Callback`.
 

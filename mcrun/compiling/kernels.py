@@ -228,6 +228,12 @@ def _lower_call(context: Any, builder: Any, signature: Any, arguments: Any) -> A
     return builder.call(builder.inttoptr(function, kind.as_pointer()), passed)
 
 
+def _lower_word_at(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    address, place = arguments
+    words = builder.inttoptr(address, address.type.as_pointer())
+    return builder.load(builder.gep(words, [place]))
+
+
 def _lower_lowest_bit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.cttz(arguments[0], cgutils.true_bit)
 
@@ -249,6 +255,9 @@ _teach(helpers.on_stack, lambda record: record, _lower_on_stack, types.Record)
 _teach(helpers.write_back, lambda old, new: types.none, _lower_write_back, *[types.Record] * 2)
 _teach(helpers.address_of, lambda value: types.int64, _lower_address_of, types.Any)
 _teach(helpers.call, lambda f, argument, address: types.int64(*_WORDS), _lower_call, *_WORDS)
+_teach(
+    helpers.word_at, lambda address, place: types.int64(*_WORDS[:2]), _lower_word_at, *_WORDS[:2]
+)
 _teach(helpers.lowest_bit, lambda word: types.int64, _lower_lowest_bit, types.uint64)
 extending.overload(helpers.as_pair, jit_options=_INLINED, strict=False)(_compiled_as_pair)
 

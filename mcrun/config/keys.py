@@ -15,10 +15,11 @@ from mcrun.config.options import Topic
 from mcrun.config.policy import PolicySpec, parse_policy
 from mcrun.files.frames import File
 from mcrun.methods import keys_of
-from mcrun.parsers import Parser, labels, number, one_of, truth, whole_number
+from mcrun.parsers import Parser, label, labels, number, one_of, truth, whole_number
 from mcrun.problems.registry import parse_env
 
 MAX_RUNS = 1_000_000
+PER_STEP = "step"  # as the key `per`. Any other word is the name of a measure
 MEASURES = (
     *("regret", "policy_value", "rmse", "q_rmse", "mse", "start_value"),
     *("mean_rmse", "mean_regret", "mean_return"),
@@ -206,6 +207,16 @@ class Keys:
             default=1,
         ),
     ] = 1.0
+    per: Annotated[
+        str | None,
+        Key(
+            label,
+            "The goal is the long-run reward per `step`, or per a measure such as hours.",
+            Topic.PROBLEM,
+            typed="str",
+            commands=["solve", "control", "compare"],
+        ),
+    ] = None
     policy: Annotated[
         PolicySpec | None,  # `evaluate` and `compare` have `Config.candidates` in its place
         Key(

@@ -86,6 +86,11 @@ class Request:
         kept = {key: options for key, options in swept.items() if key not in given}
         return request.set("sweep", kept, self.origins["sweep"])
 
+    def only(self, *keys: str) -> "Request":
+        """Returns a request with just these of its keys."""
+        kept = [key for key in keys if key in self.given]
+        return Request({key: self.given[key] for key in kept}, {k: self.origins[k] for k in kept})
+
     def about(self, key: str) -> AbstractContextManager[None]:
         """Returns a context in which an error says where this key was given."""
         origin = self.origins.get(key, "")

@@ -16,6 +16,7 @@ from mcrun.methods import find_method, keys_of
 from mcrun.methods.method import Method
 
 NOT_WITH_LOG = {name for name, key in KEYS.items() if not key.with_log}
+NOT_WITH_PER = {"gamma", "max_steps", "cut"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +81,8 @@ class Config(Keys):
         """Returns the thing that an unused key isn't used with."""
         if unused in ("start", "bins"):
             return "a log that has no `env`"
+        if self.per and unused in NOT_WITH_PER:
+            return "`per`"
         if self.log and unused in NOT_WITH_LOG:
             return "a log"
         if self.behavior and unused in ("explore", "epsilon"):
@@ -109,6 +112,9 @@ def configure(command: str, request: Request) -> Config:
         used -= {"bandit", "markov"}
         if command == "control":
             used.discard("cut")
+    if "per" in given and "per" in used:
+        _check_long_run(command, request, given)
+        used -= NOT_WITH_PER
     unused = tuple(key for key in given if key not in used)
     if command == "play" and "episodes" not in request.overrides and given.get("episodes", 0) > 100:
         del given["episodes"]  # a config's count is for learning
@@ -125,6 +131,15 @@ def configure(command: str, request: Request) -> Config:
     if command in WITH_CANDIDATES and not config.candidates:
         raise InputError(f"{command} needs a candidate. Give one or more with --policy.")
     return config
+
+
+def _check_long_run(command: str, request: Request, given: Mapping[str, Any]) -> None:
+    """Refuses the keys that contradict `per`."""
+    with request.about("per"):
+        if "log" in given and command == "control":
+            raise InputError("a log's episodes don't show the long run. Use a `gamma` instead.")
+        if "horizon" in given and command != "compare":
+            raise InputError("the long run has no `horizon`. Remove one of the two.")
 
 
 def _parsed(command: str, request: Request) -> dict[str, Any]:

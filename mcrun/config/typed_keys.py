@@ -52,6 +52,7 @@ class ControlKeys(TypedDict, total=False):
     seed: int
     runs: int
     gamma: float
+    per: str
     policy: Any
     behavior: Any
     visit: Literal["first", "every"]
@@ -81,6 +82,7 @@ class CompareKeys(TypedDict, total=False):
     episodes: int | float
     seed: int
     gamma: float
+    per: str
     policy: Any
     precision: float
     warmup: int
@@ -136,6 +138,7 @@ class SolveKeys(TypedDict, total=False):
     horizon: int
     bins: Sequence[Sequence[float]]
     gamma: float
+    per: str
     policy: Any
     start: Any
     out: str | PathLike[str]
@@ -178,6 +181,7 @@ class SweepKeys(TypedDict, total=False):
     seed: int
     runs: int
     gamma: float
+    per: str
     policy: Any
     behavior: Any
     visit: Literal["first", "every"]

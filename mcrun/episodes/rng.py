@@ -13,14 +13,17 @@ from mcrun.arrays import Floats, Ints, Records, Struct, UInt32, UInt64, groups_o
 from mcrun.jit import inline, kernel
 
 STRIDE = np.uint64(0x9E3779B97F4A7C15)  # from the counter of one number to that of the next
-STEP_STRIDE = np.uint64(2**24 * int(STRIDE) % 2**64)  # where each step has numbers of its own
+STEP_BITS = 24  # where each step has numbers of its own, it has two to this power
+STEP_STRIDE = np.uint64(2**STEP_BITS * int(STRIDE) % 2**64)
 DRAWS_PER_BLOCK = 2**32
+SOBOL_POINTS = 2**15  # so many steps in a row can have draws that are spread evenly
 
 # Each seed has several streams, so that the draws of one part don't shift those of another.
 MAIN = 0  # for a model, and for a policy's own draws
 SIMULATOR = 1  # for a simulator's functions
 PAIRED_WORLD = 2  # for the luck that compared policies share
 PAIRED_POLICIES = 3  # for their own draws
+SAMPLES = 4  # for the luck that all states and actions share, where a model is fitted
 
 Counter = Any  # a whole number of 64 bits, which wraps around
 SLOT = np.dtype([("threshold", np.uint64), ("choices", np.uint32, 2)])

@@ -189,23 +189,31 @@ class Graph:
         )
 
     @cached_property
+    def leads_downward(self) -> bool:
+        """Whether no move leads to a higher `component`. SciPy numbers them so, but needn't."""
+        moves = self.targets != self.end
+        return bool(
+            (self.component[self.sources[moves]] >= self.component[self.targets[moves]]).all()
+        )
+
+    @cached_property
     def trapped(self) -> Bools:
         """The states of loops with no way out."""
         leaves = self.component[self.sources] != self.component[self.targets]
         moves = np.isin(np.arange(self.end), self.sources)
-        return moves & ~self._shares_component(self.sources[leaves])
+        return moves & ~self.shares_component(self.sources[leaves])
 
     @cached_property
     def idle(self) -> Bools:
         """The trapped states whose loop never pays. They are worth 0."""
-        return self.trapped & ~self._shares_component(self.sources[self.rewards != 0])
+        return self.trapped & ~self.shares_component(self.sources[self.rewards != 0])
 
     @cached_property
     def endless(self) -> Bools:
         """The trapped states whose loop keeps paying. Without a discount they have no value."""
         return self.trapped & ~self.idle
 
-    def _shares_component(self, states: Ints) -> Bools:
+    def shares_component(self, states: Ints) -> Bools:
         """Says for each state whether it lies in one component with any of `states`."""
         marked = np.zeros(self.end + 1, np.bool_)
         marked[self.component[states]] = True

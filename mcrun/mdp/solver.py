@@ -36,6 +36,10 @@ class TooCostly(McrunError):
     """The exact answer would take more work than is allowed."""
 
 
+class NotFinite(InputError):
+    """The problem has no optimal values, since some are infinite."""
+
+
 @dataclass
 class Budget:
     """Work in multiplications, not seconds, so that every machine reaches the same result."""
@@ -58,14 +62,17 @@ def smallest_size(numbers: Floats) -> float:
     return float(np.abs(numbers[numbers != 0]).min()) if numbers.any() else 0.0
 
 
-def solve_linear(matrix: Any, right: Floats, floor: float, budget: Budget) -> Floats:
+def solve_linear(
+    matrix: Any, right: Floats, floor: float, budget: Budget, pivots: bool = False
+) -> Floats:
     """Returns the x with `matrix` @ x = `right`, where `matrix` is the identity less transitions.
 
     Elimination is quick where states lie along a line or a grid, and hopeless where all are a few
     steps apart. Iteration is the other way round. So the cost of elimination is estimated first,
     and it decides how many rounds of iteration are tried.
 
-    An x below `floor` need only be as precise as one of that size.
+    An x below `floor` need only be as precise as one of that size. A matrix with further terms
+    needs `pivots`.
     """
     if not right.any():
         return np.zeros(len(right))
@@ -100,9 +107,10 @@ def solve_linear(matrix: Any, right: Floats, floor: float, budget: Budget) -> Fl
         raise TooCostly("the exact solver's iterations don't settle on this model.")
     budget.spend(elimination)
     try:
-        # The diagonal dominates, so pivoting would only add fill. Wider panels gain nothing on
+        # Where the diagonal dominates, pivoting would only add fill. Wider panels gain nothing on
         # such sparse factors, and their work space falls out of the cache.
-        answer = sparse.splu(matrix.tocsc(), diag_pivot_thresh=0, panel_size=4).solve(right)
+        threshold = 0.01 if pivots else 0
+        answer = sparse.splu(matrix.tocsc(), diag_pivot_thresh=threshold, panel_size=4).solve(right)
     except RuntimeError:
         raise TooCostly("episodes end too rarely for an exact answer in floats.") from None
     return answer
@@ -135,9 +143,10 @@ class Solution:
     values: Floats  # [states]
     action_values: Floats  # [pairs]
     policy: Floats  # [pairs]
+    worth: float = math.nan  # from the start
 
 
-class _Arrays(NamedTuple):
+class Arrays(NamedTuple):
     """A model and its discount, in a form that kernels can take."""
 
     first_pair: Ints
@@ -146,6 +155,17 @@ class _Arrays(NamedTuple):
     next_state: Ints
     reward: Floats
     gamma: float
+
+
+def arrays_of(model: Model, gamma: float) -> Arrays:
+    return Arrays(
+        model.space.first_pair,
+        model.first_outcome,
+        model.probability,
+        model.next_state,
+        model.reward,
+        float(gamma),
+    )
 
 
 class Solver:
@@ -160,14 +180,7 @@ class Solver:
         self.acyclic = self.graph.acyclic
         self._order = np.argsort(self.graph.component[:-1], kind="stable")
         self._floor = smallest_size(model.probability * model.reward)
-        self._arrays = _Arrays(
-            self.space.first_pair,
-            model.first_outcome,
-            model.probability,
-            model.next_state,
-            model.reward,
-            float(gamma),
-        )
+        self._arrays = arrays_of(model, gamma)
 
     def values(self, policy: Floats, budget: Budget) -> Floats:
         """Returns each state's value under a policy.
@@ -239,15 +252,26 @@ class Solver:
     def evaluate(self, policy: Floats, budget: Budget) -> Solution:
         """Returns a policy's state values together with its action values."""
         values = self.values(policy, budget)
-        return Solution(values, self.model.action_values(values, self.gamma), policy)
+        action_values = self.model.action_values(values, self.gamma)
+        return Solution(values, action_values, policy, self.model.start.value(values))
 
-    def optimise(self, budget: Budget, epsilon: float = 0.0) -> Solution:
+    def worth(self, policy: Floats, budget: Budget) -> float:
+        """Returns a policy's value from the start."""
+        return self.model.start.value(self.values(policy, budget))
+
+    def optimise(
+        self, budget: Budget, epsilon: float = 0.0, guess: Bools | None = None
+    ) -> Solution:
         """Returns the best policy among those that act at random a share `epsilon` of the time.
 
         This is policy iteration. It begins with a policy that has a value and changes an action
-        only for a strictly better one, so it never drifts into a loop of tied actions.
+        only for a strictly better one, so it never drifts into a loop of tied actions. With a
+        discount every policy has a value, so it can begin with the pairs that a `guess` marks.
         """
         choice = self._first_choice()
+        if guess is not None and self.gamma < 1:
+            first = self.space.deterministic(choice) > 0
+            choice = self.space.first_among(np.where(self.space.covered(guess), guess, first))
         earlier = np.full(self.space.states, -np.inf)
         reach = FIRST_REACH
         rounds = 0
@@ -316,7 +340,7 @@ class Solver:
         model, space = self.model, self.space
         nearer = np.append(steps, at_end)[model.next_state] < steps[model.outcome_state]
         merit = model.per_pair(model.probability * nearer) + bonus
-        return np.lexsort((-merit, space.pair_state))[space.first_pair[:-1]]
+        return space.first_among(merit == space.highest(merit))
 
     def best_pairs(self, optimal: Solution) -> Bools:
         """Says for each pair whether it is as good as its state's best, but for rounding."""
@@ -349,15 +373,16 @@ class Solver:
         self._order = np.lexsort((steps, self.graph.component[:-1]))
         return self._heading(steps, 0, 2 * resting)
 
-    def _not_finite(self, state: int, why: str) -> InputError:
-        return InputError(
+    def _not_finite(self, state: int, why: str) -> NotFinite:
+        return NotFinite(
             f"the optimal values aren't finite at gamma 1: from {self.space.name_state(state)} "
-            f"{why}. Set `gamma` below 1, such as 0.95, or give the problem an ending."
+            f"{why}. Give `per: step` for the reward per step, or set `gamma` below 1, such as "
+            "0.95."
         )
 
 
 @inline
-def _action_value(model: _Arrays, pair: int, values: Floats) -> float:
+def action_value(model: Arrays, pair: int, values: Floats) -> float:
     value = 0.0
     for outcome in range(model.first_outcome[pair], model.first_outcome[pair + 1]):
         following = model.gamma * values[model.next_state[outcome]]
@@ -366,28 +391,28 @@ def _action_value(model: _Arrays, pair: int, values: Floats) -> float:
 
 
 @kernel
-def _evaluate_in_order(model: _Arrays, order: Ints, policy: Floats, values: Floats) -> None:
+def _evaluate_in_order(model: Arrays, order: Ints, policy: Floats, values: Floats) -> None:
     """Fills `values` in one pass. Each state must come after all that it may lead to."""
     for state in order:
         value, covered = 0.0, False
         for pair in range(model.first_pair[state], model.first_pair[state + 1]):
             if policy[pair] > 0:
-                value += policy[pair] * _action_value(model, pair, values)
+                value += policy[pair] * action_value(model, pair, values)
                 covered = True
         values[state] = value if covered else np.nan
 
 
 @kernel
 def _improve(
-    model: _Arrays, order: Ints, epsilon: float, noise: Floats, values: Floats, choice: Ints
+    model: Arrays, order: Ints, epsilon: float, noise: Floats, values: Floats, choice: Ints
 ) -> int:
     """Makes one sweep of value iteration that keeps `choice` on a tie, and counts the changes."""
     changes = 0
     for state in order:
         first, stop = model.first_pair[state], model.first_pair[state + 1]
-        best, total = _action_value(model, choice[state], values), 0.0
+        best, total = action_value(model, choice[state], values), 0.0
         for pair in range(first, stop):
-            value = _action_value(model, pair, values)
+            value = action_value(model, pair, values)
             total += value
             if value > best + TIE * abs(best) + noise[state]:
                 best, choice[state] = value, pair

@@ -103,6 +103,11 @@ class Space:
         """Returns a space with no states yet, for a simulator whose states are found in play."""
         return cls.full(dict.fromkeys(columns, np.zeros(0, np.int64)), actions)
 
+    @classmethod
+    def unlabelled(cls, first_pair: Ints) -> "Space":
+        """Returns a space whose states and actions are only numbers."""
+        return cls({}, (), first_pair, np.broadcast_to(0, first_pair[-1]))
+
     @property
     def states(self) -> int:
         return len(self.first_pair) - 1
@@ -146,7 +151,17 @@ class Space:
 
     def best(self, by_pair: Floats) -> Bools:
         """Returns for each pair whether it is the first of its state's with the highest number."""
-        return self.deterministic(np.lexsort((-by_pair, self.pair_state))[self.first_pair[:-1]]) > 0
+        by_pair = np.nan_to_num(by_pair, nan=-np.inf, posinf=np.inf, neginf=-np.inf)
+        return self.deterministic(self.first_among(by_pair == self.highest(by_pair))) > 0
+
+    def highest(self, by_pair: Floats) -> Floats:
+        """Returns for each pair the highest number among its state's pairs."""
+        return np.asarray(np.maximum.reduceat(by_pair, self.first_pair[:-1])[self.pair_state])
+
+    def first_among(self, marked: Bools) -> Ints:
+        """Returns each state's first pair that is marked. Every state must have one."""
+        pairs = np.flatnonzero(marked)
+        return pairs[np.searchsorted(pairs, self.first_pair[:-1])]
 
     def softened(self, policy: Floats, epsilon: float) -> Floats:
         """Returns `policy`, but with a uniformly random action a share `epsilon` of the time."""

@@ -3,6 +3,8 @@
 It begins with the logger's policy, and judges each choice by a low estimate of its value. A state
 departs from the logger for an action whose low estimate beats that of the logger's own mix. The
 actions that were taken rarely keep their probabilities.
+
+A simulator needs no such caution, since it can give more samples: see `sampling/rounds.py`.
 """
 
 from mcrun.methods.arguments import FittedModel, Table
@@ -52,8 +54,8 @@ def _rounding(values: Table) -> Table:
 
 METHOD = Method(
     "fitted-model",
-    "from a log: solve its fitted model, where the data support that",
+    "fits a model to a log or to sampled steps, and solves it",
     safe_policy_iteration,
-    needs=(Need.LOG, Need.PROBABILITIES),
+    needs=(Need.COUNTS, Need.PROBABILITIES),
     off_policy=True,
 )

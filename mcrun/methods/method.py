@@ -15,6 +15,7 @@ class Need(Enum):
 
     CHOICE = auto()  # to choose the actions itself
     LOG = auto()  # all episodes at once
+    COUNTS = auto()  # of what follows each state and action: from a log, or by stepping there
     ON_POLICY = auto()  # episodes of the very policy that it values
     PLACING = auto()  # to begin episodes with any state and action
     BRANCHING = auto()  # to go back to a state, and try another action on the same luck
@@ -72,8 +73,8 @@ class Method:
 
     @property
     def is_fitted(self) -> bool:
-        """Says whether it takes a whole log at once, as a fitted model."""
-        return Need.LOG in self.needs
+        """Says whether it learns from a fitted model, and not from one episode at a time."""
+        return Need.LOG in self.needs or Need.COUNTS in self.needs
 
     @cached_property
     def signature(self) -> Signature:

@@ -61,20 +61,18 @@ class FoldedWorld(PythonWorld):
         one_state = StateTable(Space.full({"state": np.arange(1)}, ["any"]))
         super().__init__(simulator, simulation, one_state, _never_asked, progress)
         self.turn = Turn.new()
-        self.measures = np.zeros(len(simulation.measures))
         self._policies = policies
         self._stream = stream
         self._key: Key = None
         # For each policy and key: its only action and None, or else the actions and its choice.
         self._chosen: list[dict[Key, tuple[Any, Choice | None]]] = [{} for _ in policies]
-        self._has_measures = bool(simulation.measures)
         self._turn_ints: Any = as_bytes(self.turn).view(np.int64).data
         self._turn_floats: Any = as_bytes(self.turn).view(np.float64).data
 
-    def _reset(self, _: int) -> int:
+    def _reset(self, goes_on: int) -> int:
         if self._stop.requested:
             raise Stopped
-        self.simulation.seed_episode(self._turn_ints[EPISODE], self._stream)
+        self.simulation.seed_episode(self._turn_ints[EPISODE], self._stream, bool(goes_on))
         self._key = self.simulation.reset()
         return 0
 
@@ -126,15 +124,15 @@ class PythonPlayer:
         self._all = PairedPlayer(world, list(policies), progress.stop, turn=world.turn)
         self._first = PairedPlayer(world, [0], progress.stop, turn=world.turn)
 
-    def play(self, first: int, scores: Floats) -> None:
-        self._world.simulation.play_seeded(partial(self._all.play, self._terms, first, scores))
+    def play(self, terms: Terms, first: int, scores: Floats) -> None:
+        self._world.simulation.play_seeded(partial(self._all.play, terms, first, scores))
 
     def repeats(self) -> bool:
         """Says whether a few episodes come out the same when they are played again."""
         rule = self._terms.stop_rule
         limit = min(rule.limit, TRIAL_STEPS)
         short = rule._replace(limit=limit, highest_limit=limit)
-        terms = self._terms._replace(warmup=0, stop_rule=short)
+        terms = self._terms._replace(warmup=0, stagger=0, stop_rule=short)
         trials = [new_scores(TRIALS, 1, 1 + len(self._world.measures)) for _ in range(2)]
         for scores in trials:
             self._world.simulation.play_seeded(partial(self._first.play, terms, 0, scores))
@@ -244,34 +242,34 @@ class CompiledPlayer:
     ) -> CompiledWorld:
         return CompiledWorld(simulator, machine, states, describe, self._progress, self._measures)
 
-    def play(self, first: int, scores: Floats) -> None:
+    def play(self, terms: Terms, first: int, scores: Floats) -> None:
         for player in self._folded:
-            self._play_folded(player, first, scores)
+            self._play_folded(player, terms, first, scores)
         for column in self._others:
-            self._play_tabled(column, first, scores)
+            self._play_tabled(column, terms, first, scores)
 
-    def _play_folded(self, player: PairedPlayer, first: int, scores: Floats) -> None:
+    def _play_folded(self, player: PairedPlayer, terms: Terms, first: int, scores: Floats) -> None:
         while len(scores):
             try:
-                return player.play(self._terms, first, scores)
+                return player.play(terms, first, scores)
             except NotCompiled:
                 raise
             except Exception:
                 failed = player.finished
             # With the policy and the step apart, Python can say what is wrong, if anything is.
-            self._python(player.columns).play(first + failed, scores[failed : failed + 1])
+            self._python(player.columns).play(terms, first + failed, scores[failed : failed + 1])
             first += failed + 1
             scores = scores[failed + 1 :]
         return None
 
-    def _play_tabled(self, column: int, first: int, scores: Floats) -> None:
+    def _play_tabled(self, column: int, terms: Terms, first: int, scores: Floats) -> None:
         done = 0
         if player := self._tabled.get(column):
             with suppress(TableFull):
-                return player.play(self._terms, first, scores)
+                return player.play(terms, first, scores)
             done = player.finished
             del self._tabled[column]
-        return self._python([column]).play(first + done, scores[done:])
+        return self._python([column]).play(terms, first + done, scores[done:])
 
     def _python(self, columns: Sequence[int]) -> PythonPlayer:
         key = tuple(columns)

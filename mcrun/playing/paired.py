@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from mcrun.arrays import Floats, Ints, Struct
+from mcrun.arrays import Bools, Floats, Ints, Struct
 from mcrun.episodes.policy_table import PolicyTable
 from mcrun.episodes.rng import (
     PAIRED_POLICIES,
@@ -26,31 +26,24 @@ from mcrun.episodes.rng import (
     bits,
     random_number,
     stream,
+    uniform,
 )
-from mcrun.episodes.steps import CUT, FAILED, GOES_ON
+from mcrun.episodes.steps import CUT, ENDED, FAILED, GOES_ON, TRUNCATED
 from mcrun.episodes.stopping import StopRule
 from mcrun.jit import Kernel, inline, kernel
 from mcrun.progress import Stop
-from mcrun.worlds.world import RepeatingHandle, World
+from mcrun.worlds.world import Outcome, RepeatingHandle, World
 
 # An episode's *score* has each measure's discounted sum, then their plain sums, and then these two.
 # The reward is the first measure.
 STEPS = -2
 STATUS = -1
+LEFT_OUT = -1  # as a status, it keeps a policy from playing that episode
 
 
 def new_scores(episodes: int, policies: int, measures: int) -> Floats:
     """Returns the scores of episodes that haven't been played, whose status is still GOES_ON."""
     return np.zeros((episodes, policies, 2 * measures + 2))
-
-
-class Paired(NamedTuple):
-    """A way to play some policies."""
-
-    play: Callable[[int, Floats], None]  # fills in scores, given the number of their first episode
-    where: Literal["threads", "processes", "here"] = "threads"  # who may share out the episodes
-    notes: tuple[str, ...] = ()
-    check: Callable[[list[str]], None] = lambda _: None  # is told of the measures that stayed 0
 
 
 class Terms(NamedTuple):
@@ -61,11 +54,32 @@ class Terms(NamedTuple):
     stop_rule: StopRule
     luck: Counter  # the world's stream
     own_luck: Counter  # the policies' stream
+    # These two are for the long run.
+    begins_again: bool = False  # whether an episode goes on from a new start after an ending
+    stagger: int = 0  # up to so many steps come before the warm-up, so that cycles average out
 
 
 def terms_of(gamma: float, warmup: int, stop_rule: StopRule, seed: int) -> Terms:
     luck = np.uint64(stream(seed, PAIRED_WORLD))
     return Terms(float(gamma), warmup, stop_rule, luck, np.uint64(stream(seed, PAIRED_POLICIES)))
+
+
+class Paired(NamedTuple):
+    """A way to play some policies."""
+
+    play: Callable[[Terms, int, Floats], None]  # fills in scores, from a numbered episode on
+    policies: int
+    measures: int  # with the reward
+    where: Literal["threads", "processes", "here"] = "threads"  # who may share out the episodes
+    notes: tuple[str, ...] = ()
+    check: Callable[[list[str]], None] = lambda _: None  # is told of the measures that stayed 0
+
+    def new_scores(self, episodes: int, playing: Bools | None = None) -> Floats:
+        """Returns the scores for it to fill in, for all of its policies or only those `playing`."""
+        scores = new_scores(episodes, self.policies, self.measures)
+        if playing is not None:
+            scores[:, ~playing, STATUS] = LEFT_OUT
+        return scores
 
 
 class Turn(Struct):
@@ -160,6 +174,8 @@ def _loop(_is_folded: bool, _world: type) -> Kernel[..., None]:
         while turn.episode < turn.first + len(scores):
             for policy in range(len(columns)):
                 score = scores[turn.episode - turn.first, columns[policy]]
+                if score[STATUS] == LEFT_OUT:
+                    continue
                 if not _play_episode(world, (actor, policy), terms, measures, turn, score):
                     return
             turn.episode += 1
@@ -186,12 +202,17 @@ def _play_episode(
     largest = size = 0.0  # of the rewards without their signs
     discount = 1.0
     limit = rule.limit
-    t = 0
+    t = -int(terms.stagger * uniform(bits(~luck)))
+    if terms.begins_again and status == ENDED:
+        _, state, status = _begin_again(world, luck, turn)
     while status == GOES_ON and not world.needs_room():
         pair = actor.pair_for(policy, state, random_number(turn.rng))
         luck += STEP_STRIDE
         world.seek(luck)
         reward, state, status = world.step(pair, turn.rng)
+        if terms.begins_again and status in (ENDED, TRUNCATED):
+            opening, state, status = _begin_again(world, luck, turn)
+            reward += opening
         if status == FAILED:
             break
         if t >= terms.warmup:
@@ -217,3 +238,16 @@ def _play_episode(
     score[STEPS] = max(t - terms.warmup, 0)
     score[STATUS] = status
     return True
+
+
+@inline
+def _begin_again(world: RepeatingHandle, luck: Counter, turn: Turn) -> Outcome:
+    """Goes on from a new start. The reward is that of any episodes which were over at once."""
+    rewards = 0.0
+    while True:
+        luck = bits(luck ^ STRIDE)
+        world.seek(luck)
+        reward, state, status = world.begin_again(turn.rng)
+        rewards += reward
+        if status != ENDED:
+            return rewards, state, status

@@ -21,7 +21,8 @@ from mcrun.files.probabilities import check_sums, read_probabilities
 from mcrun.files.table import Table, read_table, records_table
 from mcrun.learning.signature import parameters_of
 from mcrun.mdp import lookup
-from mcrun.mdp.solver import Budget, Solver
+from mcrun.mdp.long_run import solver_for
+from mcrun.mdp.solver import Budget
 from mcrun.mdp.space import Cells
 from mcrun.methods.own import parameter_value
 from mcrun.parsers import about, normalise_name, number
@@ -47,7 +48,9 @@ from mcrun.worlds.states import State, StateTable
 class PolicyReader:
     """Reads the policies of one experiment."""
 
-    def __init__(self, inputs: Inputs, own_names: Mapping[str, Any], gamma: float) -> None:
+    def __init__(
+        self, inputs: Inputs, own_names: Mapping[str, Any], gamma: float, per: str | None
+    ) -> None:
         self.inputs = inputs
         self.notes: list[str] = []  # on how the policies were read
         self.functions: dict[Any, UserFunction] = {}  # those that have been loaded
@@ -55,6 +58,7 @@ class PolicyReader:
         self.blank_state: str | None = None  # what an empty cell of a state stands for, if anything
         self._own_names = own_names
         self._gamma = gamma
+        self._per = per
         self._tables: dict[tuple[Any, int | None], Table] = {}
 
     def read(self, spec: PolicySpec, problem: Problem) -> Policy:
@@ -86,7 +90,7 @@ class PolicyReader:
         if word == "optimal":
             if problem.model is None:
                 raise InputError("`optimal` needs an environment with a model. Give a policy file.")
-            optimal = Solver(problem.model, self._gamma).optimise(Budget())
+            optimal = solver_for(problem.model, self._gamma, self._per).optimise(Budget())
             return Tabulated(StateTable(problem.space), optimal.policy)
         for name, probability in problem.policies.items():
             if normalise_name(name) == normalise_name(word):

@@ -184,7 +184,9 @@ class _Search:
         )
         model = from_rows(space, *rows, np.asarray(self.reward), start)
         in_order = bool((np.diff(codes) > 0)[np.diff(codes // len(place)) == 0].all())
-        return Problem(space, model, states=lambda: states, actions_in_order=in_order)
+        return Problem(
+            space, model, states=lambda: states, actions=actions, actions_in_order=in_order
+        )
 
 
 def _labels(what: str, values: list[Any]) -> tuple[str, ...]:

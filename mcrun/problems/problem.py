@@ -12,6 +12,7 @@ from mcrun.arrays import Floats, Ints, groups_of
 from mcrun.errors import InputError
 from mcrun.mdp.model import END, Model, Start
 from mcrun.mdp.space import MAX_PAIRS, Space
+from mcrun.parsers import Text, typed
 from mcrun.problems.gym.simulator import Borders, GymSimulator
 from mcrun.worlds.simulator import Simulator
 
@@ -49,6 +50,7 @@ class Problem:
     sources: tuple[Path, ...] = ()  # their modules that a simulator imports
     notes: tuple[str, ...] = ()  # on how their input was read
     states: Callable[[], list[Any]] | None = None  # as their own functions or data hold them
+    actions: list[Any] | None = None  # likewise, in the order of `space.actions`
     actions_in_order: bool = True  # false where they listed them otherwise than `space` does
 
     @property
@@ -72,6 +74,21 @@ class Problem:
     def own_space(self) -> Space:
         """Returns the space as the user's files and functions know it, without any extension."""
         return self.extension.base if self.extension else self.space
+
+    @property
+    def own_actions(self) -> list[Any]:
+        """Returns the actions as the user's code takes them. Labels that spell numbers are those.
+
+        Where only play shows a simulator's actions, they are those of its first state.
+        """
+        if simulator := self.simulator or self.original:
+            return simulator.first_actions()
+        if self.actions:
+            return self.actions
+        values = [typed(Text(label)) for label in self.space.actions]
+        if all(type(value) in (int, float) for value in values):
+            return values
+        return list(self.space.actions)
 
     @property
     def borders(self) -> list[Borders]:

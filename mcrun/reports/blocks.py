@@ -33,6 +33,8 @@ class Table(NamedTuple):
 class States(NamedTuple):
     """A glimpse of the values and the policy. A page leaves it to its pictures."""
 
+    as_table: bool = True  # whether the first states are listed, where no chart fits
+
 
 class Steps(NamedTuple):
     """The episodes of `play`, step by step."""
@@ -54,7 +56,16 @@ def _of_predict(result: Result, room: Room) -> list[Block]:
 
 def _of_control(result: Result, room: Room) -> list[Block]:
     summary = result.summary
-    return [KeyFigures(facts.of_control(summary)), States(), Verdicts(verdicts_of_log(summary))]
+    about_states: list[Block] = [States()]
+    if (departures := facts.departures(result)).height:
+        note = f"{facts.seed_note(result)}Where leaving the given policy gains the most."
+        labels = len(result.layout["state_columns"])
+        about_states = [States(as_table=False), Table(departures, labels, note)]
+    return [
+        KeyFigures(facts.of_control(summary)),
+        *about_states,
+        Verdicts(verdicts_of_log(summary)),
+    ]
 
 
 def _of_solve(result: Result, room: Room) -> list[Block]:

@@ -31,7 +31,8 @@ def pictures(result: Result) -> Iterator[Picture]:
             "Each policy's value, and its paired difference from the best, with 95% intervals."
         )
         yield Picture("comparisons", caption + which, figure)
-    yield _spread(result, table, which)
+    if table.height == 1 or not result.summary.get("per"):
+        yield _spread(result, table, which)
 
 
 def _spread(result: Result, table: pl.DataFrame, which: str) -> Picture:
@@ -49,7 +50,9 @@ def _spread(result: Result, table: pl.DataFrame, which: str) -> Picture:
     axes.plot(levels[:, 3], rows, "|", color="black", ms=12, label="median")
     axes.plot(table["value"], rows, "o", color=VERMILION, ms=4.5, label="mean")
     axes.set_yticks(rows, list(map(literal, names)))
-    axes.set(ylim=(len(names) - 0.4, -0.6), xlabel="return of an episode")
+    per = result.summary.get("per")
+    label = f"reward per {literal(per)} in an episode" if per else "return of an episode"
+    axes.set(ylim=(len(names) - 0.4, -0.6), xlabel=label)
     figure.legend(loc="outside upper center", ncols=5)
     return Picture("returns", "How the returns of single episodes are spread." + which, figure)
 

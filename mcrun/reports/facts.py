@@ -11,6 +11,7 @@ from mcrun.results.result import Result
 from mcrun.results.summary import Summary
 
 UNKNOWN = "unknown"
+MOST_DEPARTURES = 12
 MEASURES = {
     "squared_error": "the lowest squared error of the start value",
     "regret": "the lowest regret",
@@ -69,8 +70,15 @@ def headline(summary: Summary) -> str:
         parts.append(f"{'from' if command == 'control' else 'policy'} {policy}")
     stops = command == "compare" or summary.get("precision_met") is not None
     episodes = summary["episodes_played"] if stops else summary["episodes"]
-    if episodes:
-        parts.append(counted(episodes, "episode") + (f" × {runs:,} seeds" if runs > 1 else ""))
+    seeds = f" × {runs:,} seeds" if runs > 1 else ""
+    if summary.get("sampled"):
+        parts.append(counted(round(summary["steps"]), "sampled step") + seeds)
+    elif "horizon" in summary:
+        parts.append(f"{counted(episodes or 0, 'episode')} of {summary['horizon']:,} steps")
+    elif episodes:
+        parts.append(counted(episodes, "episode") + seeds)
+    if per := summary.get("per"):
+        parts.append(f"long-run reward per {per}")
     if summary["gamma"] != 1:
         parts.append(f"gamma {summary['gamma']}")
     return ", ".join(parts)
@@ -86,7 +94,7 @@ def of_episodes(summary: Summary) -> list[tuple[str, str]]:
 def of_solution(summary: Summary) -> list[tuple[str, str]]:
     exact = summary["start_value"]["exact"]
     value = UNKNOWN if exact is None else f"{exact:.10g} (exact)"
-    rows = [("start value", value + _start_words(summary))]
+    rows = [(_start_label(summary), value + _start_words(summary))]
     if summary["policy"] and "regret" in summary:
         rows.append(("regret", short(summary["regret"], UNKNOWN)))
     return rows
@@ -110,10 +118,10 @@ def of_control(summary: Summary) -> list[tuple[str, str]]:
         own += ", as a mean of the seeds"
     rows = _policy_value(summary)
     if start["exact"] is None:
-        rows.append(("start value", own))
+        rows.append((_start_label(summary), own))
     else:
         rows.append(("regret", _over_seeds(summary, "regret")))
-        rows.append(("start value", f"{own}, graded against {short(start['exact'])}"))
+        rows.append((_start_label(summary), f"{own}, graded against {short(start['exact'])}"))
         rows.append(("rmse", _over_seeds(summary, "rmse")))
     if words := summary.get("start"):
         rows.append(("start", words))
@@ -161,6 +169,10 @@ def _given_policy(summary: Summary) -> list[tuple[str, str]]:
     return [("given policy", f"{worth}  {summary['policy_name']}"), ("improvement", improvement)]
 
 
+def _start_label(summary: Summary) -> str:
+    return "long-run rate" if summary.get("per") else "start value"
+
+
 def _start_words(summary: Summary) -> str:
     return f"  {words}" if (words := summary.get("start")) else ""
 
@@ -196,11 +208,29 @@ def candidates(result: Result) -> list[pl.DataFrame]:
     table = table.join(worst, ["policy", "measure"], maintain_order="left")
     table = table.sort("difference", descending=True, maintain_order=True)
     own = ["value", "ci_low", "ci_high", "per_step", "5% are below"]
+    if per := result.summary.get("per"):
+        own = ["value", "ci_low", "ci_high"]
+        table = table.filter(pl.col("measure") != per)
     gap = ["difference", "difference_low", "difference_high", "verdict"] if gaps.height > 1 else []
     is_reward = pl.col("measure") == "reward"
     returns = table.filter(is_reward).select("policy", *own, "exact", *gap)
     others = table.filter(~is_reward).pivot("measure", index="policy", values="value")
     return [returns, others] if others.height else [returns]
+
+
+def departures(result: Result) -> pl.DataFrame:
+    """Returns the states in which the first seed's policy gains the most over the given one."""
+    if "departures" not in result:
+        return pl.DataFrame()
+    table = result["departures"].filter(seed=result.first_seed("values")["seed"][0])
+    shares = [f"{share:.2%}" for share in table["share_of_steps"]]
+    return table.select(
+        *result.layout["state_columns"],
+        pl.col("given_action").fill_null("at random").alias("given action"),
+        pl.col("action").alias("learned action"),
+        pl.col("gain_per_visit").alias("gain at each visit"),
+        pl.Series("share of the steps", shares, pl.String),
+    ).head(MOST_DEPARTURES)
 
 
 def estimates(result: Result) -> pl.DataFrame:

@@ -42,7 +42,7 @@ def verdicts_of_log(summary: Summary, proviso: str = "") -> list[tuple[str, str]
 
 def verdicts_of_play(summary: Summary) -> list[tuple[str, str]]:
     """Returns the one verdict of `compare`, or none if there is only one policy."""
-    rows = summary["comparisons"]
+    rows = [row for row in summary["comparisons"] if row["verdict"]]
     by_verdict = defaultdict(list)
     for row in sorted(rows, key=lambda row: -row["difference"]):
         by_verdict[row["verdict"]].append(row)

@@ -43,6 +43,7 @@ class Result:
     loaded: dict[str, pl.DataFrame] = field(default_factory=dict, repr=False)
     first_pieces: dict[str, pl.DataFrame] = field(default_factory=dict, repr=False)
     config: str = field(default="", repr=False)  # its settings, unless only its folder has them
+    request: Any = field(default=None, repr=False)  # for a run of this process: its problem
     copy: Copy | None = field(default=None, repr=False)
 
     @classmethod
@@ -134,4 +135,6 @@ class Result:
         A run that has just ended knows them without reading its files.
         """
         table = self.first_pieces[name] if name in self.first_pieces else self[name]
-        return table.filter(pl.col("seed") == table["seed"][0]) if "seed" in table else table
+        if "seed" not in table:
+            return table
+        return table.filter(pl.col("seed") == pl.col("seed").first())

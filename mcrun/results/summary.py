@@ -34,6 +34,7 @@ class Summary(TypedDict, total=False):
     seed: int | None
     runs: Any  # a number, or None where the command has no seeds
     gamma: float
+    per: str | None
     log: str | None
     policy: Any
     policy_name: str | None
@@ -46,6 +47,9 @@ class Summary(TypedDict, total=False):
     episodes_played: int
     precision_met: bool | None
     steps: float
+    sampled: bool  # whether those steps were samples for a fitted model
+    warmup: int  # of each episode of `compare`, in the long run, as is the next
+    horizon: int
     rows: int
     cut_episodes: float
     unestimated_states: float

@@ -42,9 +42,12 @@ class Labels:
             self._pairs += np.repeat(space.first_pair[order] - np.cumsum(sizes) + sizes, sizes)
             self._states = order.astype(np.int64)
 
-    def by_state(self, seed: int | None, columns: Mapping[str, Any]) -> Rows:
-        """Returns a row for each state, given arrays that are indexed by state."""
-        return _rows(seed, columns, self.states, self._states)
+    def by_state(
+        self, seed: int | None, columns: Mapping[str, Any], kept: Bools | None = None
+    ) -> Rows:
+        """Returns a row for each state, or only for those `kept`, given arrays by state."""
+        states = self._states if kept is None else self._states[kept[self._states]]
+        return _rows(seed, columns, self.states, states)
 
     def by_pair(
         self, seed: int | None, columns: Mapping[str, Any], kept: Bools | None = None

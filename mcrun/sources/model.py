@@ -16,7 +16,7 @@ from mcrun.episodes.steps import Episodes
 from mcrun.episodes.stopping import LONGEST_IN_A_MODEL, Extent, StopRule, has_tail
 from mcrun.files.inputs import Inputs, name_of
 from mcrun.mdp.model import END, Graph
-from mcrun.methods.method import Method, Need
+from mcrun.methods.method import Method
 from mcrun.playing.paired import Paired, PairedPlayer, Terms
 from mcrun.policies.policy import Otherwise
 from mcrun.problems.problem import Problem
@@ -48,7 +48,9 @@ class ModelSource(PlayedSource):
         by_target = Graph(model, taken)
         pays_nothing = (model.reward == 0) & (model.next_state != END)
         self.may_idle = not by_target.acyclic and bool(pays_nothing.any())
-        if by_target.idle.any():
+        if config.per and not len(model.start.states):
+            config.refuse("per", "every episode is over before its first step.")
+        if by_target.idle.any() and not config.per:
             self.played_model = model.ending_after(by_target.idle[space.pair_state] & taken)
             by_target = Graph(self.played_model, taken)
         by_behavior = by_target
@@ -99,7 +101,7 @@ class ModelSource(PlayedSource):
         # With a limit and a rule for cuts, the user asks for the values up to the cut.
         takes_cuts = config.cut == "keep" or config.command in ("sample", "play")
         is_bounded = config.max_steps and takes_cuts
-        if config.gamma < 1 or self.control or is_bounded or self.target is None:
+        if config.gamma < 1 or config.per or self.control or is_bounded or self.target is None:
             return
         for key, loops in (("policy", target_loops), ("behavior", behavior_loops)):
             if loops.any():
@@ -107,7 +109,8 @@ class ModelSource(PlayedSource):
                     key,
                     f"from {space.name_state(int(loops.argmax()))} it loops for ever while "
                     "collecting rewards, so without a discount it has no value. Set `gamma` "
-                    "below 1, such as 0.95, or use a policy that ends.",
+                    "below 1, such as 0.95, or use a policy that ends. For the reward per step, "
+                    "give `per: step` to `mcrun solve` or `mcrun compare`.",
                 )
 
     def check_candidates(self) -> None:
@@ -134,8 +137,8 @@ class ModelSource(PlayedSource):
         return ordered_draws(self.problem.model if self.config.horizon else self.played_model)
 
     @contextmanager
-    def world(self, seed: int, progress: Progress) -> Iterator[World]:
-        draws = self._ordered_draws if self.needs(Need.BRANCHING) else self._alias_draws
+    def world(self, seed: int, progress: Progress, asks_policies: bool = True) -> Iterator[World]:
+        draws = self._ordered_draws if self.repeats_luck else self._alias_draws
         yield ModelWorld(self.problem.space, draws)
 
     @contextmanager
@@ -161,7 +164,7 @@ class ModelSource(PlayedSource):
         space = self.problem.space
         tables = [policy_table(space, policy.tabulate(space)) for policy, _ in candidates]
 
-        def play(first: int, scores: Floats) -> None:
+        def play(terms: Terms, first: int, scores: Floats) -> None:
             world = ModelWorld(space, self._ordered_draws)
             for column in range(len(tables)):
                 player = PairedPlayer(
@@ -169,7 +172,7 @@ class ModelSource(PlayedSource):
                 )
                 player.play(terms, first, scores)
 
-        yield Paired(play)
+        yield Paired(play, len(candidates), measures=1)
 
     def transitions(self) -> Transitions:
         return Transitions.of_model(self.played_model, self.acting)

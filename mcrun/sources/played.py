@@ -10,12 +10,13 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from mcrun.arrays import Bools, Floats
+from mcrun.config.keys import PER_STEP
 from mcrun.config.policy import ESTIMATED, Named, PolicySpec
 from mcrun.config.settings import Config
 from mcrun.episodes import stopping
 from mcrun.episodes.steps import CUT, Episodes
 from mcrun.episodes.stopping import Extent, StopRule
-from mcrun.errors import InputError
+from mcrun.errors import InputError, shown, suggest
 from mcrun.files.inputs import Inputs
 from mcrun.learning.learner import Learner
 from mcrun.mdp.model import Start
@@ -60,6 +61,7 @@ class PlayedSource(Source, ABC):
         self.problem = problem
         self.exploring = self.needs(Need.PLACING)
         self.control = config.command == "control"
+        self.unit = self._unit()
 
         specs = config.candidates
         with config.about("policy"):
@@ -73,6 +75,22 @@ class PlayedSource(Source, ABC):
                 self.behavior_policy = self.reader.read(config.behavior, problem)
             self.behavior = self._tabulated(self.behavior_policy)
 
+    def _unit(self) -> int | None:
+        """Returns the place of the measure that `per` names, or None if it names none."""
+        per = self.config.per
+        if per in (None, PER_STEP):
+            return None
+        measures = self.measures()
+        if per not in measures:
+            advice = suggest(per, [PER_STEP, *measures])
+            if not measures:
+                advice += (
+                    " A simulator's measures are the fields of a reward that is a named tuple, or "
+                    "the `measures` in a Gymnasium step's `info`."
+                )
+            self.config.refuse("per", f"there is no measure {shown(per)}. {advice}")
+        return measures.index(per)
+
     def _tabulated(self, policy: Policy) -> Floats:
         return np.zeros(0) if self.problem.finds_states else policy.tabulate(self.problem.space)
 
@@ -81,16 +99,19 @@ class PlayedSource(Source, ABC):
         return {Need.LOG: "learns from a log, and none is given. `mcrun sample` writes one"}
 
     @abstractmethod
-    def world(self, seed: int, progress: Progress) -> AbstractContextManager[World]:
-        """Gives a world for one thread to play a seed in."""
+    def world(
+        self, seed: int, progress: Progress, asks_policies: bool = True
+    ) -> AbstractContextManager[World]:
+        """Gives a world for one thread to play a seed in.
+
+        Unless it `asks_policies`, each new state gets the uniform one, which is much quicker.
+        """
 
     def unseen_share(self, world: World, learner: Learner, seed: int, policy: Floats) -> float:
         """Returns the share of a learned policy's steps that are in states with no estimate."""
         return math.nan
 
-    def long_enough(
-        self, candidates: Sequence[Candidate], terms: Terms, progress: Progress
-    ) -> Terms:
+    def long_enough(self, paired: Paired, terms: Terms) -> Terms:
         """Returns the terms with a higher limit, if what follows a discount's tail may matter."""
         return terms
 
@@ -181,6 +202,12 @@ class PlayedSource(Source, ABC):
                 "its own by a reward that is a named tuple.",
             )
         return measures or []
+
+    def paired_measures(self) -> list[str] | None:
+        """Returns the measures that a world gives, or None where only the reward matters."""
+        if self.config.command == "compare" or self.unit is not None:
+            return self.measures()
+        return None
 
     def inspect(self, episodes: Episodes) -> None:
         if not (episodes.cut and self.minds_cuts):

@@ -36,7 +36,7 @@ from mcrun.methods.method import Method, Need
 from mcrun.playing.blocks import Block, StartCounts, SteppedBlocks, play_block
 from mcrun.playing.fixed_policy import Player
 from mcrun.playing.folding import CompiledPlayer, Group, PythonPlayer, compiled_group
-from mcrun.playing.paired import STATUS, Paired, Terms, new_scores
+from mcrun.playing.paired import STATUS, Paired, Terms
 from mcrun.policies.policy import Otherwise, Policy, Refusal, Uniform
 from mcrun.problems.problem import Problem
 from mcrun.progress import Progress
@@ -47,7 +47,7 @@ from mcrun.worlds.compiled import CompiledWorld
 from mcrun.worlds.functions import FunctionSimulator
 from mcrun.worlds.machine_code import Machine, machine_for
 from mcrun.worlds.python import PythonWorld, SimulatorWorld
-from mcrun.worlds.states import Options, State, StateTable, uncovered
+from mcrun.worlds.states import Options, State, StateTable, uncovered, uniform_options
 from mcrun.worlds.world import World
 
 # For the check that different seeds give different episodes.
@@ -58,6 +58,8 @@ TRIAL_STEPS = 20
 # For the share of the steps in which a table has no action.
 WALK_EPISODES = 1000
 WALK_STEPS = 10_000
+
+EPISODES_IN_PYTHON = 20_000  # the default for a fitted model, where the step isn't compiled
 
 PROBES = 2  # episodes of each policy, which are played far past a discount's tail
 
@@ -87,6 +89,8 @@ class SimulatorSource(PlayedSource):
             self.cheap_episodes = 1000
         self._why_not_compiled = ""
         self._all_folded = False  # whether all candidates have been compiled into the step
+        if self.needs(Need.COUNTS) and "episodes" not in config.request.given and not self.machine:
+            self.config = self.config.with_keys(episodes=EPISODES_IN_PYTHON)
         self.check_coverage(problem.space.per_state(self.acting) > 0)
         self.set_stop_rule(Extent(LONGEST, time_limit=max(simulator.time_limit, config.horizon)))
 
@@ -103,12 +107,16 @@ class SimulatorSource(PlayedSource):
         if simulator.why_not_restored:
             why = simulator.why_not_restored
             lacks[Need.BRANCHING] = f"tries each action on the same luck, and {why}"
+        if not (isinstance(simulator, FunctionSimulator) and simulator.has_whole_states):
+            lacks[Need.COUNTS] = (
+                "needs a log, a model, or a simulator of plain functions that has no `observe`"
+            )
         return lacks
 
     @classmethod
-    def suits(cls, problem: Problem) -> Need | None:
+    def suits(cls, problem: Problem) -> list[Need]:
         assert problem.simulator
-        return None if problem.simulator.why_not_restored else Need.BRANCHING
+        return [] if problem.simulator.why_not_restored else [Need.COUNTS, Need.BRANCHING]
 
     # Compiled or not.
 
@@ -144,27 +152,36 @@ class SimulatorSource(PlayedSource):
     # Its world.
 
     @contextmanager
-    def world(self, seed: int, progress: Progress) -> Iterator[SimulatorWorld]:
+    def world(
+        self, seed: int, progress: Progress, asks_policies: bool = True
+    ) -> Iterator[SimulatorWorld]:
         simulator = self.simulator
         if self.machine:
             with reported(simulator.name, SimulatorError):
-                yield self._compiled_world(seed, progress)
+                yield self._compiled_world(seed, progress, asks_policies)
         else:
-            with simulator.opened(seed) as simulation:
-                yield PythonWorld(simulator, simulation, self._states(), self.describe, progress)
+            states = self._states(asks_policies)
+            describe = self.describe if asks_policies else uniform_options
+            with simulator.opened(seed, self.paired_measures()) as simulation:
+                yield PythonWorld(simulator, simulation, states, describe, progress)
 
-    def _compiled_world(self, seed: int, progress: Progress) -> CompiledWorld:
+    def _compiled_world(
+        self, seed: int, progress: Progress, asks_policies: bool = True
+    ) -> CompiledWorld:
         assert self.machine and isinstance(self.simulator, FunctionSimulator)
-        world = CompiledWorld(self.simulator, self.machine, self._states(), self.describe, progress)
+        states = self._states(asks_policies)
+        describe = self.describe if asks_policies else uniform_options
+        measures = self.paired_measures()
+        world = CompiledWorld(self.simulator, self.machine, states, describe, progress, measures)
         world.simulation.luck.counter = stream(seed, SIMULATOR)
-        if self.needs(Need.BRANCHING):
+        if self.repeats_luck:
             world.simulation.bits.expect_repeats()
         return world
 
-    def _states(self) -> StateTable:
+    def _states(self, asks_policies: bool = True) -> StateTable:
         policies = [self.behavior_policy, *(candidate.policy for candidate in self.candidates)]
         are_uniform = all(policy in (None, Uniform()) for policy in policies)
-        usual = self.simulator.usual_options() if are_uniform else None
+        usual = self.simulator.usual_options() if are_uniform or not asks_policies else None
         return StateTable(self.problem.space, usual)
 
     def describe(self, state: State) -> Options:
@@ -270,9 +287,7 @@ class SimulatorSource(PlayedSource):
                         break
         return 1 - matched / steps
 
-    def long_enough(
-        self, candidates: Sequence[Candidate], terms: Terms, progress: Progress
-    ) -> Terms:
+    def long_enough(self, paired: Paired, terms: Terms) -> Terms:
         """A few episodes are played far past the tail. If they end or pay there, all will be."""
         rule = terms.stop_rule
         if rule.at_limit != DISCOUNTED_AWAY or rule.limit >= FIRST_PROBE:
@@ -280,9 +295,8 @@ class SimulatorSource(PlayedSource):
         longer = terms._replace(stop_rule=rule._replace(limit=FIRST_PROBE))
 
         def played(own: Terms) -> Floats:
-            scores = new_scores(PROBES, len(candidates), 1 + len(self._paired_measures() or ()))
-            with self.paired(candidates, own, progress) as paired:
-                paired.play(0, scores)
+            scores = paired.new_scores(PROBES)
+            paired.play(own, 0, scores)
             return scores
 
         short = played(terms)
@@ -296,9 +310,6 @@ class SimulatorSource(PlayedSource):
         is_same = np.allclose(long[:, :, 0], short[:, :, 0], rtol=GROWN * NEGLIGIBLE, atol=0)
         return terms if is_same and not has_ended else longer
 
-    def _paired_measures(self) -> list[str] | None:
-        return None if self.control else self.measures()
-
     # Several policies.
 
     @contextmanager
@@ -307,7 +318,8 @@ class SimulatorSource(PlayedSource):
     ) -> Iterator[Paired]:
         simulator = self.simulator
         policies = list(map(self._completed, candidates))
-        measures = self._paired_measures()
+        measures = self.paired_measures()
+        sizes = len(policies), 1 + len(measures or ())
         groups = self._groups(candidates)
         is_compiled = sum(len(group.columns) for group in groups) == len(policies)
         if is_compiled and "_machine" not in vars(self):  # then no other machine code is needed
@@ -318,29 +330,29 @@ class SimulatorSource(PlayedSource):
                 by_column = dict(enumerate(policies))
                 player = PythonPlayer(simulator, simulation, by_column, terms, progress)
                 if player.repeats():
-                    yield Paired(player.play, "processes", check=simulation.check_measured)
+                    yield Paired(player.play, *sizes, "processes", check=simulation.check_measured)
                 else:
                     note = (
                         f"The seed doesn't decide {simulator.name}'s episodes. So the policies "
                         f"meet different luck, and one core plays them. {simulator.how_to_seed}."
                     )
-                    yield Paired(player.play, "here", (note,), simulation.check_measured)
+                    yield Paired(player.play, *sizes, "here", (note,), simulation.check_measured)
             return
 
         assert isinstance(simulator, FunctionSimulator)
         machine = None if is_compiled else self.machine
         own = threading.local()
 
-        def play(first: int, scores: Floats) -> None:
+        def play(terms: Terms, first: int, scores: Floats) -> None:
             if not hasattr(own, "player"):
                 setting = terms, measures, progress
                 own.player = CompiledPlayer(simulator, machine, policies, groups, setting)
             with reported(simulator.name, SimulatorError):
-                own.player.play(first, scores)
+                own.player.play(terms, first, scores)
 
         machines = [machine, *(group.machine for group in groups)]
         grows_lists = any(one and one.grows_lists for one in machines)
-        yield Paired(play, "processes" if grows_lists else "threads")
+        yield Paired(play, *sizes, "processes" if grows_lists else "threads")
 
     def _completed(self, candidate: Candidate) -> Policy:
         """Returns a policy that acts in every state, or else refuses the state."""

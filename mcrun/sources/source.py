@@ -69,7 +69,7 @@ class Source(ABC):
     def __init__(self, config: Config, method: Method | None, inputs: Inputs) -> None:
         self.config = config
         self.method = method
-        self.reader = PolicyReader(inputs, config.columns, config.gamma)
+        self.reader = PolicyReader(inputs, config.columns, config.gamma, config.per)
         self.target: Floats | None = None  # in control, the policy to begin with
         self.targets: list[Floats | None] = []  # that one, or else all the candidates
         self.behavior: Floats | None = None
@@ -86,9 +86,9 @@ class Source(ABC):
         return {}
 
     @classmethod
-    def suits(cls, problem: Problem) -> Need | None:
-        """Returns what it offers that a default method should make use of, if anything."""
-        return None
+    def suits(cls, problem: Problem) -> list[Need]:
+        """Returns what it offers that a default method should make use of, with the best first."""
+        return []
 
     @property
     def runs_python(self) -> bool:
@@ -155,6 +155,11 @@ class Source(ABC):
 
     def needs(self, need: Need) -> bool:
         return bool(self.method and need in self.method.needs)
+
+    @property
+    def repeats_luck(self) -> bool:
+        """Whether the method lets several actions meet the same random numbers."""
+        return self.needs(Need.BRANCHING) or self.needs(Need.COUNTS)
 
     @property
     def minds_cuts(self) -> bool:

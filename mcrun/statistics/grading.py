@@ -13,6 +13,7 @@ import numpy as np
 
 from mcrun.arrays import Bools, Floats
 from mcrun.jit import kernel
+from mcrun.mdp.long_run import AnySolver
 from mcrun.mdp.model import Model
 from mcrun.mdp.solver import Budget, Solution, Solver, TooCostly
 
@@ -53,13 +54,15 @@ def rmse(values: Floats, exact: Floats, counted: Bools, unknown: float) -> float
 class Regret:
     """What a policy loses against the optimal one, from the start."""
 
-    def __init__(self, solver: Solver, optimal: Solution, episodes: int, checkpoints: int) -> None:
+    def __init__(
+        self, solver: AnySolver, optimal: Solution, episodes: int, checkpoints: int
+    ) -> None:
         self.solver = solver
         self.episodes = episodes
-        self.best = solver.model.start.value(optimal.values)
+        self.best = optimal.worth
         trial = Budget()
         if not solver.acyclic:
-            solver.values(optimal.policy, trial)
+            solver.worth(optimal.policy, trial)
         # On a large model, grading every checkpoint would cost far more than the run.
         self.stride = max(1, math.ceil(trial.spent * checkpoints / CURVE_WORK))
         self._latest = threading.local()  # each thread's last policy, with its value
@@ -73,8 +76,7 @@ class Regret:
         if not latest or not np.array_equal(policy, latest["policy"]):
             latest.update(policy=policy, value=None)
             with suppress(TooCostly):
-                values = self.solver.values(policy, budget_for(self.episodes))
-                latest["value"] = self.solver.model.start.value(values)
+                latest["value"] = self.solver.worth(policy, budget_for(self.episodes))
         value: float | None = latest["value"]
         return value
 

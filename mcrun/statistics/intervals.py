@@ -131,12 +131,14 @@ def verdict_of(is_best: bool, gap: float, is_clear: bool, is_certain: bool) -> s
     return "tied" if is_certain else "unclear"
 
 
-def next_look(episodes: int, steps: float, width: float, precision: float) -> int | None:
+def next_look(
+    episodes: int, steps: float, width: float, precision: float, first: int = FIRST_LOOK
+) -> int | None:
     """Returns after how many episodes to look at an interval again, or None if it is sharp enough.
 
     A rare event may not have come yet, so no run stops before it has had a fair chance to.
     """
-    fewest = min(max(FEWEST_STEPS * episodes / max(steps, 1), FIRST_LOOK), 10 * FIRST_LOOK)
+    fewest = min(max(FEWEST_STEPS * episodes / max(steps, 1), first), 10 * FIRST_LOOK)
     if width <= precision and episodes >= fewest:
         return None
     needed = 1.02 * (width / precision) ** 2 if width < 2 * precision else 4

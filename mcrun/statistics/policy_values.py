@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mcrun.arrays import Floats, Records
+from mcrun.errors import InputError
 from mcrun.jit import inline, kernel
 from mcrun.statistics.estimates import Comparison, Estimate
 from mcrun.statistics.intervals import FEWEST_EPISODES, ROUNDING, ends, rounded_up
@@ -96,6 +97,9 @@ class PairedSums:
         self._totals = np.zeros((policies, measures + 1))  # the last column counts steps
         self._most_kept = min(MOST_KEPT, KEPT_NUMBERS // (policies * measures))
 
+    def refresh(self) -> None:
+        """Brings the figures up to date with the episodes so far. Plain sums always are."""
+
     def add(self, scores: Floats) -> None:
         """Adds some episodes, whose `scores` have a row for each episode and policy.
 
@@ -179,10 +183,14 @@ class PairedSums:
         verdict = "better" if gap > 0 else "worse"
         if not gap:
             verdict = "tied"
-        # Such an event would have been missed one time in twenty.
-        rarity = rounded_up(max(self.episodes / 3, 1))
-        reason = f"An event that is rarer than 1 in {rarity:,} episodes could have been missed."
+        chances, unit = self._chances()
+        rarity = rounded_up(max(chances / 3, 1))  # such an event is missed one time in twenty
+        reason = f"An event that is rarer than 1 in {rarity:,} {unit} could have been missed."
         return Comparison(gap, low, high, verdict, reason=reason)
+
+    def _chances(self) -> tuple[float, str]:
+        """Returns how many chances a rare event has had to show itself, and what those were."""
+        return self.episodes, "episodes"
 
     def _shapes(self, policy: int, other: int | None, measure: int) -> tuple[float, float]:
         """Returns the shapes of the lower and the upper tail, of a measure or of a difference."""
@@ -241,3 +249,48 @@ class PairedSums:
         if not others:
             return self.estimate(best).width
         return float(np.max([self.against(policy, best).estimate.width for policy in others]))
+
+
+def rates_of(scores: Floats, unit: int | None) -> Floats:
+    """Returns a figure for each episode, policy and measure, whose mean is that measure's rate.
+
+    A rate is the ratio of two totals, and the mean of the episodes' own ratios would be biased. So
+    each episode gets the rate plus its pull on it. These figures also have the right variance.
+
+    Args:
+        unit: The place of the measure that counts as time, among those after the reward. With
+            None, it is the steps.
+    """
+    measures = scores.shape[2] // 2 - 1
+    sums = scores[:, :, measures : 2 * measures]
+    time = scores[:, :, [2 * measures if unit is None else measures + 1 + unit]]
+    mean_time = time.mean(axis=0)
+    if (mean_time <= 0).any():
+        raise InputError("per: that measure doesn't grow as the steps go by. Use another.")
+    rates = sums.mean(axis=0) / mean_time
+    return np.asarray(rates + (sums - rates * time) / mean_time)
+
+
+class RateSums(PairedSums):
+    """The same for long-run rates. Each episode's figure depends on all, so it keeps them all."""
+
+    def __init__(self, policies: int, measures: int, unit: int | None) -> None:
+        super().__init__(policies, measures)
+        self._unit = unit
+        self._scores: list[Floats] = []
+
+    def add(self, scores: Floats) -> None:
+        self._scores.append(scores)
+        self.episodes += len(scores)
+
+    def refresh(self) -> None:
+        if not self.episodes:
+            return
+        scores = np.concatenate(self._scores)
+        policies, measures = self._values.shape
+        scores[:, :, :measures] = rates_of(scores, self._unit)
+        super().__init__(policies, measures)
+        super().add(scores)
+
+    def _chances(self) -> tuple[float, str]:
+        return self.steps.min(), "steps"

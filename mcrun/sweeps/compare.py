@@ -17,7 +17,7 @@ from mcrun.statistics.intervals import ROUNDING, margin_of, over_seeds, verdict_
 
 FIGURES = ("start_value", "rmse", "regret", "policy_value")
 MORE_FIGURES = ("q_rmse", "squared_error", "mean_rmse", "mean_regret", "mean_return")
-PROBLEM_KEYS = ("env", "log", "gamma", "horizon", "start")
+PROBLEM_KEYS = ("env", "log", "gamma", "per", "horizon", "start")
 WITH_BEST = ("difference", "difference_low", "difference_high", "verdict")
 HIGHER_IS_BETTER = ("start_value", "policy_value", "mean_return")
 

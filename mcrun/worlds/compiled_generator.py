@@ -13,7 +13,16 @@ import numpy as np
 from numba import extending, types
 
 from mcrun.episodes.rng import STRIDE
-from mcrun.worlds.generator import MEMO_BITS, Draw, bits_at, draw_at, next_double, next_uint32
+from mcrun.worlds.generator import (
+    MEMO_BITS,
+    MOST_INVERTED,
+    Draw,
+    bits_at,
+    draw_at,
+    next_double,
+    next_uint32,
+    poisson_quantile,
+)
 
 NUMPY = ctypes.CDLL(vars(np.random)["_generator"].__file__)  # as in NumPy's example for CFFI
 LOW_BITS = np.uint64(2**32 - 1)
@@ -174,6 +183,8 @@ def _drawn_binomial(rng: Any, n: Any, p: Any) -> Any:
 @_jitable  # type: ignore[untyped-decorator]
 def _drawn_poisson(rng: Any, lam: Any, _: Any) -> Any:
     """Draws by Knuth's method for a small mean. Spelled out, that takes half of NumPy's time."""
+    if bits_at(address_in(rng)).points and 0 < lam < MOST_INVERTED:  # as in `EvenGenerator`
+        return poisson_quantile(next_double(address_in(rng)), lam)
     if not 0 < lam < 10:
         return _poisson(address_in(rng), lam)
     count = 0

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from mcrun.episodes.rng import SIMULATOR, counter_at, stream
+from mcrun.episodes.rng import SIMULATOR, Counter, counter_at, stream
 from mcrun.episodes.steps import ENDED, GOES_ON
 from mcrun.errors import InputError, SimulatorError, shown
 from mcrun.mdp.space import NUMBERS, Cells, cells_of, name_of_state
@@ -166,6 +166,12 @@ class FunctionSimulator(Simulator):
     def has_whole_states(self) -> bool:
         return not self.hides_state
 
+    def first_actions(self) -> list[Any]:
+        if self.same_actions:
+            return self.same_actions.values
+        with self.opened(0) as simulation:
+            return simulation.actions_of(self.example).values
+
     def measures(self, wanted: Sequence[str]) -> list[str] | None:
         if "reward" in self._reward_fields[1:]:
             raise self.refusal("a reward's first field is the reward. Put `reward` first.")
@@ -317,6 +323,12 @@ class FunctionSimulation(Simulation):
         cells = self.simulator.cells(seen, self.time)
         return State(self._kept(seen), cells, self.actions_of(self.present))
 
+    def look_at(self, value: Any, time: int, info: Any) -> State:
+        self.present = value
+        self.time = time
+        self._key()
+        return self.state()
+
     def lasting(self, key: Key) -> Key:
         return self._kept(key) if self._is_own_key else (self._kept(key[0]), *key[1:])
 
@@ -383,8 +395,12 @@ class FunctionSimulation(Simulation):
         with seeded_globally(block_seed(seed, block)):
             yield
 
-    def seed_episode(self, episode: int, stream: int) -> None:
-        if not self._only_rng:
+    def spread_evenly(self, origin: Counter) -> None:
+        self.bits.spread_evenly(origin)
+        self.rng = self.bits.generator()
+
+    def seed_episode(self, episode: int, stream: int, goes_on: bool) -> None:
+        if not (self._only_rng or goes_on):
             seed = int(self.luck.counter) >> 32
             reseed_globally(seed)
             seed_each(self._generators, seed)

@@ -123,8 +123,14 @@ class OrderedDraws(NamedTuple):
     def seek(self, counter: Counter) -> None:
         self.luck.counter = counter
 
+    def begin_again(self, rng: Rng) -> Outcome:
+        return self.reset(rng)
+
+    def place(self, state: int) -> None:
+        """There is nothing to move or to save, since a pair says all about where it is taken."""
+
     def save(self) -> None:
-        """There is nothing to save, since a pair says all about where it is taken."""
+        pass
 
     def restore(self) -> None:
         pass

@@ -46,7 +46,7 @@ STATUS = 1
 class Calls(NamedTuple):
     """The addresses of a simulator's functions. The first three return a state, or FAILURE."""
 
-    reset: int
+    reset: int  # it takes 1 where the episode only goes on from an ending, and otherwise 0
     step: int  # it takes a pair
     place: int  # it takes a state
     save: int
@@ -102,6 +102,15 @@ class SimulatorHandle(NamedTuple):
     def seek(self, counter: Counter) -> None:
         self.luck.counter = counter
 
+    def begin_again(self, rng: Rng) -> Outcome:
+        state = call(self.calls.reset, 1, self.calls.memory)
+        if state == FAILURE:
+            return 0.0, NO_STATE, FAILED
+        return 0.0, state, GOES_ON
+
+    def place(self, state: int) -> None:
+        call(self.calls.place, state, self.calls.memory)
+
     def save(self) -> None:
         call(self.calls.save, 0, self.calls.memory)
 
@@ -155,6 +164,9 @@ class SimulatorWorld(World):
     def largest_reward(self) -> tuple[float, int]:
         return float(self._mailbox.largest_reward), self._mailbox.large_rewards
 
+    def spread_evenly(self, origin: Counter) -> None:
+        self.simulation.spread_evenly(origin)
+
     def catch_up(self) -> None:
         mailbox = self._mailbox
         self.latest_starts = self.handle.starts[: mailbox.starts].copy()
@@ -175,6 +187,8 @@ class PythonWorld(SimulatorWorld):
         self._actions: list[Any] = []  # for each pair, as the simulator takes it
         self._present = NONE  # the number of the present state
         self._saved: Any = None
+        self.measures = np.zeros(len(self.simulation.measures))
+        self._has_measures = bool(self.simulation.measures)
         self._has_begun = False
         if all_actions := self.simulator.listed_actions:
             self._actions = all_actions * self.states.count
@@ -200,6 +214,8 @@ class PythonWorld(SimulatorWorld):
         if pair == NONE:
             raise uncovered(self.states.name(self.states.cells[self._present]))
         key, self._floats[REWARD], status = self._simulate(self._actions[pair])
+        if self._has_measures:
+            self.measures[:] = self.simulation.measures
         if status != GOES_ON:
             self._ints[STATUS] = status
             return self._last_number(key, status)

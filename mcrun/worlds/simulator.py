@@ -14,7 +14,7 @@ import numpy as np
 
 from mcrun.arrays import Floats
 from mcrun.episodes.policy_table import even_choice
-from mcrun.episodes.rng import Rng
+from mcrun.episodes.rng import Counter, Rng
 from mcrun.episodes.steps import ENDED, GOES_ON
 from mcrun.errors import InputError
 from mcrun.mdp.model import Start
@@ -51,6 +51,10 @@ class Simulation(ABC):
     def place(self, value: Any, cells: Cells) -> Key:
         """Moves to a state, given the parts of its `State`."""
 
+    @abstractmethod
+    def look_at(self, value: Any, time: int, info: Any) -> State:
+        """Returns the state that the user's own program has come to. `info` is Gymnasium's."""
+
     def lasting(self, key: Key) -> Key:
         """Returns a key that no later step can change, to be kept in a table."""
         return key
@@ -74,8 +78,14 @@ class Simulation(ABC):
         """Lets the episodes inside depend on a seed and the number of a block, and nothing else."""
 
     @abstractmethod
-    def seed_episode(self, episode: int, stream: int) -> None:
-        """Lets the next episode depend only on its number in a stream, and on `luck`."""
+    def seed_episode(self, episode: int, stream: int, goes_on: bool) -> None:
+        """Lets the next episode depend only on its number in a stream, and on `luck`.
+
+        One that `goes_on` from an ending has the same number as the one before it.
+        """
+
+    def spread_evenly(self, origin: Counter) -> None:  # noqa: B027
+        """Does what `World.spread_evenly` says."""
 
     def play_seeded(self, play: Callable[[], None]) -> None:
         """Calls `play`, whose episodes use `seed_episode`. It may call it a second time."""
@@ -144,6 +154,10 @@ class Simulator(ABC):
     def listed_actions(self) -> list[Any]:
         """The actions that each listed state has until a mask shows which are legal."""
         return []
+
+    def first_actions(self) -> list[Any]:
+        """Returns the actions of a first state, as the simulator takes them."""
+        return self.listed_actions
 
     def states_on_a_walk(self) -> list[State]:
         """Returns the states that random actions come to, where `space` can't list them."""

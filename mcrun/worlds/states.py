@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from mcrun.arrays import Bools
-from mcrun.episodes.policy_table import Choice
+from mcrun.episodes.policy_table import Choice, even_choice
 from mcrun.errors import InputError, TooManyStates
 from mcrun.mdp import space
 from mcrun.mdp.space import Cells, Space, column_of, name_of_state, text_of
@@ -56,6 +56,12 @@ class Options(NamedTuple):
     actions: tuple[str, ...]
     target: Choice  # of the policy to evaluate, or to begin with
     behavior: Choice  # of the policy that acts
+
+
+def uniform_options(state: State) -> Options:
+    """Returns the options of a state in which each action is taken equally often."""
+    even = even_choice(len(state.actions.labels))
+    return Options(state.actions.labels, even, even)
 
 
 class Room(NamedTuple):
@@ -265,8 +271,7 @@ class StateTable:
     def space(self) -> Space:
         """Returns the states so far. Found ones have no labels here, since a learner needs none."""
         if self._space.states != self.count:
-            first_pair = np.array(self.first_pair[: self.count + 1])
-            self._space = Space({}, (), first_pair, np.broadcast_to(0, first_pair[-1]))
+            self._space = Space.unlabelled(np.array(self.first_pair[: self.count + 1]))
         return self._space
 
     def labelled(self, states: range) -> Space:

@@ -51,6 +51,12 @@ class RepeatingHandle(Handle, Protocol):
     def seek(self, counter: Counter) -> None:
         """Lets the next reset or step draw from this place in the random stream."""
 
+    def begin_again(self, rng: Rng) -> Outcome:
+        """Begins an episode as `reset` does, but as a part of the one that has just ended."""
+
+    def place(self, state: int) -> None:
+        """Moves to a state that has a number. The world must hide nothing of its states."""
+
     def save(self) -> None:
         """Remembers the present state."""
 
@@ -98,6 +104,9 @@ class World:
             stop.abandoning(call)
         finally:
             self.catch_up()
+
+    def spread_evenly(self, origin: Counter) -> None:
+        """Lets the steps whose luck follows this counter cover all draws evenly, if it can."""
 
     def catch_up(self) -> None:
         """Takes note of what a kernel has found, and makes room for more."""

@@ -285,6 +285,12 @@ class GymSimulation(Simulation):
             self._masks[cells] = copy.deepcopy(self._mask)
         return State(simulator.value_of(cells), cells, self._actions(cells))
 
+    def look_at(self, value: Any, time: int, info: Any) -> State:
+        if info is None and self.simulator.has_masks:
+            raise self.simulator.refusal("it has action masks. Give the step's `info` too.")
+        self._see((value, time) if self.simulator.horizon else value, info)
+        return self.state()
+
     def _actions(self, cells: Cells) -> Actions:
         """Returns the actions that the present mask allows."""
         every = self._all_actions
@@ -349,7 +355,11 @@ class GymSimulation(Simulation):
         with seeded_globally(seed):
             yield
 
-    def seed_episode(self, episode: int, stream: int) -> None:
+    def seed_episode(self, episode: int, stream: int, goes_on: bool) -> None:
+        if goes_on:
+            seed = int(self.luck.counter) >> 33
+            self._seeds = iter([seed if self.simulator.seeds_each_episode else None])
+            return
         seed = (stream + episode * 0x9E3779B1) % 2**31  # no two episodes share one
         self._seeds = iter([seed])
         if self.simulator.given_starts:
