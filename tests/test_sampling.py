@@ -175,3 +175,10 @@ def test_evenly_spread_draws_have_the_right_distribution():
         assert abs((poisson <= count).mean() - stats.poisson.cdf(count, 5)) <= 1 / 1024
     assert abs(normal.mean()) < 4 / math.sqrt(1024)
     assert abs(np.corrcoef(uniform, poisson)[0, 1]) < 4 / math.sqrt(1024)
+
+
+@pytest.mark.parametrize("algo", ["fitted-model", "rollout"])
+def test_without_luck_the_shorter_way_replaces_the_given_one(algo):
+    env = mcrun.simulator(lambda s, a, rng: (s + a, -1.0, s + a >= 100), 0, [1, 50])
+    result = mcrun.control(env=env, algo=algo, policy="always:1", episodes=2000)
+    assert result.summary["improvement"]["estimate"] == 98

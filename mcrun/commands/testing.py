@@ -113,7 +113,10 @@ class Test:
             return Decision(Improvement(), keeps_given=False)
         learned = PolicyValue(sums.estimate(1), sums.episodes)
         gain = sums.against(1, 0)
-        return Decision(Improvement(sums.estimate(0), learned, gain), gain.verdict != "better")
+        is_better = gain.verdict == "better"
+        if not (sums.has_varied(0) or sums.has_varied(1)):  # with no luck, there is no interval
+            is_better = gain.difference > 0
+        return Decision(Improvement(sums.estimate(0), learned, gain), keeps_given=not is_better)
 
     def _given(self) -> Policy:
         given = self.source.candidates[0].policy if self.source.candidates else Uniform()

@@ -40,6 +40,7 @@ SMALL_GAIN = 1e-3
 CALM_ROUNDS = 2  # so many in a row must gain no more than that
 
 # These are shares of the steps that are allowed.
+STARTS_SHARE = 1 / 5000  # draw starts in each round, since no step need lead to those
 LEAST_SHARE = 0.01  # are always taken, since an event may be rare
 ENDLESS_SHARE = 0.05  # may pass before an episode must have ended
 COSTLY_SHARE = 0.1
@@ -57,13 +58,18 @@ class Round(NamedTuple):
 
 def few_pairs(sampler: Sampler, seed: int, progress: Progress) -> int | None:
     """Searches from the start. Returns the number of pairs, or None if there are too many."""
-    starts_only = FIRST_ROUTE._replace(longest=0)
     with suppress(TableFull):
-        Walker(sampler, seed).walk(Fit.empty().choice, starts_only, progress)
+        _draw_starts(Walker(sampler, seed), FIRST_ROUTE, progress)
         sampler.sample(np.zeros(0, np.int64), SEARCH_SAMPLES, _most_searched(sampler), progress)
         if sampler.taken.all():
             return sampler.world.states.pairs
     return None
+
+
+def _draw_starts(walker: Walker, route: Route, progress: Progress) -> Ints:
+    """Begins episodes without playing them. Returns how many have begun in each state."""
+    count = max(route.steps // 4, int(STARTS_SHARE * walker.sampler.cursor.most_steps))
+    return walker.walk(Fit.empty().choice, route._replace(longest=0, steps=count), progress)
 
 
 def _most_searched(sampler: Sampler) -> int:
@@ -96,7 +102,7 @@ def sample_and_solve(
         if progress.stop.requested:
             return
         are_few = are_few and bool(sampler.taken.all())
-        new_share = 0.0 if are_few else unsolved_share(fit, visits)
+        new_share = 0.0 if are_few and not fit.solved else unsolved_share(fit, visits)
         earlier = fit
         is_cautious = not are_few and (new_share < FEW_NEW or sampler.is_exhausted)
         fit = best_fit(sampler, walker.start(), goal, earlier, is_cautious)
@@ -142,9 +148,7 @@ def _walk_and_sample(
     visits = np.zeros(0, np.int64)
     with suppress(TableFull):
         visits = walker.walk(fit.choice, route, progress)
-        starts = walker.walk(
-            fit.choice, route._replace(longest=0, steps=route.steps // 4), progress
-        )
+        starts = _draw_starts(walker, route, progress)
         wanted = np.maximum(_wanted(visits, len(starts), samples), FEWEST_SAMPLES * (starts > 0))
         wanted[fit.reached] = np.maximum(wanted[fit.reached], min(samples, SAMPLES_WHILE_FINDING))
         sampler.sample(wanted, samples if are_few else 0, _most_searched(sampler), progress)
