@@ -8,7 +8,7 @@ import contextlib
 import tempfile
 
 PARTS = ("scale", "speed", "functions", "policies", "start-up", "corners", "control", "logs")
-PARTS += ("claims",)
+PARTS += ("claims", "solving")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -57,3 +57,7 @@ if __name__ == "__main__":
             import claims
 
             claims.main(arguments.size)
+        if "solving" in parts:
+            import solving
+
+            solving.main(arguments.size)

@@ -160,7 +160,7 @@ def test_a_step_may_change_its_action():
         return float(action[0])
 
     result = predict(variant(action_space=spaces.MultiDiscrete([3]), pay=pay))
-    assert by_label(result.action_values) == {(0, 0): -1, (0, 1): 0, (0, 2): 1}
+    assert by_label(result.action_values) == {(0, "0"): -1, (0, "1"): 0, (0, "2"): 1}
 
 
 TWO = spaces.Discrete(2)

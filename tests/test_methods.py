@@ -63,8 +63,8 @@ def test_conformance(command, algo, needs):
         | {"env": write("fork.py", FORK_SIMULATOR) + ":Fork", "gamma": 0.9, "runs": 6},
         "log": FORK | {"algo": algo, "log": "played/episodes.csv"},
     }
-    if Need.LOG in needs:
-        sources = {"log": sources["log"]}
+    if Need.COUNTS in needs:  # Gymnasium can't be sampled in each state
+        del sources["simulator"]
     for name, source in sources.items():
         if name == "log" and Need.CHOICE in needs:
             with pytest.raises(mcrun.InputError, match="chooses its own actions"):
@@ -89,7 +89,7 @@ def test_conformance(command, algo, needs):
         run(f"{name}/config.yaml", jobs=2, out=f"{name}-again")
         assert tables_in(name) == tables_in(f"{name}-again")
 
-    if Need.LOG in needs:
+    if Need.COUNTS in needs:
         return
     alone = run(**FORK | keys | {"seed": 7, "runs": 1, "checkpoints": [3]})
     assert alone.values.equals(mcrun.load("model").values.filter(seed=7))

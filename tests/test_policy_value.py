@@ -71,7 +71,7 @@ def test_intervals_cover_on_a_simulator(chance):
     """Over 500 seeds, a coverage of 95% has a standard error of 1%."""
     keys = {"episodes": 500, "runs": 500, "epsilon": 0.5, "checkpoints": 1, "test_episodes": 100}
     result = mcrun.control(env=simulator("Arms", chance=chance), **keys)
-    worth = pl.col("action").replace_strict(ARMS, return_dtype=pl.Float64) * pl.col("probability")
+    worth = pl.col("action").cast(str).replace_strict(ARMS) * pl.col("probability")
     truth = result.policy.group_by("seed", maintain_order=True).agg(worth.sum())["action"]
     assert coverage(result.runs, truth) >= 0.93
 

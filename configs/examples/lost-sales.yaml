@@ -2,4 +2,3 @@
 #   mcrun control configs/examples/lost-sales.yaml
 env: {name: lost_sales.py:shop, mean: 5}
 gamma: 0.99
-episodes: 5000000

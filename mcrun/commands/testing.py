@@ -114,7 +114,7 @@ class Test:
         learned = PolicyValue(sums.estimate(1), sums.episodes)
         gain = sums.against(1, 0)
         is_better = gain.verdict == "better"
-        if not (sums.has_varied(0) or sums.has_varied(1)):  # with no luck, there is no interval
+        if math.isnan(gain.ci_low) and not sums.has_varied(1):  # there is no luck to allow for
             is_better = gain.difference > 0
         return Decision(Improvement(sums.estimate(0), learned, gain), keeps_given=not is_better)
 

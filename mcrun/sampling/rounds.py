@@ -22,6 +22,7 @@ from mcrun.sampling.walks import Route, Walker
 from mcrun.worlds.states import TableFull
 
 FEWEST_SAMPLES = 32  # of each action, in any state that is sampled at all
+MOST_SAMPLES = 2**28  # the last round has at least so many, and the counts have 32 bits
 USUAL_FIRST_SAMPLES = 128  # where the states are few. With fewer, the first round is a poor guide
 SEARCH_SAMPLES = 4  # in the search that shows whether the states are few
 MOST_SEARCHED = 1_500_000  # pairs
@@ -68,7 +69,8 @@ def few_pairs(sampler: Sampler, seed: int, progress: Progress) -> int | None:
 
 def _draw_starts(walker: Walker, route: Route, progress: Progress) -> Ints:
     """Begins episodes without playing them. Returns how many have begun in each state."""
-    count = max(route.steps // 4, int(STARTS_SHARE * walker.sampler.cursor.most_steps))
+    least = min(int(STARTS_SHARE * walker.sampler.cursor.most_steps), MOST_WALKED // 4)
+    count = max(route.steps // 4, least)
     return walker.walk(Fit.empty().choice, route._replace(longest=0, steps=count), progress)
 
 
@@ -115,7 +117,7 @@ def sample_and_solve(
         is_settled = calm_rounds >= CALM_ROUNDS and cursor.steps >= least_steps
         last = Round(fit, visits, sampler.taken, is_settled)
         yield last
-        if is_settled or sampler.is_exhausted:
+        if is_settled or sampler.is_exhausted or samples >= MOST_SAMPLES:
             break
 
         route = _longer(route, goal, allowed)
