@@ -153,14 +153,15 @@ def model(
 def simulator(
     step: Callable[[Any, Any, Any], tuple[Any, Any, bool]],
     start: Any,
-    actions: Any,
+    actions: Any = None,
     observe: Callable[[Any], Any] | None = None,
 ) -> "Functions":
     """A problem to give as `env`, from plain functions. mcrun compiles them where it can.
 
     `step(state, action, rng)` returns the next state, the reward, and whether the episode has
     ended. `start` is a state, or a function of `rng`. `actions` is a list, or a function of the
-    state that gives one. `observe(state)` is what policies and tables see, if not the state.
+    state that gives one. Without it, `step` gets whatever a policy returns, and only `compare` can
+    play it. `observe(state)` is what policies and tables see, if not the state.
 
     >>> def step(total, action, rng):
     ...     if action == "stop":

@@ -44,14 +44,14 @@ def _value_of_key(command: str, key: str, texts: Any) -> Any:
     flag = flag_of(key)
     if key == "policy" and command in WITH_CANDIDATES:
         return [_value(text, flag) for text in texts]
-    if key == "sweep" and len(texts) > 1:
-        return _joined_sweeps([_value(text, flag) for text in texts])
+    if key in ("sweep", "tune") and len(texts) > 1:
+        return _joined_lists([_value(text, flag) for text in texts], flag)
     return _value(only_value(key, texts), flag)
 
 
-def _joined_sweeps(sweeps: list[Any]) -> dict[str, list[Any]]:
+def _joined_lists(sweeps: list[Any], flag: str) -> dict[str, list[Any]]:
     joined: dict[str, list[Any]] = {}
-    with parsers.about("--sweep"):
+    with parsers.about(flag):
         for lists in map(parse_sweep, sweeps):
             for key in lists.keys() & joined.keys():
                 raise InputError(f"`{key}` is given twice. Put all its values into one list.")

@@ -15,6 +15,7 @@ import polars as pl
 from mcrun.arrays import Bools, Floats
 from mcrun.commands.job import Job
 from mcrun.commands.plan import Plan, PortablePlan
+from mcrun.commands.tuning import Search, on_a_bound
 from mcrun.config.policy import PolicySpec, Written, policy_names
 from mcrun.episodes import stopping
 from mcrun.episodes.steps import CUT, TRUNCATED
@@ -33,15 +34,14 @@ from mcrun.progress import Progress, Stop
 from mcrun.results.summary import Summary
 from mcrun.results.tables import Tables
 from mcrun.results.writer import without_nan
-from mcrun.sources.played import PlayedSource
+from mcrun.sources.played import Candidate, PlayedSource
 from mcrun.sources.source import cut_warnings, truncation_warnings
 from mcrun.statistics.grading import budget_for
 from mcrun.statistics.intervals import FIRST_LOOK, next_look
 from mcrun.statistics.policy_values import LEVELS, PairedSums
 
 BLOCK_SECONDS = {"threads": 0.05, "processes": 0.2, "here": 0.2, "cluster": 1.0}
-USUAL_EPISODES = 10_000  # by default. Short ones are followed by more
-MOST_STEPS_IN_ALL = 10_000_000  # that those further episodes may come to, over all policies
+MOST_STEPS_IN_ALL = 10_000_000  # that further short episodes may come to, over all policies
 NO_MEAN = "a few huge returns outweigh all others, so the mean doesn't settle. See quantiles.csv"
 FEWEST_IN_A_TRIAL = 8  # episodes
 MOST_NUMBERS = 500_000  # in the scores of one block
@@ -58,10 +58,9 @@ class Compare(Job):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         config = self.config
-        self.names = policy_names(config.candidates)
-        self.measures = ["reward", *self.source.measures()]
+        self.measures = ["reward", *self.source.measures]
         with config.about("policy"):
-            self.source.check_candidates()
+            self.source.check_candidates(self.source.candidates)
         rule = stopping.for_comparison(
             config.gamma, config.max_steps, config.warmup, config.horizon
         )
@@ -70,15 +69,22 @@ class Compare(Job):
             config.refuse("warmup", f"no step of {rule.limit:,} would count. Use fewer.")
         if config.cut == "drop":
             config.refuse("cut", "to drop episodes would undo their pairing. Use `keep`.")
-        self.sums = PairedSums(len(self.names), len(self.measures))
-        self.playing = np.ones(len(self.names), np.bool_)  # the policies that are in the sums
-        self.has_rate = self.playing.copy()  # those whose reward per step means something
+        self._line_up(self.source.candidates)
+        self._tuned: Summary = {}
         self.unseen_shares: dict[str, float] = {}
         self.cut = 0
         self.truncated = 0
         self._size = 1  # of the next block, in episodes
-        self._at_limit = ~self.playing  # the policies of which an episode took all the steps
-        self._plan_looks(USUAL_EPISODES, FIRST_LOOK)
+        self._plan_looks(self.source.usual_episodes, FIRST_LOOK)
+
+    def _line_up(self, candidates: list[Candidate]) -> None:
+        """Gets ready to play these policies."""
+        self.candidates = candidates
+        self.names = policy_names([spec for _, spec in candidates])
+        self.sums = PairedSums(len(self.names), len(self.measures))
+        self.playing = np.ones(len(self.names), np.bool_)  # the policies that are in the sums
+        self.has_rate = self.playing.copy()  # those whose reward per step means something
+        self._at_limit = ~self.playing  # those of which an episode took all the steps
 
     def _plan_looks(self, usual: int, first: int) -> None:
         """Sets after how many episodes it will look whether there are enough."""
@@ -90,8 +96,10 @@ class Compare(Job):
         self._most = config.episodes or max(self._look, self.source.cheap_episodes)
 
     def pieces(self, progress: Progress, jobs: int) -> Iterator[Tables]:
+        if self.config.tune:
+            self._add_tuned(progress, jobs)
         self._note_otherwise()
-        with self.source.paired(self.source.candidates, self.terms, progress) as paired:
+        with self.source.paired(self.candidates, self.terms, progress) as paired:
             self.messages += notes(paired.notes)
             terms = self._prepare(paired, progress)
             progress.begin("Playing", int(self._look), "episodes")
@@ -108,6 +116,23 @@ class Compare(Job):
             self._check_rates(paired, progress)
         self.tables = self._tables()
         yield self.tables
+
+    def _add_tuned(self, progress: Progress, jobs: int) -> None:
+        """Searches the first policy's parameters, and makes the winner one more candidate."""
+        search = Search(self.source, self.terms, progress, jobs)
+        values = search.best_values(partial(self._terms_for_tuning, progress=progress))
+        winner = search.candidate(values)
+        specs = [repr(spec) for _, spec in self.candidates]
+        if repr(winner.spec) not in specs:
+            self._line_up([*self.candidates, winner])
+            specs.append(repr(winner.spec))
+        name = self.names[specs.index(repr(winner.spec))]
+        self._tuned = {"tuned": {"policy": name, "values": values}}
+        self.messages += search.bound_notes(values)
+
+    def _terms_for_tuning(self, paired: Paired, progress: Progress) -> Terms:
+        """Returns the terms of the search's episodes, given a way to play one of its points."""
+        return self.source.long_enough(paired, self.terms)
 
     def _prepare(self, paired: Paired, progress: Progress) -> Terms:
         """Plays what is needed to know how long an episode must be, and returns its terms."""
@@ -145,13 +170,14 @@ class Compare(Job):
                 first = block.stop
 
         play = partial(_played, paired, terms, self.playing)
+        added = [spec for _, spec in self.candidates[len(self.source.candidates) :]]
         if where == "cluster" and self.cluster:
-            task = partial(_episodes_task, self.plan.portable(), terms, self.playing)
+            task = partial(_episodes_task, self.plan.portable(), added, terms, self.playing)
             return _on_cluster(self.cluster, task, ranges(), progress.stop)
         if where == "threads":
             return on_threads(play, ranges(), jobs, progress.stop)
         helpers = self.plan.helpers(jobs if where == "processes" else 1)
-        task = partial(_episodes_task, helpers.plan, terms, self.playing)
+        task = partial(_episodes_task, helpers.plan, added, terms, self.playing)
         return with_helpers(play, ranges(), helpers.processes, task, progress, depth=2)
 
     def _take(self, blocks: Iterator[Block], seconds: float, progress: Progress) -> None:
@@ -184,14 +210,14 @@ class Compare(Job):
             return (
                 next_look(sums.episodes, sums.steps.min(), width, precision, self._first_look) or 0
             )
-        if self.config.episodes or self.config.per or sums.episodes > USUAL_EPISODES:
+        if self.config.episodes or self.config.per or sums.episodes > self.source.usual_episodes:
             return 0
         steps = min(self.source.cheap_steps, MOST_STEPS_IN_ALL / len(self.names))
         return int(steps / max(sums.steps.max() / sums.episodes, 1))
 
     def _note_otherwise(self) -> None:
         """Says how often a table has no action, and refuses one that never has."""
-        for name, (policy, spec) in zip(self.names, self.source.candidates, strict=True):
+        for name, (policy, spec) in zip(self.names, self.candidates, strict=True):
             core = spec.core
             if isinstance(policy, Otherwise) and isinstance(core, Written) and not core.function:
                 share = self.source.otherwise_share(policy, self.terms.stop_rule)
@@ -247,7 +273,8 @@ class Compare(Job):
         comparisons = [sums.against(number, best) for number in range(len(self.names))]
         # The best may owe its place to luck, unless the others are clearly worse.
         rivals = sum(comparison.verdict in ("best", "unclear") for comparison in comparisons)
-        exact = list(map(self._exact, compress(self.source.targets, self.playing)))
+        played = compress(self.candidates, self.playing)
+        exact = [self._exact(self.source.tabulated(policy)) for policy, _ in played]
         has_rate = self.has_rate[self.playing]
         return {
             "estimates": pl.DataFrame(
@@ -290,7 +317,9 @@ class Compare(Job):
         for why, names in by_reason.items():
             self.warn("intervals", f"No interval for {listed(names)}: {why}.")
         self.messages += cut_warnings(self.cut, config.cut) + truncation_warnings(self.truncated)
-        return {
+        parameters = self._parameters()
+        self.messages += _edge_notes(parameters, self.names[sums.best])
+        return self._tuned | {
             "complete": complete,
             "episodes": config.episodes or self._look,
             "unseen_shares": self.unseen_shares,
@@ -299,17 +328,29 @@ class Compare(Job):
             "best": self.names[sums.best],
             "estimates": rows["estimates"],
             "comparisons": rows["comparisons"],
-            "parameters": self._parameters(),
+            "parameters": parameters,
         }
 
     def _parameters(self) -> list[dict[str, Any]]:
         """Returns each candidate's numeric parameters, with the policy that they belong to."""
-        specs = compress(self.config.candidates, self.playing)
+        specs = [spec for _, spec in compress(self.candidates, self.playing)]
         return [
             {"policy": name, "of": _family_of(spec), "values": _numbers_of(spec)}
             for name, spec in zip(self.names, specs, strict=True)
             if _numbers_of(spec)
         ]
+
+
+def _edge_notes(parameters: list[dict[str, Any]], best: str) -> list[Message]:
+    """Returns a note for each parameter whose best value is the first or the last of its grid."""
+    messages = []
+    for winner in [row for row in parameters if row["policy"] == best]:
+        family = [row["values"] for row in parameters if row["of"] == winner["of"]]
+        for name, value in winner["values"].items():
+            tried = {values[name] for values in family if name in values}
+            if len(tried) > 2:  # of two, either would be at an end
+                messages += on_a_bound(name, value, min(tried), max(tried))
+    return messages
 
 
 def _numbers_of(spec: PolicySpec) -> dict[str, float]:
@@ -339,12 +380,13 @@ def _played(paired: Paired, terms: Terms, playing: Bools, episodes: range) -> Bl
 
 @contextmanager
 def _episodes_task(
-    plan: PortablePlan, terms: Terms, playing: Bools, progress: Progress
+    plan: PortablePlan, added: list[PolicySpec], terms: Terms, playing: Bools, progress: Progress
 ) -> Iterator[Callable[[range], Block]]:
-    """The task of playing ranges of episodes."""
+    """The task of playing ranges of episodes, with the plan's policies and those `added`."""
     source = plan.made(progress).source
     assert isinstance(source, PlayedSource)
-    with source.paired(source.candidates, terms, progress) as paired:
+    candidates = [*source.candidates, *map(source.candidate, added)]
+    with source.paired(candidates, terms, progress) as paired:
         yield partial(_played, paired, terms, playing)
 
 

@@ -3,10 +3,11 @@
 import math
 from itertools import compress
 
+import numpy as np
 import polars as pl
 
 from mcrun.arrays import Floats
-from mcrun.commands.compare import USUAL_EPISODES, Compare
+from mcrun.commands.compare import Compare
 from mcrun.errors import InputError, listed
 from mcrun.mdp.long_run import LongRunSolver
 from mcrun.mdp.solver import TooCostly
@@ -23,6 +24,13 @@ MORE_WARMUP = "If it is only slow to settle, give a longer `warmup`."
 
 class CompareRates(Compare):
     """Its episodes are stretches. A policy that doesn't settle plays none, and gets empty rows."""
+
+    def _terms_for_tuning(self, paired: Paired, progress: Progress) -> Terms:
+        config = self.config
+        trials = Trials(paired, self.terms, self.source.unit, progress.stop)
+        steps = first_trial(self.source.cheap_steps // 4, config.warmup)
+        settling = trials.settling(steps, np.ones(1, np.bool_))
+        return stretch_after(self.terms, settling, config.warmup, config.horizon)
 
     def _prepare(self, paired: Paired, progress: Progress) -> Terms:
         config = self.config
@@ -43,7 +51,7 @@ class CompareRates(Compare):
         self.terms = stretch_after(self.terms, settling, config.warmup, config.horizon)
         self.sums = RateSums(len(self.names), len(self.measures), source.unit)
         enough = 3 * source.cheap_steps // self.terms.stop_rule.limit
-        usual = min(max(enough, STRETCHES), USUAL_EPISODES)
+        usual = min(max(enough, STRETCHES), source.usual_episodes)
         self._plan_looks(usual, first=usual)
         self._settling_steps = settling.steps
         return self.terms

@@ -42,7 +42,7 @@ def function_of(request: Request) -> Callable[..., Any]:
     [spec] = config.candidates
     inputs = Inputs()
     problem = problem_of(config, inputs)
-    reader = PolicyReader(inputs, config.columns, config.gamma, config.per)
+    reader = PolicyReader(inputs, config)
     with config.about("policy"):
         policy = reader.read(spec, problem)
     look = _looking_in_simulator(problem) if problem.simulator else _looking_in_table(problem)
@@ -54,11 +54,11 @@ def function_of(request: Request) -> Callable[..., Any]:
         if has_time and time is None:
             raise InputError("this policy depends on the time. Give the steps so far as `time`.")
         seen = look(state, time or 0, info)
-        choice = policy.choice(seen)
+        actions, choice = policy.offer(seen)
         if not choice:
             raise uncovered(name_of_state(problem.space.columns, seen.cells), spec.name)
         place = choice.only if choice.only >= 0 else choice.draw(draws.random())
-        return seen.actions.values[place]
+        return actions[place]
 
     return act
 

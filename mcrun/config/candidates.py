@@ -36,6 +36,14 @@ def candidates_in(request: Request, swept: bool) -> list[PolicySpec]:
     return [found[key] for key in sorted(found, key=lambda key: key[0])]
 
 
+def varied(request: Request, values: Mapping[str, Any]) -> PolicySpec:
+    """Returns the first of a request's policies, with other values for some dotted keys."""
+    own = request.set("policy", _as_list(request)[0], "")
+    for key, value in values.items():
+        own = own.set(key, value, "")
+    return parse_policy(own.given["policy"])
+
+
 def _as_list(request: Request) -> list[Any]:
     given = request.given.get("policy")
     if given is None:

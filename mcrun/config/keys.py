@@ -404,6 +404,16 @@ class Keys:
             commands=["sweep", "compare"],
         ),
     ] = None
+    tune: Annotated[
+        Mapping[str, list[float]] | None,
+        Key(
+            values.parse_tune,
+            "Search a policy's parameters between bounds, as in '{policy.level: [10, 50]}'.",
+            Topic.SWEEP,
+            typed="Mapping[str, Sequence[float]]",
+            commands=["compare"],
+        ),
+    ] = None
 
 
 KEYS: dict[str, Key] = {name: get_args(row)[1] for name, row in Keys.__annotations__.items()}

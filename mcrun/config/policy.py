@@ -13,12 +13,14 @@ from typing import Any
 from mcrun import parsers
 from mcrun.config.algo import Algo, is_function, parse_algo
 from mcrun.config.values import parse_fraction, parse_table
+from mcrun.errors import InputError
 from mcrun.parsers import Parsed, Parser, fields, label, typed, whole_number
 from mcrun.user_code.objects import UserObject
 
 ALWAYS = "always:"
 COLUMN = "column:"
 LOGGED = "logged"  # the name of the policy that wrote a log
+ROLLOUTS = {"rollouts": whole_number(1, 1_000_000), "depth": whole_number(1, 1_000_000)}
 
 
 class PolicySpec(Parsed):
@@ -168,6 +170,27 @@ class Adjusted(PolicySpec):
         return {key: value for key, value in vars(self).items() if value is not None}
 
 
+@dataclass(frozen=True)
+class ByRollouts(PolicySpec):
+    """A policy that decides in each state by trying the actions, each followed by its `base`."""
+
+    base: PolicySpec
+    rollouts: int  # the tries for one decision
+    depth: int | None = None  # the most steps of a try
+
+    @property
+    def name(self) -> str:
+        depth = f" of {self.depth} steps" if self.depth else ""
+        return f"{self.base.name} with {self.rollouts} rollouts{depth}"
+
+    @property
+    def parts(self) -> list[PolicySpec]:
+        return [self, *self.base.parts]
+
+    def stated(self) -> Any:
+        return {key: value for key, value in vars(self).items() if value is not None}
+
+
 def parse_policy(value: Any) -> PolicySpec:
     """Parses a policy in any of its forms."""
     if isinstance(value, UserObject):
@@ -193,15 +216,27 @@ def _from_mapping(given: dict[str, Any]) -> PolicySpec:
 
     # The keys that were taken out are known below too, so that a misspelled one gets advice.
     base: PolicySpec
-    if "name" in given or (len(given) > 1 and is_function(given.get("base"))):
-        base = _with_parameters({"name": given.pop("base", None), **given})
+    if "rollouts" in given and "name" not in given:
+        base = _by_rollouts(given)
+    elif "name" in given:  # then `base` too may be a parameter
+        base = _with_parameters(given)
+    elif len(given) > 1 and is_function(given.get("base")):
+        base = _with_parameters({"name": given.pop("base"), **given})
     elif "base" in given:
-        base = fields(given, {"base": parse_policy} | additions)["base"]
+        base = fields(given, {"base": parse_policy} | additions | ROLLOUTS)["base"]
+        if "depth" in given:
+            raise InputError("`depth` goes with `rollouts`. Add that key.")
     else:
         own = {"file": parse_table, "seed": whole_number(0, 2**63 - 1), "base": parse_policy}
         table = fields(given, additions | own, required=["file"])
         base = Written(table["file"], table.get("seed"))
     return Adjusted(base, **added) if added else base
+
+
+def _by_rollouts(given: dict[str, Any]) -> PolicySpec:
+    """Any other key belongs to the base, as a function's parameter does."""
+    own = fields({key: given.pop(key) for key in ROLLOUTS if key in given}, ROLLOUTS)
+    return ByRollouts(parse_policy(given) if given else UNIFORM, **own)
 
 
 def _with_parameters(given: dict[str, Any]) -> PolicySpec:

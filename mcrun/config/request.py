@@ -67,9 +67,8 @@ class Request:
             value = _within_candidates(several, rest.split("."), value)
             origin = " and ".join(dict.fromkeys(filter(None, (self.origins.get(key), origin))))
         elif rest:
-            value = _nested(
-                key, self.given.get(key), [rest] if key == "sweep" else rest.split("."), value
-            )
+            path = [rest] if key in ("sweep", "tune") else rest.split(".")
+            value = _nested(key, self.given.get(key), path, value)
             origin = " and ".join(filter(None, (self.origins.get(key), origin)))
         return replace(self, given=self.given | {key: value}, origins=self.origins | {key: origin})
 
@@ -131,7 +130,7 @@ def _nested(key: str, current: Any, path: list[str], value: Any) -> dict[str, An
     if not isinstance(current, Mapping):
         short = _SHORT_FORMS.get(key)
         if short == "base":
-            if is_function(current):
+            if is_function(current) and path[0] != "rollouts":
                 short = "name"
             elif path[0] == "seed":
                 short = "file"

@@ -148,6 +148,7 @@ def _parsed(command: str, request: Request) -> dict[str, Any]:
     given = {key: value for key in KEYS if (value := plain.parsed(key)) is not None}
     if several and (candidates := candidates_in(request, swept=command == "compare")):
         given["policy"] = candidates
-    if command == "compare":
-        given.pop("sweep", None)
+    if command == "compare" and given.pop("sweep", None) and "tune" in given:
+        with request.about("tune"):
+            raise InputError("it takes the place of `sweep`. Remove one of the two.")
     return given

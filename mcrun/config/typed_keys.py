@@ -91,6 +91,7 @@ class CompareKeys(TypedDict, total=False):
     max_steps: int
     cut: Literal["keep", "drop"]
     sweep: Mapping[str, Any]
+    tune: Mapping[str, Sequence[float]]
     out: str | PathLike[str]
     force: bool
     format: Literal["csv", "json"]

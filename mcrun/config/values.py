@@ -11,6 +11,7 @@ from mcrun.user_code.objects import UserObject
 
 MAX_EPISODES = 10**12
 MAX_CHECKPOINTS = 100_000
+MAX_TUNED = 20  # parameters
 FILE_COLUMNS = (
     *("episode", "step", "action", "probability"),
     *("reward", "cost", "done", "truncated", "counted", "cluster"),
@@ -116,6 +117,25 @@ def parse_sweep(value: Any) -> dict[str, list[Any]]:
         else:
             raise InputError(f"{key}: got {shown(options)}; use a list of one or more values.")
     return grid
+
+
+def parse_tune(value: Any) -> dict[str, list[float]]:
+    """Parses the lowest and the highest value of each parameter. Two ints mean whole numbers."""
+    if not isinstance(value, Mapping) or not 0 < len(value) <= MAX_TUNED:
+        raise InputError(
+            f"got {shown(value)}; map 1 to {MAX_TUNED} parameters to their lowest and highest "
+            "values, as in {policy.level: [10, 50]}."
+        )
+    bounds = {}
+    for key, ends in sorted(parse_sweep(value).items()):
+        if not key.startswith("policy."):
+            raise InputError(f"only a policy's parameters are tuned. Write `policy.{key}`.")
+        with parsers.about(key):
+            if len(ends) != 2 or number()(ends[0]) >= number()(ends[1]):
+                raise InputError(f"got {shown(ends)}; give a low value, and then a higher one.")
+        are_whole = all(type(end) is int for end in parsers.typed(ends))
+        bounds[key] = parsers.typed(ends) if are_whole else list(map(number(), ends))
+    return bounds
 
 
 def parse_explore(value: Any) -> Algo:

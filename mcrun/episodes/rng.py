@@ -24,6 +24,7 @@ SIMULATOR = 1  # for a simulator's functions
 PAIRED_WORLD = 2  # for the luck that compared policies share
 PAIRED_POLICIES = 3  # for their own draws
 SAMPLES = 4  # for the luck that all states and actions share, where a model is fitted
+TRIES = 5  # for a policy that decides by rollouts
 
 Counter = Any  # a whole number of 64 bits, which wraps around
 SLOT = np.dtype([("threshold", np.uint64), ("choices", np.uint32, 2)])

@@ -14,7 +14,6 @@ class Need(Enum):
     """What a method may need of a model, a simulator or a log."""
 
     CHOICE = auto()  # to choose the actions itself
-    LOG = auto()  # all episodes at once
     COUNTS = auto()  # of what follows each state and action: from a log, or by stepping there
     ON_POLICY = auto()  # episodes of the very policy that it values
     PLACING = auto()  # to begin episodes with any state and action
@@ -74,7 +73,7 @@ class Method:
     @property
     def is_fitted(self) -> bool:
         """Says whether it learns from a fitted model, and not from one episode at a time."""
-        return Need.LOG in self.needs or Need.COUNTS in self.needs
+        return Need.COUNTS in self.needs
 
     @cached_property
     def signature(self) -> Signature:

@@ -1,13 +1,9 @@
 """Section 8.10: rollouts. In a state, play each action and then the policy, and take the best.
 
-The luck of a long return would drown the difference between two actions. So all of a state's
-actions meet the same luck, and each path stops where it meets the first one: the rest is the same.
-
 This method goes back to a state, so it has a loop of its own. A *walk* follows the policy to pick
-the states, and in each of them a *trial* plays out every action once.
+the states, and in each of them a trial plays out every action once, as `learning/tries.py` says.
 """
 
-import math
 from functools import cache
 from typing import NamedTuple
 
@@ -19,26 +15,26 @@ from mcrun.episodes.steps import CUT, DISCOUNTED_AWAY, ENDED, FAILED, GOES_ON, N
 from mcrun.episodes.stopping import StopRule
 from mcrun.jit import Kernel, inline, kernel
 from mcrun.learning.action_values import ActionValues, add_return, make_greedy
-from mcrun.learning.agent import Agent, Episode, is_state
-from mcrun.learning.idling import note_successor
+from mcrun.learning.agent import Agent, Episode
 from mcrun.learning.learner import Acting
 from mcrun.learning.recording import Switches, count_ending
 from mcrun.learning.schedules import advance
+from mcrun.learning.tries import (
+    PATH_STEPS,
+    Trial,
+    Trying,
+    Waypoint,
+    begin_trial,
+    is_clear,
+    try_first,
+    try_next,
+)
 from mcrun.worlds.states import Room
 from mcrun.worlds.world import RepeatingHandle
 
-CLEARLY = 1.5  # by so many standard errors, an action must beat that of a given policy
 PLACED = 8  # one trial in so many is in a random state
 FEWEST_TRIALS = 5  # for a value to be reported, where a discount has ended tries at random
-PATH_STEPS = 4096  # a later try can meet the first one within so many steps
 BROKEN_OFF = -1  # in place of a number of steps: the world has failed, or needs room
-
-
-class Waypoint(Struct):
-    """A step on the first path of a trial."""
-
-    state: int  # that it led to
-    G: float  # the return up to there
 
 
 class Tally(Struct):
@@ -48,10 +44,6 @@ class Tally(Struct):
     placed: int  # how many of those were in a random state
     is_placed: bool  # whether the present one is
     tries: int  # the actions of the present one that have been counted as episodes
-    lifetime: int  # the steps that the discount allows its tries
-    first_length: int  # of its first try, as are the next two
-    first_return: float
-    first_status: int
 
 
 class Lifetimes(Struct):
@@ -70,6 +62,7 @@ class Trials(NamedTuple):
     """The memory of the loop."""
 
     tally: Tally
+    latest: Trial
     path: Records  # of Waypoint
     returns: Floats  # of each action, in the latest trial
     given: Ints  # for each state, the one pair that a given policy takes there, or NONE
@@ -80,6 +73,7 @@ class Trials(NamedTuple):
 def new_trials(room: Room, stop_rule: StopRule) -> Trials:
     return Trials(
         tally=Tally.new(),
+        latest=Trial.new(),
         path=Waypoint.array(PATH_STEPS),
         returns=np.zeros(room.width),
         given=np.full(room.states, NONE),
@@ -110,9 +104,8 @@ def rollout(agent: Agent, trials: Trials, state: int, Q: ActionValues) -> None:
     for pair in policy.pairs_of(state):
         gain = trials.returns[pair - row.first_pair] - trials.returns[given - row.first_pair]
         trials.squares[pair] += share * (gain**2 - trials.squares[pair])
-        standard_error = math.sqrt(trials.squares[pair] / samples)
-        is_clear = CLEARLY * standard_error < pairs[pair].Q - pairs[given].Q
-        if is_clear and pairs[pair].Q > pairs[best].Q:
+        is_better = is_clear(pairs[pair].Q - pairs[given].Q, trials.squares[pair], samples)
+        if is_better and pairs[pair].Q > pairs[best].Q:
             best = pair
     policy.probability[row.only_pair] = 0.0
     policy.probability[best] = 1.0
@@ -123,26 +116,20 @@ def rollout(agent: Agent, trials: Trials, state: int, Q: ActionValues) -> None:
 def try_all(world: RepeatingHandle, agent: Agent, trials: Trials, walk: Episode) -> int:
     """Plays out each action of the walk's state. Returns the steps, or else BROKEN_OFF."""
     policy = agent.target
-    tally = trials.tally
     first = policy.rows[walk.state].first_pair
     luck = walk.rng.counter
-
-    # A discount is a chance of ending, so no return needs a tail.
-    tally.lifetime = walk.limit + 1
-    if agent.settings.gamma < 1:
-        lifetime = 1 + math.log(1 - uniform(bits(luck))) / math.log(agent.settings.gamma)
-        tally.lifetime = int(min(lifetime, tally.lifetime))
+    rule = agent.settings.stop_rule
+    trying = Trying(trials.latest, trials.path, policy, rule, agent.estimates.successors, False)
+    begin_trial(trials.latest, luck, agent.settings.gamma, walk.limit)
 
     usual = policy.draw(walk.state, uniform(bits(~luck)))
-    G, steps, status = play_out(world, agent, trials, walk, usual, True)
-    trials.returns[usual - first] = tally.first_return = G
-    tally.first_length = steps
-    tally.first_status = status
+    G, steps, status = try_first(world, trying, usual, walk.rng)
+    trials.returns[usual - first] = G
     total = longest = steps
     is_cut = status == CUT
     for pair in policy.pairs_of(walk.state):
         if pair != usual and status != FAILED:
-            G, steps, status = play_out(world, agent, trials, walk, pair, False)
+            G, steps, status = try_next(world, trying, pair, walk.rng)
             trials.returns[pair - first] = G
             total += steps
             longest = max(longest, steps)
@@ -157,51 +144,15 @@ def try_all(world: RepeatingHandle, agent: Agent, trials: Trials, walk: Episode)
 
 
 @inline
-def play_out(
-    world: RepeatingHandle, agent: Agent, trials: Trials, walk: Episode, pair: int, is_first: bool
-) -> tuple[float, int, int]:
-    """Takes a pair and then follows the policy. Returns the return, the steps and a status."""
-    tally = trials.tally
-    path = trials.path
-    may_meet = 0 if is_first or world.hides_state() else min(tally.first_length, len(path))
-    luck = walk.rng.counter
-    G = 0.0
-    t = 0
-    world.restore()
-    while True:
-        luck += STEP_STRIDE
-        world.seek(bits(luck))
-        reward, state, status = world.step(pair, walk.rng)
-        if status == FAILED or world.needs_room():
-            return G, t, FAILED
-        G += reward
-        if len(agent.estimates.successors):
-            successors = agent.estimates.successors[pair]
-            note_successor(successors, reward, state, status, is_state(agent, state))
-        if is_first and t < len(path):
-            path[t].state = state
-            path[t].G = G
-        if status == GOES_ON and t < may_meet and path[t].state == state:
-            return G + tally.first_return - path[t].G, t + 1, tally.first_status
-        t += 1
-        if status == GOES_ON and t == tally.lifetime:
-            return G, t, DISCOUNTED_AWAY
-        status = agent.settings.stop_rule.status_after(t, walk.limit, status)
-        if status != GOES_ON:
-            return G, t, status
-        pair = agent.target.draw(state, uniform(bits(~luck)))
-
-
-@inline
-def count_lifetime(sums: Lifetimes, tally: Tally, weight: float) -> None:
-    """Adds the latest trial to its state's sums."""
+def count_lifetime(sums: Lifetimes, trial: Trial, weight: float) -> None:
+    """Adds a trial to its state's sums."""
     sums.trials += 1
-    sums.ended_tries += tally.first_status == DISCOUNTED_AWAY
+    sums.ended_tries += trial.first_status == DISCOUNTED_AWAY
     sums.weight += weight
-    sums.L += weight * tally.lifetime
-    sums.LL += weight * tally.lifetime**2
-    sums.G += weight * tally.first_return
-    sums.GL += weight * tally.first_return * tally.lifetime
+    sums.L += weight * trial.lifetime
+    sums.LL += weight * trial.lifetime**2
+    sums.G += weight * trial.first_return
+    sums.GL += weight * trial.first_return * trial.lifetime
 
 
 @np.errstate(all="ignore")
@@ -304,7 +255,7 @@ def loop(switches: Switches, _world: type) -> Kernel[..., None]:
             work -= steps
             Q = ActionValues(agent.estimates.pairs, 0.0, agent.schedules.recency.weight, True)
             rollout(agent, trials, walk.state, Q)
-            count_lifetime(trials.lifetimes[walk.state], tally, Q.weight)
+            count_lifetime(trials.lifetimes[walk.state], trials.latest, Q.weight)
 
             walk.rng.counter = bits(walk.rng.counter ^ STEP_STRIDE)
             tally.tries = 0

@@ -1,38 +1,32 @@
 """Folding policies into a simulator, so that they can be played with no table of states.
 
-`paired.py` says why. In Python, any policy can be folded into any simulator. A policy's function
-can also be compiled into a simulator's own `step`.
+`paired.py` says why. In Python, a `FoldedWorld` does that for any policy and simulator. A policy's
+function can also be compiled into a simulator's own `step`.
 """
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcrun.arrays import Floats, as_bytes
-from mcrun.episodes.policy_table import Choice
-from mcrun.episodes.steps import GOES_ON
+from mcrun.arrays import Floats
 from mcrun.errors import NotCompiled
-from mcrun.mdp.space import Space
 from mcrun.playing.fixed_policy import FollowingPolicy
-from mcrun.playing.paired import PairedPlayer, Terms, Turn, new_scores
+from mcrun.playing.paired import PairedPlayer, Terms, new_scores
+from mcrun.policies.folded_world import FoldedWorld, never_asked
 from mcrun.policies.policy import Policy, Uniform
-from mcrun.progress import Progress, Stopped
+from mcrun.progress import Progress
 from mcrun.worlds.compiled import CompiledWorld
 from mcrun.worlds.functions import FunctionSimulation, FunctionSimulator
 from mcrun.worlds.machine_code import Machine, machine_for
-from mcrun.worlds.python import REWARD, STATUS, PythonWorld
-from mcrun.worlds.simulator import Key, Simulation, Simulator, is_hashable
+from mcrun.worlds.simulator import Simulation, Simulator
 from mcrun.worlds.states import Options, State, StateTable, TableFull
 
-REMEMBERED = 200_000  # choices in Python, of all policies together
 MOST_STATES = 300_000  # in the tables of all policies together. Past that, Python plays on
 TRIALS = 10  # episodes, which show whether a simulator repeats itself
 TRIAL_STEPS = 100
-EPISODE, U = 0, 1  # their places in a `Turn`
 
 FOLDED_STEP = """
 def folded(state, parameters, rng):
@@ -41,70 +35,6 @@ def folded(state, parameters, rng):
         raise ValueError
     return step(state, action, rng)
 """
-
-
-def _never_asked(state: State) -> Options:
-    raise AssertionError("a folded simulator's one state has the usual options")
-
-
-class FoldedWorld(PythonWorld):
-    """A simulation in which the pair k stands for whatever the k-th policy does."""
-
-    def __init__(
-        self,
-        simulator: Simulator,
-        simulation: Simulation,
-        policies: Sequence[Policy],
-        stream: int,
-        progress: Progress,
-    ) -> None:
-        one_state = StateTable(Space.full({"state": np.arange(1)}, ["any"]))
-        super().__init__(simulator, simulation, one_state, _never_asked, progress)
-        self.turn = Turn.new()
-        self._policies = policies
-        self._stream = stream
-        self._key: Key = None
-        # For each policy and key: its only action and None, or else the actions and its choice.
-        self._chosen: list[dict[Key, tuple[Any, Choice | None]]] = [{} for _ in policies]
-        self._turn_ints: Any = as_bytes(self.turn).view(np.int64).data
-        self._turn_floats: Any = as_bytes(self.turn).view(np.float64).data
-
-    def _reset(self, goes_on: int) -> int:
-        if self._stop.requested:
-            raise Stopped
-        self.simulation.seed_episode(self._turn_ints[EPISODE], self._stream, bool(goes_on))
-        self._key = self.simulation.reset()
-        return 0
-
-    def _step(self, pair: int) -> int:
-        try:
-            action, choice = self._chosen[pair].get(self._key) or self._ask(pair)
-        except TypeError:
-            if is_hashable(self._key):
-                raise
-            self._key = None
-            action, choice = self._ask(pair)
-        if choice:
-            action = action[choice.draw(self._turn_floats[U])]
-        self._key, self._floats[REWARD], status = self._simulate(action)
-        if self._has_measures:
-            self.measures[:] = self.simulation.measures
-        if status != GOES_ON:
-            self._ints[STATUS] = status
-        return 0
-
-    def _ask(self, policy: int) -> tuple[Any, Choice | None]:
-        state = self.simulation.state()
-        choice = self._policies[policy].choice(state)
-        assert choice
-        actions = state.actions.values
-        chosen = (actions, choice) if choice.only < 0 else (actions[choice.only], None)
-        if self._key is not None:
-            remembered = self._chosen[policy]
-            if len(remembered) * len(self._chosen) > REMEMBERED:
-                remembered.clear()
-            remembered[self.simulation.lasting(self._key)] = chosen
-        return chosen
 
 
 class PythonPlayer:
@@ -164,20 +94,13 @@ def compiled_group(
     made = {**vars(functions), "policy": function, "__name__": __name__}
     exec(compile(source, "<mcrun>", "exec"), made)
     actions = tuple((column, *(own[n] for n in names)) for column, own in parameters.items())
-    folded = replace(
-        simulator,
-        functions=replace(functions, step=made["folded"], actions=actions, observe=_the_one_state),
-        space=Space.empty(["state"], ()),
-        horizon=0,  # the stop rule keeps to it
-    )
+    folded = simulator.folded(made["folded"], actions)
     return Group(list(parameters), folded, machine_for(folded))
 
 
-def _the_one_state(state: Any) -> int:
-    return 0
-
-
 def _test_of_legality(actions: Any) -> str:
+    if actions is None:
+        return "True"
     if callable(actions):
         return "action in actions(state)"
     lowest = actions[0]
@@ -218,7 +141,7 @@ class CompiledPlayer:
     def _folded_player(self, group: Group) -> PairedPlayer:
         simulator = group.simulator
         states = StateTable(simulator.space, usual=simulator.usual_options())
-        world = self._world(simulator, group.machine, states, _never_asked)
+        world = self._world(simulator, group.machine, states, never_asked)
         world.simulation.bits.expect_repeats()
         return PairedPlayer(world, group.columns, self._progress.stop)
 

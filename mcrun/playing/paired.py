@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from mcrun.arrays import Bools, Floats, Ints, Struct
+from mcrun.arrays import Bools, Floats, Ints
 from mcrun.episodes.policy_table import PolicyTable
 from mcrun.episodes.rng import (
     PAIRED_POLICIES,
@@ -22,7 +22,6 @@ from mcrun.episodes.rng import (
     STEP_STRIDE,
     STRIDE,
     Counter,
-    Rng,
     bits,
     random_number,
     stream,
@@ -31,8 +30,9 @@ from mcrun.episodes.rng import (
 from mcrun.episodes.steps import CUT, ENDED, FAILED, GOES_ON, TRUNCATED
 from mcrun.episodes.stopping import StopRule
 from mcrun.jit import Kernel, inline, kernel
+from mcrun.policies.folded_world import Turn
 from mcrun.progress import Stop
-from mcrun.worlds.world import Outcome, RepeatingHandle, World
+from mcrun.worlds.world import RepeatingHandle, World, begin_again
 
 # An episode's *score* has each measure's discounted sum, then their plain sums, and then these two.
 # The reward is the first measure.
@@ -80,15 +80,6 @@ class Paired(NamedTuple):
         if playing is not None:
             scores[:, ~playing, STATUS] = LEFT_OUT
         return scores
-
-
-class Turn(Struct):
-    """Where the loop is. A folded simulator in Python reads the first two."""
-
-    episode: int
-    u: float  # the policy's random number for the present step
-    first: int  # the episode of the first score
-    rng: Rng
 
 
 @inline
@@ -204,14 +195,14 @@ def _play_episode(
     limit = rule.limit
     t = -int(terms.stagger * uniform(bits(~luck)))
     if terms.begins_again and status == ENDED:
-        _, state, status = _begin_again(world, luck, turn)
+        _, state, status = begin_again(world, luck, turn.rng)
     while status == GOES_ON and not world.needs_room():
         pair = actor.pair_for(policy, state, random_number(turn.rng))
         luck += STEP_STRIDE
         world.seek(luck)
         reward, state, status = world.step(pair, turn.rng)
         if terms.begins_again and status in (ENDED, TRUNCATED):
-            opening, state, status = _begin_again(world, luck, turn)
+            opening, state, status = begin_again(world, luck, turn.rng)
             reward += opening
         if status == FAILED:
             break
@@ -238,16 +229,3 @@ def _play_episode(
     score[STEPS] = max(t - terms.warmup, 0)
     score[STATUS] = status
     return True
-
-
-@inline
-def _begin_again(world: RepeatingHandle, luck: Counter, turn: Turn) -> Outcome:
-    """Goes on from a new start. The reward is that of any episodes which were over at once."""
-    rewards = 0.0
-    while True:
-        luck = bits(luck ^ STRIDE)
-        world.seek(luck)
-        reward, state, status = world.begin_again(turn.rng)
-        rewards += reward
-        if status != ENDED:
-            return rewards, state, status

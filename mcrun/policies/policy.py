@@ -30,6 +30,10 @@ class Policy(ABC):
     def choice(self, state: State) -> Choice | None:
         """Returns what it does in a state, or None if it has no action there."""
 
+    def offer(self, state: State) -> tuple[list[Any], Choice | None]:
+        """Returns some actions as the simulator takes them, and its choice among those."""
+        return state.actions.values, self.choice(state)
+
     def tabulate(self, space: Space) -> Floats:
         """Returns each pair's probability. All are 0 in a state that it doesn't cover."""
         raise NotImplementedError("the reader tabulates such a policy, if the states are listed")
@@ -151,6 +155,19 @@ class Learned(Tabulated):
     def _among_legal(self, row: Floats, state: State) -> Choice | None:
         legal = state.actions.among_all()
         return None if row[~legal].any() else Choice.of(row[legal])
+
+
+@dataclass(frozen=True)
+class Unlisted(Policy):
+    """Acts in a simulator that has no list of actions. Whatever it answers is the action."""
+
+    answer: Callable[[State], Any]
+
+    def choice(self, state: State) -> Choice:
+        return even_choice(1)
+
+    def offer(self, state: State) -> tuple[list[Any], Choice]:
+        return [self.answer(state)], even_choice(1)
 
 
 class Asked(Policy):

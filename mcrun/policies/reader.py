@@ -12,7 +12,8 @@ import polars as pl
 
 from mcrun.arrays import Floats, totals
 from mcrun.config.algo import Algo
-from mcrun.config.policy import Adjusted, InColumn, OneAction, PolicySpec, Written
+from mcrun.config.policy import Adjusted, ByRollouts, InColumn, OneAction, PolicySpec, Written
+from mcrun.config.settings import Config
 from mcrun.errors import InputError, UserCodeError, listed, shown, suggest
 from mcrun.files.columns import Column, named, state_columns
 from mcrun.files.frames import File, is_frame
@@ -25,7 +26,8 @@ from mcrun.mdp.long_run import solver_for
 from mcrun.mdp.solver import Budget
 from mcrun.mdp.space import Cells
 from mcrun.methods.own import parameter_value
-from mcrun.parsers import about, normalise_name, number
+from mcrun.parsers import Text, about, normalise_name, number, typed
+from mcrun.policies.deciding import in_model
 from mcrun.policies.objects import Order, as_answer, policy_rows
 from mcrun.policies.policy import (
     Always,
@@ -35,8 +37,10 @@ from mcrun.policies.policy import (
     Softened,
     Tabulated,
     Uniform,
+    Unlisted,
     place_among,
 )
+from mcrun.policies.rollouts import Rollouts
 from mcrun.problems.problem import Problem
 from mcrun.user_code.function import UserFunction, in_scope, load_function
 from mcrun.user_code.objects import UserObject
@@ -48,21 +52,22 @@ from mcrun.worlds.states import State, StateTable
 class PolicyReader:
     """Reads the policies of one experiment."""
 
-    def __init__(
-        self, inputs: Inputs, own_names: Mapping[str, Any], gamma: float, per: str | None
-    ) -> None:
+    def __init__(self, inputs: Inputs, config: Config) -> None:
         self.inputs = inputs
         self.notes: list[str] = []  # on how the policies were read
         self.functions: dict[Any, UserFunction] = {}  # those that have been loaded
         self.only_state: str | None = None  # if a problem has just one, a file needs no states
         self.blank_state: str | None = None  # what an empty cell of a state stands for, if anything
-        self._own_names = own_names
-        self._gamma = gamma
-        self._per = per
-        self._tables: dict[tuple[Any, int | None], Table] = {}
+        self.by_rollouts: list[Rollouts] = []  # those that decide as play goes
+        self._config = config
+        self._own_names = config.columns
+        # Each is kept with its source, so that no other object gets the same id.
+        self._tables: dict[tuple[Any, int | None], tuple[Any, Table]] = {}
 
     def read(self, spec: PolicySpec, problem: Problem) -> Policy:
         """Returns the policy that a spec stands for in a problem, or refuses it."""
+        if problem.simulator and not problem.simulator.lists_actions:
+            return self._unlisted(spec)
         policy: Policy
         match spec:
             case Adjusted(base, otherwise):
@@ -71,6 +76,8 @@ class PolicyReader:
                     policy = Otherwise(policy, self.read(otherwise, problem))
             case Written():
                 policy = self._written(spec, problem)
+            case ByRollouts():
+                policy = self._by_rollouts(spec, problem)
             case OneAction(action):
                 _check_action(action, problem)
                 policy = Always(action)
@@ -84,13 +91,46 @@ class PolicyReader:
             policy = Softened(policy, epsilon)
         return policy
 
+    def _unlisted(self, spec: PolicySpec) -> Policy:
+        if rule := self.plain_function(spec):
+            return Unlisted(_calling(self.function(rule), self.parameters(rule)))
+        if isinstance(spec, OneAction):
+            action = typed(Text(spec.action))
+            return Unlisted(lambda state: action)
+        raise InputError(
+            f"{spec.name} needs a list of actions, and this simulator has none. Give a function "
+            "that returns the action, or give `actions` to mcrun.simulator."
+        )
+
+    def _by_rollouts(self, spec: ByRollouts, problem: Problem) -> Policy:
+        base = self.read(spec.base, problem)
+        if problem.simulator:
+            rule = self.plain_function(spec.base)
+            function = rule and partial(self.function(rule).plain, **self.parameters(rule))
+            policy = Rollouts(spec, self._config, problem.simulator, base, function)
+            self.by_rollouts.append(policy)
+            return policy
+        if not problem.model:
+            raise InputError("rollouts try the actions in a simulator or a model. Give `env`.")
+        probability = in_model(spec, self._config, problem.model, base.tabulate(problem.space))
+        return Tabulated(StateTable(problem.space), probability)
+
+    def plain_function(self, spec: PolicySpec) -> Algo | None:
+        """Returns a spec's function with its parameters, if nothing but that function acts."""
+        while isinstance(spec, Adjusted) and not (spec.otherwise or spec.epsilon):
+            spec = spec.base
+        if isinstance(spec, Written) and not self.epsilon(spec):
+            return spec.function
+        return None
+
     def _named(self, word: str, problem: Problem) -> Policy:
         if normalise_name(word) == "uniform":
             return Uniform()
         if word == "optimal":
             if problem.model is None:
                 raise InputError("`optimal` needs an environment with a model. Give a policy file.")
-            optimal = solver_for(problem.model, self._gamma, self._per).optimise(Budget())
+            solver = solver_for(problem.model, self._config.gamma, self._config.per)
+            optimal = solver.optimise(Budget())
             return Tabulated(StateTable(problem.space), optimal.policy)
         for name, probability in problem.policies.items():
             if normalise_name(name) == normalise_name(word):
@@ -170,8 +210,8 @@ class PolicyReader:
         seed = written.seed
         key = (source if isinstance(source, Path) else id(source), seed)
         if key not in self._tables:
-            self._tables[key] = self._checked(self._rows(source, seed, problem), problem)
-        return self._tables[key]
+            self._tables[key] = source, self._checked(self._rows(source, seed, problem), problem)
+        return self._tables[key][1]
 
     def _rows(self, source: File | Algo, seed: int | None, problem: Problem) -> Table:
         columns = self._columns(problem)
@@ -301,16 +341,27 @@ def _refuse_stray_text(table: Table, column: str, place: int, problem: Problem) 
         table.refuse(pl.Series(is_no_number), advice, column)
 
 
-def _by_calling(function: UserFunction, parameters: Mapping[str, Any]) -> Callable[[State], Any]:
+def _calling(function: UserFunction, parameters: Mapping[str, Any]) -> Callable[[State], Any]:
+    """Returns a function that gives the user's own answer for a state."""
     ask = in_scope(partial(function.plain, **parameters), function.scope)
     watched = Watched(ask, function.plain, function.name)
 
     def answer(state: State) -> Any:
         try:
-            given = watched(state.value)
+            return watched(state.value)
         except (Exception, SystemExit):
             with reported(function.name, UserCodeError):
                 raise
+
+    return answer
+
+
+def _by_calling(function: UserFunction, parameters: Mapping[str, Any]) -> Callable[[State], Any]:
+    """Returns the same in a form that `Asked` takes."""
+    call = _calling(function, parameters)
+
+    def answer(state: State) -> Any:
+        given = call(state)
         return given if type(given) in (int, str) else _answer_in(state, given)
 
     return answer

@@ -49,7 +49,7 @@ def function_problem(functions: Functions, name: str, scope: Scope, bins: object
     simulator = FunctionSimulator(
         name=name,
         scope=scope,
-        space=Space.empty(names, () if callable(actions) else Actions(actions).labels),
+        space=Space.empty(names, Actions(actions).labels if isinstance(actions, tuple) else ()),
         why_not_placed=HIDDEN if observe else "",
         hides_state=bool(observe),
         functions=functions,

@@ -70,6 +70,7 @@ class Summary(TypedDict, total=False):
 
     # Of `evaluate` and `compare`. Control from a log has one comparison too
     best: str
+    tuned: Row  # the `policy` that `tune` has found, and its `values`
     unseen_shares: dict[str, float]
     parameters: list[Row]
     estimates: list[Row]

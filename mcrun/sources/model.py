@@ -113,10 +113,10 @@ class ModelSource(PlayedSource):
                     "give `per: step` to `mcrun solve` or `mcrun compare`.",
                 )
 
-    def check_candidates(self) -> None:
+    def check_candidates(self, candidates: Sequence[Candidate]) -> None:
         model = self.played_model
-        for candidate, table in zip(self.candidates, self.targets, strict=True):
-            assert table is not None
+        for candidate in candidates:
+            table = self.tabulated(candidate.policy)
             reached = np.isfinite(Graph(model, table > 0).steps_from(model.start.states))
             if (omitted := reached & (model.space.per_state(table) == 0)).any():
                 state = model.space.name_state(int(omitted.argmax()))

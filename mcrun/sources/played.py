@@ -4,8 +4,8 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
-from typing import NamedTuple, NoReturn
+from functools import cached_property, partial
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from mcrun.policies.policy import Otherwise, Policy
 from mcrun.problems.problem import Problem
 from mcrun.progress import Progress
 from mcrun.sources.source import Source, Training, ask_for_cut
+from mcrun.worlds.states import State
 from mcrun.worlds.world import World
 
 TEST_BLOCK = 2**31  # far along the seed's stream, where learning never comes
@@ -47,6 +48,7 @@ class PlayedSource(Source, ABC):
     # A test or a comparison may always take so many, for each policy.
     cheap_steps = 1_000_000
     cheap_episodes = 1_000_000
+    usual_episodes = 10_000  # of a comparison. Short ones are followed by more
 
     def __init__(
         self, config: Config, method: Method | None, inputs: Inputs, problem: Problem
@@ -61,26 +63,29 @@ class PlayedSource(Source, ABC):
         self.problem = problem
         self.exploring = self.needs(Need.PLACING)
         self.control = config.command == "control"
-        self.unit = self._unit()
 
         specs = config.candidates
         with config.about("policy"):
-            self.candidates = [Candidate(self.reader.read(spec, problem), spec) for spec in specs]
-        self.targets = [self._tabulated(candidate.policy) for candidate in self.candidates]
+            self.candidates = list(map(self.candidate, specs))
+        self.unit = self._unit()
+        self.targets = [self.tabulated(candidate.policy) for candidate in self.candidates]
         if config.policy:
             self.target = self.targets[0]
         self.behavior_policy: Policy | None = None
         if config.behavior:
             with config.about("behavior"):
                 self.behavior_policy = self.reader.read(config.behavior, problem)
-            self.behavior = self._tabulated(self.behavior_policy)
+            self.behavior = self.tabulated(self.behavior_policy)
+
+    def candidate(self, spec: PolicySpec) -> Candidate:
+        return Candidate(self.reader.read(spec, self.problem), spec)
 
     def _unit(self) -> int | None:
         """Returns the place of the measure that `per` names, or None if it names none."""
         per = self.config.per
         if per in (None, PER_STEP):
             return None
-        measures = self.measures()
+        measures = self.measures
         if per not in measures:
             advice = suggest(per, [PER_STEP, *measures])
             if not measures:
@@ -91,12 +96,12 @@ class PlayedSource(Source, ABC):
             self.config.refuse("per", f"there is no measure {shown(per)}. {advice}")
         return measures.index(per)
 
-    def _tabulated(self, policy: Policy) -> Floats:
+    def tabulated(self, policy: Policy) -> Floats:
         return np.zeros(0) if self.problem.finds_states else policy.tabulate(self.problem.space)
 
     @classmethod
     def lacks(cls, config: Config, problem: Problem | None) -> Mapping[Need, str]:
-        return {Need.LOG: "learns from a log, and none is given. `mcrun sample` writes one"}
+        return {}
 
     @abstractmethod
     def world(
@@ -125,7 +130,7 @@ class PlayedSource(Source, ABC):
     ) -> AbstractContextManager[Paired]:
         """Gives a way to play some policies on common random numbers."""
 
-    def check_candidates(self) -> None:
+    def check_candidates(self, candidates: Sequence[Candidate]) -> None:
         """Refuses a candidate of `compare` that is known to lack an action which it will need."""
 
     @contextmanager
@@ -191,10 +196,16 @@ class PlayedSource(Source, ABC):
         if stopping.has_tail(config.gamma):
             self.config = config.with_keys(max_steps=self.stop_rule.counted)
 
+    @cached_property
     def measures(self) -> list[str]:
-        """Returns what `compare` sums beside the reward."""
+        """What `compare` sums beside the reward."""
+
+        def act(state: State) -> Any:
+            actions, _ = self.candidates[0].policy.offer(state)
+            return actions[0]
+
         simulator = self.problem.simulator
-        measures = simulator.measures(self.config.measures) if simulator else None
+        measures = simulator.measures(self.config.measures, act) if simulator else None
         if measures is None and self.config.measures:
             self.config.refuse(
                 "measures",
@@ -206,7 +217,7 @@ class PlayedSource(Source, ABC):
     def paired_measures(self) -> list[str] | None:
         """Returns the measures that a world gives, or None where only the reward matters."""
         if self.config.command == "compare" or self.unit is not None:
-            return self.measures()
+            return self.measures
         return None
 
     def inspect(self, episodes: Episodes) -> None:

@@ -4,7 +4,7 @@ import math
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from mcrun.arrays import Floats
 from mcrun.compiling.kernels import DISABLED
-from mcrun.config.policy import Adjusted, PolicySpec, Written
+from mcrun.config.policy import PolicySpec
 from mcrun.config.settings import Config
 from mcrun.episodes.policy_table import MIXED, Choice, even_choice
 from mcrun.episodes.rng import SIMULATOR, stream
@@ -61,6 +61,9 @@ WALK_STEPS = 10_000
 
 EPISODES_IN_PYTHON = 20_000  # the default for a fitted model, where the step isn't compiled
 
+CHEAP_ROLLOUTS = 10_000_000  # the tries that a comparison may always take, for each policy
+EPISODES_WITH_ROLLOUTS = 30
+
 PROBES = 2  # episodes of each policy, which are played far past a discount's tail
 
 
@@ -82,11 +85,21 @@ class SimulatorSource(PlayedSource):
                 f"{simulator.name} can only be stepped{why}: it has no model to solve. Use `mcrun "
                 "predict` or `mcrun control`, or list its outcomes for mcrun.model(outcomes=...).",
             )
+        if not simulator.lists_actions and config.command != "compare":
+            config.refuse(
+                "env",
+                f"{simulator.name} has no list of actions, which `mcrun {config.command}` needs. "
+                "Give `actions` to mcrun.simulator, or use `mcrun compare`.",
+            )
         super().__init__(config, method, inputs, problem)
         self.known_start = simulator.given_starts.listed if simulator.given_starts else None
         if not isinstance(simulator, FunctionSimulator):  # Gymnasium is slow, above all to seed
             self.cheap_steps = 100_000
             self.cheap_episodes = 1000
+        if by_rollouts := self.reader.by_rollouts:  # then each step takes many
+            most = max(policy.spec.rollouts for policy in by_rollouts)
+            self.cheap_steps = min(max(CHEAP_ROLLOUTS // most, 2000), self.cheap_steps)
+            self.usual_episodes = EPISODES_WITH_ROLLOUTS
         self._why_not_compiled = ""
         self._all_folded = False  # whether all candidates have been compiled into the step
         if self.needs(Need.COUNTS) and "episodes" not in config.request.given and not self.machine:
@@ -98,7 +111,7 @@ class SimulatorSource(PlayedSource):
     def lacks(cls, config: Config, problem: Problem | None) -> Mapping[Need, str]:
         assert problem and problem.simulator
         simulator = problem.simulator
-        lacks = dict(super().lacks(config, problem))
+        lacks = {}
         if simulator.why_not_placed:
             lacks[Need.PLACING] = (
                 f"starts in random states, and {simulator.name} can't be placed in a state. "
@@ -129,6 +142,8 @@ class SimulatorSource(PlayedSource):
     def _machine(self) -> Machine | None:
         if DISABLED or not isinstance(self.simulator, FunctionSimulator):
             return None
+        if not self.simulator.lists_actions:  # it is compiled only together with a policy
+            return None
         try:
             return machine_for(self.simulator)
         except NotCompiled as error:
@@ -147,6 +162,9 @@ class SimulatorSource(PlayedSource):
     def run_notes(self) -> list[Message]:
         if self.runs_python and self._why_not_compiled:
             return [not_compiled(self.simulator.name, self._why_not_compiled)]
+        for policy in self.reader.by_rollouts:
+            if policy.why_not_compiled:
+                return [not_compiled(policy.spec.name, policy.why_not_compiled)]
         return super().run_notes
 
     # Its world.
@@ -290,9 +308,10 @@ class SimulatorSource(PlayedSource):
     def long_enough(self, paired: Paired, terms: Terms) -> Terms:
         """A few episodes are played far past the tail. If they end or pay there, all will be."""
         rule = terms.stop_rule
-        if rule.at_limit != DISCOUNTED_AWAY or rule.limit >= FIRST_PROBE:
+        probe = min(FIRST_PROBE, self.cheap_steps // 4)
+        if rule.at_limit != DISCOUNTED_AWAY or rule.limit >= probe:
             return terms
-        longer = terms._replace(stop_rule=rule._replace(limit=FIRST_PROBE))
+        longer = terms._replace(stop_rule=rule._replace(limit=probe))
 
         def played(own: Terms) -> Floats:
             scores = paired.new_scores(PROBES)
@@ -322,8 +341,7 @@ class SimulatorSource(PlayedSource):
         sizes = len(policies), 1 + len(measures or ())
         groups = self._groups(candidates)
         is_compiled = sum(len(group.columns) for group in groups) == len(policies)
-        if is_compiled and "_machine" not in vars(self):  # then no other machine code is needed
-            self._all_folded = True
+        self._all_folded = is_compiled and not vars(self).get("_machine")
 
         if self.runs_python:
             with simulator.opened(0, measures) as simulation:
@@ -351,12 +369,13 @@ class SimulatorSource(PlayedSource):
                 own.player.play(terms, first, scores)
 
         machines = [machine, *(group.machine for group in groups)]
-        grows_lists = any(one and one.grows_lists for one in machines)
-        yield Paired(play, *sizes, "processes" if grows_lists else "threads")
+        tries = [policy.machine for policy in self.reader.by_rollouts]
+        would_wait = not all(tries) or any(one and one.grows_lists for one in machines + tries)
+        yield Paired(play, *sizes, "processes" if would_wait else "threads")
 
     def _completed(self, candidate: Candidate) -> Policy:
         """Returns a policy that acts in every state, or else refuses the state."""
-        if candidate.policy == Uniform() or self.control:
+        if candidate.policy == Uniform() or self.control or not self.simulator.lists_actions:
             return candidate.policy
         refusal = Refusal(candidate.spec.name, list(self.problem.space.columns))
         return Otherwise(candidate.policy, refusal)
@@ -367,15 +386,16 @@ class SimulatorSource(PlayedSource):
             return []
         alike: dict[Any, dict[int, Any]] = defaultdict(dict)
         for column, (_, spec) in enumerate(candidates):
-            while isinstance(spec, Adjusted) and not (spec.otherwise or spec.epsilon):
-                spec = spec.base
-            if isinstance(spec, Written) and spec.function and not self.reader.epsilon(spec):
-                given = self.reader.parameters(spec.function)
-                alike[self.reader.function(spec.function).plain, *sorted(given)][column] = given
+            if rule := self.reader.plain_function(spec):
+                given = self.reader.parameters(rule)
+                alike[self.reader.function(rule).plain, *sorted(given)][column] = given
         groups = []
         for (function, *_), parameters in alike.items():
-            with suppress(NotCompiled):
+            try:
                 groups.append(compiled_group(self.simulator, function, parameters))
+            except NotCompiled as error:
+                if not self.simulator.lists_actions:  # otherwise the simulator alone may compile
+                    self._why_not_compiled = str(error)
         return groups
 
     # Checks that only play can make.

@@ -69,7 +69,7 @@ class Source(ABC):
     def __init__(self, config: Config, method: Method | None, inputs: Inputs) -> None:
         self.config = config
         self.method = method
-        self.reader = PolicyReader(inputs, config.columns, config.gamma, config.per)
+        self.reader = PolicyReader(inputs, config)
         self.target: Floats | None = None  # in control, the policy to begin with
         self.targets: list[Floats | None] = []  # that one, or else all the candidates
         self.behavior: Floats | None = None

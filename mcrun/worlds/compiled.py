@@ -87,6 +87,11 @@ class CompiledWorld(SimulatorWorld):
         self.connect(Calls._make([*addresses, block.ctypes.data]), frame.mailbox)
         self._grow_index()
 
+    def enter(self, state: State) -> None:
+        """Moves to a state that needn't have a number, so that a kernel can save it."""
+        self.simulation.present = state.value
+        self._write_state()
+
     def catch_up(self) -> None:
         try:
             self._count_calls()

@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
 from typing import Any
@@ -14,7 +14,7 @@ import numpy as np
 from mcrun.episodes.rng import SIMULATOR, Counter, counter_at, stream
 from mcrun.episodes.steps import ENDED, GOES_ON
 from mcrun.errors import InputError, SimulatorError, shown
-from mcrun.mdp.space import NUMBERS, Cells, cells_of, name_of_state
+from mcrun.mdp.space import NUMBERS, Cells, Space, cells_of, name_of_state
 from mcrun.parsers import MAX_REWARD, Text, typed
 from mcrun.user_code.function import in_scope
 from mcrun.user_code.purity import generators_of
@@ -37,6 +37,7 @@ FIRST_BLOCK_STEPS = 1024
 MOST_BLOCK_STEPS = 2**18
 BLOCK_GROWTH = 1.06
 MOST_ACTIONS = 500_000
+UNLISTED = Actions(["any"])  # stands for the actions of a simulator that has no list of them
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Functions:
 
     step: Callable[..., Any]
     start: Any  # a state, or a function of `rng`
-    actions: Any  # a tuple, or a function of the state
+    actions: Any  # a tuple, a function of the state, or None where anything goes
     observe: Callable[[Any], Any] | None
 
 
@@ -56,7 +57,7 @@ def checked_functions(step: Any, start: Any, actions: Any, observe: Any) -> Func
         _check_takes("start", start, "rng")
     if callable(actions):
         _check_takes("actions", actions, "state")
-    else:
+    elif actions is not None:
         actions = tuple(_checked_actions(actions, "`actions` is").values)
     if observe is not None:
         _check_takes("observe", observe, "state")
@@ -98,7 +99,30 @@ class FunctionSimulator(Simulator):
 
     @cached_property
     def same_actions(self) -> Actions | None:
+        if not self.lists_actions:
+            return UNLISTED
         return None if callable(self.functions.actions) else Actions(self.functions.actions)
+
+    @property
+    def lists_actions(self) -> bool:
+        return self.functions.actions is not None
+
+    def folded(self, step: Callable[..., Any], actions: tuple[Any, ...]) -> "FunctionSimulator":
+        """Returns a simulator with another step and other actions, whose states all look alike.
+
+        Such a step chooses the real action by itself, so no table of states is needed.
+        """
+        return replace(
+            self,
+            functions=replace(self.functions, step=step, actions=actions, observe=_the_one_state),
+            space=Space.empty(["state"], ()),
+            hides_state=True,
+            horizon=0,  # a stop rule keeps to it
+        )
+
+    @property
+    def is_folded(self) -> bool:
+        return self.functions.observe is _the_one_state
 
     @cached_property
     def begin(self) -> Callable[[Any], Any]:
@@ -172,20 +196,23 @@ class FunctionSimulator(Simulator):
         with self.opened(0) as simulation:
             return simulation.actions_of(self.example).values
 
-    def measures(self, wanted: Sequence[str]) -> list[str] | None:
-        if "reward" in self._reward_fields[1:]:
+    def measures(self, wanted: Sequence[str], act: Callable[[State], Any]) -> list[str] | None:
+        fields = self._reward_fields(act)
+        if "reward" in fields[1:]:
             raise self.refusal("a reward's first field is the reward. Put `reward` first.")
-        if not set(wanted) <= {"reward", *self._reward_fields}:
+        if not set(wanted) <= {"reward", *fields}:
             return None
-        return [name for name in self._reward_fields if name != "reward"]
+        return [name for name in fields if name != "reward"]
 
-    @cached_property
-    def _reward_fields(self) -> tuple[str, ...]:
-        """The names in a reward that is a named tuple, as a first step shows them."""
+    def _reward_fields(self, act: Callable[[State], Any]) -> tuple[str, ...]:
+        """Returns the names in a reward that is a named tuple, as a first step shows them."""
         simulation = FunctionSimulation(self, None)
         with running(self.name, SimulatorError, self.scope, 0):
             state = self.fresh_start(simulation.rng)
-            action = simulation.actions_of(state).values[0]
+            if self.lists_actions:
+                action = simulation.actions_of(state).values[0]
+            else:
+                action = act(simulation.look_at(state, 0, None))
             result = self.functions.step(state, action, simulation.rng)
         self.outcome(result, state, action)
         return tuple(getattr(result[1], "_fields", ()))
@@ -404,6 +431,10 @@ class FunctionSimulation(Simulation):
             seed = int(self.luck.counter) >> 32
             reseed_globally(seed)
             seed_each(self._generators, seed)
+
+
+def _the_one_state(state: Any) -> int:
+    return 0
 
 
 def _problem_with(result: Any) -> str:

@@ -117,13 +117,22 @@ def machine_for(simulator: FunctionSimulator) -> Machine:
     with simulator.scope(), collecting():
         own = _functions(simulator)
         first = _first_shapes(simulator)
-        same = simulator.same_actions
         fingerprints = [function and function.fingerprint for function in own]
-        content = [fingerprints, first, bool(simulator.horizon), len(same.values) if same else 0]
+        content = [fingerprints, first, bool(simulator.horizon), _period(simulator)]
         machine = built_once(content, partial(_build, simulator, own, first))
     if machine.witness.objection:
         raise NotCompiled(machine.witness.objection)
     return machine
+
+
+def _period(simulator: FunctionSimulator) -> int:
+    """Returns after how many pairs the same actions come again, or 0 if they depend on the state.
+
+    A folded simulator has only one state. So its machine code serves any number of actions.
+    """
+    if simulator.is_folded:
+        return 2**62
+    return len(simulator.same_actions.values) if simulator.same_actions else 0
 
 
 def _build(simulator: FunctionSimulator, functions: Compiled, first: Shapes, key: str) -> Machine:
@@ -226,7 +235,7 @@ def _entry_points(
     checks_actions = is_listed is not None
     has_horizon = bool(simulator.horizon)
     width = layout.time + 1 if has_horizon else layout.time
-    same_actions = len(simulator.same_actions.values) if simulator.same_actions else 0
+    period = _period(simulator)
     action_words = 1 + len(items_of(shapes.action))
     time_at, state_at, reward_at, saved_at, _ = layout
     spare_at = saved_at + reward_at
@@ -260,8 +269,8 @@ def _entry_points(
     @part
     def try_step(frame: Frame, words: int, pair: int) -> bool:
         """Returns false, with the state as it was, if Python must make this step."""
-        if same_actions:
-            place = np.int64(np.uint64(pair) % np.uint64(same_actions))
+        if period:
+            place = np.int64(np.uint64(pair) % np.uint64(period))
             listed = frame.actions + WORD * action_words * place
         else:
             listed = load_word(frame.actions, pair)

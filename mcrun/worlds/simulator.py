@@ -128,6 +128,11 @@ class Simulator(ABC):
     def same_actions(self) -> Actions | None:
         """The actions of every state, if it is known that all have the same."""
 
+    @property
+    def lists_actions(self) -> bool:
+        """Whether its actions are known. If not, it takes whatever a policy returns."""
+        return True
+
     def usual_options(self) -> Options | None:
         """Returns what a uniform policy makes of every state, if all have the same actions."""
         if not self.same_actions:
@@ -181,8 +186,11 @@ class Simulator(ABC):
         """
 
     @abstractmethod
-    def measures(self, wanted: Sequence[str]) -> list[str] | None:
-        """Returns what a comparison sums beside the reward, or None if it can't give `wanted`."""
+    def measures(self, wanted: Sequence[str], act: Callable[[State], Any]) -> list[str] | None:
+        """Returns what a comparison sums beside the reward, or None if it can't give `wanted`.
+
+        `act` gives an action for a state, in case it must take a step and lists none.
+        """
 
     @abstractmethod
     def state_of(self, cells: Sequence[Any]) -> Any:

@@ -11,8 +11,9 @@ import numpy as np
 
 from mcrun.arrays import Floats, Ints
 from mcrun.compiling.helpers import raise_pending
-from mcrun.episodes.rng import Counter, Rng
-from mcrun.jit import Kernel
+from mcrun.episodes.rng import STRIDE, Counter, Rng, bits
+from mcrun.episodes.steps import ENDED
+from mcrun.jit import Kernel, inline
 from mcrun.progress import Stop
 from mcrun.worlds.states import StateTable, TableFull
 
@@ -65,6 +66,19 @@ class RepeatingHandle(Handle, Protocol):
 
     def hides_state(self) -> bool:
         """Says whether two states with the same number may still differ."""
+
+
+@inline
+def begin_again(world: RepeatingHandle, luck: Counter, rng: Rng) -> Outcome:
+    """Goes on from a new start. The reward is that of any episodes which were over at once."""
+    rewards = 0.0
+    while True:
+        luck = bits(luck ^ STRIDE)
+        world.seek(luck)
+        reward, state, status = world.begin_again(rng)
+        rewards += reward
+        if status != ENDED:
+            return rewards, state, status
 
 
 class World:

@@ -21,6 +21,7 @@ OURS = (
     "mcrun.exploration.",
     "mcrun.worlds.",
     "mcrun.playing.",
+    "mcrun.policies.",
 )
 
 

@@ -126,7 +126,7 @@ class GymSimulator(Simulator):
         with self.environment(seed) as env:
             yield GymSimulation(self, env, seed, measures or ())
 
-    def measures(self, wanted: Sequence[str]) -> list[str]:
+    def measures(self, wanted: Sequence[str], act: Any) -> list[str]:
         return [name for name in dict.fromkeys(wanted) if name != "reward"]
 
     def state_of(self, cells: Sequence[Any]) -> tuple[int, ...]:

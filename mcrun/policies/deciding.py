@@ -1,0 +1,179 @@
+"""Section 8.10: deciding in a state by trying its actions, each followed by a base policy.
+
+The tries are spent in rounds, and each round drops the worse half of the actions. Their luck
+depends on the state alone. So it is never that of an episode, and a state always gets the same
+decision.
+"""
+
+import hashlib
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from mcrun.arrays import Floats, Ints
+from mcrun.config.keys import PER_STEP
+from mcrun.config.policy import ByRollouts
+from mcrun.config.settings import Config
+from mcrun.episodes import stopping
+from mcrun.episodes.policy_table import Choice, PolicyTable, even_choice, policy_table
+from mcrun.episodes.rng import STRIDE, TRIES, Counter, Rng, bits, stream
+from mcrun.episodes.steps import CUT, ENDED, FAILED
+from mcrun.errors import InputError
+from mcrun.jit import Kernel, kernel
+from mcrun.learning.idling import Successors
+from mcrun.learning.tries import (
+    PATH_STEPS,
+    Trial,
+    Trying,
+    Waypoint,
+    begin_trial,
+    is_clear,
+    try_first,
+    try_next,
+)
+from mcrun.mdp.model import Model
+from mcrun.mdp.space import text_of
+from mcrun.progress import Stop, Stopped
+from mcrun.worlds.model import ModelWorld, ordered_draws
+from mcrun.worlds.states import uncovered
+from mcrun.worlds.world import RepeatingHandle, World
+
+MOST_TRIES_IN_A_MODEL = 100_000_000  # over all of its states
+
+
+class Decider:
+    """Makes decisions in one world, in which `base` is the base policy's table."""
+
+    def __init__(self, spec: ByRollouts, config: Config, world: World, base: PolicyTable) -> None:
+        self.world = world
+        self._spec = spec
+        self._gamma = max(config.gamma, 1e-300)  # which has a logarithm
+        self._rng = Rng.new()
+        self._stop = Stop()
+        rule = stopping.cut_after(stopping.LONGEST)
+        path = Waypoint.array(PATH_STEPS)
+        self._trying = Trying(Trial.new(), path, base, rule, Successors.array(0), bool(config.per))
+
+    def decide(self, pairs: Ints, base: Choice, luck: Counter, steps_left: int = 0) -> Choice:
+        """Returns a choice among a state's pairs. `steps_left` is 0 unless there is a horizon."""
+        if len(pairs) == 1:
+            return even_choice(1)
+        places, returns = self._finalists(pairs, base.only, luck, steps_left)
+        means = returns.mean(axis=0)
+        if base.only >= 0:
+            gains = returns[:, means.argmax()] - returns[:, places == base.only].ravel()
+            if not is_clear(gains.mean(), (gains**2).mean(), len(gains)):
+                return base
+        probability = np.zeros(len(pairs))
+        probability[places[means == means.max()]] = 1
+        return base if probability.all() else Choice.of(probability / probability.sum())
+
+    def _finalists(
+        self, pairs: Ints, given: int, luck: Counter, steps_left: int
+    ) -> tuple[Ints, Floats]:
+        """Returns the places of the last round's actions, and their returns in all the trials.
+
+        The base policy's own action, which is `given`, is never dropped.
+        """
+        rounds = math.ceil(math.log2(len(pairs)))
+        places = np.arange(len(pairs))
+        returns = np.zeros((0, len(pairs)))
+        for done in range(rounds):
+            if done:
+                sums = returns.sum(axis=0)
+                wanted = math.ceil(len(pairs) / 2**done)
+                stays = (sums >= np.sort(sums)[-wanted]) | (places == given)
+                places = places[stays]
+                returns = returns[:, stays]
+            trials = max(self._spec.rollouts // rounds // len(places), 1)
+            more = self._tried(pairs[places], luck, len(returns), trials, steps_left)
+            returns = np.concatenate((returns, more))
+        return places, returns
+
+    def _tried(
+        self, pairs: Ints, luck: Counter, first: int, trials: int, steps_left: int
+    ) -> Floats:
+        """Returns the returns of some numbered trials, with a column for each pair."""
+        trying = self._trying
+        depth = min(filter(None, (self._spec.depth, steps_left)), default=0)
+        if depth:
+            trying = trying._replace(stop_rule=stopping.cut_after(depth)._replace(at_limit=ENDED))
+        returns = np.empty((trials, len(pairs)))
+        trying.trial.first_status = FAILED
+        arguments = trying, pairs, luck, first, self._gamma, self._rng, returns
+        self.world.run(_loop(self.world.kind), *arguments, stop=self._stop)
+        if trying.trial.first_status == FAILED:  # any other failure has raised its exception
+            raise Stopped
+        if trying.trial.first_status == CUT:
+            raise InputError(
+                f"a try of {self._spec.name} was still going after {stopping.LONGEST:,} steps. "
+                "Give that policy a `depth`."
+            )
+        return returns
+
+
+@cache
+def _loop(_world: type) -> Kernel[..., None]:
+    def try_each(
+        world: RepeatingHandle,
+        trying: Trying,
+        pairs: Ints,
+        luck: Counter,
+        first: int,
+        gamma: float,
+        rng: Rng,
+        returns: Floats,
+    ) -> None:
+        """It leaves the world where it was, or else says in `first_status` why it broke off."""
+        world.save()
+        for trial in range(len(returns)):
+            own_luck = bits(luck + np.uint64(first + trial) * STRIDE)
+            begin_trial(trying.trial, own_luck, gamma, trying.stop_rule.limit)
+            for place in range(len(pairs)):
+                if place == 0:
+                    G, _, status = try_first(world, trying, pairs[place], rng)
+                else:
+                    G, _, status = try_next(world, trying, pairs[place], rng)
+                if status in (FAILED, CUT):
+                    trying.trial.first_status = status
+                    return
+                returns[trial, place] = G
+        world.restore()
+
+    return kernel(try_each)
+
+
+def luck_of(cells: Any) -> Counter:
+    """Returns where the tries of a state draw, which is the same in every process."""
+    text = repr(list(map(text_of, cells))).encode()
+    digest = hashlib.blake2b(text, digest_size=8).digest()
+    return np.uint64(int.from_bytes(digest) ^ stream(0, TRIES))
+
+
+def check_goal(spec: ByRollouts, config: Config) -> None:
+    """Refuses a goal that tries can't measure."""
+    if config.per not in (None, PER_STEP):
+        raise InputError(f"tries have equal steps, and not equal {config.per}. Use `per: step`.")
+    if config.per and not spec.depth:
+        raise InputError("in the long run, a try has no end. Give the rollouts a `depth`.")
+
+
+def in_model(spec: ByRollouts, config: Config, model: Model, base: Floats) -> Floats:
+    """Returns the probability of each pair, by deciding in all the states of a model."""
+    check_goal(spec, config)
+    space = model.space
+    if space.states * spec.rollouts > MOST_TRIES_IN_A_MODEL:
+        raise InputError(
+            f"{space.states:,} states would need over {MOST_TRIES_IN_A_MODEL:,} rollouts in all, "
+            "which is the limit. Use fewer, or the policy `optimal`."
+        )
+    for state in np.flatnonzero(space.per_state(base) == 0).tolist():
+        raise uncovered(space.name_state(state), spec.base.name)
+    world = ModelWorld(space, ordered_draws(model))
+    decider = Decider(spec, config, world, policy_table(space, base))
+    choices = []
+    for state, pairs in enumerate(np.split(np.arange(space.pairs), space.first_pair[1:-1])):
+        choices.append(decider.decide(pairs, Choice.of(base[pairs]), luck_of([state])))
+    return np.concatenate([choice.probability for choice in choices])
