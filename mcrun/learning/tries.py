@@ -17,7 +17,6 @@ from mcrun.jit import inline
 from mcrun.learning.idling import note_successor
 from mcrun.worlds.world import RepeatingHandle, begin_again
 
-CLEARLY = 1.5  # by so many standard errors, an action must beat that of a given policy
 PATH_STEPS = 4096  # a later try can meet the first one within so many steps
 
 
@@ -111,9 +110,3 @@ def try_next(world: RepeatingHandle, trying: Trying, pair: int, rng: Rng) -> tup
         if status != GOES_ON:
             return G, t, status
         pair = trying.policy.draw(state, uniform(bits(~luck)))
-
-
-@inline
-def is_clear(gain: float, mean_square: float, trials: float) -> bool:
-    """Says whether a mean gain over a given policy's action is more than luck."""
-    return gain > CLEARLY * math.sqrt(mean_square / trials)

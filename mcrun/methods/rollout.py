@@ -4,6 +4,7 @@ This method goes back to a state, so it has a loop of its own. A *walk* follows 
 the states, and in each of them a trial plays out every action once, as `learning/tries.py` says.
 """
 
+import math
 from functools import cache
 from typing import NamedTuple
 
@@ -25,13 +26,13 @@ from mcrun.learning.tries import (
     Trying,
     Waypoint,
     begin_trial,
-    is_clear,
     try_first,
     try_next,
 )
 from mcrun.worlds.states import Room
 from mcrun.worlds.world import RepeatingHandle
 
+CLEARLY = 1.5  # by so many standard errors, an action must beat that of a given policy
 PLACED = 8  # one trial in so many is in a random state
 FEWEST_TRIALS = 5  # for a value to be reported, where a discount has ended tries at random
 BROKEN_OFF = -1  # in place of a number of steps: the world has failed, or needs room
@@ -104,8 +105,9 @@ def rollout(agent: Agent, trials: Trials, state: int, Q: ActionValues) -> None:
     for pair in policy.pairs_of(state):
         gain = trials.returns[pair - row.first_pair] - trials.returns[given - row.first_pair]
         trials.squares[pair] += share * (gain**2 - trials.squares[pair])
-        is_better = is_clear(pairs[pair].Q - pairs[given].Q, trials.squares[pair], samples)
-        if is_better and pairs[pair].Q > pairs[best].Q:
+        standard_error = math.sqrt(trials.squares[pair] / samples)
+        is_clear = CLEARLY * standard_error < pairs[pair].Q - pairs[given].Q
+        if is_clear and pairs[pair].Q > pairs[best].Q:
             best = pair
     policy.probability[row.only_pair] = 0.0
     policy.probability[best] = 1.0

@@ -29,7 +29,6 @@ from mcrun.learning.tries import (
     Trying,
     Waypoint,
     begin_trial,
-    is_clear,
     try_first,
     try_next,
 )
@@ -40,6 +39,8 @@ from mcrun.worlds.model import ModelWorld, ordered_draws
 from mcrun.worlds.states import uncovered
 from mcrun.worlds.world import RepeatingHandle, World
 
+FEWEST_TRIALS = 3  # to leave the base policy's action
+DOUBT = 50  # after so many trials, a gain must be two standard errors. After very many, one
 MOST_TRIES_IN_A_MODEL = 100_000_000  # over all of its states
 
 
@@ -64,7 +65,7 @@ class Decider:
         means = returns.mean(axis=0)
         if base.only >= 0:
             gains = returns[:, means.argmax()] - returns[:, places == base.only].ravel()
-            if not is_clear(gains.mean(), (gains**2).mean(), len(gains)):
+            if not _is_clear(gains):
                 return base
         probability = np.zeros(len(pairs))
         probability[places[means == means.max()]] = 1
@@ -87,7 +88,8 @@ class Decider:
                 stays = (sums >= np.sort(sums)[-wanted]) | (places == given)
                 places = places[stays]
                 returns = returns[:, stays]
-            trials = max(self._spec.rollouts // rounds // len(places), 1)
+            share = (done + 1) / sum(range(rounds + 1))  # the later rounds have the closer calls
+            trials = max(int(self._spec.rollouts * share / len(places)), 1)
             more = self._tried(pairs[places], luck, len(returns), trials, steps_left)
             returns = np.concatenate((returns, more))
         return places, returns
@@ -112,6 +114,18 @@ class Decider:
                 "Give that policy a `depth`."
             )
         return returns
+
+
+def _is_clear(gains: Floats) -> bool:
+    """Says whether the gains over the base policy's action, in some trials, are more than luck.
+
+    The best of several actions owes its place partly to luck, and the more so with few trials.
+    """
+    trials = len(gains)
+    if trials < FEWEST_TRIALS:
+        return False
+    standard_error = gains.std(ddof=1) / math.sqrt(trials)
+    return bool(gains.mean() > (1 + DOUBT / trials) * standard_error)
 
 
 @cache
