@@ -8,7 +8,7 @@ import contextlib
 import tempfile
 
 PARTS = ("scale", "speed", "functions", "policies", "start-up", "corners", "control", "logs")
-PARTS += ("claims", "solving")
+PARTS += ("claims", "solving", "no-tables")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -61,3 +61,7 @@ if __name__ == "__main__":
             import solving
 
             solving.main(arguments.size)
+        if "no-tables" in parts:
+            import no_tables
+
+            no_tables.main(arguments.size)

@@ -19,11 +19,34 @@ from mcrun.methods import METHODS
 from mcrun.problems.registry import ENVIRONMENTS
 
 
+def test_control_says_what_the_policy_is_worth_beside_the_best_possible():
+    lines = cli("control", "--algo=onpolicy", "--episodes=3000").stdout.splitlines()
+    assert lines[1].split()[:2] == ["policy", "value"]
+    assert lines[2].split()[:3] == ["best", "possible", "-0.04311"]
+
+
+def test_an_rmse_says_how_many_states_it_covers():
+    done = cli("predict", "--env=racetrack", "--episodes=10", "--out=out")
+    estimated = mcrun.load("out").values["value"].count()
+    assert f"only the {estimated:,} of 1,634 states" in done.stdout
+
+
+def test_what_no_setting_would_change_is_no_warning():
+    summary = mcrun.predict(algo="exploring-starts").summary
+    assert len(summary["notes"]) == 2 and not summary["warnings"]
+
+
+def test_help_begins_with_the_usual_flags_and_shows_switches_as_switches():
+    text = cli("control", "--help").stdout
+    assert text.index("Most used") < text.index("--episodes") < text.index("--horizon")
+    assert "--book  " in text and "--book VALUE" not in text
+
+
 def test_the_main_job():
     done = cli("predict", CONFIGS / "blackjack.yaml")
     folder = done.stdout.split()[-1]
     assert folder.startswith("results/blackjack-")
-    assert "exact         -0.3501" in done.stdout
+    assert "exact          -0.3501" in done.stdout and "over all 200 states" in done.stdout
     assert "\x1b" not in done.stdout + done.stderr
     summary = mcrun.load(folder).summary
     assert (summary["algo"], summary["policy"], summary["episodes"]) == (

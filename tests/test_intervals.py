@@ -120,7 +120,7 @@ def test_few_episodes_and_equal_returns_get_no_interval():
     assert values.filter(pl.col("visits") < 30)["ci_low"].count() == 0
     equal = mcrun.predict(env="gridworld", policy="optimal", episodes=5000)
     assert equal.values["ci_low"].count() == 0
-    assert "all returns were equal" in equal.summary["warnings"][0]
+    assert "all returns were equal" in equal.summary["notes"][0]
 
 
 def test_most_off_policy_intervals_are_kept_on_blackjack():

@@ -287,7 +287,7 @@ def test_frequent_hand_overs_end_in_python():
     env = mcrun.simulator(lambda s, a, rng: (s, 3**40 % 7 + 3 ** (40 + s) % 7, True), 0, [0])
     result = mcrun.predict(env=env, episodes=5000)
     assert start(result) == 2 * (3**40 % 7) and not result.summary["compiled"]
-    assert "often does what only Python can" in result.summary["notes"][0]
+    assert "often does what only Python can" in result.summary["notes"][-1]
 
 
 def test_a_state_that_outgrows_a_word_is_pythons():

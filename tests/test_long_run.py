@@ -200,7 +200,7 @@ def test_cores_and_compiling_change_nothing():
         (mcrun.control, {"env": QUEUE, "per": "step", "algo": "sarsa"}, "fitted-model"),
         (mcrun.control, {"env": QUEUE, "per": "step", "horizon": 5}, "no `horizon`"),
         (mcrun.control, {"env": QUEUE}, "`per: step`"),
-        (mcrun.control, {"env": problems.lost_sales(2)}, "`per: step`"),
+        (mcrun.control, {"env": problems.lost_sales(2), "episodes": 5000}, "`per: step`"),
         (mcrun.compare, {"env": QUEUE, "policy": problems.room_for}, "`per: step`"),
         (mcrun.solve, {"env": mcrun.model([[[1.0]]], [[1.0]], start=0)}, "`per: step`"),
         (

@@ -51,7 +51,7 @@ def test_an_every_visit_rule_gives_the_built_in_estimates(keys):
         ours.curve["mean_return"].to_list()
     )
     assert theirs.runs["steps", "cut_episodes"].equals(ours.runs["steps", "cut_episodes"])
-    assert theirs.summary["notes"] == ours.summary["notes"]  # so it was compiled
+    assert "plain Python" not in " ".join(theirs.summary["notes"])
 
 
 @pytest.mark.slow

@@ -88,6 +88,7 @@ def test_it_keeps_a_given_policy_that_it_cant_beat(make):
     assert mcrun.solve(**model, policy=policy).summary["regret"] == 0
 
 
+@pytest.mark.slow
 def test_the_same_numbers_in_python():
     step, keys = (
         inventories.lost_sales_step,

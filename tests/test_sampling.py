@@ -18,6 +18,7 @@ def regret(worth, best):
     return (best - worth) / abs(best)
 
 
+@pytest.mark.slow
 def test_the_plant_is_solved_and_its_values_are_right():
     result = mcrun.control(env=problems.plant(), gamma=0.98)
     assert result.summary["algo"] == "fitted-model" and result.summary["complete"]
@@ -137,6 +138,7 @@ def test_episodes_bound_the_steps(episodes):
     assert "came to its limit" in " ".join(result.summary["warnings"] + result.summary["notes"])
 
 
+@pytest.mark.slow
 def test_with_too_many_states_the_given_policy_stands(monkeypatch):
     monkeypatch.setattr(space, "MAX_PAIRS", 200_000)
     rule = {"name": problems.base_stock, "level": 36, "cap": 5}
@@ -148,6 +150,7 @@ def test_with_too_many_states_the_given_policy_stands(monkeypatch):
         assert action == problems.base_stock(state, 36, 5)
 
 
+@pytest.mark.slow
 def test_seeds_and_sweeps():
     keys = {"env": mcrun.simulator(shop, 0, range(7)), "gamma": 0.9, "episodes": 2000, "runs": 3}
     sweep = {"algo": ["fitted-model", "rollout"]}

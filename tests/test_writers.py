@@ -58,7 +58,7 @@ def test_row_names_without_quotes_are_refused_for_that_cause():
 def test_rounded_probabilities_are_scaled_with_a_note(third):
     rows = "".join(f"A,go,,{third},{reward}\n" for reward in (3, 6, 9))
     done = cli("solve", "--env", write("m.csv", HEADER + rows))
-    assert "6 (exact)" in done.stdout
+    assert done.stdout.splitlines()[1].split()[:3] == ["start", "value", "6"]
     assert "rounding" in done.stderr
     env = {"transitions": [["A", reward, None, 1, reward] for reward in (3, 6, 9)]}
     result = mcrun.solve(env=env, policy=write_policy({"A": dict.fromkeys((3, 6, 9), third)}))

@@ -4,8 +4,9 @@ from typing import Any
 
 from typer.core import TyperCommand
 
+from mcrun import parsers
 from mcrun.config.keys import KEYS
-from mcrun.config.options import OPTIONS, Topic
+from mcrun.config.options import OPTIONS, Topic, flag_of
 
 EXAMPLES = {
     "predict": "--env blackjack --policy stick-17 --episodes 100000",
@@ -20,6 +21,15 @@ EXAMPLES = {
     "list": "",
     "init": "my-experiments",
 }
+USUAL = ["env", "algo", "policy", "episodes", "gamma", "seed", "out", "plot"]
+# The flags that most people need, which come first.
+MOST_USED = {
+    "compare": ["env", "policy", "sweep", "tune", "gamma", "per", "episodes", "out", "plot"],
+    "solve": ["env", "policy", "gamma", "out", "plot"],
+    "sweep": ["sweep", "command", "env", "algo", "episodes", "runs", "out", "plot"],
+    "evaluate": ["policy", "columns", "env", "gamma", "out", "plot"],
+    "report": [],
+}
 
 
 class Command(TyperCommand):
@@ -28,7 +38,10 @@ class Command(TyperCommand):
     def format_options(self, ctx: Any, formatter: Any) -> None:
         records = {p.name: p.get_help_record(ctx) for p in self.get_params(ctx)}
         arguments = [p.name for p in self.params if p.param_type_name == "argument"]
-        sections = {"Arguments": arguments}
+        for name, key in KEYS.items():
+            if key.parse is parsers.truth and (record := records.get(name)):  # it needs no value
+                records[name] = flag_of(name), record[1]
+        sections = {"Arguments": arguments, "Most used": MOST_USED.get(str(self.name), USUAL)}
         for topic in Topic:
             sections[topic] = [name for name, key in KEYS.items() if key.topic == topic]
             sections[topic] += [name for name, option in OPTIONS.items() if option.topic == topic]

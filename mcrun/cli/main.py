@@ -64,8 +64,8 @@ def _experiment_command(command: str, help: str) -> None:
         name: _flag(name, key.help_in(command), name not in used) for name, key in KEYS.items()
     }
     if command in WITH_CANDIDATES:
-        flags["policy"] = _flag("policy", "A candidate; give one or more.")
-    flags["set"] = _flag("set", "KEY=VALUE, also for nested keys: env.slip=0.2.")
+        flags["policy"] = _flag("policy", "A policy to be judged. Give this flag once for each.")
+    flags["set"] = _flag("set", "Set any key, also a nested one, as in env.slip=0.2.")
     if command == "evaluate":
         flags["log"] = _argument("log", "The logged episodes.")
         flags["config"] = _flag("config", "A YAML file of keys.")
@@ -82,7 +82,7 @@ def _experiment_command(command: str, help: str) -> None:
 _experiment_command("predict", "Estimate a policy's state and action values.")
 _experiment_command("control", "Learn a policy.")
 _experiment_command("compare", "Play several policies on the same luck, and find the best.")
-_experiment_command("solve", "Exact values of a policy, or an optimal policy.")
+_experiment_command("solve", "Work out a policy's exact values, or the optimal policy.")
 _experiment_command("sweep", "Run a grid of experiments and compare them.")
 _experiment_command("sample", "Play a policy and write its episodes as a log.")
 _experiment_command("play", "Show a few episodes of a policy, step by step.")

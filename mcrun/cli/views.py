@@ -41,7 +41,7 @@ def _print_block(console: Console, result: Result, block: blocks.Block) -> None:
     match block:
         case blocks.KeyFigures(rows):
             for name, figure in rows:
-                _line(console, f"  {name:<14}{figure}")
+                _line(console, f"  {name:<15}{figure}")
         case blocks.States(as_table):
             if not charts.draw(console, result) and as_table:
                 _states(console, result)

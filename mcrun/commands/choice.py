@@ -228,7 +228,10 @@ def _departures(config: Config, method: Method, exploration: Exploration) -> lis
     }
     if not (how := [text for text, holds in found.items() if holds]):
         return []
-    return [f"This departs from the book: {listed(how, len(how))}. --book runs the book's own."]
+    return [
+        f"mcrun's defaults change the book's algorithm: {listed(how)}. To run the book's own, add "
+        "--book."
+    ]
 
 
 def refuse_unknown_parameters(choices: list[Choice]) -> None:

@@ -21,7 +21,7 @@ from mcrun.episodes import stopping
 from mcrun.episodes.steps import CUT, TRUNCATED
 from mcrun.errors import InputError, McrunError, NotCompiled, SimulatorError, listed
 from mcrun.mdp.solver import Solver, TooCostly
-from mcrun.messages import Message, notes
+from mcrun.messages import Kind, Message, notes
 from mcrun.parallel.cluster import Cluster
 from mcrun.parallel.helpers import with_helpers
 from mcrun.parallel.pool import on_threads
@@ -315,7 +315,8 @@ class Compare(Job):
                 why = NO_MEAN if sums.has_varied(policy) else "all returns were equal"
                 by_reason[why].append(name)
         for why, names in by_reason.items():
-            self.warn("intervals", f"No interval for {listed(names)}: {why}.")
+            kind: Kind = "intervals" if why == NO_MEAN else "note"
+            self.messages.append(Message(kind, f"No interval for {listed(names)}: {why}."))
         self.messages += cut_warnings(self.cut, config.cut) + truncation_warnings(self.truncated)
         parameters = self._parameters()
         self.messages += _edge_notes(parameters, self.names[sums.best])

@@ -270,6 +270,8 @@ class Control(SeededJob):
         exact = value["estimate"] if self.regret and not measured else None
         summary = super().summary(runs)
         summary |= {"policy_value": {**value, "exact": exact}, "test_episodes": tests}
+        if self.regret:
+            summary["optimal_value"] = finite(self.regret.best)
         if "initial_value" in runs:
             given = over_runs(runs, GIVEN).for_summary()
             is_exact = self.regret and not runs["initial_stderr"].count()

@@ -15,7 +15,7 @@ from mcrun.learning.averages import START
 from mcrun.learning.predictor import Predictor
 from mcrun.mdp.model import Start
 from mcrun.mdp.solver import Solution, TooCostly
-from mcrun.messages import Message
+from mcrun.messages import Kind, Message
 from mcrun.methods.method import Need
 from mcrun.parsers import finite
 from mcrun.statistics.grading import Reach, budget_for, exact_reach
@@ -148,7 +148,7 @@ def interval_warnings(runs: pl.DataFrame, where: str) -> list[Message]:
         elif reason and runs.height == 1:
             text = f"The start value has no interval: {START_REASONS[reason]}."
             more = remedy("episodes_needed", " About {} episodes would give one.")
-            found.append(Message("start_value", text + more))
+            found.append(Message(_kind(reason, "start_value"), text + more))
     for reason, why in REASONS.items():
         if count := runs[reason].to_numpy().max():
             which = f"{count:,} of the state and action values{where}"
@@ -157,5 +157,12 @@ def interval_warnings(runs: pl.DataFrame, where: str) -> list[Message]:
                 # A value that was hardly seen may be far rarer than it seems.
                 enough = " For nearly all to have one takes at least {} episodes."
                 more = remedy("episodes_needed_for_all", enough)
-            found.append(Message("intervals", f"No interval for {which}: {why}.{more}"))
+            found.append(
+                Message(_kind(reason, "intervals"), f"No interval for {which}: {why}.{more}")
+            )
     return found
+
+
+def _kind(reason: str, warning: Kind) -> Kind:
+    """A reason that no setting would remove gets only a note."""
+    return "note" if reason in ("equal_returns", "exploring", "combined") else warning

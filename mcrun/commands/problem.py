@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mcrun.arrays import Floats, totals
-from mcrun.config.policy import OPTIMAL, Written
+from mcrun.config.policy import OPTIMAL, ByRollouts, Written
 from mcrun.config.settings import Config
 from mcrun.errors import InputError
 from mcrun.files.columns import Column, named, state_columns
@@ -73,8 +73,9 @@ def _has_time(problem: Problem, config: Config) -> bool:
         return False
     parts = [part for spec in config.candidates for part in spec.parts]
     has_table = any(isinstance(part, Written) and not part.function for part in parts)
+    looks_ahead = any(isinstance(part, ByRollouts) for part in parts)
     fits = problem.space.pairs * config.horizon <= MAX_PAIRS
-    return OPTIMAL in parts or (has_table and fits)
+    return OPTIMAL in parts or looks_ahead or (has_table and fits)
 
 
 def _is_listed(simulator: GymSimulator, config: Config) -> bool:

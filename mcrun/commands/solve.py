@@ -9,6 +9,7 @@ from mcrun.commands.job import Job
 from mcrun.errors import InputError
 from mcrun.mdp.long_run import solver_for
 from mcrun.mdp.solver import Budget, Solution, TooCostly
+from mcrun.parsers import finite
 from mcrun.progress import Progress
 from mcrun.results.summary import Summary
 from mcrun.results.tables import Run, Tables, tables_of
@@ -17,6 +18,8 @@ from mcrun.statistics.grading import budget_for, regret
 
 
 class Solve(Job):
+    _optimal_value: float | None = None
+
     def pieces(self, progress: Progress, jobs: int) -> Iterator[Tables]:
         model = self.plan.problem.model
         policy = self.source.target
@@ -32,6 +35,7 @@ class Solve(Job):
                 optimal = solver.optimise(budget_for(0))
             except (InputError, TooCostly):  # a policy may have a value where no optimum exists
                 optimal = None
+        self._optimal_value = finite(optimal.worth) if optimal else None
         row = {
             "start_value": solution.worth,
             "unknown_states": int(np.isnan(solution.values).sum()),
@@ -57,6 +61,7 @@ class Solve(Job):
         return {
             "complete": True,
             "regret": loss,
+            "optimal_value": self._optimal_value,
             "worst": {"rmse": None, "regret": loss, "unestimated_states": None},
             "start_value": {**Estimate().for_summary(), "exact": exact},
         }

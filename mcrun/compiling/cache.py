@@ -71,8 +71,10 @@ def cache_folder() -> Path | None:
 
 @functools.cache
 def _announce() -> None:
-    again = "Later runs start at once." if cache_folder() else "Set NUMBA_CACHE_DIR to keep them."
-    announce(Message("note", f"Compiling the kernels that this run needs. {again}"))
+    again = "This is done once for each algorithm and kind of problem."
+    if not cache_folder():
+        again = "Set NUMBA_CACHE_DIR to a folder that can keep the result."
+    announce(Message("note", f"Compiling, which takes a few seconds. {again}"))
 
 
 def load(key: object) -> bytes | None:

@@ -72,7 +72,7 @@ class Keys:
         Mapping[str, Any],
         Key(
             parse_env,
-            "A name from `mcrun list`, a model file, gym:ID or your sim.py:name.",
+            "The problem: a name from `mcrun list`, a model file, gym:ID or your sim.py:name.",
             Topic.PROBLEM,
             typed="Any",
             commands=EXPERIMENTS,
@@ -104,7 +104,7 @@ class Keys:
         bool,
         Key(
             truth,
-            "The log's state holds all that matters for what comes next: true or false.",
+            "Declare that the log's state holds all that matters for what comes next.",
             Topic.TABLES,
             typed="bool",
             commands=["control", "evaluate"],
@@ -114,7 +114,7 @@ class Keys:
         bool,
         Key(
             truth,
-            "Each row of the log is a whole episode: true or false.",
+            "Each row of the log is a whole episode.",
             Topic.TABLES,
             typed="bool",
             commands=READING_LOGS,
@@ -124,7 +124,7 @@ class Keys:
         int,
         Key(
             whole_number(1, 1_000_000),
-            "Episodes end after so many steps; states gain `time`.",
+            "End each episode after so many steps.",
             Topic.PROBLEM,
             typed="int",
             commands=EXPERIMENTS,
@@ -144,7 +144,7 @@ class Keys:
         Algo | None,
         Key(
             parse_algo,
-            "A name from `mcrun list`, or your own as mine.py:name.",
+            "The algorithm: a name from `mcrun list`, or your own as mine.py:name.",
             Topic.ALGORITHM,
             typed=NAMED,
             commands=LEARNING,
@@ -154,7 +154,7 @@ class Keys:
         bool,
         Key(
             truth,
-            "Run the algorithm just as the book has it: true or false.",
+            "Run the algorithm just as the book has it.",
             Topic.ALGORITHM,
             typed="bool",
             commands=LEARNING,
@@ -221,7 +221,8 @@ class Keys:
         PolicySpec | None,  # `evaluate` and `compare` have `Config.candidates` in its place
         Key(
             parse_policy,
-            "uniform, optimal, always:ACTION, the environment's, a file or rules.py:name.",
+            "The policy: uniform, optimal, always:ACTION, a name from `mcrun list`, a file, "
+            "or your rules.py:name.",
             Topic.POLICIES,
             typed="Any",
             commands=EXPERIMENTS,
@@ -272,7 +273,7 @@ class Keys:
         float | str,
         Key(
             values.parse_recency,
-            "Episode n weighs n^recency (default auto; 0 is a plain average).",
+            "How much more the later episodes weigh: auto, or 0 for a plain average up to 8.",
             Topic.ALGORITHM,
             typed='float | Literal["auto"]',
         ),
@@ -288,13 +289,18 @@ class Keys:
     ] = 0.0
     initial_value: Annotated[
         float | None,
-        Key(number(), "What an untried action counts as.", Topic.ALGORITHM, typed="float"),
+        Key(
+            number(),
+            "The value of an action that has not been tried.",
+            Topic.ALGORITHM,
+            typed="float",
+        ),
     ] = None
     rounds: Annotated[
         int,
         Key(
             whole_number(1, 1_000_000),
-            "Rounds of policy-iteration (default up to 5000).",
+            "How often policy-iteration improves its policy.",
             Topic.ALGORITHM,
             typed="int",
         ),
@@ -355,7 +361,7 @@ class Keys:
         int,
         Key(
             whole_number(1, 5_000_000),
-            "The steps of an episode whose visits count.",
+            "Stop an episode that hasn't ended after so many steps.",
             Topic.PROBLEM,
             typed="int",
             commands=PLAYING,
@@ -378,7 +384,7 @@ class Keys:
         str | None,
         Key(
             one_of("keep", "drop"),
-            "What to do with cut episodes: keep or drop.",
+            "What to do with episodes that were stopped early: keep or drop.",
             Topic.PROBLEM,
             typed='Literal["keep", "drop"]',
             commands=["control", "compare", "evaluate"],

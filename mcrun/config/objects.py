@@ -34,6 +34,8 @@ def wrapped(key: str, value: Any) -> Any:
         return value._asdict()
     if isinstance(value, str | PathLike | UserObject | None):
         return value
+    if last == "base" and isinstance(value, int | float):  # a function's parameter of that name
+        return value
     if last in (*POLICIES, "env") and isinstance(value, Mapping):
         if last == "env" or POLICY_FORMS & value.keys() or is_function(value.get("name")):
             return {inner: wrapped(f"{key}.{inner}", item) for inner, item in value.items()}

@@ -59,7 +59,7 @@ class Options:
     out: Annotated[
         Path | None,
         Option(
-            "The results folder. The command's default is results/NAME-HASH.",
+            "The folder for the results. By default, the command makes one under results/.",
             Topic.OUTPUT,
             _folder,
             typed="str | PathLike[str]",
@@ -71,7 +71,7 @@ class Options:
     format: Annotated[
         str,
         Option(
-            "Of the tables: csv or json.",
+            "The tables' format: csv or json.",
             Topic.OUTPUT,
             parsers.one_of("csv", "json"),
             typed='Literal["csv", "json"]',
@@ -98,7 +98,7 @@ class Options:
     resume: Annotated[
         bool,
         Option(
-            "Reuse the stored seeds of your simulator or rule: nothing changed.",
+            "Reuse the finished seeds, since your simulator or rule hasn't changed.",
             Topic.SWEEP,
             commands=["sweep"],
         ),
@@ -136,7 +136,7 @@ class Options:
     max_regret: Annotated[
         float | None,
         Option(
-            "Exit with 3 if its regret is higher or unknown.",
+            "Exit with 3 if the worst seed's regret is higher or unknown.",
             Topic.GATES,
             parsers.number(0),
             typed=None,

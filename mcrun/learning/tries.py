@@ -6,14 +6,17 @@ meet the same luck, and each stops where it meets the first one: the rest would 
 """
 
 import math
+from functools import cache
 from typing import NamedTuple
 
-from mcrun.arrays import Records, Struct, UInt64
+import numpy as np
+
+from mcrun.arrays import Floats, Ints, Records, Struct, UInt64
 from mcrun.episodes.policy_table import PolicyTable
-from mcrun.episodes.rng import STEP_STRIDE, Counter, Rng, bits, uniform
-from mcrun.episodes.steps import DISCOUNTED_AWAY, ENDED, FAILED, GOES_ON
+from mcrun.episodes.rng import STEP_STRIDE, STRIDE, Counter, Rng, bits, uniform
+from mcrun.episodes.steps import CUT, DISCOUNTED_AWAY, ENDED, FAILED, GOES_ON
 from mcrun.episodes.stopping import StopRule
-from mcrun.jit import inline
+from mcrun.jit import Kernel, inline, kernel
 from mcrun.learning.idling import note_successor
 from mcrun.worlds.world import RepeatingHandle, begin_again
 
@@ -55,7 +58,9 @@ def begin_trial(trial: Trial, luck: Counter, gamma: float, limit: int) -> None:
     trial.luck = luck
     trial.limit = limit
     trial.lifetime = limit + 1
-    if gamma < 1:
+    if gamma == 0:
+        trial.lifetime = 1
+    elif gamma < 1:
         lifetime = 1 + math.log(1 - uniform(bits(luck))) / math.log(gamma)
         trial.lifetime = int(min(lifetime, trial.lifetime))
 
@@ -110,3 +115,43 @@ def try_next(world: RepeatingHandle, trying: Trying, pair: int, rng: Rng) -> tup
         if status != GOES_ON:
             return G, t, status
         pair = trying.policy.draw(state, uniform(bits(~luck)))
+
+
+class Round(Struct):
+    """What `round_loop` needs for some trials in one state, and how they came out."""
+
+    luck: UInt64  # of the decision
+    first: int  # the number of the first trial
+    gamma: float
+    rng: Rng
+    status: int  # ENDED once all are made, and GOES_ON if they must begin again with more room
+
+
+@cache
+def round_loop(_world: type) -> Kernel[..., None]:
+    """Returns the kernel that fills in a row of returns for each trial of some pairs."""
+
+    def try_each(
+        world: RepeatingHandle, trying: Trying, pairs: Ints, own: Round, returns: Floats
+    ) -> None:
+        world.save()
+        for trial in range(len(returns)):
+            luck = bits(own.luck + np.uint64(own.first + trial) * STRIDE)
+            begin_trial(trying.trial, luck, own.gamma, trying.stop_rule.limit)
+            for place in range(len(pairs)):
+                if place == 0:
+                    G, _, status = try_first(world, trying, pairs[place], own.rng)
+                else:
+                    G, _, status = try_next(world, trying, pairs[place], own.rng)
+                if world.needs_room():
+                    world.restore()
+                    own.status = GOES_ON
+                    return
+                if status in (FAILED, CUT):
+                    own.status = status
+                    return
+                returns[trial, place] = G
+        world.restore()
+        own.status = ENDED
+
+    return kernel(try_each)

@@ -7,7 +7,6 @@ decision.
 
 import hashlib
 import math
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,26 +17,17 @@ from mcrun.config.policy import ByRollouts
 from mcrun.config.settings import Config
 from mcrun.episodes import stopping
 from mcrun.episodes.policy_table import Choice, PolicyTable, even_choice, policy_table
-from mcrun.episodes.rng import STRIDE, TRIES, Counter, Rng, bits, stream
-from mcrun.episodes.steps import CUT, ENDED, FAILED
+from mcrun.episodes.rng import TRIES, Counter, stream
+from mcrun.episodes.steps import CUT, ENDED, FAILED, GOES_ON
 from mcrun.errors import InputError
-from mcrun.jit import Kernel, kernel
 from mcrun.learning.idling import Successors
-from mcrun.learning.tries import (
-    PATH_STEPS,
-    Trial,
-    Trying,
-    Waypoint,
-    begin_trial,
-    try_first,
-    try_next,
-)
+from mcrun.learning.tries import PATH_STEPS, Round, Trial, Trying, Waypoint, round_loop
 from mcrun.mdp.model import Model
 from mcrun.mdp.space import text_of
 from mcrun.progress import Stop, Stopped
 from mcrun.worlds.model import ModelWorld, ordered_draws
 from mcrun.worlds.states import uncovered
-from mcrun.worlds.world import RepeatingHandle, World
+from mcrun.worlds.world import World
 
 FEWEST_TRIALS = 3  # to leave the base policy's action
 DOUBT = 50  # after so many trials, a gain must be two standard errors. After very many, one
@@ -50,8 +40,7 @@ class Decider:
     def __init__(self, spec: ByRollouts, config: Config, world: World, base: PolicyTable) -> None:
         self.world = world
         self._spec = spec
-        self._gamma = max(config.gamma, 1e-300)  # which has a logarithm
-        self._rng = Rng.new()
+        self._round = Round.new(gamma=config.gamma)
         self._stop = Stop()
         rule = stopping.cut_after(stopping.LONGEST)
         path = Waypoint.array(PATH_STEPS)
@@ -103,12 +92,16 @@ class Decider:
         if depth:
             trying = trying._replace(stop_rule=stopping.cut_after(depth)._replace(at_limit=ENDED))
         returns = np.empty((trials, len(pairs)))
-        trying.trial.first_status = FAILED
-        arguments = trying, pairs, luck, first, self._gamma, self._rng, returns
-        self.world.run(_loop(self.world.kind), *arguments, stop=self._stop)
-        if trying.trial.first_status == FAILED:  # any other failure has raised its exception
+        self._round.luck = luck
+        self._round.first = first
+        self._round.status = GOES_ON
+        while self._round.status == GOES_ON:
+            self._round.status = FAILED
+            arguments = trying, pairs, self._round, returns
+            self.world.run(round_loop(self.world.kind), *arguments, stop=self._stop)
+        if self._round.status == FAILED:  # any other failure has raised its own exception
             raise Stopped
-        if trying.trial.first_status == CUT:
+        if self._round.status == CUT:
             raise InputError(
                 f"a try of {self._spec.name} was still going after {stopping.LONGEST:,} steps. "
                 "Give that policy a `depth`."
@@ -126,37 +119,6 @@ def _is_clear(gains: Floats) -> bool:
         return False
     standard_error = gains.std(ddof=1) / math.sqrt(trials)
     return bool(gains.mean() > (1 + DOUBT / trials) * standard_error)
-
-
-@cache
-def _loop(_world: type) -> Kernel[..., None]:
-    def try_each(
-        world: RepeatingHandle,
-        trying: Trying,
-        pairs: Ints,
-        luck: Counter,
-        first: int,
-        gamma: float,
-        rng: Rng,
-        returns: Floats,
-    ) -> None:
-        """It leaves the world where it was, or else says in `first_status` why it broke off."""
-        world.save()
-        for trial in range(len(returns)):
-            own_luck = bits(luck + np.uint64(first + trial) * STRIDE)
-            begin_trial(trying.trial, own_luck, gamma, trying.stop_rule.limit)
-            for place in range(len(pairs)):
-                if place == 0:
-                    G, _, status = try_first(world, trying, pairs[place], rng)
-                else:
-                    G, _, status = try_next(world, trying, pairs[place], rng)
-                if status in (FAILED, CUT):
-                    trying.trial.first_status = status
-                    return
-                returns[trial, place] = G
-        world.restore()
-
-    return kernel(try_each)
 
 
 def luck_of(cells: Any) -> Counter:

@@ -108,12 +108,13 @@ class Rollouts(Policy):
 
         def folded_step(state: Any, place: int, rng: Any) -> Any:
             legal = actions if are_listed else actions(state)
+            if place == BY_BASE and len(legal) == 1:
+                place = 0
             if place != BY_BASE:
-                action = legal[place]
-            elif len(legal) == 1:
-                action = legal[0]
+                action = legal[place] if are_listed else _item_at(legal, place)
             elif is_uniform:
-                action = legal[int(rng.random() * len(legal))]
+                drawn = int(rng.random() * len(legal))
+                action = legal[drawn] if are_listed else _item_at(legal, drawn)
             else:
                 action = function(state)
                 if action not in legal:
@@ -134,6 +135,14 @@ class Rollouts(Policy):
         simulation = FunctionSimulation(self._simulator, None)
         policies = [self._base, *map(AtPlace, range(count))]
         return TriedWorld(self._simulator, simulation, policies, 0, Progress())
+
+
+def _item_at(items: Any, place: int) -> Any:
+    """Returns `items[place]`, which isn't compiled for a range."""
+    for own, item in enumerate(items):
+        if own == place:
+            return item
+    raise IndexError
 
 
 @dataclass(frozen=True)

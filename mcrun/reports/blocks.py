@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from mcrun.reports import facts
+from mcrun.reports import facts, key_figures
 from mcrun.reports.verdicts import verdicts_of_log, verdicts_of_play
 from mcrun.results.result import Result
 
@@ -51,7 +51,7 @@ class Room(NamedTuple):
 
 
 def _of_predict(result: Result, room: Room) -> list[Block]:
-    return [KeyFigures(facts.of_prediction(result.summary)), States()]
+    return [KeyFigures(key_figures.of_prediction(result)), States()]
 
 
 def _of_control(result: Result, room: Room) -> list[Block]:
@@ -62,22 +62,22 @@ def _of_control(result: Result, room: Room) -> list[Block]:
         labels = len(result.layout["state_columns"])
         about_states = [States(as_table=False), Table(departures, labels, note)]
     return [
-        KeyFigures(facts.of_control(summary)),
+        KeyFigures(key_figures.of_control(result)),
         *about_states,
         Verdicts(verdicts_of_log(summary)),
     ]
 
 
 def _of_solve(result: Result, room: Room) -> list[Block]:
-    return [KeyFigures(facts.of_solution(result.summary)), States()]
+    return [KeyFigures(key_figures.of_solution(result.summary)), States()]
 
 
 def _of_sample(result: Result, room: Room) -> list[Block]:
-    return [KeyFigures(facts.of_episodes(result.summary))]
+    return [KeyFigures(key_figures.of_episodes(result.summary))]
 
 
 def _of_play(result: Result, room: Room) -> list[Block]:
-    return [KeyFigures(facts.of_episodes(result.summary)), Steps()]
+    return [KeyFigures(key_figures.of_episodes(result.summary)), Steps()]
 
 
 def _of_compare(result: Result, room: Room) -> list[Block]:

@@ -1,8 +1,7 @@
 """What a result says, in words and short numbers, for the terminal and the page alike."""
 
 import math
-from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 import polars as pl
 
@@ -10,7 +9,6 @@ from mcrun.errors import counted, listed
 from mcrun.results.result import Result
 from mcrun.results.summary import Summary
 
-UNKNOWN = "unknown"
 MOST_DEPARTURES = 12
 MEASURES = {
     "squared_error": "the lowest squared error of the start value",
@@ -50,6 +48,10 @@ def interval(low: float | None, high: float | None) -> str:
     else:  # enough digits to tell the two ends apart
         needed = 3 + int(math.log10(max(-low, high) / (high - low)))
         digits = min(max(4, needed), 15)
+    size = max(-low, high)
+    if 1e3 <= size < 1e12:  # as `short` writes these
+        decimals = max(digits - 1 - int(math.log10(size)), 0)
+        return f"{low:,.{decimals}f} to {high:,.{decimals}f}"
     return f"{low:.{digits}g} to {high:.{digits}g}"
 
 
@@ -82,116 +84,6 @@ def headline(summary: Summary) -> str:
     if summary["gamma"] != 1:
         parts.append(f"gamma {summary['gamma']}")
     return ", ".join(parts)
-
-
-# The key figures of each command. Each is a name and a text.
-
-
-def of_episodes(summary: Summary) -> list[tuple[str, str]]:
-    return [("episodes", short(summary["episodes_played"])), ("rows", short(summary["rows"]))]
-
-
-def of_solution(summary: Summary) -> list[tuple[str, str]]:
-    exact = summary["start_value"]["exact"]
-    value = UNKNOWN if exact is None else f"{exact:.10g} (exact)"
-    rows = [(_start_label(summary), value + _start_words(summary))]
-    if summary["policy"] and "regret" in summary:
-        rows.append(("regret", short(summary["regret"], UNKNOWN)))
-    return rows
-
-
-def of_prediction(summary: Summary) -> list[tuple[str, str]]:
-    start = summary["start_value"]
-    estimate = ("start value", _with_interval(summary, start) + _start_words(summary))
-    if start["exact"] is None:
-        return [estimate, ("exact", "none to compare with")]
-    exact = short(start["exact"])
-    if start["estimate"] is not None:
-        exact += f"  (error {start['estimate'] - start['exact']:+.2g})"
-    return [estimate, ("exact", exact), ("rmse", _over_seeds(summary, "rmse"))]
-
-
-def of_control(summary: Summary) -> list[tuple[str, str]]:
-    start = summary["start_value"]
-    own = f"{short(start['estimate'], UNKNOWN)} by the learner's own estimate"
-    if summary["runs"] > 1:
-        own += ", as a mean of the seeds"
-    rows = _policy_value(summary)
-    if start["exact"] is None:
-        rows.append((_start_label(summary), own))
-    else:
-        rows.append(("regret", _over_seeds(summary, "regret")))
-        rows.append((_start_label(summary), f"{own}, graded against {short(start['exact'])}"))
-        rows.append(("rmse", _over_seeds(summary, "rmse")))
-    if words := summary.get("start"):
-        rows.append(("start", words))
-    return rows
-
-
-def _policy_value(summary: Summary) -> list[tuple[str, str]]:
-    """Returns the key figures on what the learned policy is worth."""
-    if not (value := summary.get("policy_value")):  # an earlier release wrote the folder
-        return []
-    text = _with_interval(summary, value)
-    tests = summary["test_episodes"]
-    if value["exact"] is not None:
-        text += "  exact for each seed" if summary["runs"] > 1 else " (exact)"
-    elif value["estimate"] is not None and summary["log"]:
-        text += "  from episodes that it wasn't learned from"
-    elif value["estimate"] is not None:
-        text += f"  from {counted(tests, 'test episode')}"
-        if summary["runs"] > 1:
-            text += " a seed"
-    rows = [("policy value", text), *_given_policy(summary)]
-    if "otherwise" in summary:
-        who = f"{summary['otherwise']} acts there"
-        if (share := summary.get("unseen_share")) is not None:
-            who += f", in {short(100 * share)}% of the steps"
-        rows.append(("unseen states", who))
-    if logged := summary.get("logged_value"):
-        rows.append(("the logger's", _with_interval(summary, logged)))
-    return rows
-
-
-def _given_policy(summary: Summary) -> list[tuple[str, str]]:
-    """Returns the key figures on the policy that control began with, if it was given one."""
-    if not (given := summary.get("initial_policy_value")):
-        return []
-    exact = given["exact"] is not None
-    gain = summary["improvement"]
-    worth = f"{short(given['exact'])} (exact)" if exact else _with_interval(summary, given)
-    if exact and summary["runs"] == 1:
-        gain = gain | {"ci_low": None}
-    paired = "  on the same test episodes" if summary["test_episodes"] and gain["estimate"] else ""
-    improvement = _with_interval(summary, gain) + paired
-    if gain["estimate"] == 0:
-        improvement = "none was shown, so the given policy stands"
-    return [("given policy", f"{worth}  {summary['policy_name']}"), ("improvement", improvement)]
-
-
-def _start_label(summary: Summary) -> str:
-    return "long-run rate" if summary.get("per") else "start value"
-
-
-def _start_words(summary: Summary) -> str:
-    return f"  {words}" if (words := summary.get("start")) else ""
-
-
-def _over_seeds(summary: Summary, name: Literal["rmse", "regret"]) -> str:
-    return _with_interval(
-        summary, (summary["over_seeds"] or {}).get(name, {"estimate": summary[name]})
-    )
-
-
-def _with_interval(summary: Summary, number: Mapping[str, Any]) -> str:
-    """Returns an estimate as text, followed by its 95% interval if it has one."""
-    span = interval(number.get("ci_low"), number.get("ci_high"))
-    parts = []
-    if summary["runs"] > 1:
-        parts.append("mean of the seeds")
-    if span:
-        parts.append(f"95%: {span}")
-    return short(number["estimate"], UNKNOWN) + (f"  ({', '.join(parts)})" if parts else "")
 
 
 def candidates(result: Result) -> list[pl.DataFrame]:

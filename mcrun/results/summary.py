@@ -56,6 +56,7 @@ class Summary(TypedDict, total=False):
     rmse: float | None
     q_rmse: float | None
     regret: float | None
+    optimal_value: float | None  # what the optimal policy is worth
     start_value: Graded
     policy_value: Graded
     initial_policy_value: Graded
