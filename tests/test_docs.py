@@ -86,7 +86,8 @@ def test_ci_runs_the_readmes_test_command():
 def test_the_readmes_install_command_and_an_install_away_from_the_checkout(monkeypatch):
     ignored = shutil.ignore_patterns(".*", "__pycache__")
     monkeypatch.chdir(shutil.copytree(ROOT, "clone", ignore=ignored))
-    assert "Results: results/blackjack-" in run("bash", "-c", INSTALL, PIP_COMPILE="false")
+    shown = next(code for language, code in blocks(PAGES[0]) if language == "text")
+    assert squeezed(shown) in squeezed(run("bash", "-c", INSTALL, PIP_COMPILE="false"))
 
     installed = str(Path(".venv/bin/mcrun").absolute())
     for source in ("mcrun", "configs"):

@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from mcrun.config.keys import PER_STEP
 from mcrun.errors import counted, listed
 from mcrun.results.result import Result
 from mcrun.results.summary import Summary
@@ -55,6 +56,14 @@ def interval(low: float | None, high: float | None) -> str:
     return f"{low:.{digits}g} to {high:.{digits}g}"
 
 
+def goal(summary: Summary) -> str:
+    """Returns the words for what a policy's worth is measured in."""
+    per = summary.get("per")
+    if not per:
+        return "mean return"
+    return "reward per step" if per == PER_STEP else f"reward per unit of {per}"
+
+
 def headline(summary: Summary) -> str:
     """Returns the line that says what was run."""
     command, runs = summary["command"], summary["runs"] or 1
@@ -79,8 +88,8 @@ def headline(summary: Summary) -> str:
         parts.append(f"{counted(episodes or 0, 'episode')} of {summary['horizon']:,} steps")
     elif episodes:
         parts.append(counted(episodes, "episode") + seeds)
-    if per := summary.get("per"):
-        parts.append(f"long-run reward per {per}")
+    if summary.get("per"):
+        parts.append(f"long-run {goal(summary)}")
     if summary["gamma"] != 1:
         parts.append(f"gamma {summary['gamma']}")
     return ", ".join(parts)

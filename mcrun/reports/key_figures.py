@@ -6,7 +6,7 @@ from typing import Any, Literal
 import polars as pl
 
 from mcrun.errors import counted
-from mcrun.reports.facts import interval, short
+from mcrun.reports.facts import goal, interval, short
 from mcrun.results.result import Result
 from mcrun.results.summary import Summary
 
@@ -25,7 +25,7 @@ def of_solution(summary: Summary) -> list[Row]:
     value = UNKNOWN if exact is None else f"{exact:.10g}"
     whose = "this policy's" if summary["policy"] else "the optimal policy's"
     name = "long-run rate" if summary.get("per") else "start value"
-    rows = [_row(name, value, f"{whose} exact {_worth(summary)}")]
+    rows = [_row(name, value, f"{whose} exact {goal(summary)}")]
     if summary["policy"] and "regret" in summary:
         rows += _best_and_regret(summary, short(summary["regret"], UNKNOWN))
     return rows + _start(summary)
@@ -68,17 +68,12 @@ def _row(name: str, figure: str, words: str) -> Row:
     return name, f"{figure:<{FIGURE_WIDTH}}  {words}"
 
 
-def _worth(summary: Summary) -> str:
-    """Returns the words for what a policy's worth is measured in."""
-    return f"reward per {per}" if (per := summary.get("per")) else "mean return"
-
-
 def _policy_value(summary: Summary) -> list[Row]:
     if not (value := summary.get("policy_value")):  # an earlier release wrote the folder
         return []
-    words = f"the learned policy's {_worth(summary)}"
+    words = f"the learned policy's {goal(summary)}"
     if summary.get("improvement", {}).get("estimate") == 0:
-        words = f"the written policy's {_worth(summary)}"
+        words = f"the written policy's {goal(summary)}"
     if value["exact"] is not None:
         words += ", worked out exactly"
     elif value["estimate"] is not None and summary["log"]:
@@ -93,7 +88,7 @@ def _policy_value(summary: Summary) -> list[Row]:
 def _best_and_regret(summary: Summary, regret: str) -> list[Row]:
     rows = [_row("regret", regret, "what it loses against the optimal policy")]
     if (best := summary.get("optimal_value")) is not None:
-        words = f"the optimal policy's {_worth(summary)}"
+        words = f"the optimal policy's {goal(summary)}"
         rows.insert(0, _row("best possible", short(best), words))
     return rows
 
@@ -104,7 +99,7 @@ def _given_policy(summary: Summary) -> list[Row]:
         return []
     is_exact = given["exact"] is not None
     worth = short(given["exact"]) if is_exact else _with_interval(summary, given)
-    rows = [_row("given policy", worth, f"the same for {summary['policy_name']}")]
+    rows = [_row("given policy", worth, f"the {goal(summary)} of {summary['policy_name']}")]
     gain = summary["improvement"]
     if gain["estimate"] == 0:
         return [*rows, ("improvement", "none was shown, so the given policy stands")]
