@@ -69,7 +69,10 @@ def _turn_totals(goal):
 
 
 def lost_sales(policy=None, lead=4, penalty=4.0, most=60):
-    """Returns the long-run reward per step. Stock beyond `most` is dropped, but never wanted."""
+    """Returns the expected reward of a step after about 200, when the start no longer matters.
+
+    Stock beyond `most` is dropped, but never wanted.
+    """
     demand = stats.poisson(5.0)
     stock = np.arange(most + 1)
     leaving = np.array([np.append(demand.sf(s - 1), demand.pmf(s - stock[1:])) for s in stock])
@@ -82,11 +85,10 @@ def lost_sales(policy=None, lead=4, penalty=4.0, most=60):
         shares = np.reshape(rows, (*shape, 16))
     arrived = np.minimum(stock[:, None] + np.arange(16), most)
     values = np.zeros(shape)
-    rates = []  # from the start
-    while len(rates) < 100 or np.ptp(rates[-20:]) > 1e-7:
+    for _ in range(400):
         following = values[arrived, ...].reshape(most + 1, -1)  # by left, arriving, ..., order
         Q = (reward[:, None] + leaving @ following).reshape(*shape, 16)
         new = (Q * shares).sum(-1) if policy else Q.max(-1)
-        rates.append((new - values).flat[0])
+        rate = (new - values).flat[0]
         values = (values + new) / 2  # which damps any cycle
-    return rates[-1]
+    return rate

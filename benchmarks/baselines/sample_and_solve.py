@@ -5,10 +5,8 @@ from collections import Counter
 import numpy as np
 from scipy.sparse import csr_array
 
-SAMPLES = 64
 
-
-def sample_and_solve(step, start, actions_of, gamma):
+def sample_and_solve(step, start, actions_of, gamma, samples):
     """Returns a dict from states to actions. `actions_of` must keep the states within bounds."""
     rng = np.random.default_rng(0)
     same_luck = rng.bit_generator.state
@@ -19,15 +17,15 @@ def sample_and_solve(step, start, actions_of, gamma):
         first_pair.append(len(actions))
         for action in actions_of(state):
             rng.bit_generator.state = same_luck
-            outcomes = [step(state, action, rng) for _ in range(SAMPLES)]
+            outcomes = [step(state, action, rng) for _ in range(samples)]
             for following, count in Counter(s for s, _, ended in outcomes if not ended).items():
                 if following not in numbers:
                     numbers[following] = len(states)
                     states.append(following)
                 rows.append(len(actions))
                 columns.append(numbers[following])
-                shares.append(count / SAMPLES)
-            rewards.append(sum(reward for _, reward, _ in outcomes) / SAMPLES)
+                shares.append(count / samples)
+            rewards.append(sum(reward for _, reward, _ in outcomes) / samples)
             actions.append(action)
 
     P = csr_array((shares, (rows, columns)), shape=(len(actions), len(states)))
