@@ -151,7 +151,9 @@ def _walk_and_sample(
     with suppress(TableFull):
         visits = walker.walk(fit.choice, route, progress)
         starts = _draw_starts(walker, route, progress)
-        wanted = np.maximum(_wanted(visits, len(starts), samples), FEWEST_SAMPLES * (starts > 0))
+        wanted = _wanted(visits, len(starts), samples)
+        is_start = starts > 0
+        wanted[is_start] = np.maximum(wanted[is_start], FEWEST_SAMPLES)
         wanted[fit.reached] = np.maximum(wanted[fit.reached], min(samples, SAMPLES_WHILE_FINDING))
         sampler.sample(wanted, samples if are_few else 0, _most_searched(sampler), progress)
     return visits
