@@ -1,7 +1,7 @@
 """`mcrun.policy`, and actions that come back as numbers."""
 
 import pickle
-from collections import Counter
+from collections import Counter, namedtuple
 from pathlib import Path
 
 import polars as pl
@@ -97,3 +97,9 @@ def test_actions_that_are_numbers_come_back_as_numbers(actions, kind, out):
     assert result.action_values["action"].dtype == kind
     assert result.plot() and result.report("page.html")
     assert mcrun.solve(env="gym:FrozenLake-v1").policy["action"].dtype == pl.Int64
+
+
+def test_a_plain_tuple_stands_for_a_named_one():
+    Stock = namedtuple("Stock", "here coming")
+    env = mcrun.simulator(lambda s, a, rng: (s, 0, True), Stock(0, 0), lambda s: [s.here, 9])
+    assert mcrun.policy(lambda state: state.here, env=env)((3, 1)) == 3

@@ -227,6 +227,7 @@ class Control(SeededJob):
             **cells(worth.estimate, POLICY),
             "test_episodes": worth.episodes,
             "unfinished_after": worth.unfinished_after,
+            "heavy_tail": int(worth.has_heavy_tail),
             **more,
             **lesson.columns,
             "q_rmse": last["q_rmse"],
@@ -307,6 +308,12 @@ class Control(SeededJob):
                 f"The learned policy didn't finish a test episode in "
                 f"{runs['unfinished_after'].to_numpy().max():,} steps"
                 f"{in_seeds}, so its value is unknown. {advice}",
+            )
+        if runs["heavy_tail"].sum():
+            self.warn(
+                "intervals",
+                "The learned policy's value has no interval, and may be far off: a few huge "
+                "returns outweighed all others in its test.",
             )
         if self.config.policy and "gain" in runs:
             self.messages += kept_messages(runs, self.config.policy.name)

@@ -19,6 +19,7 @@ from mcrun.results.tables import Run
 from mcrun.sampling.fitting import Fit, Goal
 from mcrun.sampling.rounds import (
     FEW_NEW,
+    SMALL_GAIN,
     Round,
     few_pairs,
     last_route,
@@ -111,6 +112,7 @@ class SampledControl(Control):
             **found_counts(states, is_complete=not is_past_limit),
             "finished": int(not (progress.stop.requested or is_past_limit)),
             "settled": int(last.is_settled),
+            "may_leave": int(last.fit.charged > SMALL_GAIN * abs(last.fit.worth)),
         }
         if self.source.is_simulator:
             visits = self._visits(walker, last.fit, last, progress)
@@ -153,6 +155,12 @@ class SampledControl(Control):
 
     def add_warnings(self, runs: pl.DataFrame) -> None:
         super().add_warnings(runs)
+        if self.config.per and runs["may_leave"].sum() and not self.config.policy:
+            self.warn(
+                "unsettled",
+                "Now and then the policy comes to states that were never sampled, where it acts at "
+                "random. If that could ruin the system, give a `policy` for it to fall back on.",
+            )
         unsettled = runs.filter(finished=1, settled=0)
         if not unsettled.height:
             return

@@ -96,7 +96,7 @@ class Test:
         sums, unfinished = self._play([self._learned])
         if unfinished or not sums.episodes:
             return PolicyValue(Estimate(), sums.episodes, unfinished.get(0, 0))
-        return PolicyValue(sums.estimate(0), sums.episodes)
+        return sums.value(0)
 
     def decision(self) -> Decision:
         """Plays the policy beside the given one."""
@@ -111,7 +111,7 @@ class Test:
                 return Decision(alone, keeps_given=True)
         if unfinished or not sums.episodes:  # there was no test, or it was stopped
             return Decision(Improvement(), keeps_given=False)
-        learned = PolicyValue(sums.estimate(1), sums.episodes)
+        learned = sums.value(1)
         gain = sums.against(1, 0)
         is_better = gain.verdict == "better"
         if math.isnan(gain.ci_low) and not sums.has_varied(1):  # there is no luck to allow for

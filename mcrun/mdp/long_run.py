@@ -12,7 +12,16 @@ from scipy.sparse import csr_array, eye_array
 
 from mcrun.arrays import Bools, Floats, Ints
 from mcrun.mdp.model import END, Graph, Model, Start
-from mcrun.mdp.solver import TIE, Budget, NotFinite, Solution, Solver, smallest_size, solve_linear
+from mcrun.mdp.solver import (
+    TIE,
+    Budget,
+    NotFinite,
+    Solution,
+    Solver,
+    TooCostly,
+    smallest_size,
+    solve_linear,
+)
 from mcrun.mdp.space import Space
 
 
@@ -57,7 +66,9 @@ class LongRunSolver:
         if guess is not None:
             guessed = np.append(guess, True) & (self._durations > 0)
             choice = space.first_among(np.where(space.covered(guessed), guessed, slowest))
-        while True:
+        tried: set[int] = set()
+        while hash(choice.tobytes()) not in tried:
+            tried.add(hash(choice.tobytes()))
             policy = space.deterministic(choice)
             gains = self._gains(policy, budget)
             if np.isnan(gains.rates).any():
@@ -65,8 +76,9 @@ class LongRunSolver:
             is_best = self._best(gains)
             if is_best[choice].all():
                 return self._solution(policy, gains)
-            # An action changes only for a strictly better one, so no policy comes twice.
             choice = np.where(is_best[choice], choice, space.first_among(is_best))
+        # An action changes only for a strictly better one, so only rounding brings a policy back.
+        raise TooCostly("some states come back too rarely for an exact answer in floats.")
 
     def best_pairs(self, optimal: Solution) -> Bools:
         """Says for each pair whether it is as good as its state's best, but for rounding."""

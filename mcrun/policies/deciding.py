@@ -131,7 +131,10 @@ def luck_of(cells: Any) -> Counter:
 def check_goal(spec: ByRollouts, config: Config) -> None:
     """Refuses a goal that tries can't measure."""
     if config.per not in (None, PER_STEP):
-        raise InputError(f"tries have equal steps, and not equal {config.per}. Use `per: step`.")
+        raise InputError(
+            f"rollouts can't aim at a reward per {config.per}, since their tries would last for "
+            "unequal times. Only `per: step` works with them. `control` and `tune` take any `per`."
+        )
     if config.per and not spec.depth:
         raise InputError("in the long run, a try has no end. Give the rollouts a `depth`.")
 

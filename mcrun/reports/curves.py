@@ -24,6 +24,7 @@ TITLES = {
 def learning_curves(result: Result, linear: bool) -> list[Picture]:
     """Draws each figure of `TITLES` that the result's curve has against the episodes."""
     curve, exact = result["curve"], result.summary["start_value"]["exact"]
+    work = "thousands of sampled steps" if result.summary.get("sampled") else "episodes"
     pictures = []
     for name, title in TITLES.items():
         if name not in curve or not curve[name].count():
@@ -35,7 +36,7 @@ def learning_curves(result: Result, linear: bool) -> list[Picture]:
         band = name != "start_value" or result.summary["start_value"]["ci_low"] is not None
         log = lowest_of(name) == 0 and not linear
         how = _draw_runs(axes, episodes, runs, band=band, lowest=lowest_of(name), log=log)
-        axes.set(xscale="linear" if linear else "log", xlabel="episodes", ylabel=title)
+        axes.set(xscale="linear" if linear else "log", xlabel=work, ylabel=title)
         if log:
             log_scale(axes, runs)
         if name == "start_value" and exact is not None:

@@ -2,7 +2,8 @@
 
 Each round takes more samples than the one before, until they no longer change what the policy is
 worth. Where the states are few enough, all of them get the same samples. Otherwise the policy is
-walked, and its states get more samples the more often it comes to them.
+walked, and its states get more samples the more often it comes to them. If that leaves only a small
+table, a *margin* of further states is sampled around it, for events that are too rare for any walk.
 """
 
 import math
@@ -31,19 +32,25 @@ SEARCH_SHARE = 1 / 64  # of the steps that are allowed: so many pairs are few, t
 FIRST_ROUTE = Route(steps=64, longest=16, patience=4, epsilon=0.05)
 MOST_WALKED = 2_000_000  # steps in one round
 LONGEST_WALK = 10_000
+LIFETIMES = 3  # a walk under a discount has up to this many times 1 / (1 - gamma) steps
+LENIENT_LIFETIMES = 10  # the same for a lenient fit, whose last states must hardly count
+MOST_PATIENCE = 256  # if walks so patient still add no state to the fit, it becomes lenient
 FEW_NEW = 0.01  # the walks have found their states once only this share of their steps is new
 HARDLY_ANY_NEW = 0.002
 SAMPLES_WHILE_FINDING = 256  # at most, until then
+MARGIN_GROWTH = 4  # in each round, the margin makes the table so many times as large
 
 # These are shares of the policy's worth. The second holds once sampling has become costly.
 NEGLIGIBLE_GAIN = 2e-4
 SMALL_GAIN = 1e-3
+NEGLIGIBLE_CHARGE = 1e-7  # then the policy all but never leaves the table
 CALM_ROUNDS = 2  # so many in a row must gain no more than that
 
 # These are shares of the steps that are allowed.
 STARTS_SHARE = 1 / 5000  # draw starts in each round, since no step need lead to those
 LEAST_SHARE = 0.01  # are always taken, since an event may be rare
 ENDLESS_SHARE = 0.05  # may pass before an episode must have ended
+MARGIN_SHARE = 1 / 32  # may be spent on the margin
 COSTLY_SHARE = 0.1
 MEASURING_SHARE = 0.12  # are kept for measuring the values
 
@@ -55,6 +62,13 @@ class Round(NamedTuple):
     visits: Ints  # of its walks, to each state
     samples: Ints  # of each action in each state, so far
     is_settled: bool
+
+
+class Floor(NamedTuple):
+    """The first `pairs` to be found get so many `samples`, whether or not a walk comes to them."""
+
+    samples: int
+    pairs: int
 
 
 def few_pairs(sampler: Sampler, seed: int, progress: Progress) -> int | None:
@@ -97,24 +111,31 @@ def sample_and_solve(
     if pairs and 4 * pairs * USUAL_FIRST_SAMPLES < allowed:
         samples = USUAL_FIRST_SAMPLES
     calm_rounds = 0
+    margin = 0
     while True:
         progress.begin(_in_words(fit, samples))
         steps_before = cursor.steps
-        visits = _walk_and_sample(walker, fit, route, samples, are_few, progress)
+        floor = Floor(min(samples, SAMPLES_WHILE_FINDING), margin)
+        if are_few:
+            floor = Floor(samples, _most_searched(sampler))
+        visits = _walk_and_sample(walker, fit, route, samples, floor, progress)
         if progress.stop.requested:
             return
         are_few = are_few and bool(sampler.taken.all())
         new_share = 0.0 if are_few and not fit.solved else unsolved_share(fit, visits)
         earlier = fit
-        is_cautious = not are_few and (new_share < FEW_NEW or sampler.is_exhausted)
-        fit = best_fit(sampler, walker.start(), goal, earlier, is_cautious)
-        if math.isnan(fit.worth):
+        is_cautious = new_share < FEW_NEW or sampler.is_exhausted or goal.is_lenient
+        fit = best_fit(sampler, walker.start(), goal, earlier, is_cautious and not are_few)
+        margin = _margin(sampler, fit, goal)
+        if goal.per and goal.is_lenient:
+            _refuse_unsettled(sampler, fit)
+        elif math.isnan(fit.worth):
             _refuse_endless(walker, goal, are_few)
 
         tolerance = SMALL_GAIN if cursor.steps > COSTLY_SHARE * allowed else NEGLIGIBLE_GAIN
         is_calm = new_share < HARDLY_ANY_NEW and fit.gain <= tolerance * _size(fit, goal)
         calm_rounds = calm_rounds + 1 if is_calm else 0
-        is_settled = calm_rounds >= CALM_ROUNDS and cursor.steps >= least_steps
+        is_settled = calm_rounds >= CALM_ROUNDS and cursor.steps >= least_steps and not margin
         last = Round(fit, visits, sampler.taken, is_settled)
         yield last
         if is_settled or sampler.is_exhausted or samples >= MOST_SAMPLES:
@@ -124,7 +145,9 @@ def sample_and_solve(
         if new_share > FEW_NEW:
             samples = max(samples, min(2 * samples, SAMPLES_WHILE_FINDING))
             if fit.solved <= earlier.solved:  # the way back to the solved states is longer
-                route = route._replace(patience=2 * route.patience)
+                route = route._replace(patience=min(2 * route.patience, MOST_WALKED))
+            if route.patience >= MOST_PATIENCE and cursor.steps >= least_steps:
+                goal = goal._replace(is_lenient=True)
         elif 4 * cursor.steps < least_steps or 20 * (cursor.steps - steps_before) < cursor.steps:
             samples *= 4
         else:
@@ -135,6 +158,16 @@ def sample_and_solve(
     yield last._replace(fit=_measured(walker, fit, goal, progress))
 
 
+def _margin(sampler: Sampler, fit: Fit, goal: Goal) -> int:
+    """Returns how many pairs the table should have with its margin, or 0 if it is to get none."""
+    pairs = sampler.world.states.pairs
+    most = int(MARGIN_SHARE * sampler.cursor.most_steps / SAMPLES_WHILE_FINDING)
+    may_leave = fit.charged > NEGLIGIBLE_CHARGE * _size(fit, goal)
+    if not may_leave or pairs >= most:
+        return 0
+    return min(MARGIN_GROWTH * pairs, most)
+
+
 def _in_words(fit: Fit, samples: int) -> str:
     """Returns what the progress bar says during a round."""
     if math.isnan(fit.worth):
@@ -143,7 +176,7 @@ def _in_words(fit: Fit, samples: int) -> str:
 
 
 def _walk_and_sample(
-    walker: Walker, fit: Fit, route: Route, samples: int, are_few: bool, progress: Progress
+    walker: Walker, fit: Fit, route: Route, samples: int, floor: Floor, progress: Progress
 ) -> Ints:
     """Walks a fit's policy, samples the states that need it, and returns the walks' visits."""
     sampler = walker.sampler
@@ -155,7 +188,7 @@ def _walk_and_sample(
         is_start = starts > 0
         wanted[is_start] = np.maximum(wanted[is_start], FEWEST_SAMPLES)
         wanted[fit.reached] = np.maximum(wanted[fit.reached], min(samples, SAMPLES_WHILE_FINDING))
-        sampler.sample(wanted, samples if are_few else 0, _most_searched(sampler), progress)
+        sampler.sample(wanted, floor.samples, floor.pairs, progress)
     return visits
 
 
@@ -219,8 +252,22 @@ def _longest(goal: Goal) -> int:
     if goal.per:
         return LONGEST_WALK
     if goal.gamma < 1:
-        return math.ceil(3 / (1 - goal.gamma))
+        lifetimes = LENIENT_LIFETIMES if goal.is_lenient else LIFETIMES
+        return math.ceil(lifetimes / (1 - goal.gamma))
     return MOST_WALKED
+
+
+def _refuse_unsettled(sampler: Sampler, fit: Fit) -> None:
+    """Refuses the long run of a system that keeps leaving even a lenient fit's states."""
+    cursor = sampler.cursor
+    is_late = cursor.steps >= ENDLESS_SHARE * cursor.most_steps
+    keeps_leaving = math.isnan(fit.worth) or fit.charged > abs(fit.worth)
+    if keeps_leaving and is_late and not sampler.is_exhausted:
+        raise InputError(
+            f"per: after {cursor.steps:,} steps, the system was still moving on to new states, so "
+            "it has no long run to solve. Perhaps a queue grows without end, or the state counts "
+            "the days. If only a good policy can hold it steady, give such a `policy`."
+        )
 
 
 def _refuse_endless(walker: Walker, goal: Goal, are_few: bool) -> None:

@@ -33,6 +33,7 @@ class PolicyValue(NamedTuple):
     estimate: Estimate = Estimate()
     episodes: int = 0  # that measured it
     unfinished_after: int = 0  # the steps of a test episode that didn't end
+    has_heavy_tail: bool = False  # so heavy that there is no interval
 
 
 class Improvement(NamedTuple):
@@ -136,6 +137,12 @@ class PairedSums:
         if sums["lowest"] == sums["highest"]:
             return Estimate(float(sums["origin"]))
         return self._interval(sums, self._shapes(policy, None, measure), self.rare_reward, among)
+
+    def value(self, policy: int) -> PolicyValue:
+        """Returns what these episodes say that a policy is worth."""
+        estimate = self.estimate(policy)
+        has_heavy_tail = math.isnan(estimate.ci_low) and self.has_varied(policy)
+        return PolicyValue(estimate, self.episodes, has_heavy_tail=has_heavy_tail)
 
     def per_step(self, policy: int, measure: int) -> float:
         """Returns a measure's mean over all the steps that counted, with no discount."""

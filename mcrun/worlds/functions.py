@@ -351,6 +351,9 @@ class FunctionSimulation(Simulation):
         return State(self._kept(seen), cells, self.actions_of(self.present))
 
     def look_at(self, value: Any, time: int, info: Any) -> State:
+        example = self.simulator.example
+        if type(value) is tuple and hasattr(example, "_fields") and len(value) == len(example):
+            value = example._make(value)  # the user's functions read it by its names
         self.present = value
         self.time = time
         self._key()
@@ -409,7 +412,8 @@ class FunctionSimulation(Simulation):
         except TypeError:
             raise self.simulator.refusal(
                 f"{shown(state.value)} can't be a state, since it can change. Use numbers and "
-                "tuples in place of lists, arrays and dicts, or let `observe` make those of it."
+                "tuples in place of lists, arrays and dicts, or let `observe` make those of it. "
+                "A dataclass needs `frozen=True`."
             ) from None
 
     @contextmanager
