@@ -8,6 +8,7 @@ import sys
 from functools import partial
 from graphlib import TopologicalSorter
 
+import pytest
 from helpers import ROOT
 
 from mcrun.compiling.cache import kernel_sources
@@ -98,6 +99,7 @@ def test_sampling_knows_no_problem():
     }
 
 
+@pytest.mark.slow
 def test_the_cache_notices_the_edits_that_may_change_a_kernel_and_no_others():
     shutil.copytree(ROOT / "mcrun", "mcrun", ignore=shutil.ignore_patterns("__pycache__"))
     code = "from mcrun.compiling.cache import cache_folder; print(cache_folder())"

@@ -31,11 +31,13 @@ def worth(**keys):
     return mcrun.control(**keys).summary["policy_value"]["estimate"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["rollout", "onpolicy", "exploring-starts", "offpolicy-weighted"])
 def test_a_long_episode_is_played_to_its_end(algo):
     assert worth(env=slow_payoff(60), algo=algo, episodes=2000) == 1000
 
 
+@pytest.mark.slow
 def test_an_episode_longer_than_the_first_probe_is_found_by_a_later_one():
     def step(day, wait, rng):
         is_over = day == 30_000 or not wait
@@ -58,6 +60,7 @@ def test_cut_tries_are_counted_and_said():
     assert {"cut", "loop"} <= set(summary["warning_kinds"])
 
 
+@pytest.mark.slow
 def test_a_discount_doesnt_stop_a_step_rules_episode():
     """The first episode of Figure 8.2's maze is a random walk, whose length a model gives."""
     rows = [".......#G", "..#....#.", "S.#....#.", "..#......", ".....#...", "........."]
@@ -69,6 +72,7 @@ def test_a_discount_doesnt_stop_a_step_rules_episode():
     assert abs(steps.mean() - exact) < 4 * steps.std() / 300**0.5
 
 
+@pytest.mark.slow
 def test_rewards_that_compound_are_in_the_policys_value():
     def step(year, action, rng):
         return year + 1, 1.1**year * rng.uniform(0.5, 1.5), False
@@ -127,6 +131,7 @@ def test_few_claims_are_false_and_intervals_cover(case):
     assert true == (case.startswith(("a loss", "lognormal")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["rollout", "q-learning"])
 def test_a_small_test_allows_for_a_loss_that_learning_saw(algo):
     """Cover costs 1, and the loss 10,000 once in 5,000. Fifty episodes won't show it."""
@@ -158,6 +163,7 @@ def test_a_difference_that_never_varied_has_a_width_and_plays_on():
     assert "rarer than 1 in 10,000 episodes" in row["reason"]
 
 
+@pytest.mark.slow
 def test_the_default_size_of_a_comparison_follows_the_steps():
     def played(length):
         env = mcrun.simulator(lambda s, a, rng: (s + 1, rng.random(), s + 1 == length), 0, [0])
@@ -247,6 +253,7 @@ def test_compare_says_how_often_a_file_has_no_row():
         assert "The states have numbers" in refusal(compared, rows=f"0,1\n{text},1\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["softmax", "ucb"])
 def test_a_ways_default_follows_the_rewards_scale(way):
     def visits(scale):

@@ -31,6 +31,7 @@ def test_an_rmse_says_how_many_states_it_covers():
     assert f"only the {estimated:,} of 1,634 states" in done.stdout
 
 
+@pytest.mark.slow
 def test_what_no_setting_would_change_is_no_warning():
     summary = mcrun.predict(algo="exploring-starts").summary
     assert len(summary["notes"]) == 2 and not summary["warnings"]
@@ -56,6 +57,7 @@ def test_the_main_job():
     )
 
 
+@pytest.mark.slow
 def test_the_chart_marks_what_differs_from_the_optimal_policy():
     printed = cli("control", "--episodes", 20_000, "--out", "out").stdout
     result = mcrun.load("out")
@@ -104,6 +106,7 @@ def test_bad_input_is_one_message_and_status_2(arguments, part):
     assert not list(Path().iterdir())
 
 
+@pytest.mark.slow
 def test_gates_judge_the_worst_seed():
     runs = mcrun.control(episodes=20_000, runs=3).runs
     arguments = ("control", "--episodes", 20_000, "--runs", 3, "--quiet")
@@ -111,6 +114,7 @@ def test_gates_judge_the_worst_seed():
     assert "worst seed" in cli(*arguments, "--max-regret", runs["regret"].mean(), status=3).stderr
 
 
+@pytest.mark.slow
 def test_what_is_unknown_fails_a_gate():
     assert "no estimate" in cli("predict", "--episodes", 50, "--max-rmse", 9, status=3).stderr
     assert "unknown" in cli("predict", "--episodes", 50, "--max-regret", 9, status=3).stderr
@@ -206,6 +210,7 @@ def test_a_changed_helper_is_compiled_afresh(tmp_path):
     assert json.loads(changed.stdout)["rmse"] != json.loads(first.stdout)["rmse"]
 
 
+@pytest.mark.slow
 def test_it_runs_with_nowhere_to_cache():
     done = cli("solve", NUMBA_CACHE_DIR=write("file", "") + "/cache")
     assert "-0.04311" in done.stdout

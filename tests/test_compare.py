@@ -44,6 +44,7 @@ def by_recursion(order, days, warmup=0):
     return total
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", SOURCES)
 def test_each_source_gives_the_exact_values(source):
     result = mcrun.compare(env=SOURCES[source], policy=RULES, horizon=30, warmup=5, episodes=2000)
@@ -163,6 +164,7 @@ def thermostat(heat, on, rng):
     return heat, -heat * heat, False
 
 
+@pytest.mark.slow
 def test_continuous_states_and_long_horizons_take_no_memory():
     env = mcrun.simulator(step=thermostat, start=0.0, actions=[-1, 0, 1])
     keys = {"env": env, "policy": [lambda heat: 0, lambda heat: 1 if heat < 0 else -1], "jobs": 1}
@@ -298,6 +300,7 @@ def compounding(wealth, pays_out, rng):
     return wealth * growth, wealth * share, False
 
 
+@pytest.mark.slow
 def test_rewards_that_grow_are_followed_until_they_are_negligible():
     """Geometric series: 0.01 / (1 - 0.95 * 1.045) and 0.065 / (1 - 0.95)."""
     keys = {"env": mcrun.simulator(step=compounding, start=1.0, actions=[0, 1]), "gamma": 0.95}

@@ -26,6 +26,7 @@ def work(machine, hard, rng):
 ONE_MACHINE = Machine()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [ONE_MACHINE, lambda rng: ONE_MACHINE, lambda rng: Machine()])
 def test_a_start_that_step_changes_begins_anew(first):
     env = mcrun.simulator(work, first, [0, 1], observe=lambda machine: machine.wear)
@@ -174,6 +175,7 @@ def test_being_witnessed_changes_no_draw():
 COINS = "import numpy\nrng = numpy.random.default_rng()\ndef coin(p): return rng.random() < p\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "answer", ["coins.coin(0.001)", "random.SystemRandom().random() < 0.2", "next(calls) > 40"]
 )

@@ -15,6 +15,7 @@ def median_regret(*config, **keys):
     return runs["regret"].fill_null(float("inf")).median()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algo", "most"),
     [
@@ -87,6 +88,7 @@ def test_tied_actions_are_taken_evenly_whatever_their_position():
     assert result.policy["probability"].to_list() == pytest.approx([1 / 3] * 3)
 
 
+@pytest.mark.slow
 def test_a_cut_episode_teaches_its_first_half():
     keys = {"algo": "onpolicy", "epsilon": 0, "visit": "every", "max_steps": 10, "episodes": 1}
     result = mcrun.control(env=STAY_OR_GO, policy=write_policy({"A": "stay"}), **keys)
@@ -95,6 +97,7 @@ def test_a_cut_episode_teaches_its_first_half():
     assert result.summary["regret"] is None
 
 
+@pytest.mark.slow
 def test_the_middle_step_of_a_cut_episode_counts_and_one_episode_is_one_sample():
     keys = {"algo": "onpolicy", "epsilon": 0, "visit": "every", "max_steps": 3, "episodes": 4}
     result = mcrun.control(
@@ -117,12 +120,14 @@ def test_episodes_that_are_long_by_nature_stop_being_cut():
     assert start(result) == pytest.approx(2000, abs=4 * error)
 
 
+@pytest.mark.slow
 def test_the_books_policy_iteration_averages_only_the_last_round():
     result = mcrun.control(algo="policy-iteration", rounds=10, recency=0, episodes=1_000_000)
     totals = result.action_values.select(pl.col("visits", "ess").sum()).row(0)
     assert totals[1] / totals[0] == pytest.approx(0.1, rel=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gamma", [0.95, 1])
 def test_weighted_control_does_not_stay_in_a_loop_that_looked_good_once(gamma):
     rows = [["A", "wait", "A", 1, -0.1], ["A", "sell", None, 0.5, 20], ["A", "sell", None, 0.5, 0]]
@@ -201,6 +206,7 @@ def test_waiting_is_kept_where_it_is_best_and_a_rare_way_out_counts():
     assert set(by_label(result.policy, "probability")) == {("A", "wait"), ("B", "wait")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["onpolicy", "sarsa"])
 @pytest.mark.parametrize(
     ("epsilon", "chances"),
@@ -231,6 +237,7 @@ def test_a_weight_counts_as_so_many_constant_steps():
 PITS = ["S.P.P.P.P.P.P.", "..............", "P.P.P.P.P.P.PG"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["offpolicy-weighted", "offpolicy-ordinary"])
 def test_detours_find_a_far_goal_past_near_pits(algo):
     """The goal is 15 moves away. A random walk nearly always falls into a pit first."""

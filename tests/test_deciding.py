@@ -22,6 +22,7 @@ def takes_at_first(state):
     return "wait" if state else "take"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [invest, in_python(invest)], ids=["compiled", "python"])
 @pytest.mark.parametrize(
     ("keys", "depth", "best"),
@@ -104,6 +105,7 @@ def test_on_a_model_it_is_one_step_of_policy_improvement():
     assert regret == pytest.approx(improved, abs=0.002) and regret < base.summary["regret"] / 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("level", "cap", "rollouts", "most"), [(16, 15, 1000, 4.45), (17, 5, 100, 4.43)]
 )
@@ -115,6 +117,7 @@ def test_it_improves_a_poor_rule_and_leaves_a_good_one_alone(level, cap, rollout
     assert -exact_answers.lost_sales(act, lead=2) < most
 
 
+@pytest.mark.slow
 def test_play_and_the_saved_config():
     source = "import mcrun\nenv = mcrun.simulator(lambda s, a, rng: (s, a, True), 0, [0, 5, 1])\n"
     write("sim.py", source + "def lazy(state):\n    return 0\n")
@@ -123,6 +126,7 @@ def test_play_and_the_saved_config():
     assert mcrun.play("out/config.yaml").episodes["action"].to_list() == [5, 5, 5]
 
 
+@pytest.mark.slow
 def test_a_fault_in_a_try_is_reported():
     env = mcrun.simulator(lambda s, a, rng: (s + 1, 1 / (2 - s), s == 5), 0, [0, 1])
     with pytest.raises(mcrun.SimulatorError, match="ZeroDivisionError"):
@@ -134,6 +138,7 @@ def test_a_fault_in_a_try_is_reported():
 ENDLESS = partial(mcrun.simulator, lambda s, a, rng: (s, 1.0, False), 0, [0, 1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "cause"),
     [

@@ -90,6 +90,7 @@ def test_a_policy_means_the_same_in_every_world(form, world):
     assert start(result) == pytest.approx(value, abs=TOLERANCE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("world", WORLDS)
 def test_a_comparison_reads_policies_as_prediction_does(world):
     policies, values = zip(*POLICIES.values(), strict=True)
@@ -194,6 +195,7 @@ def test_the_tail_is_the_shortest_after_which_rewards_are_negligible(gamma):
     assert rest(stopping.tail(gamma)) <= stopping.NEGLIGIBLE < rest(stopping.tail(gamma) - 1)
 
 
+@pytest.mark.slow
 def test_a_new_way_to_explore_keeps_its_tables_as_they_grow(monkeypatch):
     class Tries(NamedTuple):
         counts: np.ndarray  # [state, action]

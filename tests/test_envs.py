@@ -105,6 +105,7 @@ def test_gymnasium_parameters_from_yaml():
     assert start(mcrun.solve(config), "exact") == 0.5**13
 
 
+@pytest.mark.slow
 def test_a_stepped_environment_agrees_with_its_table():
     source = (
         "import gymnasium\ndef make(): return gymnasium.Wrapper(gymnasium.make('FrozenLake-v1'))"
@@ -171,6 +172,7 @@ def test_a_simulator_that_can_be_placed_takes_a_start():
     assert start(mcrun.predict(config, start={"state_0": 0, "state_1": 0})) == -10
 
 
+@pytest.mark.slow
 def test_a_simulator_that_never_ends():
     env = simulator("6, 1, False, False, {}")
     assert start(mcrun.predict(env=env, gamma=0.5, episodes=3)) == pytest.approx(2, abs=1e-6)

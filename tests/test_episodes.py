@@ -22,6 +22,7 @@ def assert_near_exact(result, sigmas=4):
     assert error < sigmas * start(result, "stderr")
 
 
+@pytest.mark.slow
 @given(st.lists(st.lists(st.floats(1e-12, 1), min_size=1, max_size=20), min_size=1, max_size=4))
 def test_an_alias_table_holds_its_probabilities(rows):
     chances = np.concatenate([np.array(row) / sum(row) for row in rows])
@@ -106,6 +107,7 @@ def test_a_checkpoint_shows_what_a_run_of_that_length_would():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "algo",
     ["first-visit", "every-visit", "offpolicy-per-decision", "offpolicy-discounting-weighted"],

@@ -30,6 +30,7 @@ logs = st.lists(st.lists(steps, min_size=1, max_size=6), min_size=1, max_size=8)
 gammas = st.sampled_from([0, 0.5, 0.9, 1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["on-policy", *OFF_POLICY])
 @given(logs, gammas, st.sampled_from(["first", "every"]))
 def test_prediction_follows_its_definition(method, episodes, gamma, visit):
@@ -46,6 +47,7 @@ def test_prediction_follows_its_definition(method, episodes, gamma, visit):
             assert stated[key] == pytest.approx(error) or (stated[key] is None and error < 1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["ordinary", "weighted"])
 @given(logs, gammas.filter(bool), st.sampled_from([0, 1.5, 3]))
 def test_off_policy_control_follows_its_definition(method, episodes, gamma, recency):
@@ -61,6 +63,7 @@ def test_off_policy_control_follows_its_definition(method, episodes, gamma, rece
     assert found == pytest.approx(dict.fromkeys(found) | expected)
 
 
+@pytest.mark.slow
 @given(logs.filter(lambda episodes: len(episodes) > 3), gammas)
 def test_weighted_per_decision_and_its_standard_error(episodes, gamma):
     result = mcrun.evaluate(write_log(*episodes), policy=write_policy(SOFT), gamma=gamma)
@@ -88,6 +91,7 @@ def test_a_behavior_equal_to_the_target_is_on_policy(method, visit):
         assert_frame_equal(on[table], off[table], rel_tol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["ordinary", "weighted"])
 def test_without_a_discount_the_discounting_aware_forms_are_the_plain_ones(form):
     plain = mcrun.predict(algo=f"offpolicy-{form}", episodes=20_000)

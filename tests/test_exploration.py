@@ -51,6 +51,7 @@ def test_softmax_acts_by_the_exponentials_of_the_values(source):
     assert_shares(visits(**source, explore=explore, episodes=6000), np.exp([0, 0.5, 1]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["onpolicy", "offpolicy-weighted"])
 def test_ucb_is_equation_2_10(algo):
     N = np.ones(3)
@@ -131,6 +132,7 @@ def test_refusals(keys, part):
     assert part in refusal(mcrun.control, **keys)
 
 
+@pytest.mark.slow
 def test_exploring_starts_for_any_rule():
     """From the start alone, the greedy policy would never come to B."""
     rows = [["A", "x", None, 1, 0], *(["B", a, None, 1, pay] for a, pay in (("x", 1), ("y", 2)))]
@@ -140,6 +142,7 @@ def test_exploring_starts_for_any_rule():
     assert_shares(result.action_values["visits"].to_numpy(), [2, 1, 1])
 
 
+@pytest.mark.slow
 def test_a_simulator_follows_an_epsilon_by_visits():
     """A worse action is taken two thirds of the random times."""
     keys = {"env": Bandit, "episodes": 400, "runs": 20, "test_episodes": 0, "jobs": 1}
@@ -165,6 +168,7 @@ def test_a_sweep_compares_ways_and_their_parameters():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", control.BOOKS)
 def test_book_is_short_for_its_keys_and_one_line_says_where_a_run_departs(algo):
     keys = {"algo": algo, "episodes": 2000}
@@ -180,6 +184,7 @@ def test_book_is_short_for_its_keys_and_one_line_says_where_a_run_departs(algo):
     assert ("detour" in note) == (algo not in ("exploring-starts", "policy-iteration"))
 
 
+@pytest.mark.slow
 def test_the_flag_and_keys_that_have_no_use():
     assert "--book" not in cli("control", "--book", "--episodes", 10).stderr
     assert "--book" in cli("control", "--episodes", 10).stderr
@@ -240,6 +245,7 @@ def explore(q):
 """
 
 
+@pytest.mark.slow
 def test_a_rule_and_its_exploration_share_their_globals_afresh_in_each_seed():
     """The second would compile, and then see the array as it was."""
     file = write("mine.py", SHARED)

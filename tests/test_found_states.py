@@ -80,6 +80,7 @@ def test_a_large_space_gives_what_a_small_one_does(masks, keys):
     assert (2 in odd["action"]) is not masks
 
 
+@pytest.mark.slow
 def test_the_largest_space_that_keeps_a_row_for_each_state():
     rows = [
         mcrun.predict(env={"name": Counter, "declared": n}, episodes=300).values.height
@@ -109,6 +110,7 @@ def drift(state, action, rng):
 DRIFT = mcrun.simulator(step=drift, start=0.0, actions=range(10))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command", [mcrun.predict, partial(mcrun.control, algo="onpolicy"), mcrun.sample]
 )
@@ -146,6 +148,7 @@ def lottery(state, action, rng):
 LOTTERY = mcrun.simulator(step=lottery, start=0, actions=["lose", "cash"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("given", "worth"), [(None, 0.5), ("always:cash", 1)])
 def test_a_learned_policy_says_who_acts_where_it_has_never_been(given, worth):
     result = mcrun.control(env=LOTTERY, episodes=1000, policy=given, algo="onpolicy", out="out")
@@ -168,6 +171,7 @@ def threshold(hand, stick=17, bold=False):
 """
 
 
+@pytest.mark.slow
 def test_a_policy_function_from_a_file_on_a_model():
     write("rules.py", RULES), write("limits.py", "DEALER_HIGH = 7")
     expected = {n: start(mcrun.solve(policy=f"stick-{n}"), "exact") for n in (17, 19)}

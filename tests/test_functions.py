@@ -260,6 +260,7 @@ COMPILED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", COMPILED)
 def test_what_is_compiled(case):
     step, first, actions = COMPILED[case]
@@ -302,6 +303,7 @@ UNCOMPILED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", UNCOMPILED)
 def test_what_runs_as_python(case):
     step, first, actions, states = UNCOMPILED[case]
@@ -348,6 +350,7 @@ def test_the_note_gives_the_line_that_numba_cant_compile():
     assert summary_of("predict", "--episodes", 50)["compiled"] is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("price", "error"),
     [("PRICES[day]", "IndexError"), ("1 / (day - 4)", "ZeroDivisionError")],
@@ -409,6 +412,7 @@ def toss(rng):
     return rng.integers(2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [peek, in_python(peek)], ids=["compiled", "python"])
 def test_what_observe_hides_stays_hidden(step):
     keys = {"step": step, "start": toss, "observe": lambda coin: 0}

@@ -348,6 +348,7 @@ def asks_for_identity(step, V):
         V[step.state] += 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "is_compiled"),
     [
@@ -372,12 +373,14 @@ def test_a_rule_that_inverts_a_truth_value_is_refused():
     assert "Write `not`" in refusal(mcrun.predict, algo=rule)
 
 
+@pytest.mark.slow
 def test_numba_is_as_it_was_for_a_users_own_code():
     played(COMPILED["a tuple of varying length"])
     with pytest.raises(numba.TypingError):
         numba.njit(lambda items, stop: operator.getitem(items, slice(stop)))((1, 2, 3), 2)
 
 
+@pytest.mark.slow
 def test_a_policy_gets_a_logs_truth_values_as_the_simulator_has_them():
     env = mcrun.simulator(lambda s, a, rng: (None, a, True), (0, True), [0, 1])
     log = mcrun.sample(env=env, episodes=100).episodes

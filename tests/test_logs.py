@@ -14,6 +14,7 @@ HEADER = "episode,step,state,action,reward,probability\n"
 SOFT = {"base": "stick-18", "epsilon": 0.5}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "behavior", "learning"),
     [
@@ -232,6 +233,7 @@ def test_the_trace_of_a_prediction():
     assert by_label(result.values) == {"A": 3}
 
 
+@pytest.mark.slow
 def test_the_trace_of_control_ends_where_the_run_does():
     mcrun.sample(env="gridworld", episodes=12, out="log")
     result = mcrun.control(

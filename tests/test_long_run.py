@@ -70,6 +70,7 @@ def jobs(state, action):
 JOBS = mcrun.model(outcomes=jobs, actions=["long", "quick"], start=0)
 
 
+@pytest.mark.slow
 def test_an_episode_that_ends_begins_again():
     solved = mcrun.solve(env=JOBS, per="step")
     assert rate(solved) == pytest.approx(3)
@@ -91,6 +92,7 @@ def test_episodes_that_are_over_at_once_pay_but_take_no_step():
     assert plain["per_step"][0] == pytest.approx(row["exact"], abs=4 * plain["stderr"][0])
 
 
+@pytest.mark.slow
 def test_gymnasium_gets_new_luck_after_each_ending():
     keys = {"policy": "always:0", "per": "step", "measures": ["prob"], "horizon": 2000}
     exact = rate(mcrun.solve(env="gym:FrozenLake-v1", policy="always:2", per="step"))
@@ -100,6 +102,7 @@ def test_gymnasium_gets_new_luck_after_each_ending():
     assert holds(row, exact) and row["stderr"] < exact / 10
 
 
+@pytest.mark.slow
 def test_the_queue_has_two_places_per_hour():
     sweep = {"policy.places": [1, 2, 3]}
     result = mcrun.compare(env=QUEUE, policy=problems.room_for, sweep=sweep, per="hours")
@@ -152,6 +155,7 @@ SERVER = mcrun.simulator(served, 0, [4, 5, 6])
 SPEEDS = {"policy": at_speed, "sweep": {"policy.speed": [4, 5, 6]}}
 
 
+@pytest.mark.slow
 def test_a_system_that_never_settles_has_no_rate():
     """At speed 5 the queue grows as the square root. At 6 it is geometric, with a mean of 2."""
     result = mcrun.compare(env=SERVER, **SPEEDS, per="step", out="out")
@@ -184,6 +188,7 @@ def test_a_slow_start_gets_a_longer_warm_up():
     assert short.summary["warning_kinds"] == ["unsettled"]
 
 
+@pytest.mark.slow
 def test_cores_and_compiling_change_nothing():
     keys = {"policy": at_speed, "per": "step", "horizon": 300, "episodes": 50}
     one = mcrun.compare(env=SERVER, **keys, jobs=1).estimates

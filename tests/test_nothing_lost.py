@@ -18,6 +18,7 @@ from mcrun.exploration import EXPLORATIONS
 WALK = {"env": "random-walk", "episodes": 200, "jobs": 1}
 
 
+@pytest.mark.slow
 def test_a_result_keeps_its_own_tables_when_its_folder_is_replaced():
     first = mcrun.predict(**WALK, seed=1, out="run")
     loaded = mcrun.load("run")
@@ -180,6 +181,7 @@ def test_the_mean_length_is_that_of_the_episodes_since_the_last_checkpoint():
         assert curve["mean_length"].to_list() == pytest.approx(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["predict", "control"])
 def test_where_each_step_costs_one_the_mean_length_is_the_mean_cost(command):
     keys = {"env": "gridworld", "episodes": 3000, "runs": 2, "jobs": 1}

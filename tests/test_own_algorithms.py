@@ -33,6 +33,7 @@ def assert_same_values(ours, theirs):
     np.testing.assert_allclose(theirs["value"], ours["value"], rtol=1e-9, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys",
     [
@@ -65,6 +66,7 @@ def test_weighted_and_first_visit_rules_give_the_built_in_estimates():
     assert_same_values(ours.action_values, theirs.action_values)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", ["gridworld", STEPPED_CARDS])
 def test_a_users_q_learning_is_ours(env):
     ours = mcrun.control(env=env, algo="q-learning", step_size=0.3, episodes=500)
@@ -147,6 +149,7 @@ def test_what_numba_cannot_compile_runs_as_python_and_each_seed_begins_afresh():
     assert "a dict is compiled only if it never changes" in result.summary["notes"][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("uncompiled", ["", "; {1, 'a'}.union({})"])
 @pytest.mark.parametrize(
     ("line", "error"),

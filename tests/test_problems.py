@@ -197,6 +197,7 @@ def test_objects_are_known_by_their_content():
     assert again.values["value"].to_list() == pytest.approx(FOREST)
 
 
+@pytest.mark.slow
 def test_an_environment_that_is_an_object():
     class Coin(gymnasium.Env):
         observation_space = action_space = gymnasium.spaces.Discrete(2)
@@ -286,6 +287,7 @@ def test_solve_grades_a_submission():
     assert summary_of("solve", "--policy", "best/policy.csv", "--max-regret", 0)["regret"] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "value"),
     [("gambler", 0.4), ("windy", -15), ("car-rental", 421.4), ("secretary", 0.37104)],

@@ -51,6 +51,7 @@ def test_what_is_unknown_is_empty_and_json_holds_the_same():
     assert "nan" not in Path("csv/values.csv").read_text().lower()
 
 
+@pytest.mark.slow
 def test_equal_experiments_share_a_folder_and_different_ones_do_not():
     def folder(*arguments):
         return summary_of("predict", "--episodes", 10, *arguments)["out"]
@@ -63,6 +64,7 @@ def test_equal_experiments_share_a_folder_and_different_ones_do_not():
     assert folder("--env", "m.csv") != first
 
 
+@pytest.mark.slow
 def test_force_replaces_only_what_mcrun_wrote():
     mcrun.control(episodes=10, out="out")
     mcrun.report("out")
@@ -166,6 +168,7 @@ FOLDERS_OF_0_3_0 = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FOLDERS_OF_0_3_0)
 def test_folders_of_every_command_of_0_3_0_still_open_and_rerun(name):
     """These were written by 7e4776e. Never regenerate them."""
@@ -196,6 +199,7 @@ def test_a_stopped_run_with_force_loses_neither_result():
     assert mcrun.load(caught.value.result.summary["out"]).values["visits"].sum() > 0
 
 
+@pytest.mark.slow
 def test_a_later_run_clears_the_draft_of_a_killed_one_but_not_of_a_running_one():
     command = spawn("predict", "--episodes", "1e12", "--jobs", 1)
     try:

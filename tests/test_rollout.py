@@ -21,6 +21,7 @@ def test_lost_sales(given):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("problem", ["Taxi", "random maze 11", "random maze 12", "CliffWalking"])
 def test_it_finds_a_far_goal(problem):
     keys = (control.PROBLEMS | control.UNTUNED)[problem]
@@ -33,6 +34,7 @@ def noisy(day, action, rng):
     return day + 1, rng.normal(0, 32) + 0.01 * (action == "better"), day == 9
 
 
+@pytest.mark.slow
 def test_shared_luck_cancels():
     env = mcrun.simulator(step=noisy, start=0, actions=["worse", "better"])
     result = mcrun.control(env=env, algo="rollout", episodes=200)
@@ -68,6 +70,7 @@ def test_states_that_only_look_alike_are_played_to_the_end(step):
     assert Q[0, 0] == 0 and Q[0, 1] == pytest.approx(0.7, abs=4 * 0.5 / 4000**0.5)
 
 
+@pytest.mark.slow
 def test_a_model_and_checkpoints():
     keys = {"env": inventories.model(TWO_DAYS), "gamma": 0.99, "algo": "rollout", "episodes": 1e6}
     one, other = (mcrun.control(**keys, checkpoints=count) for count in (1, 30))

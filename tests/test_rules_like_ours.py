@@ -115,6 +115,7 @@ def test_a_copy_of_the_fitted_model():
     assert mcrun.control(**keys, algo=algo).policy.equals(mcrun.control(**keys).policy)
 
 
+@pytest.mark.slow
 def test_averages_take_plain_weights_and_work_in_plain_python_and_by_cluster():
     def weighted(episode, Q: "mcrun.Averages", gamma):
         G, W = len(str(NOT_COMPILED)) - 2, 1
@@ -161,6 +162,7 @@ def test_homework_gives_the_books_numbers(rule, algo, keys, env):
     assert mine.policy.equals(book.policy) or rule is boxes.off_policy
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [boxes.running_mean, boxes.sum_over_count])
 def test_homework_with_exploring_starts(rule):
     book = mcrun.control(book=True, episodes=20_000)
@@ -190,6 +192,7 @@ def test_every_generator_follows_the_seed():
         assert start(walk(rule, seed=1)) == values[1]
 
 
+@pytest.mark.slow
 def test_a_log_needs_probabilities_only_if_the_rule_really_reads_them():
     def half(episode, Q):
         ratio = 0.5
@@ -297,6 +300,7 @@ def test_an_episodes_next_actions_are_those_that_were_taken():
             assert run(**keys, algo=mismatches, episodes=300).action_values["value"].max() == 0
 
 
+@pytest.mark.slow
 def test_expected_sarsa_gets_the_epsilon_of_the_next_state():
     """In episode n, B has had n - 1 visits. With a step of 1, A's value is the last target."""
     rows = [["A", "x", "B", 1, 0], ["B", "good", None, 1, 1], ["B", "bad", None, 1, 0]]

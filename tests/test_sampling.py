@@ -34,6 +34,7 @@ def unless_unseen(result, otherwise):
     return lambda state: actions.get(state, otherwise(state))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("lead", "penalty", "published"),
     [(2, 4.0, 4.40), pytest.param(4, 19.0, 8.89, marks=pytest.mark.slow)],
@@ -68,6 +69,7 @@ def dice(state, action, rng):
     return (banked, min(turn + die, 30)), 0.0, rng.random() < 0.05
 
 
+@pytest.mark.slow
 def test_many_small_groups_of_states_give_the_exact_solvers_answer():
     def outcomes(state, action):
         banked, turn = state
@@ -122,6 +124,7 @@ def shop(state, order, rng):
     return left + order, -left - 5.0 * max(demand - state, 0), False
 
 
+@pytest.mark.slow
 def test_python_takes_the_same_samples():
     keys = {"gamma": 0.9, "episodes": 200, "test_episodes": 0}
     compiled = mcrun.control(env=mcrun.simulator(shop, 0, range(7)), **keys)
@@ -130,6 +133,7 @@ def test_python_takes_the_same_samples():
     assert_same_tables(compiled, slowly)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("episodes", [1, 10, 300])
 def test_episodes_bound_the_steps(episodes):
     result = mcrun.control(env=problems.plant(), gamma=0.9, episodes=episodes, test_episodes=0)

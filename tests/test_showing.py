@@ -89,6 +89,7 @@ def test_what_is_left_out_is_said_and_every_line_has_its_legend():
     assert "Did you mean 'surface'" in refusal(result.plot, "surfase")
 
 
+@pytest.mark.slow
 def test_the_terminal_draws_by_shape_too():
     assert "number 38 to 100: hire" in cli("solve", CONFIGS / "examples/secretary.yaml").stdout
     assert "Rows: player. Columns: dealer." in cli("solve", CONFIGS / "examples/easy21.yaml").stdout

@@ -72,6 +72,7 @@ def test_only_a_registered_time_limit_is_removed(name):
         assert (kept["steps"], kept["notes"]) == (steps, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "algo", [m.name for m in METHODS["control"] if not (m.is_fitted or Need.BRANCHING in m.needs)]
 )
@@ -81,6 +82,7 @@ def test_control_keeps_to_the_action_mask(algo):
     assert set(by_label(result.action_values)) == {(0, 0), (0, 1), (1, 1), (1, 2)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["first-visit", "es", "offpolicy-ordinary"])
 def test_a_random_policy_spreads_over_the_allowed_actions(algo):
     soft = {"base": write_policy({0: 1, 1: 2}), "epsilon": 0.5}
@@ -194,6 +196,7 @@ def test_a_table_from_gymnasium_is_the_problems_identity():
         assert result.sweep["start_value"][0] == pytest.approx(float("F" in rows[0]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["solve", "sweep"])
 def test_a_saved_config_says_when_an_input_has_changed(command):
     model = "state,action,next_state,probability,reward\nA,x,,1,{}\n"
@@ -204,6 +207,7 @@ def test_a_saved_config_says_when_an_input_has_changed(command):
     assert "m.csv has changed" in cli(command, "r/config.yaml", "--out", "r", status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_folder_of_format_1_says_so_too():
     shutil.copytree(ROOT / "tests" / "format-1", "old")
     rerun = ("evaluate", "--config", "old/evaluate/config.yaml")
@@ -212,6 +216,7 @@ def test_a_folder_of_format_1_says_so_too():
     assert "an input has changed" in cli(*rerun).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", [["predict"], ["control", "--algo", "onpolicy"]])
 def test_ctrl_c_in_a_blocked_step_keeps_the_finished_episodes(arguments):
     command = spawn(*arguments, "--env", "sims.py:Hanging", "--out", "out")

@@ -108,6 +108,7 @@ def test_huge_weights_in_control_and_evaluate():
     assert estimates["value"][5] == pytest.approx(2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["es", "policy-iteration", "onpolicy", "offpolicy-weighted"])
 def test_control_leaves_a_loop_that_it_begins_in(algo):
     result = mcrun.control(

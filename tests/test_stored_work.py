@@ -127,6 +127,7 @@ def test_a_scripts_own_objects_resume_in_the_next_process():
         assert subprocess.check_output(command, text=True).strip() == reused
 
 
+@pytest.mark.slow
 def test_objects_that_print_alike_are_told_apart():
     class Shop(gymnasium.Env):
         observation_space = action_space = gymnasium.spaces.Discrete(1)

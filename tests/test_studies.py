@@ -80,6 +80,7 @@ def test_a_study_has_a_line_for_each_value_of_the_second_key():
     assert "variance" not in result._repr_html_()  # that belongs to the start value
 
 
+@pytest.mark.slow
 def test_taxi_is_shown_by_name_and_as_it_draws_itself():
     policy = mcrun.solve(env="gym:Taxi-v4").plot("policy")
     assert "pick up" in [label.get_text() for label in policy.axes[0].get_yticklabels()]
@@ -94,6 +95,7 @@ def test_a_function_lists_the_keys_that_its_command_uses(command):
     assert KEYS["gamma"].help in function.__doc__
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*EXPERIMENTS, "sweep", "model", "simulator"])
 def test_a_functions_example_runs(name):
     text = inspect.getdoc(getattr(mcrun, name))

@@ -109,6 +109,7 @@ def test_each_combination_is_an_ordinary_results_folder():
     assert mcrun.sweep(result.folder / "config.yaml").summary["runs_computed"] == 0
 
 
+@pytest.mark.slow
 def test_the_curves_and_the_paired_comparison():
     algos = ["offpolicy-ordinary", "offpolicy-weighted"]
     result = mcrun.sweep(start=HARD_13, episodes=6, runs=200, sweep={"algo": algos}, jobs=1)
@@ -226,6 +227,7 @@ def test_changed_files_and_other_versions_are_never_mixed_in(monkeypatch):
     assert mcrun.sweep(**keys).summary["runs_computed"] == 4
 
 
+@pytest.mark.slow
 def test_a_failing_combination_does_not_stop_the_rest():
     done = cli("sweep", fragile(0, [0, 1]), "--out", "out", "--jobs", 1, status=1)
     assert "env.prize=0 failed" in done.stderr
@@ -313,6 +315,7 @@ def test_dask_gives_the_same_tables_with_no_shared_disk(config, unbroken):
     assert tables_in("own-there") == tables_in("own-here")
 
 
+@pytest.mark.slow
 def test_workers_with_another_version_are_refused(config):
     shutil.copytree(ROOT / "mcrun", "other/mcrun")
     write("other/mcrun/version.py", '__version__ = "0.0.1"')
@@ -409,6 +412,7 @@ def test_a_warning_is_said_once():
     assert sum("No estimate for" in warning for warning in warnings) == 1
 
 
+@pytest.mark.slow
 def test_policies_are_ranked_by_value_and_rounding_is_a_tie():
     policies = mcrun.sweep(episodes=2000, runs=5, sweep={"policy": ["stick-20", "optimal"]}, jobs=1)
     assert policies.ranking["verdict"].to_list() == ["worse", "best"]

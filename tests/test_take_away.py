@@ -23,6 +23,7 @@ def onward(state):
 """
 
 
+@pytest.mark.slow
 def test_a_result_brings_along_who_acts_in_unseen_states():
     Path("ring.py").write_text(SIMULATOR)
     keys = {"env": "ring.py:ring", "policy": "ring.py:onward", "gamma": 0.9, "episodes": 100}

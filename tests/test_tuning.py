@@ -24,6 +24,7 @@ STAND = mcrun.simulator(sell, 0)
 BOUNDS = {"policy.base": [0.0, 200.0]}
 
 
+@pytest.mark.slow
 def test_it_finds_the_newsvendors_quantile_and_judges_it_on_fresh_episodes():
     result = mcrun.compare(env=STAND, policy=stocking, tune=BOUNDS, episodes=20_000)
     tuned = result.summary["tuned"]
@@ -36,6 +37,7 @@ def test_it_finds_the_newsvendors_quantile_and_judges_it_on_fresh_episodes():
     assert_same_tables(result, mcrun.compare(env=STAND, policy=again, episodes=20_000))
 
 
+@pytest.mark.slow
 def test_one_compilation_serves_all_points():
     def step(state, stock, rng):
         return state, -abs(stock - 7) + 0.125 * rng.random(), True
@@ -64,6 +66,7 @@ def test_a_winner_on_a_bound_gets_a_note():
     assert not mcrun.compare(**keys, sweep={"policy.base": [100, 115, 130]}).summary["notes"]
 
 
+@pytest.mark.slow
 def test_a_model_gives_each_point_its_own_table():
     def stick(state, total=20):
         return "stick" if state.player >= total else "hit"
@@ -77,6 +80,7 @@ def test_a_model_gives_each_point_its_own_table():
     assert exact(total) > max(map(exact, range(12, 22))) - 0.002
 
 
+@pytest.mark.slow
 def test_a_point_that_never_ends_loses():
     def step(state, speed, rng):
         return state + max(speed, 0), 1.0 * (speed <= 0) - 0.1 * abs(speed - 3), state > 5
