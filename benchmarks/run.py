@@ -8,7 +8,7 @@ import contextlib
 import tempfile
 
 PARTS = ("scale", "speed", "functions", "policies", "start-up", "corners", "control", "logs")
-PARTS += ("claims", "solving", "no-tables")
+PARTS += ("intervals", "claims", "solving", "no-tables")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -53,6 +53,10 @@ if __name__ == "__main__":
             import logs
 
             logs.main(arguments.size)
+        if "intervals" in parts:
+            import intervals
+
+            intervals.main(arguments.size)
         if "claims" in parts:
             import claims
 
