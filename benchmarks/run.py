@@ -5,10 +5,25 @@ They need a C compiler and an idle machine, and print Markdown tables.
 
 import argparse
 import contextlib
+import pkgutil
 import tempfile
 
-PARTS = ("scale", "speed", "functions", "policies", "start-up", "corners", "control", "logs")
-PARTS += ("intervals", "claims", "solving", "no-tables")
+# Each part has its function, and the options that the function takes. The parts run in this order,
+# and each is imported only then, so that `scale` measures memory while this process is still small.
+PARTS = {
+    "scale": ("scale:main", ["size"]),
+    "speed": ("speed:main", ["repeats", "size"]),
+    "functions": ("functions:main", ["repeats", "size"]),
+    "policies": ("policies:main", ["repeats", "size"]),
+    "start-up": ("speed:start_up", ["repeats", "size"]),
+    "corners": ("corners:main", ["repeats", "size"]),
+    "control": ("control:main", ["size"]),
+    "logs": ("logs:main", ["size"]),
+    "intervals": ("intervals:main", ["size"]),
+    "claims": ("claims:main", ["size"]),
+    "solving": ("solving:main", ["size"]),
+    "no-tables": ("no_tables:main", ["size"]),
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -16,56 +31,11 @@ if __name__ == "__main__":
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--size", type=float, default=1, help="below 1, only tries the code")
     arguments = parser.parse_args()
-    parts = arguments.parts or PARTS
-    if not set(parts) <= set(PARTS):
+    wanted = arguments.parts or PARTS
+    if not set(wanted) <= set(PARTS):
         parser.error(f"choose from {', '.join(PARTS)}")
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        # Memory is measured first, while this process is still small.
-        if "scale" in parts:
-            import scale
-
-            scale.main(arguments.size)
-        if "speed" in parts:
-            import speed
-
-            speed.main(arguments.repeats, arguments.size)
-        if "functions" in parts:
-            import functions
-
-            functions.main(arguments.repeats, arguments.size)
-        if "policies" in parts:
-            import policies
-
-            policies.main(arguments.repeats, arguments.size)
-        if "start-up" in parts:
-            import speed
-
-            speed.start_up(arguments.repeats, arguments.size)
-        if "corners" in parts:
-            import corners
-
-            corners.main(arguments.repeats, arguments.size)
-        if "control" in parts:
-            import control
-
-            control.main(arguments.size)
-        if "logs" in parts:
-            import logs
-
-            logs.main(arguments.size)
-        if "intervals" in parts:
-            import intervals
-
-            intervals.main(arguments.size)
-        if "claims" in parts:
-            import claims
-
-            claims.main(arguments.size)
-        if "solving" in parts:
-            import solving
-
-            solving.main(arguments.size)
-        if "no-tables" in parts:
-            import no_tables
-
-            no_tables.main(arguments.size)
+        for part, (function, options) in PARTS.items():
+            if part in wanted:
+                measure = pkgutil.resolve_name(function)
+                measure(*(getattr(arguments, option) for option in options))
