@@ -8,7 +8,7 @@ from helpers import assert_same_tables, in_python, refusal, summary_of
 from scipy import stats
 
 import mcrun
-from mcrun.compiling.users import compiler
+from mcrun.compiling.users import reuse
 
 
 def sell(state, stock, rng):
@@ -42,11 +42,11 @@ def test_one_compilation_serves_all_points():
     def step(state, stock, rng):
         return state, -abs(stock - 7) + 0.125 * rng.random(), True
 
-    before = len(compiler._built)
+    before = len(reuse._attempts)
     keys = {"policy": stocking, "tune": {"policy.base": [0, 20]}, "episodes": 100}
     tuned = mcrun.compare(env=mcrun.simulator(step, 0), **keys).summary["tuned"]
     assert tuned["values"] == {"policy.base": 7} and type(tuned["values"]["policy.base"]) is int
-    assert len(compiler._built) - before == 2  # the other is for the rule as it was given
+    assert len(reuse._attempts) - before == 2  # the other is for the rule as it was given
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""Compiled kernels on disk. Whatever goes wrong here costs a compilation, and nothing more.
+"""Machine code on disk. Whatever goes wrong here costs a compilation, and nothing more.
 
 Numba's own cache misses changes in helpers from other files, and trusts what it reads.
 """
@@ -15,12 +15,15 @@ from contextlib import suppress
 from pathlib import Path
 
 import numba
+import numpy as np
 import platformdirs
 
 from mcrun.messages import Message, announce
 from mcrun.version import __version__
 
 CHECKSUM_BYTES = 32
+FUNCTIONS = "functions"  # the subfolder for users' functions, which get a new file with each edit
+MOST_BYTES_OF_FUNCTIONS = 100_000_000
 PACKAGE = Path(__file__).parents[1]
 # Code in these folders may be compiled without any mark on it.
 COMPILED_FOLDERS = ("compiling", "methods", "exploration")
@@ -70,37 +73,52 @@ def cache_folder() -> Path | None:
 
 
 @functools.cache
-def _announce() -> None:
+def announce_compiling() -> None:
+    """Tells the user, once, why there is a delay."""
     again = "This is done once for each algorithm and kind of problem."
     if not cache_folder():
         again = "Set NUMBA_CACHE_DIR to a folder that can keep the result."
     announce(Message("note", f"Compiling, which takes a few seconds. {again}"))
 
 
-def load(key: object) -> bytes | None:
-    """Returns a kernel's machine code, if its file is there and matches its checksum."""
+def load(key: object, subfolder: str = "") -> bytes | None:
+    """Returns some machine code, if its file is there and matches its checksum."""
     with suppress(OSError):
-        content = _path(key).read_bytes()
+        content = _path(key, subfolder).read_bytes()
         checksum, payload = content[:CHECKSUM_BYTES], content[CHECKSUM_BYTES:]
         if hashlib.sha256(payload).digest() == checksum:
             return payload
-    _announce()
     return None
 
 
-def save(key: object, payload: bytes) -> None:
-    """Writes a kernel's machine code, so that the file appears whole or not at all."""
+def save(key: object, payload: bytes, subfolder: str = "") -> None:
+    """Writes some machine code, so that the file appears whole or not at all."""
     with suppress(OSError):
-        draft = _path(key).with_name(uuid.uuid4().hex)
+        path = _path(key, subfolder)
+        path.parent.mkdir(mode=0o700, exist_ok=True)  # a user's code may hold private numbers
+        draft = path.with_name(uuid.uuid4().hex)
         try:
             draft.write_bytes(hashlib.sha256(payload).digest() + payload)
-            draft.replace(_path(key))
+            draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+        if subfolder == FUNCTIONS:
+            _remove_oldest(path.parent)
 
 
-def _path(key: object) -> Path:
+def _remove_oldest(folder: Path) -> None:
+    """Removes the oldest functions, until the rest are within their limit."""
+    files = {file: file.stat() for file in folder.iterdir()}
+    size = 0
+    for file in sorted(files, key=lambda file: files[file].st_mtime, reverse=True):
+        size += files[file].st_size
+        if size > MOST_BYTES_OF_FUNCTIONS:
+            file.unlink(missing_ok=True)
+
+
+def _path(key: object, subfolder: str) -> Path:
     if not (folder := cache_folder()):
         raise FileNotFoundError
-    digest = hashlib.sha256(repr((key, numba.__version__, sys.version)).encode())
-    return folder / f"{digest.hexdigest()[:32]}.kernel"
+    versions = numba.__version__, np.__version__, sys.version
+    digest = hashlib.sha256(repr((key, versions)).encode())
+    return folder / subfolder / f"{digest.hexdigest()[:32]}.kernel"

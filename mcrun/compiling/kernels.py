@@ -4,21 +4,30 @@ This file uses Numba's private names, so `pyproject.toml` allows only the versio
 A function whose name begins with `_lower` writes LLVM instructions, which is how Numba is extended.
 """
 
+import ctypes
+import functools
 import inspect
+import itertools
 import operator
 import pickle
+import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import extending, types
 from numba.core import cgutils, event, serialize
+from numba.core.bytecode import FunctionIdentity
 from numba.core.ccallback import CFunc
 from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 from numba.core.typing import templates
+from numba.core.typing.ctypes_utils import to_ctypes
 
 from mcrun.arrays import Struct
 from mcrun.compiling import cache, helpers
@@ -32,6 +41,10 @@ _INLINED = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
 _CALLED = types.int64(types.int64, types.int64)  # the signature that `helpers.call` expects
 
 _methods: dict[str, dict[type, Any]] = {}  # of our named tuples: by name, and then by class
+
+# Machine code is linked by name, and Numba ends each name with a number from this count. If every
+# process began at 1, two different functions from the cache could have the same name.
+FunctionIdentity._unique_ids = itertools.count(secrets.randbits(62))
 
 
 def compile_kernel(function: Callable[..., Any]) -> Any:
@@ -57,21 +70,57 @@ def checked(function: Callable[..., Any], inlined: bool, bounds: bool = True, **
     return jit(function)
 
 
-def c_function(function: Any, name: str, cached: bool, signature: Any = _CALLED) -> Any:
-    """Compiles a function so that it can be called at its `address`.
+class CFunction:
+    """Machine code that kernels call at its `address`, and that Python calls through `ctypes`.
 
-    Machine code is linked by name, so each function needs a `name` of its own.
+    It can be pickled, unless it holds addresses that only this process has.
     """
+
+    def __init__(self, library: Any, name: str, signature: Any, source: Any = None) -> None:
+        self._source = source  # it keeps alive the large arrays whose addresses the code holds
+        self._library = library
+        self._name = name
+        self._signature = signature
+        self.address: int = library.get_pointer_to_function(name)
+        kinds = map(to_ctypes, (signature.return_type, *signature.args))
+        self.ctypes = ctypes.CFUNCTYPE(*kinds)(self.address)
+
+    def calls(self, name: str) -> bool:
+        """Says whether code that has just been compiled mentions a function with `name` in it."""
+        return name in self._library.get_llvm_str()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._library.has_dynamic_globals:
+            raise pickle.PicklingError("it holds addresses")
+        return _linked, (self._library.serialize_using_object_code(), self._name, self._signature)
+
+
+@functools.cache
+def _linked(code: Any, name: str, signature: Any) -> CFunction:
+    """Returns a function that was pickled. Code can't be unlinked, so each is linked only once."""
+    with global_compiler_lock:
+        context = cpu_target.target_context
+        rtsys.initialize(context)
+        return CFunction(context.codegen().unserialize_library(code), name, signature)
+
+
+def c_function(function: Any, signature: Any = _CALLED, cached_as: str = "") -> CFunction:
+    """Compiles a function so that it can be called at its address."""
     _register_waiting()
-    function.__qualname__ += f"_{name[:16]}"
     compiled = CFunc(function, (signature.args, signature.return_type), {}, {"forceinline": True})
-    if cached:
-        compiled._cache = KernelCache(name)
+    if cached_as:
+        compiled._cache = KernelCache(cached_as)
     compiled.compile()
-    return compiled
+    return CFunction(compiled._library, compiled.native_name, signature, source=function)
 
 
-def c_function_of_tuple(function: Any, example: Any, name: str, cached: bool) -> Any:
+def external_function(function: Any, name: str, signature: Any) -> Any:
+    """Lets machine code call a C library's `function` by a name, which holds in any process."""
+    binding.add_symbol(name, ctypes.cast(function, ctypes.c_void_p).value)
+    return types.ExternalFunction(name, signature)
+
+
+def c_function_of_tuple(function: Any, example: Any) -> CFunction:
     """Returns a C function that passes `function` the tuple whose `address_of` it is given.
 
     That tuple must have the types of `example`. The C function returns 0, or else FAILURE.
@@ -91,7 +140,7 @@ def c_function_of_tuple(function: Any, example: Any, name: str, cached: bool) ->
             return FAILURE
         return 0
 
-    return c_function(guarded, name, cached)
+    return c_function(guarded)
 
 
 def _unowned(builder: Any, kind: Any, value: Any) -> Any:
@@ -106,6 +155,11 @@ def _unowned(builder: Any, kind: Any, value: Any) -> Any:
     return value
 
 
+def processor() -> Any:
+    """Returns the kind of processor that machine code is made for."""
+    return cpu_target.target_context.codegen().magic_tuple()
+
+
 class KernelCache:
     """Answers what Numba asks of a cache, from the files of `cache.py`."""
 
@@ -117,16 +171,17 @@ class KernelCache:
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Returns the machine code for these types, or None if it must be compiled."""
         with suppress(Exception):
-            context.refresh()
-            if payload := cache.load((self.name, signature, context.codegen().magic_tuple())):
+            if payload := cache.load((self.name, signature, processor())):
+                rtsys.initialize(context)  # unlike `context.refresh`, it imports no compiler
                 return CompileResult._rebuild(context, *pickle.loads(payload))
+        cache.announce_compiling()
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         """Keeps machine code, unless it holds addresses that only this process has."""
         with suppress(Exception):
             if not (compiled.library.has_dynamic_globals or compiled.lifted):
-                key = self.name, signature, compiled.codegen.magic_tuple()
+                key = self.name, signature, processor()
                 cache.save(key, serialize.dumps(compiled._reduce()))
 
 

@@ -14,8 +14,9 @@ import numpy as np
 from mcrun.compiling.helpers import Callback
 from mcrun.compiling.kernels import DISABLED, c_function_of_tuple, checked
 from mcrun.compiling.users import draws
-from mcrun.compiling.users.compiler import Compilable, built_once
+from mcrun.compiling.users.compiler import Compilable
 from mcrun.compiling.users.obstacles import collecting, findings
+from mcrun.compiling.users.reuse import built_once
 from mcrun.errors import NotCompiled, UserCodeError
 from mcrun.jit import by_name
 from mcrun.learning.action_values import ActionValues, GreedyPolicy, Tournament
@@ -100,23 +101,18 @@ class Callee:
         constants = {name: v for name, v in self._values.items() if name not in self._numbers}
         names = [n for n in inspect.signature(self.origin.plain).parameters if n not in constants]
         arguments = {f"argument_{place}": expressions.get(n, n) for place, n in enumerate(names)}
-        # Only our own functions are kept on disk, so an edited file can never meet old code.
-        is_ours = not self.origin.source
 
-        def build(function: Compilable, key: str) -> Machine:
-            wrapper = by_name(function.compiled(key), "_", arguments, passing.names, passing.result)
-            wrapper.__qualname__ += f"_{key[:16]}"
+        def build(function: Compilable) -> Machine:
+            wrapper = by_name(function.compiled(), "_", arguments, passing.names, passing.result)
             adapted = checked(wrapper, inlined=True, bounds=False)
-            compiled = c_function_of_tuple(adapted, example, key, cached=is_ours)
+            compiled = c_function_of_tuple(adapted, example)
             return Machine(compiled, Witness(), draws=findings().global_draw is not None)
 
         try:
             with self.origin.scope(), collecting():
                 function = Compilable(partial(self.origin.plain, **constants), 0, names)
-                identity = (self.origin.name, constants) if is_ours else function.fingerprint
-                machine = built_once(
-                    [identity, arguments, passing.result], partial(build, function)
-                )
+                content = [function.fingerprint, type(example), arguments, passing.result]
+                machine = built_once(content, partial(build, function))
         except NotCompiled as error:
             self.why_not_compiled = str(error)
             return

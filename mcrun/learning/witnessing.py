@@ -12,6 +12,7 @@ import numpy as np
 
 from mcrun.arrays import as_bytes
 from mcrun.compiling.helpers import FAILURE
+from mcrun.compiling.kernels import CFunction
 from mcrun.compiling.users import draws
 from mcrun.errors import NotCompiled
 from mcrun.learning.agent import RuleStep
@@ -25,7 +26,7 @@ SMALL_TABLES = 200_000  # bytes. To copy more takes so long that the witness com
 class Machine(NamedTuple):
     """A function's machine code."""
 
-    function: Any  # a C function of the address of its arguments
+    function: CFunction  # it takes the address of its arguments
     witness: Witness
     draws: bool  # from `random` or `np.random`
 

@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 from numba import extending, types
 
+from mcrun.compiling.kernels import external_function
+from mcrun.compiling.memory import TYPES
 from mcrun.episodes.rng import STRIDE
 from mcrun.worlds.generator import (
     MEMO_BITS,
@@ -65,9 +67,8 @@ _jitable = extending.register_jitable(**INLINED)
 
 def _from_numpy(name: str, returns: type, *takes: type) -> Any:
     """Returns one of NumPy's C samplers, whose first argument is the address of the bits."""
-    kinds: Any = {int: ctypes.c_int64, float: ctypes.c_double}
-    prototype = ctypes.CFUNCTYPE(*(kinds[kind] for kind in (returns, int, *takes)))
-    return prototype((f"random_{name}", NUMPY))
+    signature = TYPES[returns](TYPES[int], *(TYPES[kind] for kind in takes))
+    return external_function(NUMPY[f"random_{name}"], f"mcrun_random_{name}", signature)
 
 
 _uniform = _from_numpy("uniform", float, float, float)
@@ -169,7 +170,6 @@ def _remembering(sampler: Any) -> Any:
         luck.counter = old.after
         return old.drawn
 
-    draw.__qualname__ += sampler.__name__
     return _jitable(draw)
 
 

@@ -88,7 +88,8 @@ def _c_function(function: Any, returns: str) -> Any:
         prototype = ctypes.CFUNCTYPE(getattr(ctypes, f"c_{returns}"), ctypes.c_int64)
         return prototype(np.errstate(over="ignore")(function))
     signature = getattr(types, returns)(types.int64)
-    return c_function(lambda address: function(address), f"next_{returns}", True, signature).ctypes
+    compiled = c_function(lambda address: function(address), signature, cached_as=function.__name__)
+    return compiled.ctypes
 
 
 def _address(function: Any, returns: str) -> int:

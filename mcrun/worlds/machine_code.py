@@ -15,10 +15,11 @@ import numpy as np
 from mcrun.arrays import Struct, UInt64
 from mcrun.compiling import memory
 from mcrun.compiling.helpers import FAILURE, call
-from mcrun.compiling.kernels import c_function, checked
+from mcrun.compiling.kernels import CFunction, c_function, checked
 from mcrun.compiling.memory import WORD, Shape, items_of
-from mcrun.compiling.users.compiler import Compilable, built_once, result_type
+from mcrun.compiling.users.compiler import Compilable, result_type
 from mcrun.compiling.users.obstacles import ONLY_RNG, Obstacle, collecting, findings
+from mcrun.compiling.users.reuse import built_once
 from mcrun.episodes.rng import STRIDE, bits
 from mcrun.episodes.steps import ENDED, GOES_ON, NO_STATE
 from mcrun.errors import NotCompiled
@@ -88,8 +89,8 @@ class Shapes(NamedTuple):
 class Machine(NamedTuple):
     """A simulator's compiled functions."""
 
-    reset: Any
-    step: Any
+    reset: CFunction
+    step: CFunction
     shapes: Shapes
     layout: Layout
     grows_lists: bool  # then threads would wait for one another in the C library's `realloc`
@@ -135,8 +136,8 @@ def _period(simulator: FunctionSimulator) -> int:
     return len(simulator.same_actions.values) if simulator.same_actions else 0
 
 
-def _build(simulator: FunctionSimulator, functions: Compiled, first: Shapes, key: str) -> Machine:
-    own = Compiled._make(function and function.compiled(key) for function in functions)
+def _build(simulator: FunctionSimulator, functions: Compiled, first: Shapes) -> Machine:
+    own = Compiled._make(function and function.compiled() for function in functions)
     shapes = _settled_shapes(own, first)
     found = findings()
     if found.global_draw is not None:  # Python would have to share that generator
@@ -148,8 +149,8 @@ def _build(simulator: FunctionSimulator, functions: Compiled, first: Shapes, key
     reward = max(time + 1, state + len(items_of(shapes.state)))
     saved = reward + len(items_of(shapes.reward))
     layout = Layout(time, state, reward, saved, end=saved + 2 * reward)
-    reset, step = _entry_points(simulator, own, shapes, layout, key)
-    grows_lists = "realloc" in reset.inspect_llvm() + step.inspect_llvm()
+    reset, step = _entry_points(simulator, own, shapes, layout)
+    grows_lists = reset.calls("realloc") or step.calls("realloc")
     return Machine(reset, step, shapes, layout, grows_lists, Witness())
 
 
@@ -227,8 +228,8 @@ def _shapes_of_outcome(result: Any) -> tuple[Shape, Shape]:
 
 
 def _entry_points(
-    simulator: FunctionSimulator, own: Compiled, shapes: Shapes, layout: Layout, key: str
-) -> tuple[Any, Any]:
+    simulator: FunctionSimulator, own: Compiled, shapes: Shapes, layout: Layout
+) -> tuple[CFunction, CFunction]:
     """Writes the two C functions around the user's. All that they close over is a constant."""
     begin, user_step, observe, is_listed = own
     observes = observe is not None
@@ -246,9 +247,7 @@ def _entry_points(
     store_seen = memory.storer(shapes.seen)
     store_reward = memory.storer(shapes.reward)
 
-    def part(function: Any) -> Any:
-        function.__qualname__ += f"_{key[:16]}"
-        return checked(function, inlined=True)
+    part = partial(checked, inlined=True)
 
     @part
     def move_to(words: int, state: Any) -> bool:
@@ -330,7 +329,7 @@ def _entry_points(
             return NO_STATE
         return _number(frame, address + FRAME_BYTES, width)
 
-    return c_function(reset, key, cached=False), c_function(step, key, cached=False)
+    return c_function(reset), c_function(step)
 
 
 @inline
@@ -413,7 +412,7 @@ def _restore(_: int, address: int) -> int:
 
 
 @cache
-def place_save_restore() -> list[Any]:
+def place_save_restore() -> list[CFunction]:
     """Returns the three C functions that need no code of the user's."""
     functions = _place, _save, _restore
-    return [c_function(function, function.__name__, cached=True) for function in functions]
+    return [c_function(function, cached_as=function.__name__) for function in functions]

@@ -13,6 +13,7 @@ from numba import extending
 from numba.core import analysis, ir
 
 from mcrun.compiling.users import obstacles
+from mcrun.compiling.users.allowed import FUNCTIONS
 from mcrun.compiling.users.containers import FREEZE
 from mcrun.compiling.users.obstacles import Place, Trait, findings
 
@@ -49,6 +50,10 @@ def unknown(context: Any) -> None:
     """Stands where an obstacle was. It has no type, so what follows from it isn't blamed too."""
 
 
+# A fingerprint knows a function by its number, since different functions may share a name.
+_NUMBERS = {function: number for number, function in enumerate([unknown, *FUNCTIONS])}
+
+
 class Body:
     """Statements are added to the `present` block, with the place in the source that is `loc`."""
 
@@ -58,13 +63,17 @@ class Body:
         self.blocks: dict[int, Any] = {}
         self.arrays: list[Any] = []  # machine code may have only the address of a large one
         self._digest = hashlib.sha256()
+        self._classes: list[type] = []  # of the named tuples that it makes
         self._numbers = itertools.count()
         self._statements = 0
         self.present = self.new_block()
 
-    def fingerprint(self) -> str:
-        """Returns a hash of all that has been written, with the values of the constants."""
-        return self._digest.hexdigest()
+    def fingerprint(self) -> list[Any]:
+        """Returns a hash of all that has been written, and then the classes that it calls.
+
+        The hash covers the values of the constants, and is the same in every process.
+        """
+        return [self._digest.hexdigest(), *self._classes]
 
     def reached(self) -> dict[int, Any]:
         """Returns the blocks that a call can come to."""
@@ -83,7 +92,10 @@ class Body:
         self._statements += 1
         if self._statements > MOST_STATEMENTS:
             raise obstacles.Obstacle("it is too long, with its helpers written out at each call")
-        self._digest.update(f"{self.present} {Place.of(self.loc)} {statement}\n".encode())
+        text = statement
+        if isinstance(statement, ir.Assign) and isinstance(statement.value, ir.Global):
+            text = f"{statement.target} = {statement.value.name}"  # its value may show an address
+        self._digest.update(f"{self.present} {Place.of(self.loc)} {text}\n".encode())
         self.blocks[self.present].append(statement)
 
     def assign(self, value: Any, target: Any = None) -> Any:
@@ -95,11 +107,18 @@ class Body:
     def call(self, function: Any, *arguments: Operand, **named: Operand) -> Any:
         """Adds a call of a function that Numba knows, or of a variable, and returns its result."""
         if not isinstance(function, ir.Var):
-            self._digest.update(str(id(function)).encode())
-            function = self.assign(ir.Global("function", function, self.loc))
+            function = self._function(function)
         keywords = [(name, self.variable(operand)) for name, operand in named.items()]
         variables = list(map(self.variable, arguments))
         return self.assign(ir.Expr.call(function, variables, keywords, self.loc))
+
+    def _function(self, function: Any) -> Any:
+        if is_named_tuple(function):
+            self._classes.append(function)
+            name = "class"
+        else:
+            name = f"function_{_NUMBERS[function]}"
+        return self.assign(ir.Global(name, function, self.loc))
 
     def jump(self, label: int) -> None:
         self.add(ir.Jump(label, self.loc))
@@ -143,7 +162,8 @@ class Body:
         if kind in (range, slice):
             return self.call(kind, *map(Known, (value.start, value.stop, value.step)))
         if any(value is dtype for dtype in (*DTYPES, float, int, bool)):
-            return self.assign(ir.Global("dtype", np.dtype(value).type, self.loc))
+            dtype = np.dtype(value)
+            return self.assign(ir.Global(dtype.name, dtype.type, self.loc))
         if is_named_tuple(kind):
             return self.call(kind, *map(Known, value))
         if kind not in (tuple, list, set, frozenset, dict):

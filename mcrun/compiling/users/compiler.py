@@ -1,12 +1,9 @@
 """The one path by which a simulator, a policy, a rule or a way to explore becomes machine code."""
 
-import hashlib
 import operator
-import uuid
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any, TypeVar, cast
+from typing import Any
 
 from numba import extending, types
 from numba.core import compiler, errors, ir, typed_passes, untyped_passes
@@ -20,11 +17,6 @@ from mcrun.compiling.users.containers import Frozen, is_frozen
 from mcrun.compiling.users.flattening import flattened
 from mcrun.compiling.users.inspection import Inspection
 from mcrun.compiling.users.obstacles import Place, findings, findings_apart
-from mcrun.user_code.objects import pickled
-
-Built = TypeVar("Built")
-
-_built: dict[str, Any] = {}  # by a hash of what it was built from, with the findings
 
 
 class Compilable:
@@ -41,34 +33,9 @@ class Compilable:
         self._caller = eval(compile(source, "<mcrun>", "eval"), names)
         self.fingerprint = flattened(self._caller).fingerprint()
 
-    def compiled(self, key: str) -> Any:
+    def compiled(self) -> Any:
         """Returns it as Numba will compile it, for the types of each call."""
-        # Machine code is linked by name, and two versions of a file may be loaded at once.
-        self._caller.__qualname__ = f"users_{self.fingerprint[:8]}_{key[:16]}"
         return checked(self._caller, inlined=True, pipeline_class=OnlyWhatAgrees)
-
-
-def built_once(content: Any, build: Callable[[str], Built]) -> Built:
-    """Returns what `build` makes, or what it made earlier in this process for equal `content`.
-
-    `build` gets a hash of the content. Call this inside `obstacles.collecting`.
-    """
-    try:
-        key = hashlib.sha256(pickled(content)).hexdigest()
-    except Exception:  # then no machine code is known to be its own
-        key = uuid.uuid4().hex
-    found = findings()
-    if key not in _built:
-        built = None
-        with warnings.catch_warnings(action="ignore"), found.catching():
-            built = build(key)
-        _built[key] = built, found
-    built, earlier = _built[key]
-    found.obstacles |= earlier.obstacles
-    found.traits |= earlier.traits
-    found.global_draw = earlier.global_draw
-    found.check()
-    return cast(Built, built)
 
 
 def result_type(function: Any, *takes: Any) -> Any:
