@@ -167,7 +167,7 @@ class Control(SeededJob):
                 mean_length = math.nan
             curve.append(
                 {"episode": played, "mean_return": mean_return, "mean_length": mean_length}
-                | self.measured(values, Q, training.start(), bool(learner.diverged()))
+                | self.curve_grader.row(values, Q, training.start(), bool(learner.diverged()))
                 | {"#regret": score, "regret": score if math.isfinite(score) else math.nan}
             )
             learning = Learning(conclusion, curve, late_cuts=counts.cut - cut_before)
@@ -239,11 +239,12 @@ class Control(SeededJob):
         by_state["exact"] = exact and exact.values
         by_pair["exact"] = exact and exact.action_values
         has_row = space.per_state(lesson.listed) > 0
+        curve = {name: np.array([row[name] for row in lesson.curve], np.float64) for name in last}
         tables: Run = {
             "values": labels.by_state(seed, by_state, has_row),
             "action_values": labels.by_pair(seed, by_pair, lesson.listed),
             "policy": labels.policy(seed, policy * has_row[space.pair_state]),
-            **self.curves(seed, lesson.curve),
+            **self.curves(seed, curve),
             "runs": [row],
             **self.trajectories(seed, policy),
         }

@@ -9,6 +9,7 @@ from mcrun.commands.control import Control
 from mcrun.episodes.steps import Episodes
 from mcrun.errors import UserCodeError
 from mcrun.learning.learner import Conclusion, Learner, Recipe
+from mcrun.learning.snapshots import NO_SNAPSHOTS, Snapshots
 from mcrun.logs.fitted_model import Fit, all_but
 from mcrun.logs.log import Sample
 from mcrun.logs.source import LogSource
@@ -57,7 +58,9 @@ class FittedLearner(Learner):
         self.rule = rule
         self._latest: tuple[int, Conclusion] | None = None
 
-    def replay(self, episodes: Episodes, stop: Stop | None = None) -> None:
+    def replay(
+        self, episodes: Episodes, stop: Stop | None = None, snapshots: Snapshots = NO_SNAPSHOTS
+    ) -> None:
         counts = self.counts
         counts.episodes += episodes.count
         counts.steps += (episodes.steps["pair"] < self.space.pairs).sum()

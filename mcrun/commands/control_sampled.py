@@ -97,7 +97,7 @@ class SampledControl(Control):
         score = self.regret.score(policy) if self.regret else math.nan
         return (
             {"mean_return": math.nan, "mean_length": math.nan}
-            | self.measured(values, action_values, walker.start(), False, fit.worth)
+            | self.curve_grader.row(values, action_values, walker.start(), False, fit.worth)
             | {"#regret": score, "regret": score if math.isfinite(score) else math.nan}
         )
 

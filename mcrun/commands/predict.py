@@ -5,15 +5,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
+import numpy as np
 import polars as pl
 
+from mcrun.commands.curve_grader import OwnStart
 from mcrun.commands.plan import Plan
 from mcrun.commands.predict_intervals import Intervals, doubt_over_seeds, interval_warnings
 from mcrun.commands.seeded import INTERVAL, SeededJob, found_counts, without_intervals
 from mcrun.episodes.steps import Episodes
 from mcrun.learning import averages
-from mcrun.learning.prediction_run import PredictionRun
+from mcrun.learning.prediction_run import Figures, PredictionRun
 from mcrun.learning.predictor import OrderedPredictor, Predictor
+from mcrun.learning.snapshots import Snapshots
 from mcrun.mdp.model import Start
 from mcrun.mdp.solver import Solver
 from mcrun.progress import Progress, Stop
@@ -95,21 +98,14 @@ class Prediction(SeededJob):
             if seen and episodes.count:
                 seen.observe(episodes, learned.space)
 
-        def measure(so_far: Predictor) -> dict[str, float]:
-            values, _, diverged = so_far.state_values()
-            start = blocks.start()
-            own = None
-            if index := so_far.start_place(self._only(start), self.method.exploring):
-                own = averages.means(so_far.values_before_pairs[index : index + 1])[0]
-                diverged += math.isnan(own) and so_far.values_before_pairs["w"][index] != 0
-            Q = so_far.action_values() if self.exact else None
-            return self.measured(values, Q, start, bool(diverged), own)
+        def measure(so_far: Predictor, snapshots: Snapshots) -> Figures:
+            return self._measure(so_far, snapshots, blocks.start())
 
         def go_on() -> int | None:
             assert self.intervals
             start = blocks.start()
-            row = run.curve[-1] | {"episodes": run.played}
-            index = learned.start_place(self._only(start), self.method.exploring)
+            row = run.latest() | {"episodes": run.played}
+            index = self._start_place(learned, start)
             row |= self.intervals.assess(learned, start, seen, index, row)[1]
             width = estimate_in(row, START).width
             return next_look(run.played, run.steps, width, self.config.precision)
@@ -117,8 +113,10 @@ class Prediction(SeededJob):
         helpers = self.plan.helpers(jobs)
         with self.source.blocks(seed, progress, helpers) as blocks:
             learned.follow(blocks.states)
+            checkpoints = self.plan.checkpoints
+            with_Q = bool(self.exact)
             run = PredictionRun(
-                learned, blocks.play, self.plan.checkpoints, self.config.cut, inspect, measure
+                learned, blocks.play, checkpoints, self.config.cut, inspect, measure, with_Q
             )
             if self.config.precision:
                 run.end_at(FIRST_LOOK)
@@ -132,6 +130,22 @@ class Prediction(SeededJob):
             learned = self._with_predictor(seed, progress.stop, lambda new: new.learn(*clustered))
         return self._tables(seed, run, learned, blocks, seen, progress.stop.requested)
 
+    def _measure(self, predictor: Predictor, snapshots: Snapshots, start: Start) -> Figures:
+        V, _, Q, diverged = predictor.learned(snapshots)
+        own = None
+        if place := predictor.start_place(self._only(start), self.method.exploring):
+            average = snapshots.averages[:, place]
+            own = OwnStart(averages.means(average), predictor.holds_start(snapshots, place))
+            diverged += own.holds & np.isnan(own.values) & (average["w"] != 0)
+        return self.curve_grader.figures(V, Q, start, diverged > 0, own)
+
+    def _start_place(self, predictor: Predictor, start: Start) -> int | None:
+        """Returns which average now holds the start value, if a single one does."""
+        place = predictor.start_place(self._only(start), self.method.exploring)
+        if place and predictor.holds_start(predictor.snapshot(with_Q=False), place)[0]:
+            return place
+        return None
+
     def _tables(
         self,
         seed: int,
@@ -141,7 +155,10 @@ class Prediction(SeededJob):
         seen: Transitions | None,
         stopped: bool,
     ) -> Run:
-        values, visits, diverged = learned.state_values()
+        now = learned.learned(learned.snapshot(with_Q=False))
+        values = now.V[0]
+        visits = now.visits[0]
+        last = run.latest()
         exact = self.exact
         start = blocks.start()
         labels = self.labels_of(blocks.states)
@@ -151,8 +168,8 @@ class Prediction(SeededJob):
             "steps": run.steps,
             "cut_episodes": run.cut,
             "unestimated_states": self.unestimated(values, visits > 0),
-            "rmse": run.curve[-1]["rmse"],
-            "start_value": run.curve[-1]["start_value"],
+            "rmse": last["rmse"],
+            "start_value": last["start_value"],
             **dict.fromkeys(INTERVAL, math.nan),
             **found_counts(blocks.states, run.played == run.checkpoints[-1]),
         }
@@ -161,21 +178,21 @@ class Prediction(SeededJob):
             columns["Q"] = without_intervals(
                 learned.learner.action_values(), learned.learner.visits()
             )
-            row |= self.learners.counts(learned.learner, diverged)
+            row |= self.learners.counts(learned.learner, int(now.diverged[0]))
         if self.intervals:
-            index = learned.start_place(self._only(start), self.method.exploring)
+            index = self._start_place(learned, start)
             found, more = self.intervals.assess(learned, start, seen, index, row)
             columns |= {name: found[name] for name in self.averaged}
             row |= more
         if self.config.precision:
             row["finished"] = int(run.played == run.checkpoints[-1] and not stopped)
-        row["q_rmse"] = run.curve[-1]["q_rmse"]
+        row["q_rmse"] = last["q_rmse"]
         by_state = columns["V"] | {"exact": exact and exact.values}
         by_pair = columns["Q"] | {"exact": exact and exact.action_values}
         return {
             "values": labels.by_state(seed, by_state),
             "action_values": labels.by_pair(seed, by_pair, learned.target.legal),
-            **self.curves(seed, run.curve),
+            **self.curves(seed, run.curve()),
             "runs": [row],
         }
 

@@ -1,6 +1,5 @@
 """Prediction and control share what is here: a run for each seed, and the summary over them."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,11 +10,11 @@ import numpy as np
 import polars as pl
 
 from mcrun.arrays import Bools, Floats, Ints
+from mcrun.commands.curve_grader import CurveGrader
 from mcrun.commands.job import Job
 from mcrun.commands.learners import Learners
 from mcrun.commands.plan import Plan, PortablePlan
 from mcrun.errors import counted
-from mcrun.mdp.model import Graph, Start
 from mcrun.mdp.solver import Budget, Solution, TooCostly
 from mcrun.parallel.helpers import with_helpers
 from mcrun.parallel.pool import on_threads
@@ -25,7 +24,7 @@ from mcrun.results.run_columns import START
 from mcrun.results.summary import Summary
 from mcrun.results.tables import Rows, Run, Tables, height_of, tables_of
 from mcrun.statistics.estimates import Estimate
-from mcrun.statistics.grading import budget_for, rmse
+from mcrun.statistics.grading import budget_for
 from mcrun.statistics.intervals import over_seeds
 from mcrun.worlds.states import StateTable
 
@@ -71,6 +70,10 @@ class SeededJob(Job, ABC):
         if exact:
             self.exact = exact
             self.exact_start = finite(exact.worth)
+
+    @cached_property
+    def curve_grader(self) -> CurveGrader:
+        return CurveGrader(self.plan, self.exact, self.scored)
 
     def pieces(self, progress: Progress, jobs: int) -> Iterator[Tables]:
         progress.begin("Learning", len(self.plan.seeds) * self.config.episodes, "episodes")
@@ -120,66 +123,8 @@ class SeededJob(Job, ABC):
         """Says why the spread of the seeds' start values tells little of their error, if so."""
         return ""
 
-    def measured(
-        self,
-        values: Floats,
-        Q: Floats | None,
-        start: Start,
-        diverged: bool,
-        start_value: float | None = None,
-    ) -> dict[str, float]:
-        """Returns the figures of a checkpoint. For a sweep they come again as scores, after a #.
-
-        Scores compare like with like: they cover the same states whatever was visited. A state with
-        no estimate counts as its initial value, and one that diverged as infinitely wrong.
-        """
-        own = start.value(values) if start_value is None else start_value
-        errors = self._errors(values, Q, self._everywhere, math.nan)
-        figures = {"start_value": own, "rmse": errors[0], "q_rmse": errors[1]}
-        if not self.scored:
-            return figures
-
-        initial = self.config.initial_value or 0.0
-        if diverged:
-            errors = math.inf, math.inf
-        else:
-            errors = self._errors(values, Q, self._scored, initial)
-        if math.isnan(own) and diverged:
-            own = math.inf
-        elif math.isnan(own) and start_value is None:
-            own = start.value(np.where(np.isnan(values), initial, values))
-        elif math.isnan(own):
-            own = initial
-        return figures | {"#start_value": own, "#rmse": errors[0], "#q_rmse": errors[1]}
-
-    def _errors(
-        self, values: Floats, Q: Floats | None, counted: tuple[Bools, Bools], unknown: float
-    ) -> tuple[float, float]:
-        """Returns the root mean squared errors of V and of Q, over some states and pairs."""
-        if not self.exact:
-            return math.nan, math.nan
-        states, pairs = counted
-        of_values = rmse(values, self.exact.values, states, unknown)
-        if Q is None:
-            return of_values, math.nan
-        return of_values, rmse(Q, self.exact.action_values, pairs, unknown)
-
-    @cached_property
-    def _everywhere(self) -> tuple[Bools, Bools]:
-        return np.ones(self.space.states, np.bool_), np.ones(self.space.pairs, np.bool_)
-
-    @cached_property
-    def _scored(self) -> tuple[Bools, Bools]:
-        """Returns the states and pairs that the graded policy (in control, any policy) reaches."""
-        if not (self.exact and (model := self.plan.problem.model)):
-            return np.zeros(1, np.bool_), np.zeros(1, np.bool_)
-        taken = self.exact.policy > 0 if self.config.command == "predict" else None
-        states = np.asarray(np.isfinite(Graph(model, taken).steps_from(model.start.states)))
-        return states, states[model.space.pair_state] & (True if taken is None else taken)
-
-    def curves(self, seed: int, rows: list[dict[str, float]]) -> Run:
-        """Returns a seed's learning curve and any scores, from a row for each checkpoint."""
-        columns = {name: np.array([row[name] for row in rows], np.float64) for name in rows[0]}
+    def curves(self, seed: int, columns: dict[str, Floats]) -> Run:
+        """Returns a seed's learning curve and any scores, from the figures of its checkpoints."""
         episodes = {"episode": columns["episode"].astype(np.int64)}
         curve = Rows(seed, episodes | {name: columns[name] for name in CURVE if name in columns})
         scores = Rows(seed, episodes | {n[1:]: columns[n] for n in columns if n[0] == "#"})

@@ -7,7 +7,7 @@ how to compile it.
 import functools
 import threading
 from collections.abc import Callable, Generator
-from ctypes import CFUNCTYPE, c_int64, c_void_p, cast
+from ctypes import CFUNCTYPE, c_int64, c_void_p
 from typing import Any, TypeVar
 
 Helper = TypeVar("Helper", bound=Callable[..., Any])
@@ -75,7 +75,7 @@ class Callback:
         server = _serve(function)
         next(server)
         self._c_function = CFUNCTYPE(c_int64, c_int64)(server.send)
-        self.address = cast(self._c_function, c_void_p).value or 0
+        self.address = c_void_p.from_buffer(self._c_function).value or 0  # `cast` makes a cycle
 
 
 def _serve(function: Callable[[int], int]) -> Generator[int, int, None]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcrun.arrays import Bools, Floats, Int32, Records, Struct, UInt32, with_room
+from mcrun.arrays import Bools, Floats, Int32, Ints, Records, Struct, UInt32, with_room
 from mcrun.episodes.steps import NONE
 from mcrun.jit import inline, kernel
 from mcrun.mdp.space import Space
@@ -102,13 +102,26 @@ class PolicyTable(NamedTuple):
 
 def policy_table(space: Space, probability: Floats) -> PolicyTable:
     """Returns the table of a policy that has a probability for each pair of a space."""
-    rows = Row.array(space.states + 1)
-    rows["first_pair"] = space.first_pair
-    rows["actions"] = rows["legal_actions"] = np.append(np.diff(space.first_pair), 1)
-    rows["only_pair"] = MIXED
-    certain = np.flatnonzero(probability == 1)
-    rows["only_pair"][space.pair_state[certain]] = certain
-    return PolicyTable(rows, np.append(probability, 1.0), np.ones(space.pairs + 1, np.bool_))
+    places = space.pairs + 1
+    table = PolicyTable(Row.array(space.states + 1), np.ones(places), np.ones(places, np.bool_))
+    table.probability[:-1] = probability
+    _find_rows(table.rows, space.first_pair, table.probability)
+    return table
+
+
+@kernel
+def _find_rows(rows: Records, first_pair: Ints, probability: Floats) -> None:
+    for state in range(len(rows)):
+        row = rows[state]
+        row.first_pair = first_pair[state]
+        row.only_pair = MIXED
+        if state == len(rows) - 1:  # the ending
+            row.actions = row.legal_actions = 1
+            continue
+        row.actions = row.legal_actions = first_pair[state + 1] - first_pair[state]
+        for pair in range(first_pair[state], first_pair[state + 1]):
+            if probability[pair] == 1:
+                row.only_pair = pair
 
 
 def grown(table: PolicyTable, states: int, pairs: int) -> PolicyTable:

@@ -36,7 +36,7 @@ class Rng(Struct):
     counter: UInt64
 
 
-@lru_cache(64)
+@lru_cache(4096)  # the combinations of a sweep share their seeds
 def stream(seed: int, which: int = MAIN) -> int:
     """Returns the counter at which a stream begins. Neighbouring seeds begin far apart."""
     return int(np.random.SeedSequence(seed).generate_state(which + 1, np.uint64)[which])

@@ -71,7 +71,7 @@ class Episodes:
     @cached_property
     def offsets(self) -> Ints:
         """Where each episode begins, and where the last one ends."""
-        return np.append(np.flatnonzero(self.steps["opens"]), len(self.steps))
+        return np.concatenate((self.steps["opens"].nonzero()[0], [len(self.steps)]))
 
     @property
     def lengths(self) -> Ints:

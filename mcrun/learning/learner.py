@@ -39,12 +39,13 @@ from mcrun.learning.own_functions import HELPERS, Bind, CompiledCallFailed
 from mcrun.learning.recording import Switches
 from mcrun.learning.schedules import Schedules
 from mcrun.learning.signature import Signature
+from mcrun.learning.snapshots import NO_SNAPSHOTS, Snapshots
 from mcrun.mdp.space import Space
 from mcrun.progress import Pace, Stop
 from mcrun.worlds.states import Options, Room, StateTable, TableFull
 from mcrun.worlds.world import World
 
-FIRST_STEPS = 64  # of room for an episode. It doubles when an episode fills it
+FIRST_STEPS = 512  # of room for an episode. It doubles when an episode fills it
 MAX_CELLS = 100_000_000  # of a rule's arrays
 
 
@@ -210,6 +211,11 @@ class Learner:
             self._functions["explore"] = functions["explore"](lambda: self.memory)
             self.memory = self.memory._replace(function=self._functions["explore"])
 
+    @property
+    def calls_python(self) -> bool:
+        """Whether any of its functions runs as plain Python."""
+        return any(function.usual == function.in_python for function in self._functions.values())
+
     # Learning.
 
     def play(self, world: World, stop: Stop, episodes: int) -> None:
@@ -220,12 +226,14 @@ class Learner:
             world.run(loop, *arguments, work, stop=stop)
         self._after_loop()
 
-    def replay(self, episodes: Episodes, stop: Stop | None = None) -> None:
-        """Learns from episodes that others have played."""
+    def replay(
+        self, episodes: Episodes, stop: Stop | None = None, snapshots: Snapshots = NO_SNAPSHOTS
+    ) -> None:
+        """Learns from episodes that others have played, and fills in any `snapshots`."""
 
         def work(rest: Records) -> None:
             while len(rest):
-                taken = loop.quickly(rest, self.agent, self.episode)
+                taken = loop.quickly(rest, self.agent, self.episode, snapshots)
                 raise_pending()
                 self._after_loop()
                 rest = rest[taken:]

@@ -30,6 +30,7 @@ from mcrun.learning.recording import (
     uncount_from,
 )
 from mcrun.learning.schedules import advance
+from mcrun.learning.snapshots import Snapshots, first_untaken, take_if_due
 from mcrun.worlds.world import Handle
 
 Begin = Callable[[Handle, Agent, Any, Episode], None]
@@ -226,9 +227,10 @@ def replay_loop(switches: Switches) -> Kernel[..., int]:
     in_tournament = switches.in_tournament
     averages_returns = switches.has_averages and not control
 
-    def replay(given: Records, agent: Agent, saved: Episode) -> int:
+    def replay(given: Records, agent: Agent, saved: Episode, snapshots: Snapshots) -> int:
         episode = on_stack(saved)
         address = address_of(agent)
+        snapshot = first_untaken(snapshots, agent)
         taken = 0
         for old in given:
             if not by_step and FIRST + episode.length == len(agent.steps):
@@ -275,6 +277,8 @@ def replay_loop(switches: Switches) -> Kernel[..., int]:
                 count_ending(agent, episode, episode.status, episode.length)
                 if control:
                     advance(agent.schedules, agent.counts.episodes, agent.counts.steps)
+                else:
+                    snapshot = take_if_due(snapshots, snapshot, agent)
                 episode.length = 0
                 episode.G = 0.0
                 episode.discount = 1.0

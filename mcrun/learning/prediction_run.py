@@ -5,14 +5,17 @@ can't be merged gets the same blocks, one after another.
 """
 
 import itertools
-import math
 from bisect import bisect_right
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from typing import NamedTuple
 
+import numpy as np
+
+from mcrun.arrays import Floats
 from mcrun.episodes.steps import Episodes
 from mcrun.learning.predictor import Predictor
+from mcrun.learning.snapshots import Snapshots
 from mcrun.parallel.pool import on_threads
 from mcrun.progress import Progress
 from mcrun.worlds.states import TableFull
@@ -27,6 +30,7 @@ class LearnedBlock(NamedTuple):
     played: int
     cut: int
     steps: int
+    snapshots: Snapshots | None  # that were taken on the way
 
 
 class Totals(NamedTuple):
@@ -38,14 +42,18 @@ class Totals(NamedTuple):
     returns: float  # the sum over those
 
 
+Figures = dict[str, Floats]  # each has a number for each of some checkpoints
+
+
 class PredictionRun:
-    """Feeds a predictor its blocks, and takes a row of the curve at each checkpoint.
+    """Feeds a predictor its blocks, and measures it at each checkpoint.
 
     Args:
         play: Gives a block by its number, with at most so many episodes.
         cut: What the key `cut` says.
         inspect: May refuse some episodes.
-        measure: Gives the figures of a checkpoint.
+        measure: Gives the figures of a predictor's snapshots.
+        with_Q: Whether those figures need the action values.
     """
 
     def __init__(
@@ -55,7 +63,8 @@ class PredictionRun:
         checkpoints: list[int],
         cut: str | None,
         inspect: Callable[[Episodes], None],
-        measure: Callable[[Predictor], dict[str, float]],
+        measure: Callable[[Predictor, Snapshots], Figures],
+        with_Q: bool,
     ) -> None:
         self.learned = learned
         self.play = play
@@ -63,18 +72,19 @@ class PredictionRun:
         self._cut_rule = cut
         self._inspect = inspect
         self._measure = measure
+        self._with_Q = with_Q
         self.played = self.cut = self.steps = 0
         self._planned = checkpoints
         # It is asked at the last checkpoint for the time being, and says how far to go on.
         self.go_on: Callable[[], int | None] = lambda: None
-        self.curve: list[dict[str, float]] = []
-        self._at_checkpoint = Totals(played=0, steps=0, learned=0, returns=0.0)
+        self._totals: list[Totals] = []  # at each checkpoint so far
+        self._figures: list[Figures] = []
 
     def end_at(self, until: int) -> None:
         """Ends the run after so many episodes, unless `go_on` then asks for more."""
         until = min(until, self._planned[-1])
         later = [point for point in self._planned if self.played < point < until]
-        self.checkpoints = [*self.checkpoints[: len(self.curve)], *later, until]
+        self.checkpoints = [*self.checkpoints[: len(self._totals)], *later, until]
 
     def _block(self, number: int) -> Episodes:
         episodes = self.play(number, self._planned[-1] - self.played)
@@ -101,19 +111,37 @@ class PredictionRun:
                     if self.played == self._planned[-1] or not (until := self.go_on()):
                         break
                     self.end_at(until)
-        if self.played > (self.curve[-1]["episode"] if self.curve else 0):  # after a stop
+        if self.played > (self._totals[-1].played if self._totals else 0):  # after a stop
             self._mark(self.learned, self.played, self.steps)
+
+    def curve(self) -> Figures:
+        """Returns the figures of all the checkpoints so far."""
+        totals = np.array([Totals(0, 0, 0, 0.0), *self._totals])
+        played, steps, learned, returns = (totals[1:] - totals[:-1]).T
+        curve = {
+            "episode": totals[1:, 0],
+            "mean_return": returns / np.where(learned, learned, np.nan),
+            "mean_length": steps / played,
+        }
+        for name in self._figures[0]:
+            curve[name] = np.concatenate([figures[name] for figures in self._figures])
+        return curve
+
+    def latest(self) -> dict[str, float]:
+        """Returns what was measured at the latest checkpoint."""
+        return {name: float(figures[-1]) for name, figures in self._figures[-1].items()}
 
     def _count(self, block: LearnedBlock, progress: Progress) -> None:
         self.played += block.played
         self.cut += block.cut
         self.steps += block.steps
         progress.advance(block.played)
-        if block.played and self._until_checkpoint() == 0:
+        is_unmarked = len(self._totals) < bisect_right(self.checkpoints, self.played)
+        if is_unmarked:
             self._mark(self.learned, self.played, self.steps)
 
     def _until_checkpoint(self) -> int:
-        return self.checkpoints[len(self.curve)] - self.played
+        return self.checkpoints[len(self._totals)] - self.played
 
     def _learned_ahead(
         self, progress: Progress, jobs: int
@@ -137,50 +165,70 @@ class PredictionRun:
 
     def _learn_in_order(self, number: int, progress: Progress) -> None:
         episodes = self._block(number)
-        first = self.played
         self._inspect(episodes)
-        while (taken := self.played - first) < episodes.count:
-            part = episodes.part(taken, taken + self._until_checkpoint())
-            block = self._learn(self.learned, part)
-            self._count(block, progress)
-            if block.played < part.count:  # it was broken off
-                return
+        for part in self._learn_and_mark(self.learned, episodes):
+            self._count(part, progress)
 
     def _learn_in_turn(self, number: int, into: Callable[[], Predictor]) -> LearnedBlock:
         """Learns a block. The curve gets copies of the tables, so that it changes no rounding."""
         episodes = self._block(number)
         self._inspect(episodes)
-        inside = self.checkpoints[
-            len(self.curve) : bisect_right(self.checkpoints, self.played + episodes.count - 1)
-        ]
-        if inside:
-            so_far = self.learned.for_curve()
-            steps = self.steps
-            for earlier, checkpoint in itertools.pairwise([self.played, *inside]):
-                part = episodes.part(earlier - self.played, checkpoint - self.played)
-                steps += self._learn(so_far, part).steps
-                self._mark(so_far, checkpoint, steps)
-            del so_far
+        if inside := self._checkpoints_up_to(self.played + episodes.count - 1):
+            measured = episodes.part(0, inside[-1] - self.played)
+            list(self._learn_and_mark(self.learned.for_curve(), measured))
         return self._learn(into(), episodes)
 
-    def _learn(self, predictor: Predictor, episodes: Episodes) -> LearnedBlock:
+    def _checkpoints_up_to(self, played: int) -> list[int]:
+        """Returns those that haven't been marked yet."""
+        return self.checkpoints[len(self._totals) : bisect_right(self.checkpoints, played)]
+
+    def _learn_and_mark(self, predictor: Predictor, episodes: Episodes) -> Iterator[LearnedBlock]:
+        """Learns the run's next episodes a part at a time, and marks the checkpoints among them."""
+        first = played = self.played
+        steps = self.steps
+        end = first + episodes.count
+        at_once = max(predictor.most_snapshots(), 1)
+        if self._cut_rule == "drop" and episodes.cut:  # a predictor can't count those
+            at_once = 1
+        while played < end:
+            due = self._checkpoints_up_to(end)[:at_once]
+            part = episodes.part(played - first, (due[-1] if due else end) - first)
+            after = [checkpoint - played for checkpoint in due]
+            block = self._learn(predictor, part, after)
+            played += block.played
+            steps += block.steps
+            if block.snapshots or played in due:
+                self._mark(predictor, played, steps, block.snapshots)
+            yield block
+            if block.played < part.count:  # it was broken off
+                return
+
+    def _learn(
+        self, predictor: Predictor, episodes: Episodes, after: Sequence[int] = ()
+    ) -> LearnedBlock:
+        """Learns some episodes. If there are several checkpoints `after` some, it has snapshots."""
         kept = episodes.without_cut() if self._cut_rule == "drop" else episodes
         played_before = predictor.episodes
         steps_before = predictor.decisions
-        predictor.learn(kept)
+        snapshots = None
+        if len(after) > 1:
+            snapshots = predictor.learn_with_snapshots(kept, after, self._with_Q)
+        else:
+            predictor.learn(kept)
         played = predictor.episodes - played_before + episodes.count - kept.count
         steps = predictor.decisions - steps_before + len(episodes.steps) - len(kept.steps)
-        return LearnedBlock(predictor, played, episodes.cut, steps)
+        return LearnedBlock(predictor, played, episodes.cut, steps, snapshots)
 
-    def _mark(self, learned: Predictor, played: int, steps: int) -> None:
-        """Adds a row to the curve, after so many episodes and steps."""
-        before = self._at_checkpoint
-        now = Totals(played, steps, learned.episodes, learned.return_sum)
-        self._at_checkpoint = now
-        count = now.learned - before.learned
-        row = {
-            "episode": played,
-            "mean_return": (now.returns - before.returns) / count if count else math.nan,
-            "mean_length": (now.steps - before.steps) / (now.played - before.played),
-        }
-        self.curve.append(row | self._measure(learned))
+    def _mark(
+        self, predictor: Predictor, played: int, steps: int, snapshots: Snapshots | None = None
+    ) -> None:
+        """Measures a predictor's snapshots, or else its tables as they are.
+
+        The run has now come to so many episodes and steps, which the predictor may count otherwise.
+        """
+        snapshots = snapshots or predictor.snapshot(self._with_Q)
+        episodes_at = snapshots.episodes + (played - predictor.episodes)
+        steps_at = snapshots.steps + (steps - predictor.decisions)
+        columns = episodes_at, steps_at, snapshots.episodes, snapshots.return_sum
+        self._totals += map(Totals, *(column.tolist() for column in columns))
+        self._figures.append(self._measure(predictor, snapshots))

@@ -1,8 +1,9 @@
 """The tables of prediction: an average for whole episodes, for each state and for each pair."""
 
 import copy
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -10,16 +11,25 @@ from mcrun.arrays import Bools, Floats, Ints, Records, as_bytes, copied
 from mcrun.episodes import policy_table as tables
 from mcrun.episodes.policy_table import PolicyTable, policy_table
 from mcrun.episodes.steps import FOR_STATE, Episodes
-from mcrun.jit import kernel
 from mcrun.learning import averages, block_driver
 from mcrun.learning.averages import FIRST_STATE, START, Average, AverageTables
 from mcrun.learning.block_driver import BlockTables
 from mcrun.learning.learner import Learner, Recipe, known
+from mcrun.learning.snapshots import MOST_BYTES, NO_SNAPSHOTS, Snapshots
 from mcrun.mdp.space import Space
 from mcrun.progress import Stop
 from mcrun.worlds.states import Options, Room, StateTable
 
 MOST_PAIRS_IN_A_CURVE = 100_000
+
+
+class Learned(NamedTuple):
+    """The estimates in some snapshots. Each array has a row for each, and NaN for the unknown."""
+
+    V: Floats
+    visits: Ints  # of each state
+    Q: Floats | None
+    diverged: Ints  # how many estimates aren't finite
 
 
 class Predictor:
@@ -28,14 +38,22 @@ class Predictor:
     Args:
         average: What the rule's tables make of its returns, as in `Method.average`.
         watches_returns: Whether it notes the extreme returns, which intervals need with no model.
+        target: The table of the recipe's target, if there is one already.
     """
 
     merges = True  # whether it may learn blocks apart, and then merge them
 
-    def __init__(self, recipe: Recipe, rule: Any, average: str, watches_returns: bool) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        rule: Any,
+        average: str,
+        watches_returns: bool,
+        target: PolicyTable | None = None,
+    ) -> None:
         self.recipe = recipe
         self.states = StateTable(recipe.policies.space)
-        self.target = policy_table(recipe.policies.space, recipe.policies.target)
+        self.target = target or policy_table(recipe.policies.space, recipe.policies.target)
         self.watches_returns = watches_returns
         self._rule = rule
         self._average = average
@@ -57,7 +75,8 @@ class Predictor:
             self._weights = Average.array(size)
         self._latest_visit = np.zeros(size, np.int64)
         # The lowest and the highest return of each average, and last of all those of the rewards.
-        self.extremes = np.tile([np.inf, -np.inf], (size + 1 if self.watches_returns else 0, 1))
+        self.extremes = np.empty((size + 1 if self.watches_returns else 0, 2))
+        self.extremes[:] = np.inf, -np.inf
 
     @property
     def space(self) -> Space:
@@ -70,13 +89,6 @@ class Predictor:
             averages.complete(self._values)
             self._is_incomplete = False
         return self._values
-
-    @property
-    def values_before_pairs(self) -> Records:
-        """The beginning of `values`, which is quicker to have."""
-        if self._is_incomplete:
-            averages.complete(self._values[: self._first_pair])
-        return self._values[: self._first_pair]
 
     @property
     def weights(self) -> Records:
@@ -199,24 +211,66 @@ class Predictor:
         np.maximum(self.extremes[:, 1], other.extremes[:, 1], out=self.extremes[:, 1])
         return self
 
+    # Snapshots.
+
+    def _tables(self, with_Q: bool) -> list[Any]:
+        """Returns the tables that a snapshot has. Without Q, they are quicker to have."""
+        if with_Q:
+            return [self.values]
+        before_pairs = self._values[: self._first_pair]
+        if self._is_incomplete:
+            averages.complete(before_pairs)
+        return [before_pairs]
+
+    def snapshot(self, with_Q: bool = True) -> Snapshots:
+        """Returns the tables as they are now. They aren't copied."""
+        return Snapshots.of(self.episodes, self.decisions, self.return_sum, self._tables(with_Q))
+
+    def most_snapshots(self) -> int:
+        """Returns how many snapshots it may take in one go."""
+        return MOST_BYTES // int(self._values.nbytes)
+
+    def learn_with_snapshots(
+        self, episodes: Episodes, after: Sequence[int], with_Q: bool
+    ) -> Snapshots | None:
+        """Learns episodes, and takes a snapshot `after` so many of them. The last is after all.
+
+        It returns None if it is broken off before the first.
+        """
+        before = self.episodes
+        snapshots = Snapshots.blank([before + count for count in after], self._tables(with_Q))
+        for row, (first, stop) in enumerate(pairwise([0, *after])):
+            self.learn(episodes.part(first, stop))
+            snapshots.steps[row] = self.decisions
+            snapshots.return_sum[row] = self.return_sum
+            as_bytes(snapshots.averages[row])[:] = as_bytes(self._tables(with_Q)[0])
+        return snapshots
+
     # What it has learned.
 
-    def state_values(self) -> tuple[Floats, Ints, int]:
-        """Returns V, each state's visits, and how many estimates aren't finite."""
-        kept = self.values_before_pairs[self.state_places]
-        values = averages.means(kept)
-        return values, kept["visits"], int((np.isnan(values) & (kept["w"] != 0)).sum())
+    def learned(self, snapshots: Snapshots) -> Learned:
+        """Returns the estimates that some of its own snapshots hold."""
+        V, visits, diverged = self._averaged_V(snapshots)
+        return Learned(V, visits, self._averaged_Q(snapshots), diverged)
 
-    def action_values(self) -> Floats | None:
-        """Returns Q, or None if it keeps none."""
-        kept = self.values[self.pair_places]
-        return averages.means(kept) if len(kept) else None
+    def _averaged_V(self, snapshots: Snapshots) -> tuple[Floats, Ints, Ints]:
+        kept = snapshots.averages[:, self.state_places]
+        V = averages.means(kept)
+        return V, kept["visits"], _count_unknown(V, kept["w"] != 0)
+
+    def _averaged_Q(self, snapshots: Snapshots) -> Floats | None:
+        kept = snapshots.averages[:, self.pair_places]
+        return averages.means(kept) if kept.size else None
 
     def start_place(self, only_state: int | None, exploring: bool) -> int | None:
-        """Returns which average holds the start value, unless several must be weighted together."""
+        """Returns which average is for the start value, unless several must be weighted."""
         if only_state is not None:
             return FIRST_STATE + only_state
         return None if exploring else START
+
+    def holds_start(self, snapshots: Snapshots, place: int) -> Bools:
+        """Says for each snapshot whether the average in that place is the start value indeed."""
+        return np.ones(len(snapshots.episodes), np.bool_)
 
     def reach(self) -> Floats:
         """Returns how far below and above each estimate one more return may lie.
@@ -239,9 +293,8 @@ class OrderedPredictor(Predictor):
     merges = False
 
     def __init__(self, learner: Learner, watches_returns: bool, stop: Stop) -> None:
-        super().__init__(learner.recipe, None, "any", watches_returns)
+        super().__init__(learner.recipe, None, "any", watches_returns, learner.agent.target)
         self.learner = learner
-        self.target = learner.agent.target
         self._stop = stop
         self._share_averages()
 
@@ -269,11 +322,17 @@ class OrderedPredictor(Predictor):
         self.learner.restrict(state, legal, options)
 
     def learn(self, episodes: Episodes, clusters: Ints | None = None) -> Self:
+        self._learn(episodes, clusters)
+        return self
+
+    def _learn(
+        self, episodes: Episodes, clusters: Ints | None = None, snapshots: Snapshots = NO_SNAPSHOTS
+    ) -> None:
         learner = self.learner
         if self.watches_returns:
             self._watch(episodes)
         if clusters is None:
-            learner.replay(episodes, self._stop)
+            learner.replay(episodes, self._stop, snapshots)
         else:
             bounds = np.flatnonzero(np.diff(clusters, prepend=-1, append=-1))
             for first, stop in pairwise(bounds.tolist()):
@@ -281,49 +340,64 @@ class OrderedPredictor(Predictor):
                 learner.replay(episodes.part(first, stop))
         self.episodes = learner.episodes
         self.return_sum = float(learner.counts.return_sum)
-        return self
 
-    def state_values(self) -> tuple[Floats, Ints, int]:
+    def _tables(self, with_Q: bool) -> list[Any]:
+        agent = self.learner.agent
+        return [self._values, agent.estimates.pairs, agent.arrays.by_state, agent.arrays.by_pair]
+
+    def most_snapshots(self) -> int:
+        if self.learner.calls_python:  # it may be slow, so each checkpoint counts as progress
+            return 0
+        return MOST_BYTES // sum(table.nbytes for table in self._tables(with_Q=True))
+
+    def learn_with_snapshots(
+        self, episodes: Episodes, after: Sequence[int], with_Q: bool
+    ) -> Snapshots | None:
+        snapshots = Snapshots.blank([self.episodes + n for n in after], self._tables(with_Q))
+        self._learn(episodes, snapshots=snapshots)
+        return snapshots.up_to(self.episodes)
+
+    def learned(self, snapshots: Snapshots) -> Learned:
         """For a rule that has no V, a state's value is the target's mean of Q."""
-        learner = self.learner
         signature = self.recipe.signature
         space = self.space
-        visits = learner.state_visits()
-        diverged = 0
+        pair_visits = snapshots.pairs["visits"][:, : space.pairs]
+        visits = np.add.reduceat(pair_visits, space.first_pair[:-1], axis=1)
+
+        Q = None
+        diverged = np.zeros(len(visits), np.int64)
+        if "Q" in signature.averages:
+            Q = averages.means(snapshots.averages[:, self.pair_places])
+        elif "Q" in signature.names:
+            states, actions = space.cells
+            Q = known(snapshots.by_pair[:, 0, states, actions], pair_visits)
+            diverged += _count_unknown(Q, pair_visits > 0)
+
         if "V" in signature.averages:
-            values, visits, diverged = super().state_values()
+            V, visits, diverged_in_V = self._averaged_V(snapshots)
+            diverged += diverged_in_V
         elif "V" in signature.names:
-            values = np.empty(space.states)
-            diverged = _known_values.quickly(learner.arrays()["V"], visits, values)
+            V = known(snapshots.by_state[:, signature.by_state.index("V"), : space.states], visits)
+            diverged += _count_unknown(V, visits > 0)
         else:
+            assert Q is not None
             policy = self.target.probability[: space.pairs]
-            values = known(space.per_state(np.where(policy > 0, policy * self._Q(), 0)), visits)
-        return values, visits, diverged + learner.diverged()
-
-    def _Q(self) -> Floats:
-        if "Q" in self.recipe.signature.averages:
-            return averages.means(self.values[self.pair_places])
-        return self.learner.action_values()
-
-    def action_values(self) -> Floats | None:
-        return self._Q() if "Q" in self.recipe.signature.names else None
+            shares = np.where(policy > 0, policy * Q, 0)
+            V = known(np.array(list(map(space.per_state, shares))), visits)
+        return Learned(V, visits, Q, diverged)
 
     def start_place(self, only_state: int | None, exploring: bool) -> int | None:
         if "V" not in self.recipe.signature.averages:
             return None
-        place = super().start_place(only_state, exploring)
-        if place == START and self.values["visits"][START] != self.episodes:
-            return None  # the rule hasn't added each episode's first step
-        return place
+        return super().start_place(only_state, exploring)
+
+    def holds_start(self, snapshots: Snapshots, place: int) -> Bools:
+        if place != START:
+            return super().holds_start(snapshots, place)
+        # The rule may not have added each episode's first step.
+        return np.asarray(snapshots.averages["visits"][:, START] == snapshots.episodes)
 
 
-@kernel
-def _known_values(V: Floats, visits: Ints, values: Floats) -> int:
-    """Copies a rule's estimates, with NaN for the unknown. Returns how many aren't finite."""
-    diverged = 0
-    for state in range(len(values)):
-        is_finite = np.isfinite(V[state])
-        values[state] = V[state] if visits[state] and is_finite else np.nan
-        if visits[state] and not is_finite:
-            diverged += 1
-    return diverged
+def _count_unknown(estimates: Floats, is_visited: Bools) -> Ints:
+    """Returns how many estimates of each row are NaN, although they were visited."""
+    return np.asarray((np.isnan(estimates) & is_visited).sum(axis=1))

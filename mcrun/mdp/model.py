@@ -41,8 +41,13 @@ class Start:
 
     def value(self, values: Floats) -> float:
         """Returns what an episode is worth, given what each state is worth."""
-        played = (self.probability[self.states] * values[self.states]).sum()
-        return float(played + sum(chance * reward for chance, reward in self.settled))
+        return float(self.values(values))
+
+    def values(self, rows: Floats) -> Floats:
+        """Does the same for each row of the states' values."""
+        shares = self.probability[self.states] * rows.take(self.states, axis=-1)
+        settled = sum(chance * reward for chance, reward in self.settled)
+        return np.asarray(shares.sum(axis=-1) + settled)
 
 
 @dataclass(frozen=True)

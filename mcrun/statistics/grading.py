@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mcrun.arrays import Bools, Floats
-from mcrun.jit import kernel
+from mcrun.jit import inline, kernel
 from mcrun.mdp.long_run import AnySolver
 from mcrun.mdp.model import Model
 from mcrun.mdp.solver import Budget, Solution, Solver, TooCostly
@@ -29,11 +29,17 @@ def budget_for(episodes: int) -> Budget:
 
 
 @kernel
-def rmse(values: Floats, exact: Floats, counted: Bools, unknown: float) -> float:
-    """Returns the root mean squared error over the places that are `counted`.
+def rmse(rows: Floats, exact: Floats, counted: Bools, unknown: float, errors: Floats) -> None:
+    """Fills in `errors` with each row's root mean squared error over the places that are `counted`.
 
     An estimate of NaN counts as `unknown`. A place whose error is then NaN is left out.
     """
+    for row in range(len(rows)):
+        errors[row] = _rmse(rows[row], exact, counted, unknown)
+
+
+@inline
+def _rmse(values: Floats, exact: Floats, counted: Bools, unknown: float) -> float:
     # The sum is of squares over the largest one, since an estimate may be huge.
     largest = total = 0.0
     count = 0

@@ -9,12 +9,13 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from importlib import invalidate_caches
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from mcrun.errors import InputError, suggest
@@ -99,17 +100,12 @@ class Workspace(MetaPathFinder, Loader):
 
     def _imported_by(self, file: Path) -> Iterator[Path]:
         """Yields the user's files that the `import` statements of a file name."""
-        with suppress(SyntaxError, ValueError):  # the import itself will say so
-            for node in ast.walk(ast.parse(self.inputs.read(file))):
-                if not isinstance(node, ast.Import | ast.ImportFrom):
-                    continue
-                level = getattr(node, "level", 0)
-                module = getattr(node, "module", None) or ""
-                roots = [str(file.parents[level - 1])] if level else self.roots
-                for alias in node.names:
-                    parts = f"{module}.{alias.name}".strip(".").split(".")
-                    for size in range(1, len(parts) + 1):
-                        yield from filter(None, [self._file(parts[:size], roots)])
+        for level, parts in _imports_in(self.inputs.read(file)):
+            if level > len(file.parents):  # the import itself will say so
+                continue
+            roots = [str(file.parents[level - 1])] if level else self.roots
+            for size in range(1, len(parts) + 1):
+                yield from filter(None, [self._file(parts[:size], roots)])
 
     def _file(self, parts: Sequence[str], folders: Sequence[str]) -> Path | None:
         """Returns the user's file for the parts of a module's name, if a folder has one."""
@@ -130,6 +126,8 @@ class Workspace(MetaPathFinder, Loader):
         tops = {name for name in loaded if "." not in name} - {"__main__"}
         theirs = {name for name in tops if not is_installed(_file_of(loaded[name]))}
         theirs = {name for name in theirs if name in self.modules or self._file([name], self.roots)}
+        if not theirs:
+            return []
         return [name for name in loaded if name.partition(".")[0] in theirs]
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
@@ -165,10 +163,29 @@ class Workspace(MetaPathFinder, Loader):
             return
         try:
             file = Path(str(module.__file__))
-            exec(compile(self.inputs.read(file), file, "exec", dont_inherit=True), vars(module))
+            exec(_compiled(self.inputs.read(file), file), vars(module))
         except BaseException:
             del self.modules[module.__name__]
             raise
+
+
+@lru_cache(64)  # a sweep runs the same files for each combination
+def _compiled(source: bytes, file: Path) -> CodeType:
+    return compile(source, file, "exec", dont_inherit=True)
+
+
+@lru_cache(64)
+def _imports_in(source: bytes) -> list[tuple[int, list[str]]]:
+    """Returns each name that a file imports, as its number of leading dots and its parts."""
+    found = []
+    with suppress(SyntaxError, ValueError):  # the import itself will say so
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                level = getattr(node, "level", 0)
+                module = getattr(node, "module", None) or ""
+                for alias in node.names:
+                    found.append((level, f"{module}.{alias.name}".strip(".").split(".")))
+    return found
 
 
 def _file_of(module: Any) -> str | None:

@@ -6,8 +6,9 @@ write in a new state's row.
 """
 
 import copy
+import weakref
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
@@ -130,7 +131,8 @@ class StateTable:
         self._cells: list[Cells] = []
         self._numbers: dict[Cells, int] = {}
         self._written = self.count  # the states whose rows the follower has
-        self._follower: Follower | None = None
+        # A follower knows this table too, and a cycle would keep a run's tables after its end.
+        self._follower: Callable[[], Follower | None] = lambda: None
         self._space = listed
 
     @property
@@ -159,7 +161,7 @@ class StateTable:
 
     def lead(self, follower: Follower) -> None:
         """Lets other tables follow from now on. They must have rows for the states so far."""
-        self._follower = follower
+        self._follower = weakref.ref(follower)
         if self.finds_states:
             self._grow()
 
@@ -178,8 +180,8 @@ class StateTable:
         if not self.usual:
             self.options[state] = options
             fits = fits and len(options.actions) <= self.room.width
-            if fits and self._follower:
-                self._follower.write(range(state, state + 1), first, options)
+            if fits and (follower := self._follower()):
+                follower.write(range(state, state + 1), first, options)
         if fits:
             self._written += 1
         self.count += 1  # last, since Ctrl-C may come at any time
@@ -207,8 +209,8 @@ class StateTable:
         """Notes which actions of a listed state are legal, when its mask is first seen."""
         self.legal[state] = legal
         self.options[state] = options
-        if self._follower:
-            self._follower.restrict(state, legal, options)
+        if follower := self._follower():
+            follower.restrict(state, legal, options)
 
     def needs_room(self) -> bool:
         """Says whether the latest state has no row yet, or the next one would have none."""
@@ -228,8 +230,8 @@ class StateTable:
             room = Room(states, states * width, width)
         else:
             room = self._room_for(max((len(self.options[s].actions) for s in waiting), default=1))
-        if self._follower:
-            self._resize_follower(self._follower, room, waiting)
+        if follower := self._follower():
+            self._resize_follower(follower, room, waiting)
         self.room = room
         self._written = self.count
 

@@ -105,7 +105,7 @@ def _written_out(
     code = inner.code
     if code in callers and not is_installed(code.co_filename):
         return body.refuse(f"`{code.co_name}` calls itself. Use a loop")
-    found = list(obstacles.in_instructions(code))
+    found = obstacles.in_instructions(code, code.co_filename)
     for place, advice in found:
         obstacles.findings().refuse(place, advice)
     try:

@@ -1,12 +1,13 @@
 """An *obstacle* is something that keeps a function from being compiled. Each says what to write."""
 
 import dis
+import os
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from enum import Enum, auto
-from pathlib import Path
+from functools import lru_cache
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
@@ -43,7 +44,9 @@ class Place(NamedTuple):
     @classmethod
     def of(cls, loc: Any) -> "Place":
         """Returns the place that one of Numba's own stands for."""
-        return cls(Path(loc.filename).name, loc.line) if getattr(loc, "line", 0) > 0 else NOWHERE
+        if getattr(loc, "line", 0) <= 0:
+            return NOWHERE
+        return cls(os.path.basename(loc.filename), loc.line)
 
 
 NOWHERE = Place("", 0)
@@ -147,16 +150,19 @@ def collecting() -> Iterator[Findings]:
     found.check()
 
 
-def in_instructions(code: CodeType) -> Iterator[tuple[Place, str]]:
-    """Yields the obstacles that a function's bytecode shows, each with its place."""
+@lru_cache(maxsize=512)
+def in_instructions(code: CodeType, file: str) -> list[tuple[Place, str]]:
+    """Returns the obstacles that a function's bytecode shows, each with its place in the `file`."""
+    found = []
     line = code.co_firstlineno
     for instruction in dis.get_instructions(code):
         line = (instruction.positions and instruction.positions.lineno) or line
-        place = Place(Path(code.co_filename).name, line)
+        place = Place(os.path.basename(file), line)
         if instruction.opname == "STORE_DEREF" and instruction.argval in code.co_freevars:
-            yield place, KEEPS
+            found.append((place, KEEPS))
         elif advice := BY_INSTRUCTION.get(instruction.opname):
-            yield place, advice
+            found.append((place, advice))
+    return found
 
 
 def about_value(value: Any) -> str:
