@@ -161,7 +161,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     stdout = guard_streams()
     # Importing Numba makes many objects and no garbage; collecting takes a fifth of a short run.
-    gc.set_threshold(200_000)
+    gc.set_threshold(400_000)
     try:
         app(_with_bare_switches(sys.argv[1:]), prog_name="mcrun")
     except SystemExit as ending:

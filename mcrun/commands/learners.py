@@ -86,7 +86,7 @@ class Learners:
                 return work(learner)
             finally:  # also after an error that made-up probabilities may have caused
                 needed = RATIOS if self.method.off_policy else {"probability"}
-                if self.method.origin and learner.fields_read() & needed:
+                if self.method.origin and learner.has_read(needed):
                     self.source.require_probabilities()
 
         if self.source.why_in_python:
@@ -100,14 +100,16 @@ class Learners:
             return {}
         signature = self.recipe.signature
         counts = learner.counts
-        read = learner.fields_read()
-        heeds_counted = signature.by_step or read & VISITS or signature.averages
-        corrects = self.recipe.switches.control or not self.method.off_policy or read & RATIOS
+        uncounted = counts.uncounted_steps
+        must_heed = uncounted > 0 and not (signature.by_step or signature.averages)
+        must_correct = (
+            self.method.off_policy and not self.recipe.switches.control and counts.steps > 0
+        )
         return {
             "diverged": diverged,
-            "uncounted_steps": counts.uncounted_steps,
-            "ignores_counted": int(counts.uncounted_steps > 0 and not heeds_counted),
-            "ignores_ratio": int(counts.steps > 0 and not corrects),
+            "uncounted_steps": uncounted,
+            "ignores_counted": int(must_heed and not learner.has_read(VISITS)),
+            "ignores_ratio": int(must_correct and not learner.has_read(RATIOS)),
         }
 
     def warnings(self, runs: pl.DataFrame, where: str) -> list[Message]:

@@ -154,7 +154,11 @@ class PortablePlan:
         """Makes the plan, unless it is the one that this process has made last."""
         if plan := _latest.get(self.key):
             return plan
-        plan = make_plan(self.config, self.inputs.only(self.inputs.contents), progress)
+        inputs = self.inputs.only(self.inputs.contents)
+        for latest in _latest.values():
+            if self._may_share_model(latest):
+                inputs.built = latest.inputs.built
+        plan = make_plan(self.config, inputs, progress)
         for key, _ in plan.finished.items() ^ self.finished.items():
             raise McrunError(
                 f"`{key}` gives a worker another table. Keep chance out of its code, and give "
@@ -164,6 +168,17 @@ class PortablePlan:
         _latest.clear()
         _latest[self.key] = plan
         return plan
+
+    def _may_share_model(self, other: Plan) -> bool:
+        """Says whether a model that another plan has built would be the same for this one.
+
+        A simulator is always made afresh, since it may keep something from its runs.
+        """
+        return (
+            not other.problem.simulator
+            and other.inputs.contents == self.inputs.contents
+            and other.finished.get("env") == self.finished.get("env")
+        )
 
 
 _latest: dict[str, Plan] = {}  # a worker's next assignment is usually more of the same

@@ -4,7 +4,7 @@ It is Python's side of an `Agent`: it makes the tables, grows them, calls the lo
 what has been learned.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -22,7 +22,6 @@ from mcrun.learning.action_values import Node, PairRecord, StateRecord, make_gre
 from mcrun.learning.agent import (
     FIRST,
     NO_FUNCTION,
-    WATCHED,
     Agent,
     Counts,
     Episode,
@@ -146,9 +145,11 @@ def _rule_arrays(recipe: Recipe, states: int, width: int) -> tuple[Floats, Float
     """Returns a rule's own arrays. In those like Q, no state has any action yet."""
     signature = recipe.signature
     by_state = np.zeros((len(signature.by_state), states + 1))
-    by_state[[name == "V" for name in signature.by_state], :-1] = recipe.initial_value
+    if "V" in signature.by_state:
+        by_state[signature.by_state.index("V"), :-1] = recipe.initial_value
     by_pair = np.zeros((len(signature.by_pair), states + 1, width))
-    by_pair[signature.like_Q, :-1] = -np.inf
+    for place in signature.like_Q:
+        by_pair[place, :-1] = -np.inf
     return by_state, by_pair
 
 
@@ -310,9 +311,9 @@ class Learner:
     def _pairs(self) -> Records:
         return self.agent.estimates.pairs[: self.states.pairs]
 
-    def fields_read(self) -> set[str]:
-        """Returns those of a step's watched fields that the rule has looked at."""
-        return {name for name in WATCHED if self.agent.steps[f"read_{name}"].any()}
+    def has_read(self, fields: Iterable[str]) -> bool:
+        """Says whether the rule has looked at any of these watched fields of a step."""
+        return any(np.count_nonzero(self.agent.steps[f"read_{name}"]) for name in fields)
 
     def arrays(self) -> dict[str, Floats]:
         """Returns the rule's own arrays, by their names."""

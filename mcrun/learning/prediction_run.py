@@ -33,15 +33,6 @@ class LearnedBlock(NamedTuple):
     snapshots: Snapshots | None  # that were taken on the way
 
 
-class Totals(NamedTuple):
-    """What a run has come to by some checkpoint."""
-
-    played: int  # episodes
-    steps: int
-    learned: int  # the episodes that weren't dropped
-    returns: float  # the sum over those
-
-
 Figures = dict[str, Floats]  # each has a number for each of some checkpoints
 
 
@@ -77,14 +68,17 @@ class PredictionRun:
         self._planned = checkpoints
         # It is asked at the last checkpoint for the time being, and says how far to go on.
         self.go_on: Callable[[], int | None] = lambda: None
-        self._totals: list[Totals] = []  # at each checkpoint so far
+        self._marked = 0  # how many checkpoints have been measured
+        # Each column has a checkpoint's episodes and steps, the episodes that weren't dropped, and
+        # the sum of their returns. The first column is for the beginning.
+        self._totals: list[Floats] = [np.zeros((4, 1))]
         self._figures: list[Figures] = []
 
     def end_at(self, until: int) -> None:
         """Ends the run after so many episodes, unless `go_on` then asks for more."""
         until = min(until, self._planned[-1])
         later = [point for point in self._planned if self.played < point < until]
-        self.checkpoints = [*self.checkpoints[: len(self._totals)], *later, until]
+        self.checkpoints = [*self.checkpoints[: self._marked], *later, until]
 
     def _block(self, number: int) -> Episodes:
         episodes = self.play(number, self._planned[-1] - self.played)
@@ -111,15 +105,15 @@ class PredictionRun:
                     if self.played == self._planned[-1] or not (until := self.go_on()):
                         break
                     self.end_at(until)
-        if self.played > (self._totals[-1].played if self._totals else 0):  # after a stop
+        if self.played > self._totals[-1][0, -1]:  # after a stop
             self._mark(self.learned, self.played, self.steps)
 
     def curve(self) -> Figures:
         """Returns the figures of all the checkpoints so far."""
-        totals = np.array([Totals(0, 0, 0, 0.0), *self._totals])
-        played, steps, learned, returns = (totals[1:] - totals[:-1]).T
+        totals = np.concatenate(self._totals, axis=1)
+        played, steps, learned, returns = totals[:, 1:] - totals[:, :-1]
         curve = {
-            "episode": totals[1:, 0],
+            "episode": totals[0, 1:],
             "mean_return": returns / np.where(learned, learned, np.nan),
             "mean_length": steps / played,
         }
@@ -136,12 +130,12 @@ class PredictionRun:
         self.cut += block.cut
         self.steps += block.steps
         progress.advance(block.played)
-        is_unmarked = len(self._totals) < bisect_right(self.checkpoints, self.played)
+        is_unmarked = self._marked < bisect_right(self.checkpoints, self.played)
         if is_unmarked:
             self._mark(self.learned, self.played, self.steps)
 
     def _until_checkpoint(self) -> int:
-        return self.checkpoints[len(self._totals)] - self.played
+        return self.checkpoints[self._marked] - self.played
 
     def _learned_ahead(
         self, progress: Progress, jobs: int
@@ -180,7 +174,7 @@ class PredictionRun:
 
     def _checkpoints_up_to(self, played: int) -> list[int]:
         """Returns those that haven't been marked yet."""
-        return self.checkpoints[len(self._totals) : bisect_right(self.checkpoints, played)]
+        return self.checkpoints[self._marked : bisect_right(self.checkpoints, played)]
 
     def _learn_and_mark(self, predictor: Predictor, episodes: Episodes) -> Iterator[LearnedBlock]:
         """Learns the run's next episodes a part at a time, and marks the checkpoints among them."""
@@ -229,6 +223,8 @@ class PredictionRun:
         snapshots = snapshots or predictor.snapshot(self._with_Q)
         episodes_at = snapshots.episodes + (played - predictor.episodes)
         steps_at = snapshots.steps + (steps - predictor.decisions)
-        columns = episodes_at, steps_at, snapshots.episodes, snapshots.return_sum
-        self._totals += map(Totals, *(column.tolist() for column in columns))
+        self._totals.append(
+            np.array([episodes_at, steps_at, snapshots.episodes, snapshots.return_sum])
+        )
+        self._marked += len(episodes_at)
         self._figures.append(self._measure(predictor, snapshots))

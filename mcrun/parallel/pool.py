@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, wait
+from itertools import takewhile
 from typing import Any, Generic, TypeVar
 
 from mcrun.errors import NotCompiled
@@ -136,7 +137,10 @@ def on_threads(
     for _ in range(threads - 1):
         pool.add(work)
     try:
-        yield from pool.results(work)
+        if threads == 1:  # handing out the items would slow down tiny runs
+            yield from map(work, takewhile(lambda _: not stop.requested, items))
+        else:
+            yield from pool.results(work)
     except NotCompiled:  # the work will be begun again
         raise
     except Exception:

@@ -91,13 +91,20 @@ def _table(parts: list[Any]) -> pl.DataFrame:
         seeds = np.repeat([part.seed for part in parts], list(map(height_of, parts)))
         columns.append(pl.Series("seed", seeds))
     if first.labels is not None:
-        starts = accumulate((part.labels.height for part in parts), initial=0)
-        rows = [part.labelled + start for part, start in zip(parts, starts, strict=False)]
-        columns += concatenated([part.labels for part in parts])[np.concatenate(rows)].get_columns()
+        columns += _labels_of(parts).get_columns()
     for name in first.numbers:
         arrays = [part.numbers[name] for part in parts]
         columns.append(pl.Series(name, np.concatenate(arrays) if arrays[1:] else arrays[0]))
     return pl.DataFrame(columns)
+
+
+def _labels_of(parts: list[Any]) -> pl.DataFrame:
+    """Returns the labels of all rows. Seeds share one frame, unless they found their states."""
+    frames = {id(part.labels): part.labels for part in parts}
+    heights = [frame.height for frame in frames.values()]
+    starts = dict(zip(frames, accumulate(heights, initial=0), strict=False))
+    rows = [part.labelled + starts[id(part.labels)] for part in parts]
+    return concatenated(list(frames.values()))[np.concatenate(rows)]
 
 
 def stacked(pieces: list[Tables]) -> Tables:

@@ -1,6 +1,7 @@
 """This module writes result tables, and reads them back."""
 
 from collections.abc import Collection
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -48,7 +49,7 @@ class TableWriter:
 
     def _append_csv(self, file: BinaryIO, frame: pl.DataFrame, is_new: bool) -> None:
         if is_new:
-            file.write(_csv(pl.DataFrame([frame.columns], orient="row"), ()))
+            file.write(_header(tuple(frame.columns)))
         for rows in frame.iter_slices(ROWS_PER_WRITE):
             file.write(_csv(rows, self._state_columns))
 
@@ -66,6 +67,11 @@ class TableWriter:
             for name in self.schemas:
                 with (self.folder / name).open("ab") as file:
                     file.write(b"\n]\n")
+
+
+@lru_cache(64)  # it takes longer than a small table, and a sweep has many with the same columns
+def _header(columns: tuple[str, ...]) -> bytes:
+    return _csv(pl.DataFrame([columns], orient="row"), ())
 
 
 def _csv(frame: pl.DataFrame, state_columns: Collection[str]) -> bytes:

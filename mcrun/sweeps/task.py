@@ -49,11 +49,11 @@ def pack(tables: Tables) -> bytes:
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         for name, table in tables.items():
-            archive.writestr(name, table.write_ipc(None, compression="zstd").getvalue())
+            archive.writestr(name, table.write_ipc_stream(None, compression="zstd").getvalue())
     return content.getvalue()
 
 
 def unpack(path: Path | io.BytesIO) -> Tables:
     """Returns the tables that `pack` has packed."""
     with zipfile.ZipFile(path) as archive:
-        return {name: pl.read_ipc(archive.read(name)) for name in archive.namelist()}
+        return {name: pl.read_ipc_stream(archive.read(name)) for name in archive.namelist()}
