@@ -3,13 +3,13 @@
 It is the same type whether a model, a simulator or a log gave them.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
-from mcrun.arrays import Bools, Byte, Floats, Ints, Records, Struct, UInt32
+from mcrun.arrays import Bools, Byte, Floats, Ints, Records, Struct, UInt32, as_bytes, copied
 
 BLOCK_STEPS = 1 << 17  # enough to dwarf the cost of a call, and few enough to stay in the cache
 
@@ -100,6 +100,20 @@ class Episodes:
         if self.discounted_away or self.cut:
             return Episodes.of(steps)
         return Episodes(steps, stop - first, every_visit_counts=self.every_visit_counts)
+
+    def copy(self) -> "Episodes":
+        return replace(self, steps=copied(self.steps))
+
+    def followed_by(self, later: "Episodes") -> "Episodes":
+        """Returns these episodes and then the `later` ones, in new memory."""
+        steps = np.concatenate((as_bytes(self.steps), as_bytes(later.steps))).view(Step.layout)
+        return Episodes(
+            steps,
+            count=self.count + later.count,
+            discounted_away=self.discounted_away + later.discounted_away,
+            cut=self.cut + later.cut,
+            every_visit_counts=self.every_visit_counts and later.every_visit_counts,
+        )
 
     def blocks(self, steps: int = BLOCK_STEPS) -> list["Episodes"]:
         """Returns the episodes in parts of about so many steps."""

@@ -21,6 +21,7 @@ from mcrun.progress import Progress
 from mcrun.worlds.states import TableFull
 
 SMALL_BLOCKS = 6  # the first blocks, which grow
+FEW_STEPS = 10_000
 
 
 class LearnedBlock(NamedTuple):
@@ -68,6 +69,7 @@ class PredictionRun:
         self._planned = checkpoints
         # It is asked at the last checkpoint for the time being, and says how far to go on.
         self.go_on: Callable[[], int | None] = lambda: None
+        self._numbers = itertools.count()  # of the blocks that are learned in order
         self._marked = 0  # how many checkpoints have been measured
         # Each column has a checkpoint's episodes and steps, the episodes that weren't dropped, and
         # the sum of their returns. The first column is for the beginning.
@@ -80,9 +82,10 @@ class PredictionRun:
         later = [point for point in self._planned if self.played < point < until]
         self.checkpoints = [*self.checkpoints[: self._marked], *later, until]
 
-    def _block(self, number: int) -> Episodes:
-        episodes = self.play(number, self._planned[-1] - self.played)
-        return episodes.part(0, self.checkpoints[-1] - self.played)
+    def _block(self, number: int, played: int) -> Episodes:
+        """Returns as much of a block as is wanted after so many episodes."""
+        episodes = self.play(number, self._planned[-1] - played)
+        return episodes.part(0, self.checkpoints[-1] - played)
 
     def finish(self, progress: Progress, jobs: int | None) -> None:
         """Learns to the end. `jobs` is None where blocks can be played only in order."""
@@ -90,7 +93,7 @@ class PredictionRun:
         with closing(self._learned_ahead(progress, threads)) as ahead, suppress(TableFull):
             for number, block in enumerate(ahead):
                 if not self.learned.merges:
-                    self._learn_in_order(number, progress)
+                    self._learn_in_order(progress, may_join=jobs is not None)
                 elif jobs is None:
                     self._count(self._learn_in_turn(number, lambda: self.learned), progress)
                 else:
@@ -117,9 +120,12 @@ class PredictionRun:
             "mean_return": returns / np.where(learned, learned, np.nan),
             "mean_length": steps / played,
         }
-        for name in self._figures[0]:
-            curve[name] = np.concatenate([figures[name] for figures in self._figures])
-        return curve
+        first, *later = self._figures
+        if not later:
+            return curve | first
+        return curve | {
+            name: np.concatenate([own[name] for own in self._figures]) for name in first
+        }
 
     def latest(self) -> dict[str, float]:
         """Returns what was measured at the latest checkpoint."""
@@ -157,15 +163,22 @@ class PredictionRun:
             size = self.played - before
         yield from on_threads(learn, itertools.count(number), jobs, progress.stop)
 
-    def _learn_in_order(self, number: int, progress: Progress) -> None:
-        episodes = self._block(number)
+    def _learn_in_order(self, progress: Progress, may_join: bool) -> None:
+        """Learns the next block. Small ones are joined, since each has its cost in Python."""
+        episodes = self._block(next(self._numbers), self.played)
+        while may_join and len(episodes.steps) < FEW_STEPS:
+            played = self.played + episodes.count
+            if played == self.checkpoints[-1]:
+                break
+            earlier = episodes.copy()  # the next block may be played into the same memory
+            episodes = earlier.followed_by(self._block(next(self._numbers), played))
         self._inspect(episodes)
         for part in self._learn_and_mark(self.learned, episodes):
             self._count(part, progress)
 
     def _learn_in_turn(self, number: int, into: Callable[[], Predictor]) -> LearnedBlock:
         """Learns a block. The curve gets copies of the tables, so that it changes no rounding."""
-        episodes = self._block(number)
+        episodes = self._block(number, self.played)
         self._inspect(episodes)
         if inside := self._checkpoints_up_to(self.played + episodes.count - 1):
             measured = episodes.part(0, inside[-1] - self.played)

@@ -11,6 +11,7 @@ from mcrun.arrays import Bools, Floats, Ints, Records, as_bytes, copied
 from mcrun.episodes import policy_table as tables
 from mcrun.episodes.policy_table import PolicyTable, policy_table
 from mcrun.episodes.steps import FOR_STATE, Episodes
+from mcrun.jit import kernel
 from mcrun.learning import averages, block_driver
 from mcrun.learning.averages import FIRST_STATE, START, Average, AverageTables
 from mcrun.learning.block_driver import BlockTables
@@ -256,7 +257,8 @@ class Predictor:
     def _averaged_V(self, snapshots: Snapshots) -> tuple[Floats, Ints, Ints]:
         kept = snapshots.averages[:, self.state_places]
         V = averages.means(kept)
-        return V, kept["visits"], _count_unknown(V, kept["w"] != 0)
+        diverged = np.isnan(V) & (kept["w"] != 0)
+        return V, kept["visits"], diverged.sum(axis=1)
 
     def _averaged_Q(self, snapshots: Snapshots) -> Floats | None:
         kept = snapshots.averages[:, self.pair_places]
@@ -370,15 +372,15 @@ class OrderedPredictor(Predictor):
             Q = averages.means(snapshots.averages[:, self.pair_places])
         elif "Q" in signature.names:
             states, actions = space.cells
-            Q = known(snapshots.by_pair[:, 0, states, actions], pair_visits)
-            diverged += _count_unknown(Q, pair_visits > 0)
+            Q = snapshots.by_pair[:, 0, states, actions].copy()
+            _hide_unknown(Q, pair_visits.copy(), diverged)
 
         if "V" in signature.averages:
             V, visits, diverged_in_V = self._averaged_V(snapshots)
             diverged += diverged_in_V
         elif "V" in signature.names:
-            V = known(snapshots.by_state[:, signature.by_state.index("V"), : space.states], visits)
-            diverged += _count_unknown(V, visits > 0)
+            V = snapshots.by_state[:, signature.by_state.index("V"), : space.states].copy()
+            _hide_unknown(V, visits, diverged)
         else:
             assert Q is not None
             policy = self.target.probability[: space.pairs]
@@ -398,6 +400,12 @@ class OrderedPredictor(Predictor):
         return np.asarray(snapshots.averages["visits"][:, START] == snapshots.episodes)
 
 
-def _count_unknown(estimates: Floats, is_visited: Bools) -> Ints:
-    """Returns how many estimates of each row are NaN, although they were visited."""
-    return np.asarray((np.isnan(estimates) & is_visited).sum(axis=1))
+@kernel
+def _hide_unknown(estimates: Floats, visits: Ints, diverged: Ints) -> None:
+    """Writes NaN over what wasn't visited or isn't finite, and counts the latter for each row."""
+    for row, place in np.ndindex(estimates.shape):
+        if not visits[row, place]:
+            estimates[row, place] = np.nan
+        elif not np.isfinite(estimates[row, place]):
+            estimates[row, place] = np.nan
+            diverged[row] += 1
