@@ -205,7 +205,7 @@ class Graph:
     def trapped(self) -> Bools:
         """The states of loops with no way out."""
         leaves = self.component[self.sources] != self.component[self.targets]
-        moves = np.isin(np.arange(self.end), self.sources)
+        moves = np.bincount(self.sources, minlength=self.end) > 0
         return moves & ~self.shares_component(self.sources[leaves])
 
     @cached_property

@@ -5,6 +5,8 @@ import inspect
 import itertools
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
+from types import CodeType
 from typing import Any
 
 from mcrun import parsers
@@ -51,11 +53,18 @@ def check_function(function: Any) -> None:
         raise InputError("it is a class, and no function.")
     if inspect.isgeneratorfunction(function):
         raise InputError("it has a `yield`, so a call would run none of it. Remove that.")
-    instructions = dis.get_instructions(function) if inspect.isfunction(function) else ()
-    for first, second in itertools.pairwise(instructions):
+    if inspect.isfunction(function) and (flag := _inverted_flag(function.__code__)):
+        raise InputError(f"`~` makes -1 or -2 of `{flag}`. Write `not` in its place.")
+
+
+@lru_cache(64)  # a sweep asks for each combination
+def _inverted_flag(code: CodeType) -> str | None:
+    """Returns a step's truth value that has a `~` before it, if there is one."""
+    for first, second in itertools.pairwise(dis.get_instructions(code)):
         is_flag = first.opname == "LOAD_ATTR" and Step.__annotations__.get(first.argval) is bool
         if is_flag and second.opname == "UNARY_INVERT":
-            raise InputError(f"`~` makes -1 or -2 of `{first.argval}`. Write `not` in its place.")
+            return str(first.argval)
+    return None
 
 
 def _averages(rule: Any) -> list[str]:

@@ -128,7 +128,7 @@ class SweepEntry:
     def keep(self, seeds: range, part: bytes) -> None:
         """Stores the tables of these seeds as a part."""
         self._parts.mkdir(parents=True, exist_ok=True)
-        path = self._parts / f"{seeds.start}-{seeds.stop}.zip"
+        path = self._parts / f"{_name_of(seeds)}.zip"
         write_whole(path, part)
         self._fresh.add(path)
 
@@ -139,7 +139,8 @@ class SweepEntry:
         return [
             (range(first, stop), part)
             for first, stop, part in found
-            if first < among.stop and stop > among.start and _is_intact(part)
+            if first < among.stop and stop > among.start
+            if part in self._fresh or _is_intact(part)
         ]
 
     def _usable(self) -> Parts:
@@ -172,11 +173,10 @@ class SweepEntry:
                 assert part
                 if progress.stop.requested:
                     raise KeyboardInterrupt
-                wanted = pl.col("seed").is_between(seeds.start, seeds.stop - 1)
                 tables = unpack(part)
                 if IN_PYTHON in tables:
                     job.source.why_in_python = tables.pop(IN_PYTHON).item()
-                yield {n: t.filter(wanted) if "seed" in t else t for n, t in tables.items()}
+                yield tables if part.stem == _name_of(seeds) else _only(seeds, tables)
             if isinstance(job, SeededJob):
                 yield job.shared_tables()
 
@@ -184,6 +184,16 @@ class SweepEntry:
         folder = Folder(self.path, self.experiment, if_taken, in_sweep=True)
         self.was_assembled = True
         collect(job, pieces(), folder, extension, time.perf_counter())
+
+
+def _name_of(seeds: range) -> str:
+    return f"{seeds.start}-{seeds.stop}"
+
+
+def _only(seeds: range, tables: Tables) -> Tables:
+    """Returns the rows of these seeds, from a part that has others too."""
+    wanted = pl.col("seed").is_between(seeds.start, seeds.stop - 1)
+    return {name: own.filter(wanted) if "seed" in own else own for name, own in tables.items()}
 
 
 def _is_intact(part: Path) -> bool:
