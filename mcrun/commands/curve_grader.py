@@ -69,7 +69,8 @@ class CurveGrader:
         self, V: Floats, Q: Floats | None, counted: tuple[Bools, Bools], unknown: float
     ) -> tuple[Floats, Floats]:
         """Returns the root mean squared errors of V and of Q, over some states and pairs."""
-        of_V, of_Q = np.full((2, len(V)), math.nan)
+        of_V = np.full(len(V), math.nan)
+        of_Q = of_V.copy()
         states, pairs = counted
         if self._exact:
             rmse(np.ascontiguousarray(V), self._exact.values, states, unknown, of_V)

@@ -167,7 +167,8 @@ def _first_policies(plan: Plan) -> FirstPolicies:
     if plan.config.command != "control":
         # With a log and no `policy`, the values are those of whoever wrote it.
         target = source.acting if source.target is None else source.target
-        return FirstPolicies(space, target, source.acting, is_given=False)
+        behavior = None if source.acting is target else source.acting
+        return FirstPolicies(space, target, behavior, is_given=False)
     target = space.uniform()
     if source.target is not None:
         target = np.where(space.covered(source.target), source.target, target)

@@ -14,6 +14,7 @@ Helper = TypeVar("Helper", bound=Callable[..., Any])
 Record = TypeVar("Record")
 
 FAILURE = -1  # what a called function returns in place of raising an exception
+_C_FUNCTION = CFUNCTYPE(c_int64, c_int64)
 
 unregistered: list[Any] = []  # functions and classes that Numba hasn't been told of yet
 _pending = threading.local()
@@ -61,7 +62,7 @@ def call(function: int, argument: int, address: int) -> int:
 
 @functools.lru_cache(64)
 def _c_function_at(address: int) -> Any:
-    return CFUNCTYPE(c_int64, c_int64)(address)
+    return _C_FUNCTION(address)
 
 
 class Callback:
@@ -74,7 +75,7 @@ class Callback:
     def __init__(self, function: Callable[[int], int]) -> None:
         server = _serve(function)
         next(server)
-        self._c_function = CFUNCTYPE(c_int64, c_int64)(server.send)
+        self._c_function = _C_FUNCTION(server.send)
         self.address = c_void_p.from_buffer(self._c_function).value or 0  # `cast` makes a cycle
 
 

@@ -6,7 +6,7 @@ Our own rules with plain arrays are called in the same way.
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -132,9 +132,12 @@ class Callee:
         calls = CallCounts.new()
         counted = 0  # the calls that the witness has been told of
 
-        @cache
+        call: Callable[[Any], None] | None = None
+
         def prepared() -> Callable[[Any], None]:
-            return self._call_in_python(origin, seed)
+            nonlocal call
+            call = call or self._call_in_python(origin, seed)
+            return call
 
         def in_python(arguments: Any) -> None:
             try:

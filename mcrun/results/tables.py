@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-import polars.selectors as select
 
 from mcrun.arrays import Bools, Floats, Ints
 from mcrun.mdp.lookup import label_frame
@@ -33,8 +32,8 @@ class Labels:
     def __init__(self, space: Space, sorts: bool = False) -> None:
         """Labels a space. With `sorts`, rows go by the states' labels and not by their numbers."""
         self.states = label_frame(space)
-        actions = pl.Series("action", space.actions, pl.String).gather(space.pair_action)
-        self.pairs = self.states[space.pair_state].with_columns(actions)
+        actions = pl.DataFrame([pl.Series("action", space.actions, pl.String)])
+        self.pairs = self.states[space.pair_state].hstack(actions[space.pair_action])
         self._states, self._pairs = np.arange(space.states), np.arange(space.pairs)
         if sorts:
             order = self.states.select(pl.arg_sort_by(list(space.columns))).to_series().to_numpy()
@@ -85,7 +84,7 @@ def tables_of(runs: list[Run]) -> Tables:
 def _table(parts: list[Any]) -> pl.DataFrame:
     if not isinstance(first := parts[0], Rows):
         frame = pl.DataFrame([row for part in parts for row in part], infer_schema_length=None)
-        return frame.with_columns(select.by_dtype(pl.Null).cast(pl.String))
+        return pl.DataFrame([own.cast(pl.String) if own.dtype == pl.Null else own for own in frame])
     columns = []
     if first.seed is not None:
         seeds = np.repeat([part.seed for part in parts], list(map(height_of, parts)))

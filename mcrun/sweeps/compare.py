@@ -21,6 +21,8 @@ PROBLEM_KEYS = ("env", "log", "gamma", "per", "horizon", "start")
 WITH_BEST = ("difference", "difference_low", "difference_high", "verdict")
 HIGHER_IS_BETTER = ("start_value", "policy_value", "mean_return")
 
+Curves = dict[str, Floats]  # by figure. Each has a row for a seed, and a column for a checkpoint
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -47,83 +49,104 @@ def read_outcome(values: dict[str, Any], result: Result, first: Result) -> Outco
     assert result.folder
     exact = result.summary["start_value"]["exact"]
     exact = math.nan if exact is None else exact
+    curve = changed = None
     if "runs" in result:
-        scores = result.scores()
-        last = scores.filter(pl.col("episode") == pl.col("episode").max())
-        runs = result["runs"].with_columns(mean_return=_mean_returns(result["curve"]))
-        if math.isfinite(exact):
-            means = {f"mean_{n}": _means(scores, n) for n in ("rmse", "regret") if n in scores}
-            error = (last["start_value"] - exact) ** 2
-            runs = runs.with_columns(last["rmse"], last["q_rmse"], squared_error=error, **means)
-        curve, changed = _over_seeds(result["curve"], scores, exact), None
+        seeds = result["runs"]["seed"]
+        figures, curve = _figures_of_runs(result, exact)
     else:
-        runs = pl.DataFrame(
-            {"seed": [None], "start_value": [exact]}, {"seed": pl.Int64, "start_value": pl.Float64}
-        )
-        curve, changed = None, _changed_states(result, first)
-    unknown = pl.lit(None, pl.Float64)
-    runs = runs.with_columns(unknown.alias(n) for n in (*FIGURES, *MORE_FIGURES) if n not in runs)
-    runs = runs.select("seed", *FIGURES, *MORE_FIGURES)
-    digest = hash((runs.hash_rows().sum(), "curve" in result and result["curve"].hash_rows().sum()))
-    runs.insert_column(1 + len(FIGURES), pl.lit(result.folder.name).alias("folder"))
+        seeds = pl.Series("seed", [None], pl.Int64)
+        figures = {"start_value": np.array([exact])}
+        changed = _changed_states(result, first)
+    unknown = np.full(len(seeds), np.nan)
+    runs = {
+        "seed": seeds,
+        **{name: figures.get(name, unknown) for name in FIGURES},
+        "folder": [result.folder.name] * len(seeds),
+        **{name: figures.get(name, unknown) for name in MORE_FIGURES},
+    }
+    numbers = b"".join(column.tobytes() for column in figures.values())
     return Outcome(
         values=values,
         exact=exact,
         start=estimate_in(result.summary["start_value"], list(Interval.__annotations__)),
-        runs=runs,
+        runs=pl.DataFrame(runs),
         curve=curve,
         changed_states=changed,
-        digest=digest,
+        digest=hash((numbers, "curve" in result and result["curve"].hash_rows().sum())),
     )
 
 
-def _means(scores: pl.DataFrame, name: str) -> pl.Series:
+@np.errstate(all="ignore")
+def _figures_of_runs(result: Result, exact: float) -> tuple[dict[str, Floats], pl.DataFrame]:
+    """Returns each seed's figures, and the curve over all seeds."""
+    runs = result["runs"]
+    curve = _by_seed(result["curve"], runs.height)
+    scores = _by_seed(result.scores(), runs.height)
+    episodes = curve["episode"][0]
+
+    figures = {name: _numbers(runs[name]) for name in (*FIGURES, *MORE_FIGURES) if name in runs}
+    figures["mean_return"] = _mean_returns(curve["mean_return"], episodes)
+    if math.isfinite(exact):
+        figures["rmse"] = scores["rmse"][:, -1]
+        figures["q_rmse"] = scores["q_rmse"][:, -1]
+        figures["squared_error"] = (scores["start_value"][:, -1] - exact) ** 2
+        figures["mean_rmse"] = _means(scores["rmse"], episodes)
+        figures["mean_regret"] = _means(scores["regret"], episodes)
+    return figures, _over_seeds(curve, scores, exact)
+
+
+def _numbers(column: pl.Series) -> Floats:
+    return np.asarray(column.to_numpy(), np.float64)
+
+
+def _by_seed(table: pl.DataFrame, seeds: int) -> Curves:
+    """Returns a curve's columns as arrays. One that the table lacks is unknown throughout."""
+    unknown = np.full((seeds, table.height // seeds), np.nan)
+    columns = {column.name: _numbers(column).reshape(seeds, -1) for column in table}
+    return defaultdict(lambda: unknown, columns)
+
+
+def _means(figures: Floats, episodes: Floats) -> Floats:
     """Returns each seed's mean of a figure over all episodes.
 
-    The episodes between two checkpoints are taken to lie on a straight line.
+    The episodes between two checkpoints at which it is known are taken to lie on a straight line.
     """
-    figure, gap = pl.col(name), pl.col("episode").diff()
-    between = pl.when(gap > 1).then((figure + figure.shift()) / 2 * (gap - 1)).otherwise(0)
-    mean = (figure.sum() + between.sum()) / pl.col("episode").max()
-    known = scores.filter(figure.is_not_nan() | (pl.col("episode") == pl.col("episode").max()))
-    return known.group_by("seed", maintain_order=True).agg(mean)[name]
+    is_known = ~np.isnan(figures)
+    is_known[:, -1] = True  # without the last figure, the mean is unknown too
+    places = np.where(is_known, np.arange(len(episodes)), -1)
+    previous = np.maximum.accumulate(places, axis=1)[:, :-1]  # for each but the first checkpoint
+    skipped = episodes[1:] - episodes[previous] - 1
+    middle = (figures[:, 1:] + np.take_along_axis(figures, previous, axis=1)) / 2
+    has_gap = is_known[:, 1:] & (previous >= 0) & (skipped > 0)
+    total = figures.sum(axis=1, where=is_known) + (middle * skipped).sum(axis=1, where=has_gap)
+    return np.asarray(total / episodes[-1])
 
 
-def _mean_returns(curve: pl.DataFrame) -> pl.Series:
+def _mean_returns(returns: Floats, episodes: Floats) -> Floats:
     """Returns each seed's mean return, weighing each checkpoint by its number of episodes."""
-    gap = (
-        pl.col("episode").diff().fill_null(pl.col("episode")) * pl.col("mean_return").is_not_null()
-    )
-    mean = (pl.col("mean_return") * gap).sum() / gap.sum()
-    return curve.group_by("seed", maintain_order=True).agg(mean)["mean_return"]
+    weights = np.diff(episodes, prepend=0) * ~np.isnan(returns)
+    return np.asarray(np.nansum(returns * weights, axis=1) / weights.sum(axis=1))
 
 
-def _over_seeds(curve: pl.DataFrame, scores: pl.DataFrame, exact: float) -> pl.DataFrame:
+def _over_seeds(curve: Curves, scores: Curves, exact: float) -> pl.DataFrame:
     """Returns a row for each checkpoint, with its figures taken over all seeds."""
-    episodes = curve["episode"].unique(maintain_order=True)
-
-    def by_seed(name: str, table: pl.DataFrame = curve) -> Floats:
-        column = table[name].to_numpy() if name in table else np.full(curve.height, np.nan)
-        return column.reshape(-1, len(episodes))
-
-    estimates = by_seed("start_value", scores)
+    estimates = scores["start_value"]
     # One seed's error can't be split into a bias and a variance.
     comparable = estimates if len(estimates) > 1 else np.full_like(estimates, np.nan)
-    with np.errstate(all="ignore"):
-        return pl.DataFrame(
-            {
-                "episode": episodes,
-                "bias": comparable.mean(axis=0) - exact,
-                "variance": comparable.var(axis=0),
-                "mse": ((estimates - exact) ** 2).mean(axis=0),
-                "n_estimated": np.isfinite(by_seed("start_value")).sum(axis=0),
-                "rmse": by_seed("rmse", scores).mean(axis=0),
-                "regret": by_seed("regret").mean(axis=0),
-                "mean_return": by_seed("mean_return").mean(axis=0),
-                "q_rmse": by_seed("q_rmse", scores).mean(axis=0),
-                "mean_length": by_seed("mean_length").mean(axis=0),
-            }
-        )
+    return pl.DataFrame(
+        {
+            "episode": curve["episode"][0].astype(np.int64),
+            "bias": comparable.mean(axis=0) - exact,
+            "variance": comparable.var(axis=0),
+            "mse": ((estimates - exact) ** 2).mean(axis=0),
+            "n_estimated": np.isfinite(curve["start_value"]).sum(axis=0),
+            "rmse": scores["rmse"].mean(axis=0),
+            "regret": curve["regret"].mean(axis=0),
+            "mean_return": curve["mean_return"].mean(axis=0),
+            "q_rmse": scores["q_rmse"].mean(axis=0),
+            "mean_length": curve["mean_length"].mean(axis=0),
+        }
+    )
 
 
 def _changed_states(result: Result, first: Result) -> int | None:
@@ -158,9 +181,8 @@ def sweep_tables(command: str, measure: str, outcomes: list[Outcome], apart: lis
     """
 
     def labelled(outcome: Outcome, table: pl.DataFrame) -> pl.DataFrame:
-        if not outcome.values:
-            return table
-        return pl.DataFrame([outcome.values]).join(table, how="cross", maintain_order="left_right")
+        labels = [pl.Series(key, [value] * table.height) for key, value in outcome.values.items()]
+        return pl.DataFrame([*labels, *table])
 
     tables = {
         "sweep": pl.concat(labelled(o, o.runs) for o in outcomes),
@@ -216,7 +238,7 @@ def ranking(command: str, measure: str, outcomes: list[Outcome]) -> list[dict[st
             mean = outcome.start
         row = outcome.values | {"mean": mean.value, "ci_low": mean.ci_low, "ci_high": mean.ci_high}
         if command == "predict" and outcome.curve is not None:
-            row |= outcome.curve.select("bias", "variance", "mse").row(-1, named=True)
+            row |= {name: outcome.curve[name][-1] for name in ("bias", "variance", "mse")}
         if command == "solve":
             row["changed_states"] = outcome.changed_states
         gaps = score - lead if len(score) == len(lead) else np.array([np.nan])

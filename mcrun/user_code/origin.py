@@ -11,6 +11,7 @@ from pathlib import Path
 from mcrun.errors import McrunError, UserCodeError
 
 PACKAGE = Path(__file__).parents[1]
+STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 
 
 @functools.cache
@@ -22,7 +23,7 @@ def is_installed(file: str | None) -> bool:
     if path.is_relative_to(PACKAGE):
         return not path.is_relative_to(PACKAGE / "configs")
     library = {"site-packages", "dist-packages"} & set(path.parts)
-    return bool(library) or path.is_relative_to(sysconfig.get_path("stdlib"))
+    return bool(library) or path.is_relative_to(STANDARD_LIBRARY)
 
 
 @contextmanager
