@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 from speed import STEPPED
-from timing import BASELINES, MCRUN, ROOT, fastest, once, print_table
+from timing import BASELINES, MCRUN, ROOT, fastest, on_one_core, once, print_table
 
 import mcrun
 
@@ -88,17 +88,18 @@ def refusals(repeats):
 
 
 def tiny_runs(repeats, size):
-    """Figure 7.2 has 3,500 runs of ten episodes each. Both programs get one core."""
+    """Figure 7.2 has 3,500 runs of ten episodes each. The two programs take turns."""
     runs = max(int(100 * size), 2)
     config = ROOT / "configs/book/figure-7-2.yaml"
     ours = [MCRUN, "sweep", config, f"--runs={runs}", "--jobs=1", "--out=tiny", "--quiet"]
-    times = []
-    for _ in range(repeats + 1):  # the first may compile kernels
-        shutil.rmtree("tiny", ignore_errors=True)
-        times.append(once(ours).seconds)
-    seconds = min(times)
-    script = fastest([sys.executable, BASELINES / "figure_7_2.py", runs], repeats).seconds
-    yield "Figure 7.2", f"{seconds:.1f}", f"{script:.1f}", f"{seconds / script:.1f}"
+    theirs = [sys.executable, BASELINES / "figure_7_2.py", runs]
+    turns = []
+    with on_one_core():
+        for _ in range(3 * repeats + 1):  # the first may compile
+            shutil.rmtree("tiny", ignore_errors=True)
+            turns.append((once(ours).seconds, once(theirs).seconds))
+    seconds, script = map(min, zip(*turns, strict=True))
+    yield "Figure 7.2", f"{seconds:.1f}", f"{script:.1f}", f"{seconds / script:.2f}"
 
 
 def main(repeats, size):

@@ -1,8 +1,10 @@
 """Simulators of plain functions, against C and against the same functions in a Python loop."""
 
 import json
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 from speed import Entry, measure
 from timing import BASELINES, MCRUN, fastest, once, print_table
@@ -97,9 +99,15 @@ def first_runs(repeats):
     rows = []
     for what in ("predict", "control"):
         line = command("blackjack", what, 1000)
-        cold = once(line, NUMBA_CACHE_DIR=f"cold-{what}").seconds
-        rows.append([what, f"{fastest(line, repeats).seconds - warm:.2f}", f"{cold - warm:.2f}"])
-    print_table(["seconds beyond a warm start", "a new simulator", "with nothing compiled"], rows)
+        cache = {"NUMBA_CACHE_DIR": f"cold-{what}"}
+        cold = once(line, **cache).seconds
+        for functions in Path(f"cold-{what}").rglob("functions"):
+            shutil.rmtree(functions)
+        edited = once(line, **cache).seconds
+        again = fastest(line, 1 + repeats).seconds
+        rows.append([what, *(f"{seconds - warm:.2f}" for seconds in (again, edited, cold))])
+    header = ["the same simulator again", "a new or edited one", "with nothing compiled"]
+    print_table(["seconds beyond a warm start", *header], rows)
 
 
 def growth(size):

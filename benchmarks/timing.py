@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,6 +46,20 @@ def once(command, status=0, **environment):
 def fastest(command, repeats, status=0):
     """Other work on the machine only ever adds time, so the least is the best estimate."""
     return min((once(command, status) for _ in range(repeats)), key=lambda run: run.seconds)
+
+
+@contextmanager
+def on_one_core():
+    """Keeps the commands that are started inside to one core, where the system can do that."""
+    if not hasattr(os, "sched_setaffinity"):
+        yield
+        return
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def print_table(header, rows):

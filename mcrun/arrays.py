@@ -64,14 +64,14 @@ def _field_type(annotation: Any) -> np.dtype[Any]:
 def _field(name: str, kind: np.dtype[Any], is_watched: bool) -> property:
     """Returns the attribute through which Python reads and writes a field."""
     # Compiled code widens narrow numbers too. Only the random counters must wrap around.
-    widens = kind.kind in "biu" and kind != np.uint64
+    widened = None
+    if kind.kind in "biu" and kind != np.uint64:
+        widened = bool if kind.kind == "b" else int
 
     def read(record: Any) -> Any:
         if is_watched:
             record[f"read_{name}"] = True
-        if not widens:
-            return record[name]
-        return bool(record[name]) if kind.kind == "b" else int(record[name])
+        return widened(record[name]) if widened else record[name]
 
     def write(record: Any, value: Any) -> None:
         record[name] = value

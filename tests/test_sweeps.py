@@ -471,3 +471,28 @@ def test_a_failed_attempt_to_grow_keeps_the_tables():
     before = Path("out/sweep.csv").read_text()
     cli("sweep", fragile(2), "--out", "out", "--jobs", 1, status=1)
     assert Path("out/sweep.csv").read_text() == before
+
+
+def test_combinations_share_a_model_only_while_it_is_the_same():
+    """Its one step pays what a file of the user's says, which mcrun doesn't know of."""
+    source = """
+import mcrun
+
+def paying(factor=1):
+    with open("made.txt", "a") as made:
+        made.write(".")
+    reward = factor * float(open("reward.txt").read())
+    return mcrun.model(outcomes=lambda state, action: [(1, None, reward)], actions=[0], start=0)
+"""
+    write("paying.py", source)
+
+    def values(reward, **lists):
+        write("reward.txt", str(reward))
+        write("made.txt", "")
+        keys = {"env": "paying.py:paying", "episodes": 5, "jobs": 1, "force": True}
+        return mcrun.sweep(**keys, sweep=lists, out="out")["sweep"]["start_value"].to_list()
+
+    assert values(1, gamma=[0.5, 0.8, 0.9, 1]) == [1] * 4
+    assert Path("made.txt").read_text() == ".."  # once for the checks, and once for the runs
+    assert values(2, gamma=[0.5, 1]) == [2] * 2
+    assert values(2, **{"env.factor": [1, 3]}) == [2, 6]

@@ -38,25 +38,22 @@ def cache_home() -> Path:
 
 def kernel_sources() -> list[Path]:
     """Returns the files that have compiled code, and those from which they import anything."""
-    files = set(PACKAGE.rglob("*.py"))
+    depth = len(PACKAGE.parts)
+    files = {".".join(f.parts[depth:]).removesuffix(".py"): f for f in PACKAGE.rglob("*.py")}
     found = set()
-    for file in files:
+    for module, file in files.items():
         source = file.read_text("utf-8")
-        if (
-            file.relative_to(PACKAGE).parts[0] in COMPILED_FOLDERS
-            or "from mcrun.jit import" in source
-        ):
-            found.add(file)
+        if module.partition(".")[0] in COMPILED_FOLDERS or "from mcrun.jit import" in source:
+            found.add(module)
             found.update(_imported_by(source))
-    return sorted(found & files)
+    return [files[module] for module in sorted(found & files.keys())]
 
 
-def _imported_by(source: str) -> Iterator[Path]:
-    """Yields every file that an import might mean, whether or not there is such a file."""
+def _imported_by(source: str) -> Iterator[str]:
+    """Yields every module of ours that an import might mean, whether or not there is one."""
     for module, names in IMPORT.findall(source):
-        place = PACKAGE.joinpath(*module.split("."))
-        yield place.with_suffix(".py")
-        yield from (place / f"{name}.py" for name in re.findall(r"\w+", names))
+        yield module.lstrip(".")
+        yield from (f"{module}.{name}".lstrip(".") for name in re.findall(r"\w+", names))
 
 
 @functools.cache

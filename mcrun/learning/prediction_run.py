@@ -21,7 +21,9 @@ from mcrun.progress import Progress
 from mcrun.worlds.states import TableFull
 
 SMALL_BLOCKS = 6  # the first blocks, which grow
-FEW_STEPS = 10_000
+FEW_STEPS = 10_000  # learning fewer takes less time than the Python around it
+
+Figures = dict[str, Floats]  # each has a number for each of some checkpoints
 
 
 class LearnedBlock(NamedTuple):
@@ -32,9 +34,6 @@ class LearnedBlock(NamedTuple):
     cut: int
     steps: int
     snapshots: Snapshots | None  # that were taken on the way
-
-
-Figures = dict[str, Floats]  # each has a number for each of some checkpoints
 
 
 class PredictionRun:
