@@ -1,13 +1,11 @@
 """Simulators of plain functions, against C and against the same functions in a Python loop."""
 
 import json
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 from speed import Entry, measure
-from timing import BASELINES, MCRUN, fastest, once, print_table
+from timing import BASELINES, MCRUN, fastest, once, once_as_new, print_table
 
 FILE = BASELINES / "simulators.py"
 
@@ -99,12 +97,9 @@ def first_runs(repeats):
     rows = []
     for what in ("predict", "control"):
         line = command("blackjack", what, 1000)
-        cache = {"NUMBA_CACHE_DIR": f"cold-{what}"}
-        cold = once(line, **cache).seconds
-        for functions in Path(f"cold-{what}").rglob("functions"):
-            shutil.rmtree(functions)
-        edited = once(line, **cache).seconds
+        cold = once(line, NUMBA_CACHE_DIR=f"cold-{what}").seconds
         again = fastest(line, 1 + repeats).seconds
+        edited = min(once_as_new(line).seconds for _ in range(repeats))
         rows.append([what, *(f"{seconds - warm:.2f}" for seconds in (again, edited, cold))])
     header = ["the same simulator again", "a new or edited one", "with nothing compiled"]
     print_table(["seconds beyond a warm start", *header], rows)
@@ -115,7 +110,7 @@ def growth(size):
     for what in ("predict", "control"):
         runs = []
         for states in (int(size * 100_000), int(size * 1_000_000)):
-            runs.append(once(command("walk", what, states, f"--set=env.size={states}")))
+            runs.append(once_as_new(command("walk", what, states, f"--set=env.size={states}")))
             rows.append(
                 [what, f"{states:,}", f"{runs[-1].seconds:.1f}", f"{runs[-1].megabytes:.0f}"]
             )

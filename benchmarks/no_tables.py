@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 from baselines import exact_answers, problems, tune_and_decide
-from timing import BASELINES, MCRUN, ROOT, once, print_table
+from timing import BASELINES, MCRUN, ROOT, once_as_new, print_table
 
 import mcrun
 
@@ -26,7 +26,7 @@ def tuning(env, rule, bounds, flags, script_size, worth_of):
     """Both winners are graded by `worth_of`, which takes the parameters."""
     tune = json.dumps({f"policy.{name}": ends for name, ends in bounds.items()})
     flags = [f"--env={FILE}:{env}", f"--policy={FILE}:{rule}", f"--tune={tune}", *flags]
-    run = once([MCRUN, "compare", *flags, "--json"])
+    run = once_as_new([MCRUN, "compare", *flags, "--json"])
     ours = run.seconds, [run.summary["tuned"]["values"][f"policy.{name}"] for name in bounds]
     given = getattr(problems, env)(), getattr(problems, rule), list(bounds.values())
     script = timed(tune_and_decide.tuned, *given, *script_size)

@@ -6,7 +6,7 @@ from functools import partial
 import polars as pl
 from baselines import exact_answers, problems
 from baselines.sample_and_solve import sample_and_solve
-from timing import BASELINES, MCRUN, once, print_table
+from timing import BASELINES, MCRUN, once_as_new, print_table
 
 FILE = BASELINES / "problems.py"
 # Zipkin (2008) gives these optimal costs, by lead time and penalty.
@@ -20,7 +20,9 @@ SAMPLES = {2: 4096, 3: 512, 4: 128}
 
 def learned(name, *flags):
     """Returns the seconds of the whole command, and its policy as a dict."""
-    run = once([MCRUN, "control", f"--env={FILE}:{name}", *flags, "--out=learned", "--force"])
+    run = once_as_new(
+        [MCRUN, "control", f"--env={FILE}:{name}", *flags, "--out=learned", "--force"]
+    )
     rows = pl.read_csv("learned/policy.csv").filter(probability=1).rows()
     return run.seconds, {row[1:-2]: row[-2] for row in rows}
 

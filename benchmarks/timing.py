@@ -2,11 +2,13 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -41,6 +43,19 @@ def once(command, status=0, **environment):
         if os.waitstatus_to_exitcode(code) != status:
             sys.exit(f"{command} failed:\n{Path('stderr.txt').read_text()}")
     return Run(seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3), output)
+
+
+def once_as_new(command):
+    """Times a command whose own functions are compiled again, as they are after an edit."""
+    shutil.rmtree(folder_of_functions(), ignore_errors=True)
+    return once(command)
+
+
+@cache
+def folder_of_functions():
+    """Another process is asked, so that this one stays small."""
+    code = "from mcrun.compiling import cache; print(cache.cache_folder() / cache.FUNCTIONS)"
+    return subprocess.check_output([sys.executable, "-c", code], text=True).strip()
 
 
 def fastest(command, repeats, status=0):
