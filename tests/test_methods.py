@@ -158,3 +158,13 @@ def test_a_debugger_gets_the_same_numbers(arguments):
     cli(*common, "--out", "plain", NUMBA_DISABLE_JIT="1")
     compiled, plain = (mcrun.load(name).values["value"].to_list() for name in ("compiled", "plain"))
     assert plain == pytest.approx(compiled)
+
+
+@pytest.mark.slow
+def test_a_debugger_gets_the_same_comparison():
+    common = ("compare", "--policy", "optimal", "--policy", "uniform", "--episodes", 60)
+    cli(*common, "--out", "compiled")
+    cli(*common, "--out", "plain", NUMBA_DISABLE_JIT="1")
+    compiled, plain = (mcrun.load(name).estimates for name in ("compiled", "plain"))
+    for column in ("value", "stderr"):
+        assert plain[column].to_list() == pytest.approx(compiled[column].to_list())

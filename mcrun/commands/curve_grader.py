@@ -17,7 +17,7 @@ class OwnStart(NamedTuple):
     """A method's own estimates of the start value, which needn't follow from its V."""
 
     values: Floats
-    holds: Bools  # at the other checkpoints, V serves after all
+    holds: Bools  # where this is false, the start value is worked out from V
 
 
 class CurveGrader:
@@ -49,7 +49,7 @@ class CurveGrader:
         of_V, of_Q = self._errors(V, Q, self._reached, initial)
         of_V[diverged] = of_Q[diverged] = math.inf
         is_unknown = np.isnan(start_value)
-        if is_unknown.any():
+        if is_unknown.any():  # a score must be a number, so one is assumed
             assumed = start.values(np.where(np.isnan(V), initial, V))
             if own:
                 assumed[own.holds] = initial
@@ -90,4 +90,7 @@ class CurveGrader:
             return self._everywhere
         taken = self._exact.policy > 0 if self._plan.config.command == "predict" else None
         states = np.asarray(np.isfinite(Graph(model, taken).steps_from(model.start.states)))
-        return states, states[model.space.pair_state] & (True if taken is None else taken)
+        pairs = states[model.space.pair_state]
+        if taken is not None:
+            pairs &= taken
+        return states, pairs

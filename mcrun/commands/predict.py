@@ -14,7 +14,8 @@ from mcrun.commands.predict_intervals import Intervals, doubt_over_seeds, interv
 from mcrun.commands.seeded import INTERVAL, SeededJob, found_counts, without_intervals
 from mcrun.episodes.steps import Episodes
 from mcrun.learning import averages
-from mcrun.learning.prediction_run import Figures, PredictionRun
+from mcrun.learning.curve import Curve, Figures
+from mcrun.learning.prediction_run import PredictionRun
 from mcrun.learning.predictor import OrderedPredictor, Predictor
 from mcrun.learning.snapshots import Snapshots
 from mcrun.mdp.model import Start
@@ -104,7 +105,7 @@ class Prediction(SeededJob):
         def go_on() -> int | None:
             assert self.intervals
             start = blocks.start()
-            row = run.latest() | {"episodes": run.played}
+            row = run.curve.latest() | {"episodes": run.played}
             index = self._start_place(learned, start)
             row |= self.intervals.assess(learned, start, seen, index, row)[1]
             width = estimate_in(row, START).width
@@ -113,15 +114,14 @@ class Prediction(SeededJob):
         helpers = self.plan.helpers(jobs)
         with self.source.blocks(seed, progress, helpers) as blocks:
             learned.follow(blocks.states)
-            checkpoints = self.plan.checkpoints
-            with_Q = bool(self.exact)
+            curve = Curve(measure, with_Q=bool(self.exact))
             run = PredictionRun(
-                learned, blocks.play, checkpoints, self.config.cut, inspect, measure, with_Q
+                learned, blocks.play, self.plan.checkpoints, self.config.cut, inspect, curve
             )
             if self.config.precision:
                 run.end_at(FIRST_LOOK)
                 run.go_on = go_on
-            run.finish(progress, jobs if self.source.any_order else None)
+            run.finish(progress, jobs, self.source.any_order)
         if not run.played and blocks.states.is_full:
             raise too_many_states()
         if not run.played:
@@ -158,7 +158,7 @@ class Prediction(SeededJob):
         now = learned.learned(learned.snapshot(with_Q=False))
         values = now.V[0]
         visits = now.visits[0]
-        last = run.latest()
+        last = run.curve.latest()
         exact = self.exact
         start = blocks.start()
         labels = self.labels_of(blocks.states)
@@ -192,7 +192,7 @@ class Prediction(SeededJob):
         return {
             "values": labels.by_state(seed, by_state),
             "action_values": labels.by_pair(seed, by_pair, learned.target.legal),
-            **self.curves(seed, run.curve()),
+            **self.curves(seed, run.curve.columns()),
             "runs": [row],
         }
 

@@ -18,15 +18,19 @@ MOST_BYTES = 1_000_000  # of the snapshots that wait to be measured
 
 
 class Snapshots(NamedTuple):
-    """Each array has a row for each snapshot. The last three are only for a rule with an agent."""
+    """Each array has a row for each snapshot. From `averages` on, a row is a copy of a table.
 
-    episodes: Ints  # that had been learned. These are set beforehand, and say when to take each
+    Only an `OrderedPredictor` has the last three tables, which are those of its `Agent`. A list of
+    `tables` has them in this order.
+    """
+
+    episodes: Ints  # each snapshot is taken once the predictor has learned from so many
     steps: Ints
     return_sum: Floats
     averages: Records
     pairs: Records = np.zeros((0, 0), PairRecord.layout)
-    by_state: Floats = np.zeros((0, 0, 0))
-    by_pair: Floats = np.zeros((0, 0, 0, 0))
+    by_state: Floats = np.zeros((0, 0, 0))  # [snapshot, table, state]
+    by_pair: Floats = np.zeros((0, 0, 0, 0))  # [snapshot, table, state, action]
 
     @classmethod
     def of(cls, episodes: int, steps: int, return_sum: float, tables: list[Any]) -> "Snapshots":

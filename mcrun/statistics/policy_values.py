@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcrun.arrays import Floats, Records
+from mcrun.arrays import Floats, Records, Struct
 from mcrun.errors import InputError
 from mcrun.jit import inline, kernel
 from mcrun.statistics.estimates import Comparison, Estimate
@@ -23,8 +23,15 @@ SURELY_CONSTANT = 100_000  # so many steps with equal returns leave little room 
 STEPS_PER_EPISODE = 10  # a short episode counts as so many, there and in the size of a test
 HEAVY_TAIL = "The differences have so heavy a tail that their mean doesn't settle."
 
-# `x` sums the distances from the first value, which is `origin`, and `xx` sums their squares.
-SUMS = np.dtype([(name, np.float64) for name in ("origin", "x", "xx", "lowest", "highest")])
+
+class Sums(Struct):
+    """What is kept of some values."""
+
+    origin: float  # the first one
+    x: float  # the sum of the distances from that
+    xx: float  # and of their squares
+    lowest: float
+    highest: float
 
 
 class PolicyValue(NamedTuple):
@@ -51,7 +58,7 @@ class Improvement(NamedTuple):
 
 
 @inline
-def _add(sums: Any, value: float, first: bool) -> None:
+def _add(sums: Sums, value: float, first: bool) -> None:
     if first:
         sums.origin = sums.lowest = sums.highest = value
     sums.x += value - sums.origin
@@ -92,8 +99,8 @@ class PairedSums:
         self.episodes = 0
         self.rare_reward = 0.0  # the size of one that is known, but may not have come here
         self._kept: list[Floats] = []
-        self._values = np.zeros((policies, measures), SUMS)
-        self._gaps = np.zeros((policies, policies), SUMS)  # each policy less each earlier one
+        self._values = np.zeros((policies, measures), Sums.layout)
+        self._gaps = np.zeros((policies, policies), Sums.layout)  # each less each earlier one
         self._below = np.zeros((policies, measures))  # counts the episodes below zero
         self._totals = np.zeros((policies, measures + 1))  # the last column counts steps
         self._most_kept = min(MOST_KEPT, KEPT_NUMBERS // (policies * measures))

@@ -43,24 +43,27 @@ def built_once(content: list[Any], build: Callable[[], Built]) -> Built:
     `obstacles.collecting`.
     """
     found = findings()
+    # An attempt keeps what was found before it began, so that must be equal too.
     key = _key_of([content, list(found.obstacles), [trait.name for trait in found.traits]])
     if key not in _attempts:
         _attempts[key] = _loaded(key) or _compiled(key, build)
     built, earlier = _attempts[key]
     found.obstacles |= earlier.obstacles
     found.traits |= earlier.traits
-    found.global_draw = earlier.global_draw
+    found.global_draw = found.global_draw or earlier.global_draw
     found.check()
     return cast(Built, built)
 
 
 def _key_of(content: list[Any]) -> Key:
+    """Describes each named tuple's class by its fields, and by a number that tells twins apart."""
     classes: list[type] = []
 
     def described(value: Any) -> Any:
         if isinstance(value, tuple | list):
             return [described(part) for part in (type(value), *value)]
-        if not is_named_tuple(value):
+        is_class_of_tuples = is_named_tuple(value)
+        if not is_class_of_tuples:
             return value
         if value not in classes:
             classes.append(value)
@@ -90,7 +93,7 @@ def _save(key: Key, attempt: Attempt) -> None:
             return places.get(id(value))
 
     payload = io.BytesIO()
-    with suppress(Exception):  # such as for code that has the address of a large array
+    with suppress(pickle.PicklingError):  # the code has the address of a large array
         Writer(payload).dump(attempt)
         cache.save((key.text, processor()), payload.getvalue(), cache.FUNCTIONS)
 
