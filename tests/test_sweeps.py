@@ -496,3 +496,32 @@ def paying(factor=1):
     assert Path("made.txt").read_text() == ".."  # once for the checks, and once for the runs
     assert values(2, gamma=[0.5, 1]) == [2] * 2
     assert values(2, **{"env.factor": [1, 3]}) == [2, 6]
+
+
+RULES_THAT_SET = """
+LEVEL = float(open("level.txt").read())
+calls = []
+
+def compiled(episode, V, factor=1, sign="plus"):
+    V[episode[0].state] = LEVEL * factor * (1 if sign == "plus" else -1)
+
+def counting(episode, V, factor=1):
+    calls.append(1)
+    V[episode[0].state] = len(calls) * factor
+"""
+
+
+@pytest.mark.slow
+def test_combinations_that_share_a_rule_get_nothing_from_one_another():
+    write("setting.py", RULES_THAT_SET)
+
+    def values(rule, level, lists):
+        write("level.txt", str(level))
+        keys = {"env": "random-walk", "algo": f"setting.py:{rule}", "episodes": 5, "jobs": 1}
+        result = mcrun.sweep(**keys, sweep=lists, out=f"{rule}-{level}")
+        return result["sweep"]["start_value"].to_list()
+
+    lists = {"algo.factor": [1, 2], "algo.sign": ["plus", "minus"]}
+    assert values("compiled", 3, lists) == [3, -3, 6, -6]
+    assert values("compiled", 4, lists) == [4, -4, 8, -8]
+    assert values("counting", 0, {"algo.factor": [1, 2, 3]}) == [5, 10, 15]

@@ -18,8 +18,10 @@ from mcrun.learning.signature import parameters_of
 from mcrun.methods import METHODS, find_method, keys_of
 from mcrun.methods.method import Method, Need
 from mcrun.methods.own import check_function, own_method, parameter_value
+from mcrun.parsers import Function
 from mcrun.sources.source import fitting, unfit
-from mcrun.user_code.function import load_function
+from mcrun.user_code.function import UserFunction, load_function
+from mcrun.user_code.objects import UserObject
 
 EPISODES_PER_ROUND = 100
 FEWEST_ROUNDS = 20
@@ -61,7 +63,7 @@ def choose(
         if isinstance(algo.name, str):
             method = find_method(config.command, algo.name)
         else:
-            method = own_method(config.command, load_function(algo.name, inputs))
+            method = own_method(config.command, _rule(algo.name, inputs))
         config = _as_in_the_book(_with_parameters(config, "algo", algo, method.rule), method)
         method = method.variant(config.stated) or method
         if lacks.keys() & set(method.needs):
@@ -96,6 +98,19 @@ def choose(
             "acts with. To be given that one, remove the default."
         )
     return Choice(config, method, exploration, (*_departures(config, method, exploration), *notes))
+
+
+def _rule(where: Function | UserObject, inputs: Inputs) -> UserFunction:
+    """Loads a user's rule. A sweep runs each file only once for all of its combinations.
+
+    They can't affect one another, since a rule that runs as Python is loaded afresh for each seed.
+    """
+    if isinstance(where, UserObject):
+        return load_function(where, inputs)
+    if where not in inputs.rules:
+        inputs.rules[where] = load_function(where, inputs)
+    rule: UserFunction = inputs.rules[where]
+    return rule
 
 
 def _default(config: Config, lacks: Mapping[Need, str], suits: Sequence[Need]) -> Method:

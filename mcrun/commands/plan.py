@@ -156,8 +156,10 @@ class PortablePlan:
             return plan
         inputs = self.inputs.only(self.inputs.contents)
         for latest in _latest.values():
-            if self._may_share_model(latest):
-                inputs.built = latest.inputs.built
+            if latest.inputs.command == inputs.command:  # another combination of the same sweep
+                inputs.rules = latest.inputs.rules
+                if not latest.problem.simulator:  # which may keep something from its runs
+                    inputs.built = latest.inputs.built
         plan = make_plan(self.config, inputs, progress)
         for key, _ in plan.finished.items() ^ self.finished.items():
             raise McrunError(
@@ -168,17 +170,6 @@ class PortablePlan:
         _latest.clear()
         _latest[self.key] = plan
         return plan
-
-    def _may_share_model(self, other: Plan) -> bool:
-        """Says whether a model that another plan has built would be the same for this one.
-
-        A simulator is always made afresh, since it may keep something from its runs.
-        """
-        return (
-            not other.problem.simulator
-            and other.inputs.contents == self.inputs.contents
-            and other.finished.get("env") == self.finished.get("env")
-        )
 
 
 _latest: dict[str, Plan] = {}  # a worker's next assignment is usually more of the same

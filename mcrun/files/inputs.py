@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,12 +27,15 @@ class Inputs:
     home: Path = field(default_factory=Path.cwd)  # the working directory, also on a worker
     objects: dict[str, Any] = field(default_factory=dict)  # what the calling script has defined
     built: dict[str, Any] = field(default_factory=dict)  # the latest thing made from them
+    rules: dict[Any, Any] = field(default_factory=dict)  # the algorithms that they have defined
+    command: str = field(default_factory=lambda: uuid.uuid4().hex)  # that they were read for
     headers: set[str] = field(default_factory=set)  # of all the tables that were read
     _digests: dict[Path, str] = field(default_factory=dict)
 
     def only(self, files: Iterable[Path]) -> "Inputs":
         """Returns the inputs that a worker needs in order to read these files."""
-        return Inputs({path: self.read(path) for path in files}, self.home, dict(self.objects))
+        contents = {path: self.read(path) for path in files}
+        return Inputs(contents, self.home, dict(self.objects), command=self.command)
 
     def read(
         self, path: Path, limit: int = MAX_FILE_BYTES, advice: str = "Make it smaller."

@@ -27,6 +27,7 @@ from mcrun.learning.schedules import round_of, softness
 from mcrun.learning.signature import parameters_of
 from mcrun.learning.witnessing import Machine, only_python_can, witness_call
 from mcrun.user_code.function import UserFunction, afresh
+from mcrun.user_code.objects import content_hash
 from mcrun.user_code.origin import reported
 from mcrun.user_code.purity import generators_of
 from mcrun.user_code.running import running, seed_each, seeded_globally
@@ -108,14 +109,19 @@ class Callee:
             compiled = c_function_of_tuple(adapted, example)
             return Machine(compiled, Witness(), draws=findings().global_draw is not None)
 
+        machines = self.origin.machines  # an earlier combination of a sweep may have left one
+        form = content_hash([constants, arguments, passing.result])
         try:
-            with self.origin.scope(), collecting():
-                function = Compilable(partial(self.origin.plain, **constants), 0, names)
-                content = [function.fingerprint, type(example), arguments, passing.result]
-                machine = built_once(content, partial(build, function))
+            if form not in machines:
+                with self.origin.scope(), collecting():
+                    function = Compilable(partial(self.origin.plain, **constants), 0, names)
+                    content = [function.fingerprint, type(example), arguments, passing.result]
+                    machine = built_once(content, partial(build, function))
+                machines[form] = machine
         except NotCompiled as error:
             self.why_not_compiled = str(error)
             return
+        machine = machines[form]
         self.why_not_compiled = machine.witness.objection
         self.machine = None if self.why_not_compiled else machine
 

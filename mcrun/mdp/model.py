@@ -45,9 +45,12 @@ class Start:
 
     def values(self, rows: Floats) -> Floats:
         """Does the same for each row of the states' values."""
-        shares = self.probability[self.states] * rows.take(self.states, axis=-1)
-        settled = sum(chance * reward for chance, reward in self.settled)
-        return np.asarray(shares.sum(axis=-1) + settled)
+        if self.only_state is None:
+            shares = self.probability[self.states] * rows.take(self.states, axis=-1)
+            played = shares.sum(axis=-1)
+        else:  # the same, but quicker
+            played = self.probability[self.only_state] * rows[..., self.only_state]
+        return np.asarray(played + sum(chance * reward for chance, reward in self.settled))
 
 
 @dataclass(frozen=True)

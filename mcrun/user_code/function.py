@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ class UserFunction:
     source: tuple[Function | UserObject, Inputs] | None = None  # None for one of ours
     scope: Scope = nullcontext
     sources: tuple[Path, ...] = ()  # the user's modules that it imports
+    machines: dict[str, Any] = field(default_factory=dict, compare=False)  # by how it is called
 
     @property
     def plain(self) -> Any:
