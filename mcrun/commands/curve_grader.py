@@ -88,9 +88,8 @@ class CurveGrader:
         """The states and pairs that the graded policy (in control, any policy) reaches."""
         if not (self._exact and (model := self._plan.problem.model)):
             return self._everywhere
-        taken = self._exact.policy > 0 if self._plan.config.command == "predict" else None
+        if self._plan.config.command != "predict":
+            return model.reachable, model.reachable[model.space.pair_state]
+        taken = self._exact.policy > 0
         states = np.asarray(np.isfinite(Graph(model, taken).steps_from(model.start.states)))
-        pairs = states[model.space.pair_state]
-        if taken is not None:
-            pairs &= taken
-        return states, pairs
+        return states, states[model.space.pair_state] & taken

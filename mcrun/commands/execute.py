@@ -32,7 +32,7 @@ from mcrun.config.policy import Written
 from mcrun.config.settings import Config
 from mcrun.errors import InputError, Interrupted
 from mcrun.files.inputs import Inputs
-from mcrun.mdp.model import END, Graph, Model
+from mcrun.mdp.model import END, Model
 from mcrun.mdp.space import NUMBERS
 from mcrun.messages import Message, announce
 from mcrun.parallel.cluster import connected
@@ -183,11 +183,10 @@ def _record(job: Job, runs: pl.DataFrame, folder: Folder | None, began: float) -
 
 def _undrawn(model: Model) -> str:
     """Returns the states that no episode comes to, or where all is over, as bits in base 64."""
-    reached = np.isfinite(Graph(model).steps_from(model.start.states))
     moves = (model.reward != 0) | (
         (model.next_state != END) & (model.next_state != model.outcome_state)
     )
-    undrawn = ~reached | (model.space.per_state(model.per_pair(moves)) == 0)
+    undrawn = ~model.reachable | (model.space.per_state(model.per_pair(moves)) == 0)
     return base64.b64encode(np.packbits(undrawn).tobytes()).decode() if undrawn.any() else ""
 
 

@@ -155,9 +155,10 @@ class Callee:
         def plan_witness() -> None:
             nonlocal counted
             assert machine
-            until = machine.witness.count(calls.made - counted)
-            counted = calls.made
-            calls.witnessed = failed_call or (calls.made + until if origin.source else 0)
+            made = calls.made
+            until = machine.witness.count(made - counted)
+            counted = made
+            calls.witnessed = failed_call or (made + until if origin.source else 0)
 
         def bind(arguments: Callable[[], Any]) -> Function:
             def plain(_: int) -> int:

@@ -74,6 +74,16 @@ class Model:
         """The state that each outcome leaves."""
         return self.space.pair_state[self.outcome_pair]
 
+    @cached_property
+    def is_acyclic(self) -> bool:
+        """Whether no state can come twice in an episode, whatever the policy."""
+        return Graph(self).acyclic
+
+    @cached_property
+    def reachable(self) -> Bools:
+        """The states that some policy can come to."""
+        return np.asarray(np.isfinite(Graph(self).steps_from(self.start.states)))
+
     def per_pair(self, by_outcome: Floats | Bools) -> Floats:
         """Returns the sum over each pair's outcomes."""
         return totals(self.outcome_pair, by_outcome, self.space.pairs)

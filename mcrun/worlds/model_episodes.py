@@ -16,7 +16,7 @@ from mcrun.episodes.rng import STRIDE, Counter, alias_table, bits, counter_at, p
 from mcrun.episodes.steps import BLOCK_STEPS, CUT, ENDED, GOES_ON, Episodes, Step
 from mcrun.episodes.stopping import StopRule
 from mcrun.jit import inline, kernel
-from mcrun.mdp.model import END, Graph, Model, Start
+from mcrun.mdp.model import END, Model, Start
 
 LANES = 8
 PADDING = 16  # lanes that lie a power of two apart would evict each other from the cache
@@ -48,7 +48,7 @@ class BlockSampler:
 
     def __init__(self, model: Model, policy: Floats, stop_rule: StopRule, exploring: bool) -> None:
         self._stop_rule = stop_rule
-        self._every_visit_counts = stop_rule.counted >= model.space.states and Graph(model).acyclic
+        self._every_visit_counts = stop_rule.counted >= model.space.states and model.is_acyclic
         self._moves = _fold(model, policy, exploring)
         # Merging a block costs a pass over the tables, so large tables get large blocks.
         self._block_steps = max(BLOCK_STEPS, model.space.pairs)
