@@ -208,7 +208,7 @@ def try_one(seed, counts):
         exec(compile(HELPERS + source, "generated.py", "exec"), names)
     try:
         with warnings.catch_warnings(action="ignore"), collecting():
-            compiled = Compilable(names["generated"], len(ARGUMENTS)).compiled(str(seed))
+            compiled = Compilable(names["generated"], len(ARGUMENTS)).compiled()
             result_type(compiled, *(numba.typeof(values[0]) for values in ARGUMENTS))
             caller = numba.njit(lambda i, j, x, flag, name: compiled(i, j, x, flag, name))
             caller.compile(tuple(numba.typeof(values[0]) for values in ARGUMENTS))
