@@ -101,7 +101,7 @@ def choose(
 
 
 def _rule(where: Function | UserObject, inputs: Inputs) -> UserFunction:
-    """Loads a user's rule. A sweep runs each file only once for all of its combinations.
+    """Loads a user's rule. The combinations of a sweep that run in one process share it.
 
     They can't affect one another, since a rule that runs as Python is loaded afresh for each seed.
     """

@@ -8,7 +8,7 @@ import numpy as np
 
 from mcrun.arrays import Bools, Floats
 from mcrun.commands.plan import Plan
-from mcrun.mdp.model import Graph, Start
+from mcrun.mdp.model import Start
 from mcrun.mdp.solver import Solution
 from mcrun.statistics.grading import rmse
 
@@ -91,5 +91,5 @@ class CurveGrader:
         if self._plan.config.command != "predict":
             return model.reachable, model.reachable[model.space.pair_state]
         taken = self._exact.policy > 0
-        states = np.asarray(np.isfinite(Graph(model, taken).steps_from(model.start.states)))
+        states = model.reached_by(taken)
         return states, states[model.space.pair_state] & taken

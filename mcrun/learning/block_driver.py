@@ -85,7 +85,7 @@ def driver(rule: Any, revisits: bool, average: str, is_marked: bool) -> Kernel[.
             total += G
         return total
 
-    learn_each = inline(learn_chosen, variant)
+    learn_each = inline(learn_chosen)
 
     def learn(steps: Records, tables: BlockTables) -> float:
         total = 0.0

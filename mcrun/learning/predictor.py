@@ -223,7 +223,7 @@ class Predictor:
             averages.complete(before_pairs)
         return [before_pairs]
 
-    def snapshot(self, with_Q: bool = True) -> Snapshots:
+    def snapshot(self, with_Q: bool) -> Snapshots:
         """Returns the tables as they are now. They aren't copied."""
         return Snapshots.of(self.episodes, self.decisions, self.return_sum, self._tables(with_Q))
 

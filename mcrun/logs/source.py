@@ -22,7 +22,6 @@ from mcrun.learning.learner import Learner
 from mcrun.logs.log import Log, Sample
 from mcrun.logs.reading import read_log
 from mcrun.logs.rows import look_alikes
-from mcrun.mdp.model import Graph
 from mcrun.messages import Message
 from mcrun.methods.method import Method, Need
 from mcrun.problems.problem import Problem
@@ -174,7 +173,7 @@ class LogSource(Source):
                 "can't give its values: log a policy that does."
             )
         if (model := self.problem.model) and self.reachable is not None:
-            self.reachable |= np.isfinite(Graph(model, target > 0).steps_from(model.start.states))
+            self.reachable |= model.reached_by(target > 0)
 
     def _check_endings(self) -> None:
         """Refuses episodes that are cut or never end, where the run can't use them."""

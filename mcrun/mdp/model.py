@@ -82,7 +82,11 @@ class Model:
     @cached_property
     def reachable(self) -> Bools:
         """The states that some policy can come to."""
-        return np.asarray(np.isfinite(Graph(self).steps_from(self.start.states)))
+        return self.reached_by(None)
+
+    def reached_by(self, taken: Bools | None) -> Bools:
+        """Returns the states that episodes can come to by the pairs that are `taken`, or by any."""
+        return np.asarray(np.isfinite(Graph(self, taken).steps_from(self.start.states)))
 
     def per_pair(self, by_outcome: Floats | Bools) -> Floats:
         """Returns the sum over each pair's outcomes."""

@@ -26,7 +26,7 @@ from mcrun.episodes.steps import NONE
 from mcrun.errors import InputError
 from mcrun.jit import kernel
 from mcrun.mdp.long_run import AnySolver, LongRunSolver
-from mcrun.mdp.model import END, Graph, Model, Start
+from mcrun.mdp.model import END, Model, Start
 from mcrun.mdp.solver import Budget, NotFinite, Solution, Solver, TooCostly
 from mcrun.mdp.space import Space
 from mcrun.mdp.sweeps import SweepSolver
@@ -128,7 +128,7 @@ def _evaluated(part: Part, goal: Goal, policy: Floats) -> Solution:
 def _reached(sampler: Sampler, part: Part, policy: Floats) -> Ints:
     """Returns the states that a policy may come to, with those that have no value."""
     model = part.model
-    is_inside = np.isfinite(Graph(model, policy > 0).steps_from(model.start.states))
+    is_inside = model.reached_by(policy > 0)
     columns = np.unique(sampler.counts()[part.pairs[policy > 0][is_inside]].indices)
     return np.union1d(part.states[is_inside], columns[columns != ENDING] - 1)
 

@@ -117,7 +117,7 @@ class ModelSource(PlayedSource):
         model = self.played_model
         for candidate in candidates:
             table = self.tabulated(candidate.policy)
-            reached = np.isfinite(Graph(model, table > 0).steps_from(model.start.states))
+            reached = model.reached_by(table > 0)
             if (omitted := reached & (model.space.per_state(table) == 0)).any():
                 state = model.space.name_state(int(omitted.argmax()))
                 raise uncovered(state, candidate.spec.name)
